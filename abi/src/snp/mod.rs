@@ -1,0 +1,1 @@
+//! AMD's SEV-SNP structures and protocols.

@@ -1,0 +1,1 @@
+"""Confidential serverless computing on AMD SEV-SNP."""
