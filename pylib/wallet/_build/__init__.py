@@ -1,0 +1,1 @@
+"""Builders of everything that runs on a node: the guest image, zygotes and function bundles."""

@@ -1,0 +1,57 @@
+"""A cache of folders under WALLET_HOME/cache, keyed by their inputs and shared by processes."""
+
+import fcntl
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wallet._home import home
+
+
+def content_key(*inputs: str | bytes | Path) -> str:
+    """A name for these inputs. A path stands for its contents, wherever it is."""
+    digest = hashlib.sha256()
+    for item in inputs:
+        if isinstance(item, Path):
+            item = _contents(item)
+        digest.update(hashlib.sha256(item.encode() if isinstance(item, str) else item).digest())
+    return digest.hexdigest()[:32]
+
+
+def _contents(path: Path) -> str | bytes:
+    if path.is_dir():
+        children = sorted(child for child in path.iterdir() if child.name != "__pycache__")
+        return content_key(*(part for child in children for part in (child.name, child)))
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock file `path`, waiting for any other process that holds it."""
+    with path.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    """The folder cache/`kind`/`key`. If it is missing, `build` fills an empty folder first.
+
+    The folder appears whole or not at all, and must not be changed afterwards.
+    """
+    folder = home("cache", kind) / key
+    if folder.is_dir():
+        return folder
+    with locked(folder.with_name(f"{key}.lock")):
+        if not folder.is_dir():
+            partial = folder.with_name(f"{key}.partial")
+            shutil.rmtree(partial, ignore_errors=True)  # left by a build that was killed
+            partial.mkdir()
+            try:
+                build(partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder
