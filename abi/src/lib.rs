@@ -3,6 +3,9 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod call;
+pub mod image;
+pub mod pal;
 pub mod snp;
 
 /// Bytes in a small page.
