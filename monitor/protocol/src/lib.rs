@@ -1,0 +1,91 @@
+//! The monitor's end of Wallet's protocol, which `docs/protocol.md` specifies.
+//!
+//! One [`Protocol`] serves every vCPU. Its lock is held only to look up or swap an entry: never
+//! during public-key work, nor while a [`Source`] or [`Sink`] runs. Each byte of a source is read
+//! once, so it may be memory that the guest or a trustlet still changes.
+//!
+//! The state takes under 12 MiB of heap (see [`limits`]) and a call up to 256 KiB more. Keys are
+//! wiped from the heap when their last user is done. Copies that the compiler leaves on the stack
+//! and in registers are the caller's to keep from other VMPLs.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::arithmetic_side_effects,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unwrap_used
+    )
+)]
+
+extern crate alloc;
+
+mod bundle;
+mod channel;
+mod cose;
+mod crypto;
+mod error;
+mod identity;
+mod platform;
+mod policy;
+mod provision;
+mod record;
+mod reply;
+mod request;
+mod state;
+mod stream;
+mod window;
+
+pub use error::Error;
+pub use platform::{Aborted, Random, Sink, Source};
+pub use policy::{Function, Limits, Name};
+pub use provision::PolicyChange;
+pub use reply::{PendingReply, Status};
+
+/// A SHA-384 digest: a measurement, an app id or a policy digest.
+pub type Digest = [u8; 48];
+
+/// What a monitor holds and accepts at most.
+pub mod limits {
+    /// Apps in force.
+    pub const APPS: usize = 128;
+    /// Apps whose version is remembered, those in force included.
+    pub const REMEMBERED_APPS: usize = 4096;
+    /// Functions in one policy.
+    pub const FUNCTIONS: usize = 256;
+    /// Channels. One more evicts the least recently used.
+    pub const CHANNELS: usize = 2048;
+    /// Bytes of a provision or withdrawal.
+    pub const PROVISION: usize = 128 << 10;
+    /// Bytes of a message's head, a hello or a probe.
+    pub const HEAD: usize = 512;
+    /// Bytes of input, and of output, that a policy may allow.
+    pub const BODY: u64 = 256 << 20;
+    /// Bytes of logs in a reply. The rest is cut.
+    pub const LOGS: u64 = 16 << 20;
+}
+
+/// A monitor's keys, apps and channels.
+pub struct Protocol {
+    identity: identity::Identity,
+    state: spin::Mutex<state::State>,
+}
+
+impl Protocol {
+    /// Makes this boot's keys.
+    pub fn new(random: &mut impl Random) -> Result<Self, Error> {
+        Ok(Self {
+            identity: identity::Identity::new(random)?,
+            state: spin::Mutex::default(),
+        })
+    }
+
+    /// Whether its app's policy still lists `function`, with the same measurements and limits.
+    pub fn allows(&self, function: &Function) -> bool {
+        let app = self.state.lock().app(&function.app);
+        app.is_ok_and(|app| app.policy.rule_for(function).is_some())
+    }
+}

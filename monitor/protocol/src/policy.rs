@@ -1,0 +1,142 @@
+//! A provider's policy: which functions may run with an app's data, and within what limits.
+
+use crate::{
+    Digest,
+    crypto::{PublicKey, hash},
+    limits,
+    record::Reader,
+};
+use alloc::vec::Vec;
+use core::fmt;
+
+/// A function's name: 1 to 64 of `A-Z a-z 0-9 . _ -`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Name([u8; 64]);
+
+impl Name {
+    pub fn new(name: &str) -> Option<Self> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        let mut padded = [0; 64];
+        padded
+            .get_mut(..name.len())?
+            .copy_from_slice(name.as_bytes());
+        (!name.is_empty() && name.bytes().all(allowed)).then_some(Self(padded))
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// What one request may use. This crate enforces the last two; the monitor's core the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub memory_bytes: u64,
+    pub deadline_ms: u64,
+    pub request_bytes: u64,
+    pub reply_bytes: u64,
+}
+
+/// A function as a policy lists it. Outside this crate, one comes only from a bundle that passed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Function {
+    pub app: Digest,
+    pub name: Name,
+    pub zygote: Digest,
+    pub measurement: Digest,
+    pub limits: Limits,
+}
+
+pub(crate) struct Rule {
+    pub function: Function,
+    /// Whether a user may call it.
+    pub entry: bool,
+}
+
+pub(crate) struct Policy {
+    pub app: Digest,
+    pub digest: Digest,
+    pub signer: PublicKey,
+    pub version: u64,
+    pub app_key: PublicKey,
+    pub rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        Reader::parse(bytes, "wallet/policy/1", 4, |reader| {
+            let signer = reader.fixed("signer")?;
+            let mut policy = Self {
+                app: hash(&[&signer]),
+                digest: hash(&[bytes]),
+                signer,
+                version: positive(reader, "version", u64::MAX)?,
+                app_key: reader.fixed("app_key")?,
+                rules: Vec::new(),
+            };
+            let count = usize::try_from(reader.array("functions")?).ok()?;
+            (count <= limits::FUNCTIONS).then_some(())?;
+            policy.rules.reserve_exact(count);
+            for _ in 0..count {
+                let rule = Rule::parse(reader, policy.app)?;
+                policy
+                    .rule_named(&rule.function.name)
+                    .is_none()
+                    .then_some(())?;
+                policy.rules.push(rule);
+            }
+            Some(policy)
+        })
+    }
+
+    pub fn rule_named(&self, name: &Name) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.function.name == *name)
+    }
+
+    /// The rule that lists exactly `function`.
+    pub fn rule_for(&self, function: &Function) -> Option<&Rule> {
+        self.rule_named(&function.name)
+            .filter(|rule| rule.function == *function)
+    }
+}
+
+impl Rule {
+    fn parse(reader: &mut Reader, app: Digest) -> Option<Self> {
+        reader.map(8)?;
+        let name = Name::new(reader.text("name")?)?;
+        let zygote = reader.fixed("zygote")?;
+        let measurement = reader.fixed("function")?;
+        let entry = reader.flag("entry")?;
+        let limits = Limits {
+            memory_bytes: positive(reader, "memory", u64::MAX)?,
+            deadline_ms: positive(reader, "deadline", u64::MAX)?,
+            request_bytes: positive(reader, "request", limits::BODY)?,
+            reply_bytes: positive(reader, "reply", limits::BODY)?,
+        };
+        Some(Self {
+            function: Function {
+                app,
+                name,
+                zygote,
+                measurement,
+                limits,
+            },
+            entry,
+        })
+    }
+}
+
+fn positive(reader: &mut Reader, key: &str, most: u64) -> Option<u64> {
+    reader
+        .number(key)
+        .filter(|value| (1..=most).contains(value))
+}

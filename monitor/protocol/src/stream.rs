@@ -1,0 +1,263 @@
+//! Bodies of any size, as AES-256-GCM chunks that cannot be reordered, dropped or cut short.
+
+use crate::{Digest, Error, Sink, Source, crypto::Secret};
+use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
+use alloc::{vec, vec::Vec};
+use sha2::{Digest as _, Sha384};
+use zeroize::Zeroizing;
+
+const CHUNK: u64 = 64 << 10;
+const TAG: u64 = 16;
+const SEALED_CHUNK: u64 = CHUNK + TAG;
+
+/// The length of the stream that holds `plain` bytes.
+pub(crate) fn sealed_length(plain: u64) -> u64 {
+    plain.saturating_add(plain.div_ceil(CHUNK).max(1).saturating_mul(TAG))
+}
+
+/// The inverse of [`sealed_length`], for lengths that a stream can have.
+pub(crate) fn plain_length(sealed: u64) -> Option<u64> {
+    let plain = sealed.checked_sub(sealed.div_ceil(SEALED_CHUNK).checked_mul(TAG)?)?;
+    (sealed_length(plain) == sealed).then_some(plain)
+}
+
+/// Hashes what passes, if there is a use for the digest.
+pub(crate) struct Tally(Option<Sha384>);
+
+impl Tally {
+    /// A tally that starts with `salt`.
+    pub fn new(salt: &[u8]) -> Self {
+        Self(Some(Sha384::new_with_prefix(salt)))
+    }
+
+    /// A tally that costs nothing, and whose digest is all zeros.
+    pub fn none() -> Self {
+        Self(None)
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        if let Some(hash) = &mut self.0 {
+            hash.update(bytes);
+        }
+    }
+
+    pub fn finish(self) -> Digest {
+        self.0.map_or([0; 48], |hash| hash.finalize().into())
+    }
+}
+
+/// One stream's key, its position, and room for a chunk in the monitor's own memory.
+struct Chunks {
+    cipher: Aes256Gcm,
+    buffer: Zeroizing<Vec<u8>>,
+    index: u64,
+    /// Plaintext bytes from the start of the current chunk to the end.
+    left: u64,
+}
+
+impl Chunks {
+    fn new(key: &Secret, length: u64) -> Self {
+        let buffer = Zeroizing::new(vec![0; length.min(CHUNK) as usize]);
+        Self {
+            cipher: Aes256Gcm::new((&**key).into()),
+            buffer,
+            index: 0,
+            left: length,
+        }
+    }
+
+    fn is_last(&self) -> bool {
+        self.left <= CHUNK
+    }
+
+    fn nonce(&self) -> [u8; 12] {
+        let [a, b, c, d, e, f, g, h] = self.index.to_be_bytes();
+        [0, 0, 0, a, b, c, d, e, f, g, h, self.is_last().into()]
+    }
+
+    /// Moves on from a chunk that is not the last.
+    fn advance(&mut self) {
+        self.index = self.index.saturating_add(1);
+        self.left = self.left.saturating_sub(CHUNK);
+        self.buffer.truncate(self.left.min(CHUNK) as usize);
+    }
+}
+
+/// Opens the rest of `source` into `sink`, which gets only authentic chunks. The whole is authentic
+/// only if this succeeds.
+pub(crate) fn open(
+    key: &Secret,
+    length: u64,
+    source: &mut impl Source,
+    sink: &mut impl Sink,
+    mut tally: Tally,
+    damaged: Error,
+) -> Result<Digest, Error> {
+    let mut chunks = Chunks::new(key, length);
+    loop {
+        let (nonce, mut tag) = (chunks.nonce(), [0; TAG as usize]);
+        source.read(&mut chunks.buffer)?;
+        source.read(&mut tag)?;
+        let chunk = chunks.buffer.as_mut_slice();
+        chunks
+            .cipher
+            .decrypt_inout_detached(&nonce.into(), &[], chunk.into(), &tag.into())
+            .map_err(|_| damaged)?;
+        tally.add(&chunks.buffer);
+        sink.write(&chunks.buffer)?;
+        if chunks.is_last() {
+            return Ok(tally.finish());
+        }
+        chunks.advance();
+    }
+}
+
+/// Seals a stream of a known length, piece by piece.
+pub(crate) struct Sealer<'a, S> {
+    chunks: Chunks,
+    /// How much of the current chunk has been appended.
+    filled: usize,
+    sink: &'a mut S,
+}
+
+impl<'a, S: Sink> Sealer<'a, S> {
+    pub fn new(key: &Secret, length: u64, sink: &'a mut S) -> Self {
+        Self {
+            chunks: Chunks::new(key, length),
+            filled: 0,
+            sink,
+        }
+    }
+
+    /// Appends `length` bytes of `source`. The digest is of the very copy that is sealed.
+    pub fn append(
+        &mut self,
+        source: &mut impl Source,
+        mut length: u64,
+        mut tally: Tally,
+    ) -> Result<Digest, Error> {
+        while length > 0 {
+            if self.filled == self.chunks.buffer.len() {
+                if self.chunks.is_last() {
+                    return Err(Error::Internal);
+                }
+                self.emit()?;
+                self.chunks.advance();
+                self.filled = 0;
+            }
+            let room = self
+                .chunks
+                .buffer
+                .get_mut(self.filled..)
+                .ok_or(Error::Internal)?;
+            let taken = length.min(room.len() as u64);
+            let piece = room.get_mut(..taken as usize).ok_or(Error::Internal)?;
+            source.read(piece)?;
+            tally.add(piece);
+            self.filled = self.filled.saturating_add(piece.len());
+            length = length.saturating_sub(taken);
+        }
+        Ok(tally.finish())
+    }
+
+    pub fn append_bytes(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
+        let length = bytes.remaining();
+        self.append(&mut bytes, length, Tally::none()).map(drop)
+    }
+
+    /// Seals the last chunk, once all of the announced length has been appended.
+    pub fn finish(mut self) -> Result<(), Error> {
+        if self.filled as u64 != self.chunks.left {
+            return Err(Error::Internal);
+        }
+        self.emit()
+    }
+
+    fn emit(&mut self) -> Result<(), Error> {
+        let nonce = self.chunks.nonce();
+        let chunk = self.chunks.buffer.as_mut_slice();
+        let tag = self
+            .chunks
+            .cipher
+            .encrypt_inout_detached(&nonce.into(), &[], chunk.into());
+        let tag = tag.map_err(|_| Error::Internal)?;
+        self.sink.write(&self.chunks.buffer)?;
+        Ok(self.sink.write(&tag)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seal(plain: &[u8]) -> Vec<u8> {
+        let mut sealed = Vec::new();
+        let mut sealer = Sealer::new(&Secret::default(), plain.len() as u64, &mut sealed);
+        plain
+            .chunks(40_000)
+            .for_each(|piece| sealer.append_bytes(piece).unwrap());
+        sealer.finish().unwrap();
+        sealed
+    }
+
+    fn unseal(mut sealed: &[u8]) -> Option<Vec<u8>> {
+        let (length, mut plain) = (plain_length(sealed.len() as u64)?, Vec::new());
+        let damaged = Error::RequestDamaged;
+        open(
+            &Secret::default(),
+            length,
+            &mut sealed,
+            &mut plain,
+            Tally::none(),
+            damaged,
+        )
+        .ok()?;
+        Some(plain)
+    }
+
+    #[test]
+    fn round_trips_around_chunk_boundaries() {
+        for length in [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK] {
+            let plain: Vec<u8> = (0..length).map(|i| (i % 251) as u8).collect();
+            let sealed = seal(&plain);
+            assert_eq!(sealed.len() as u64, sealed_length(length));
+            assert_eq!(unseal(&sealed), Some(plain));
+        }
+    }
+
+    #[test]
+    fn no_stream_ends_in_a_partial_tag_or_a_needless_empty_chunk() {
+        for length in (0..TAG).chain(SEALED_CHUNK + 1..=SEALED_CHUNK + TAG) {
+            assert_eq!(plain_length(length), None, "{length}");
+        }
+    }
+
+    #[test]
+    fn chunks_cannot_be_dropped_repeated_or_swapped() {
+        let sealed = seal(&[7; 3 * CHUNK as usize]);
+        let chunks: Vec<&[u8]> = sealed.chunks(SEALED_CHUNK as usize).collect();
+        for order in [
+            &[0, 1][..],
+            &[1, 2],
+            &[0, 2],
+            &[1, 0, 2],
+            &[0, 0, 2],
+            &[0, 1, 2, 2],
+        ] {
+            let changed: Vec<u8> = order.iter().flat_map(|&i| chunks[i]).copied().collect();
+            assert_eq!(unseal(&changed), None, "{order:?}");
+        }
+    }
+
+    #[test]
+    fn a_sealer_holds_its_user_to_the_announced_length() {
+        let mut sealed = Vec::new();
+        let mut sealer = Sealer::new(&Secret::default(), 2, &mut sealed);
+        assert_eq!(sealer.append_bytes(b"abc"), Err(Error::Internal));
+        assert_eq!(
+            Sealer::new(&Secret::default(), 2, &mut sealed).finish(),
+            Err(Error::Internal)
+        );
+        assert!(sealed.is_empty());
+    }
+}
