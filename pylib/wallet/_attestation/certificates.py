@@ -65,6 +65,7 @@ class Certificate:
 
     @classmethod
     def _read(cls, parsed: x509.Certificate) -> Self:
+        _check_signature_encoding(parsed)
         extensions = [extension.value for extension in parsed.extensions]
         return cls(
             parsed=parsed,
@@ -136,6 +137,7 @@ def load_crl(data: bytes) -> tuple[str, x509.CertificateRevocationList]:
         if data.count(b"-----BEGIN X509 CRL") > 1:
             raise Refusal("CRL format", "one list in a file", "several")
         crl = x509.load_pem_x509_crl(data) if _is_pem(data) else x509.load_der_x509_crl(data)
+        _check_signature_encoding(crl)
         return _common_name(crl.issuer), crl
     except _MALFORMED:
         raise Refusal("CRL format", "DER, or PEM in UTF-8", _describe(data)) from None
@@ -164,6 +166,12 @@ def _table_entries(data: bytes) -> list[bytes]:
                 raise Refusal("certificate table", expected, f"one that ends at {offset + size}")
             entries.append(data[offset : offset + size])
     return entries
+
+
+def _check_signature_encoding(signed: x509.Certificate | x509.CertificateRevocationList) -> None:
+    # The byte that counts the signature's unused bits is unsigned, and `cryptography` ignores it.
+    if not signed.public_bytes(Encoding.DER).endswith(b"\0" + signed.signature):
+        raise ValueError("the signature is not whole bytes")
 
 
 def _is_pem(data: bytes) -> bool:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -73,12 +73,17 @@ def _vcek_chain(report: Report) -> list[Certificate]:
         raise Refusal("signer", "the VCEK's certificate, as the chip id is masked", "none")
     # A report of version 2 does not name its product. A cached answer spares the wrong guess.
     products = sorted(_products(report), key=lambda p: not _cached(_vcek_path(report, p)).exists())
-    for product in products[:-1]:
-        with suppress(_Unknown):
-            chain = _vcek_chain_of(report, product)
+    found: list[Certificate] = []
+    for product in products:
+        try:
+            found += (chain := _vcek_chain_of(report, product))
+        except _Unknown:
+            if not found and product == products[-1]:
+                raise
+        else:
             if report.is_signed_by(chain[0].key):
-                return chain
-    return _vcek_chain_of(report, products[-1])
+                break
+    return found
 
 
 def _vcek_chain_of(report: Report, product: str) -> list[Certificate]:
@@ -173,8 +178,10 @@ def _download(url: str, turn: Path) -> bytes:
             if time.time() + wait > deadline:
                 break
             time.sleep(wait)
-        _postpone(turn, _SPACING)
-        status, retry_after, body = _request(url)
+        try:
+            status, retry_after, body = _request(url)
+        finally:
+            _postpone(turn, _SPACING)
         if status == 200:
             return body
         if status in (400, 404):

@@ -1,0 +1,176 @@
+"""The key server's client, against a mock on the loopback interface."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import pairwise
+
+import pytest
+from amd_evidence import GENOA, GENOA_V5, MILAN, MILAN_V2, TURIN, VLEK, Forger, Genuine, refusal
+from wallet._attestation import kds
+from wallet._errors import Unavailable
+
+TURIN_VCEK = "/vcek/v1/Turin/59790fb1c39f35c1?fmcSPL=1&blSPL=1&teeSPL=1&snpSPL=4&ucodeSPL=81"
+TURIN_CHAIN = "/vcek/v1/Turin/cert_chain"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.asked.append(self.path)
+        server.times.append(time.time())
+        body = server.files.get(self.path, b"")
+        status, retry_after = server.failures.pop(0) if server.failures else (200, None)
+        self.send_response(status if body else 404)
+        if retry_after:
+            self.send_header("Retry-After", retry_after)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+class KeyServer(HTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.files, self.failures, self.asked, self.times = {}, [], [], []
+
+    def offer(self, name):
+        case = Genuine(name)
+        facts, tcb = case.facts["signer_cert"], case.facts["reported_tcb"]
+        base = f"/{case.facts['signer'].lower()}/v1/{case.facts['product']}"
+        query = "blSPL={bootloader}&teeSPL={tee}&snpSPL={snp}&ucodeSPL={microcode}".format(**tcb)
+        vcek = TURIN_VCEK if name == TURIN else f"{base}/{facts['hwid']}?{query}"
+        self.files |= {f"{base}/cert_chain": case.chain, vcek: case.signer}
+        return case
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    with KeyServer() as server:
+        monkeypatch.setenv("WALLET_HOME", str(tmp_path))
+        monkeypatch.setenv("WALLET_KDS_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(kds, "_SPACING", 0.01)
+        set_year(monkeypatch, 2027)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def set_year(monkeypatch, year):
+    class Clock:
+        @staticmethod
+        def now(zone):
+            return datetime(year, 1, 1, tzinfo=zone)
+
+    monkeypatch.setattr(kds, "datetime", Clock)
+
+
+@pytest.mark.parametrize("name", [MILAN_V2, MILAN, GENOA, TURIN])
+def test_a_chain_is_fetched_once(server, name):
+    case = server.offer(name)
+    for _ in range(2):
+        assert case.verify(certificates=kds.complete(case.report, [])) == case.verify()
+        assert sorted(server.asked) == sorted(server.files)
+
+
+def test_a_report_of_version_2_tries_each_product(server):
+    server.offer(MILAN)
+    case = server.offer(GENOA)
+    report = b"\2" + case.report[1:]
+    assert case.signer in kds.complete(report, [])
+    server.asked.clear()
+    assert case.signer in kds.complete(report, [])
+    # The changed version breaks the signature, so that the other product is tried as well.
+    assert not any("Genoa" in path for path in server.asked)
+
+
+def test_only_what_is_missing_is_fetched(server):
+    case, forger = server.offer(VLEK), Forger()
+    assert kds.complete(case.report, [case.chain, case.signer]) == [case.chain, case.signer]
+    assert kds.complete(forger.report(), forger.certificates) == forger.certificates
+    assert "cloud provider" in refusal(kds.complete, case.report, []).expected
+    assert "masked" in refusal(kds.complete, forger.report({0x1A0: bytes(64)}), []).expected
+    assert refusal(kds.complete, forger.report({0x188: b"\x17"}), []).check == "product"
+    assert server.asked == []
+    assert case.verify(certificates=kds.complete(case.report, [case.signer])) == case.verify()
+    assert server.asked == ["/vlek/v1/Milan/cert_chain"]
+
+
+def test_callers_at_the_same_time_share_their_requests(server):
+    case = server.offer(TURIN)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda _: kds.complete(case.report, []), range(6)))
+    assert results == [results[0]] * 6
+    assert server.asked == [TURIN_CHAIN, TURIN_VCEK]
+
+
+def test_requests_are_spaced_and_wait_as_long_as_they_are_told(server, monkeypatch):
+    monkeypatch.setattr(kds, "_SPACING", 0.3)
+    monkeypatch.setattr(kds, "_BACK_OFF", 0.6)
+    server.failures = [(429, "1"), (429, None)]
+    kds.complete(server.offer(TURIN).report, [])
+    gaps = [later - earlier for earlier, later in pairwise(server.times)]
+    assert all(gap >= least for gap, least in zip(gaps, [1, 0.6, 0.3], strict=True))
+
+
+def test_a_long_ban_is_remembered_and_not_waited_for(server):
+    server.failures = [(429, "600")]
+    case = server.offer(TURIN)
+    for _ in range(2):
+        with pytest.raises(Unavailable, match=r"try again in (600|5\d\d) s"):
+            kds.complete(case.report, [])
+    assert len(server.asked) == 1
+
+
+def test_the_client_gives_up(server):
+    case = server.offer(TURIN)
+    server.failures = [(429, "0")] * 3 + [(503, None)]
+    for message in "limits our rate", "status 503":
+        with pytest.raises(Unavailable, match=message):
+            kds.complete(case.report, [])
+    assert len(server.asked) == 4
+    server.files[TURIN_CHAIN] = bytes(1 << 19)
+    with pytest.raises(Unavailable, match="too long"):
+        kds.complete(case.report, [])
+    del server.files[TURIN_CHAIN]
+    assert "404" in refusal(kds.complete, case.report, []).found
+
+
+def test_a_wrong_answer_is_refused_and_not_cached(server):
+    case = server.offer(GENOA)
+    chain_path, vcek_path = right = dict(server.files)
+    for path, wrong in (
+        (chain_path, b"<html>Please log in</html>"),
+        (chain_path, Genuine(MILAN).chain),
+        (vcek_path, Forger().signer),
+        (vcek_path, Genuine(GENOA_V5).signer),
+    ):
+        server.files = right | {path: wrong}
+        assert refusal(kds.complete, case.report, []).check
+    server.files = right
+    assert case.verify(certificates=kds.complete(case.report, [])) == case.verify()
+
+
+def test_a_damaged_or_expired_cache_is_renewed(server, tmp_path, monkeypatch):
+    case = server.offer(TURIN)
+    whole = kds.complete(case.report, [])
+    for file in (tmp_path / "cache/kds-v1").iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    assert kds.complete(case.report, []) == whole
+    set_year(monkeypatch, 2034)
+    assert kds.complete(case.report, []) == whole
+    assert server.asked == [TURIN_CHAIN, TURIN_VCEK] * 2 + [TURIN_VCEK]
+
+
+def test_an_empty_address_leaves_only_the_cache(server, monkeypatch):
+    cached, other = server.offer(TURIN), server.offer(MILAN)
+    whole = kds.complete(cached.report, [])
+    monkeypatch.setenv("WALLET_KDS_URL", "")
+    assert kds.complete(cached.report, []) == whole
+    assert "key server is off" in refusal(kds.complete, other.report, []).expected
+    assert len(server.asked) == 2
