@@ -1,0 +1,165 @@
+"""Packs a function's code and data as an archive, leaving out secrets and clutter."""
+
+import io
+import itertools
+import json
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from wallet._build.archive import File, Tree, pack, scan
+from wallet._build.cpython import Interpreter
+from wallet._errors import WalletError
+
+MAX_FILES = 20_000
+MAX_SIZE = 512 << 20
+MAX_DEPTH = 64
+
+_DESCRIPTION = ".wallet/function.json"
+_LEFT_OUT = {
+    "secrets": (".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".aws"),
+    "keys": (
+        *("*.key", "*.p12", "*.pfx", "*.jks", ".ssh", ".gnupg", ".git-credentials"),
+        *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
+    ),
+    "version control": (".git", ".gitignore", ".gitattributes", ".hg", ".svn", ".bzr", ".jj"),
+    "cache": ("__pycache__", "*.pyc", ".*_cache", ".cache", ".tox", ".ipynb_checkpoints"),
+    "editor's or desktop's": (".idea", ".vscode", ".*.sw?", "*~", ".#*", ".ds_store", "thumbs.db"),
+    "Wallet's own": (".wallet", "wallet.toml", "wallet.lock", "*.app", "*.receipt"),
+}
+# A folder with one of these is not the function's, whatever its name.
+_MARKERS = {"pyvenv.cfg": "virtual environment", "CACHEDIR.TAG": "cache"}
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_KEY_FILE_SIZE = 64 << 10
+
+
+@dataclass
+class Selection:
+    """The files of a function by their paths in it, and why each of the others is left out."""
+
+    files: dict[str, File] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    size: int = 0
+
+
+def select(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Selection:
+    """What to pack of `source`, a file or a folder. `include` overrides the usual omissions."""
+    selection = Selection()
+    root = source.resolve()
+    visited = itertools.count(1)
+
+    def add(path: Path, name: str) -> None:
+        status = path.stat()
+        selection.files[name] = File(path, bool(status.st_mode & stat.S_IXUSR))
+        selection.size += status.st_size
+        if selection.size > MAX_SIZE:
+            raise WalletError(
+                f"{source} is over a function's limit of {MAX_SIZE >> 20} MiB at {name}: "
+                "move what it does not need, or list that under `exclude` in wallet.toml"
+            )
+
+    def reason(path: Path) -> str | None:
+        """Why `path`, which lies in the folder, is left out."""
+        name = path.relative_to(root).as_posix()
+        if _matches(name, exclude):
+            return "excluded in wallet.toml"
+        return None if _matches(name, include) else _usual_reason(path)
+
+    def link_reason(link: Path, ancestors: tuple[Path, ...]) -> str | None:
+        if not link.exists():
+            return "broken link"
+        target = link.resolve()
+        if not target.is_relative_to(root):
+            return "link out of the folder"
+        if target in ancestors:
+            return "link to a folder that holds it"
+        steps = (step for step in (target, *target.parents) if root in step.parents)
+        return next((f"link to {why}" for step in steps if (why := reason(step))), None)
+
+    def visit(ancestors: tuple[Path, ...], prefix: str) -> None:
+        if len(ancestors) > MAX_DEPTH:
+            raise WalletError(f"{source} has folders nested over {MAX_DEPTH} deep")
+        for path in sorted(ancestors[-1].iterdir()):
+            name = prefix + path.name
+            if why := (path.is_symlink() and link_reason(path, ancestors)) or reason(path):
+                selection.left_out[name] = why
+            elif path.is_dir():
+                # Only files count: git keeps no empty folder, and checkouts must measure alike.
+                visit((*ancestors, path.resolve()), f"{name}/")
+            else:
+                add(path, name)
+            if next(visited) > MAX_FILES:
+                raise WalletError(f"{source} is over a function's limit of {MAX_FILES} files")
+
+    try:
+        if root.is_dir():
+            visit((root,), "")
+        else:
+            add(root, source.name)
+    except OSError as error:
+        raise WalletError(f"cannot read {error.filename}: {error.strerror}") from error
+    return selection
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern fits the path `name`, or just its last part."""
+    spellings = (name, name.rpartition("/")[2])
+    return any(fnmatchcase(s, pattern.strip("/")) for s in spellings for pattern in patterns)
+
+
+def _usual_reason(path: Path) -> str | None:
+    for why, patterns in _LEFT_OUT.items():
+        if _matches(path.name.lower(), patterns):
+            return why
+    if path.is_dir():
+        return next((why for marker, why in _MARKERS.items() if (path / marker).exists()), None)
+    if not path.is_file():
+        return "not a regular file"
+    # Source code may only mention a key, and without it the function would not run.
+    small = path.suffix != ".py" and path.stat().st_size <= _KEY_FILE_SIZE
+    return "holds a private key" if small and _PRIVATE_KEY.search(path.read_bytes()) else None
+
+
+def pack_function(
+    selection: Selection,
+    python: Interpreter,
+    *,
+    handler: str,
+    name: str,
+    memory: int,
+    timeout: float,
+) -> bytes:
+    """The plain archive of a function: its files, their bytecode, and its description."""
+    description = {"handler": handler, "memory": memory, "name": name, "timeout": float(timeout)}
+    tree: Tree = {**selection.files}
+    tree[_DESCRIPTION] = File(json.dumps({"version": 1, **description}).encode())
+    try:
+        # The source is secret, so it is compiled in a private folder and never cached.
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "function")
+            folder.mkdir()
+            for path, member in selection.files.items():
+                if path.endswith(".py") and isinstance(member.content, Path):
+                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(member.content, folder / path)
+                    # Pack this copy, so that an edit meanwhile cannot part source and bytecode.
+                    tree[path] = File(folder / path, member.executable)
+            errors = python.precompile(Path(scratch))
+            source = handler_source(handler)
+            if error := errors.get(f"/function/{source}"):
+                raise WalletError(f"{source} has a syntax error:\n{error}")
+            archive = io.BytesIO()
+            pack(tree | {p: m for p, m in scan(folder).items() if p.endswith(".pyc")}, archive)
+    except OSError as error:
+        raise WalletError(f"cannot pack {error.filename}: {error.strerror}") from error
+    return archive.getvalue()
+
+
+def handler_source(handler: str) -> str:
+    """The path of the file that defines `handler`, which is spelled MODULE.FUNCTION."""
+    return handler.rpartition(".")[0].replace(".", "/") + ".py"

@@ -1,0 +1,23 @@
+"""Reads the small text files that users write."""
+
+from pathlib import Path
+
+from wallet._errors import WalletError
+
+_MAX_SIZE = 1 << 20
+
+
+def read_text(file: Path, limit: int = _MAX_SIZE) -> str:
+    """The text of the UTF-8 file `file`, which may have at most `limit` characters."""
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(limit + 1)
+    except OSError as error:
+        raise WalletError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise WalletError(f"{file} is not UTF-8 text: save it as UTF-8") from error
+    if len(text) > limit:
+        raise WalletError(f"{file} is over the limit of {limit >> 20} MiB")
+    if "\0" in text:
+        raise WalletError(f"{file} has NUL characters, so it is not UTF-8 text: save it as UTF-8")
+    return text

@@ -1,0 +1,1 @@
+"""What runs inside a Python zygote: it imports a function and serves its requests."""
