@@ -20,9 +20,11 @@ struct Head {
 
 impl Head {
     fn parse(record: &[u8]) -> Option<Self> {
-        let call = Reader::parse(record, "wallet/call/1", 7, |reader| {
+        let call = Reader::parse(record, "wallet/call/1", 8, |reader| {
             let head = Self::one_shot(reader)?;
             let call = Some((reader.fixed("channel")?, reader.number("sequence")?));
+            // It matters only through the hash of the head.
+            reader.fixed::<32>("nonce")?;
             Some(Self {
                 call,
                 receipt: reader.flag("receipt")?,

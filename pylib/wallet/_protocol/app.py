@@ -1,0 +1,94 @@
+"""The app file: all that a user needs to call an app and to check its answers."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from wallet._attestation import Tcb
+from wallet._errors import WalletError
+from wallet._protocol import crypto, files
+from wallet._protocol.messages import APP
+from wallet._protocol.policy import Policy
+from wallet._protocol.records import DIGEST, Refused
+
+MAX_MONITORS = 64
+_WHAT = "app file"
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Where an app may run."""
+
+    # The launch measurements of the accepted monitors.
+    monitors: tuple[bytes, ...]
+    min_tcb: Tcb = field(default_factory=Tcb)
+    # The one processor family to accept, such as "Genoa"; each numbers its TCB in its own way.
+    product: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.monitors) <= MAX_MONITORS:
+            raise WalletError(f"an app accepts from 1 to {MAX_MONITORS} monitor measurements")
+        if any(len(monitor) != DIGEST for monitor in self.monitors):
+            raise WalletError(f"a monitor's measurement has {DIGEST} bytes")
+
+
+class App:
+    """A provider's signed policy and the monitors that it accepts.
+
+    The signature shows only that the file is the app `id`'s. Get the file, or that id, from the
+    provider in a way that you trust.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        signed = crypto.Signed(data, _WHAT)
+        keys = APP.decode(signed.unverified, _WHAT)
+        self._policy = Policy.decode(keys["policy"], _WHAT)
+        signed.verify(self._policy.signer)
+        try:
+            self._platform = Platform(
+                tuple(keys["monitors"]), Tcb(**keys["min_tcb"]), keys["product"] or None
+            )
+        except (ValueError, WalletError) as error:
+            raise Refused(_WHAT, str(error)) from error
+        self._data = data
+
+    @classmethod
+    def load(cls, path: files.StrPath) -> Self:
+        return cls(files.read(path, _WHAT))
+
+    def save(self, path: files.StrPath) -> None:
+        files.write(path, self._data, _WHAT)
+
+    @property
+    def id(self) -> str:
+        """The hash of the provider's signing key, in hex. Updates and key rotation keep it."""
+        return self._policy.app.hex()
+
+    @property
+    def version(self) -> int:
+        return self._policy.version
+
+    @property
+    def functions(self) -> list[str]:
+        """The names that a user can invoke."""
+        return [rule.name for rule in self._policy.rules if rule.entry]
+
+    @property
+    def monitors(self) -> list[str]:
+        """The accepted launch measurements, in hex."""
+        return [monitor.hex() for monitor in self._platform.monitors]
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def __repr__(self) -> str:
+        return f"<App {self.id[:16]} version {self.version}>"
+
+
+def issue(signer: crypto.PrivateKey, policy: Policy, platform: Platform) -> App:
+    record = APP.encode(
+        policy=policy.record,
+        monitors=list(platform.monitors),
+        product=platform.product or "",
+        min_tcb=asdict(platform.min_tcb),
+    )
+    return App(crypto.sign(signer, record))

@@ -1,0 +1,112 @@
+"""Decides whether evidence comes from a monitor that an app accepts."""
+
+import functools
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from wallet._attestation import Expectations, Verified, verify_report
+from wallet._errors import VerificationError
+from wallet._protocol import crypto, files
+from wallet._protocol.app import Platform
+from wallet._protocol.messages import EVIDENCE, PROOF
+from wallet._protocol.node import Node
+from wallet._protocol.records import NONCE, Refused
+
+# A certificate, or the path of one.
+TestRoot = bytes | files.StrPath | None
+
+
+@dataclass(frozen=True)
+class Attested:
+    """A monitor whose evidence passed every check."""
+
+    signing_key: bytes
+    sealing_key: bytes
+    verified: Verified
+
+    @property
+    def id(self) -> bytes:
+        return crypto.digest(self.signing_key, self.sealing_key)
+
+
+def load_test_root(test_root: TestRoot) -> bytes | None:
+    """The root that the caller named, by argument or else by WALLET_TEST_ROOT."""
+    if test_root is None:
+        test_root = os.environ.get("WALLET_TEST_ROOT") or None
+    if test_root is None or isinstance(test_root, bytes):
+        return test_root
+    return files.read(test_root, "test root")
+
+
+def verify_evidence(
+    evidence: bytes,
+    certificates: Sequence[bytes],
+    platform: Platform,
+    *,
+    test_root: bytes | None,
+    at: datetime,
+) -> Attested:
+    """Checks all but the nonce's freshness. Nothing is read from disk or the network."""
+    keys = EVIDENCE.decode(evidence, "evidence")
+    binding = crypto.digest(
+        EVIDENCE.type.encode(), keys["nonce"], keys["signing_key"], keys["sealing_key"]
+    )
+    expect = Expectations(
+        measurements=platform.monitors,
+        report_data=binding.ljust(64, b"\0"),
+        minimum_tcb=platform.min_tcb,
+        product=platform.product,
+    )
+    verified = verify_report(keys["report"], certificates, expect, at=at, test_root=test_root)
+    return Attested(keys["signing_key"], keys["sealing_key"], verified)
+
+
+class Appraiser:
+    """Verifies the evidence of one node's monitors, with certificates from that node."""
+
+    def __init__(self, node: Node, platform: Platform, test_root: TestRoot) -> None:
+        self._node = node
+        self._platform = platform
+        self._test_root = load_test_root(test_root)
+        self._chain: Sequence[bytes] = ()
+        # Receipts repeat the same evidence until somebody attests the monitor again.
+        self.appraise = functools.lru_cache(maxsize=16)(self._appraise)
+
+    def attest(self) -> Attested:
+        """The monitor that runs on the node now."""
+        nonce = os.urandom(NONCE)
+        evidence = self._node.attest_monitor(nonce)
+        if EVIDENCE.decode(evidence, "evidence")["nonce"] != nonce:
+            raise Refused("evidence", "it answers another nonce")
+        return self.appraise(evidence)
+
+    def open_proof(self, proof: bytes, what: str) -> tuple[Attested, bytes]:
+        """The monitor that signed `proof`, and the record that it signed."""
+        keys = PROOF.decode(proof, what)
+        try:
+            monitor = self.appraise(keys["evidence"])
+        except VerificationError as error:
+            raise Refused(what, str(error)) from error
+        return monitor, crypto.Signed(keys["signed"], what).verify(monitor.signing_key)
+
+    def _appraise(self, evidence: bytes) -> Attested:
+        if self._chain:
+            # The chain changes with the chip and its TCB, and then is fetched again.
+            with suppress(VerificationError):
+                return self._verify(evidence, self._chain)
+        certificates = self._node.certificates()
+        if self._test_root is None:
+            from wallet._attestation import kds
+
+            certificates = kds.complete(EVIDENCE.decode(evidence, "evidence")["report"], certificates)
+        monitor = self._verify(evidence, certificates)
+        self._chain = monitor.verified.chain
+        return monitor
+
+    def _verify(self, evidence: bytes, certificates: Sequence[bytes]) -> Attested:
+        return verify_evidence(
+            evidence, certificates, self._platform, test_root=self._test_root, at=datetime.now(UTC)
+        )

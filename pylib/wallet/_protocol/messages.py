@@ -1,0 +1,77 @@
+"""Every record of docs/protocol.md. This module imports no cryptography, for the agent's sake."""
+
+from wallet._protocol.records import DIGEST, NONCE, PUBLIC_KEY, Record
+
+_CHANNEL = 16
+
+EVIDENCE = Record(
+    "evidence", nonce=NONCE, signing_key=PUBLIC_KEY, sealing_key=PUBLIC_KEY, report=bytes
+)
+PROOF = Record("proof", evidence=bytes, signed=bytes)
+ZYGOTE = Record("zygote", nonce=NONCE, zygote=DIGEST)
+FUNCTION = Record("function", nonce=NONCE, app=DIGEST, name=str, zygote=DIGEST, function=DIGEST)
+
+POLICY = Record(
+    "policy",
+    signer=PUBLIC_KEY,
+    version=int,
+    app_key=PUBLIC_KEY,
+    functions=[
+        {
+            "name": str,
+            "zygote": DIGEST,
+            "function": DIGEST,
+            "entry": bool,
+            "memory": int,
+            "deadline": int,
+            "request": int,
+            "reply": int,
+        }
+    ],
+)
+APP = Record(
+    "app",
+    policy=bytes,
+    monitors=[DIGEST],
+    product=str,
+    min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
+)
+PROVISION = Record("provision", monitor=DIGEST, policy=bytes, app_key=bytes)
+WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)
+ACKNOWLEDGEMENT = Record("acknowledgement", message=DIGEST)
+BUNDLE = Record("bundle", app=DIGEST, name=str, zygote=DIGEST, function=DIGEST)
+
+HELLO = Record("hello", app=DIGEST, key=PUBLIC_KEY)
+WELCOME = Record("welcome", hello=DIGEST, channel=_CHANNEL, secret=bytes)
+PROBE = Record("probe", channel=_CHANNEL)
+STATE = Record("state", open=bool)
+
+REQUEST = Record("request", app=DIGEST, policy=DIGEST, name=str, timeout=int)
+CALL = Record(
+    "call",
+    app=DIGEST,
+    policy=DIGEST,
+    name=str,
+    timeout=int,
+    channel=_CHANNEL,
+    sequence=int,
+    nonce=NONCE,
+    receipt=bool,
+)
+REPLY = Record("reply", nonce=NONCE)
+OUTCOME = Record("outcome", status=int, output=int, logs=int)
+RECEIPT = Record(
+    "receipt",
+    evidence=DIGEST,
+    policy=DIGEST,
+    request=DIGEST,
+    stages=[{"name": str, "zygote": DIGEST, "function": DIGEST}],
+    status=int,
+    salts=DIGEST,
+    input=DIGEST,
+    output=DIGEST,
+    logs=DIGEST,
+)
+RECEIPT_FILE = Record(
+    "receipt-file", policy=bytes, proof=bytes, certificates=[bytes], input_salt=32, output_salt=32
+)

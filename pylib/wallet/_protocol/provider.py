@@ -1,0 +1,140 @@
+"""Builds an app, and gives it to the monitors that it accepts."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wallet._attestation.launch import launch_digest
+from wallet._build import firmware
+from wallet._errors import VerificationError, WalletError
+from wallet._home import home
+from wallet._protocol import crypto, files, provisioning
+from wallet._protocol.app import App, Platform, issue
+from wallet._protocol.built import BuiltApp
+from wallet._protocol.evidence import Appraiser, TestRoot
+from wallet._protocol.keys import Keys, open_keys
+from wallet._protocol.node import Node, connect
+
+APP_FILE = "wallet.app"
+
+
+@dataclass(frozen=True)
+class Build:
+    """An app's zygote images and sealed bundles, by function name."""
+
+    zygotes: dict[str, Path]
+    functions: dict[str, bytes] = field(repr=False)
+    _built: BuiltApp = field(repr=False)
+
+
+class Provider:
+    """The owner of the app at `path`: a file with a handler, or a folder.
+
+    The app's identity is its key file, `keys`. By default that is under WALLET_HOME and goes with
+    the app's absolute path. `test_root` is as for Client.
+    """
+
+    def __init__(
+        self, path: files.StrPath, *, test_root: TestRoot = None, keys: files.StrPath | None = None
+    ) -> None:
+        self._path = Path(path).resolve()
+        self._test_root = test_root
+        place = crypto.digest(os.fsencode(self._path)).hex()[:32]
+        self.keys = Path(keys).resolve() if keys else home("apps") / f"{place}.keys"
+        # A lone function is not a project: nothing is written beside it.
+        is_project = (self._path / "wallet.toml").is_file()
+        self.app_file = self._path / APP_FILE if is_project else home("apps") / f"{place}.app"
+
+    def build(self) -> Build:
+        """Builds the source as it is now. The bundles are valid until the key is rotated."""
+        built = self._build()
+        with open_keys(self.keys) as keys:
+            bundles = _bundles(built, keys)
+        zygotes = {function.rule.name: function.image for function in built.functions}
+        return Build(zygotes, bundles, built)
+
+    def deploy(
+        self,
+        node: Node | str,
+        *,
+        test_root: TestRoot = None,
+        rotate_key: bool = False,
+        build: Build | None = None,
+    ) -> App:
+        """Attests `node`, provisions it with `build` or a new one, and writes `app_file`.
+
+        An unchanged app keeps its policy, so users' app files stay valid. `rotate_key` replaces the
+        app key: nodes that are not deployed to again cannot read anything that is sealed afterwards.
+        """
+        built = build._built if build else self._build()
+        platform = Platform(built.monitors or _local_monitors(), built.min_tcb, built.product)
+        rules = tuple(function.rule for function in built.functions)
+        # The lock lasts until the app file is written, so that the file is the latest policy's.
+        with ExitStack() as stack, open_keys(self.keys) as keys:
+            self._check_app_file(keys)
+            node = connect(node, stack)
+            monitor = Appraiser(node, platform, test_root or self._test_root).attest()
+            for measurement, image in {f.rule.zygote: f.image for f in built.functions}.items():
+                node.add_zygote(image, measurement)
+
+            policy = keys.policy(rules, rotate=rotate_key)
+            record = provisioning.provision(monitor, policy, keys.app_key)
+            provisioning.confirm(node.load_policy(crypto.sign(keys.signer, record)), monitor, record)
+            app = issue(keys.signer, policy, platform)
+            app.save(self.app_file)
+            for bundle in _bundles(built, keys).values():
+                node.add_function(bundle)
+        return app
+
+    def withdraw(self, node: Node | str, *, test_root: TestRoot = None) -> None:
+        """Has the monitor on `node` wipe the app, and returns once it has confirmed that.
+
+        A hostile node can keep the message from its monitor. Only rotating the key shuts it out.
+        """
+        if not self.keys.exists():
+            raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
+        with ExitStack() as stack, open_keys(self.keys) as keys:
+            self._check_app_file(keys)
+            node = connect(node, stack)
+            record = provisioning.withdrawal(crypto.public_bytes(keys.signer), keys.withdraw())
+            # It holds no secret, so it goes even to a monitor that the app no longer accepts.
+            answer = node.load_policy(crypto.sign(keys.signer, record))
+            try:
+                platform = App.load(self.app_file)._platform
+                monitor = Appraiser(node, platform, test_root or self._test_root).attest()
+                provisioning.confirm(answer, monitor, record)
+            except WalletError as error:
+                message = f"the withdrawal was sent, but is not confirmed: {error}"
+                raise VerificationError(message) from error
+
+    def _build(self) -> BuiltApp:
+        from wallet._build.app import build_app  # Slow to import.
+
+        return build_app(self._path)
+
+    def _check_app_file(self, keys: Keys) -> None:
+        """Keeps a moved folder or a lost key file from silently becoming a new app."""
+        if self.app_file.exists() and (found := App.load(self.app_file).id) != keys.app.hex():
+            raise WalletError(
+                f"{self.app_file} is of the app {found[:16]}, but {self.keys} holds another's keys: "
+                "use that app's key file, or delete the app file to start a new app"
+            )
+
+
+def _bundles(built: BuiltApp, keys: Keys) -> dict[str, bytes]:
+    app_key = crypto.public_bytes(keys.app_key)
+    return {
+        function.rule.name: provisioning.bundle(keys.app, app_key, function.rule, function.archive)
+        for function in built.functions
+    }
+
+
+def _local_monitors() -> tuple[bytes, ...]:
+    """The measurements in WALLET_MONITORS, or else that of the firmware which was built here."""
+    if listed := os.environ.get("WALLET_MONITORS"):
+        try:
+            return tuple(bytes.fromhex(item) for item in listed.split(","))
+        except ValueError:
+            raise WalletError("WALLET_MONITORS is not measurements in hex, with commas") from None
+    return (launch_digest(firmware.locate().igvm.read_bytes()),)

@@ -1,0 +1,37 @@
+"""The provider's messages: bundles, provisions and withdrawals."""
+
+import os
+
+from wallet._protocol import crypto
+from wallet._protocol.evidence import Attested
+from wallet._protocol.messages import ACKNOWLEDGEMENT, BUNDLE, PROVISION, WITHDRAWAL
+from wallet._protocol.policy import Policy, Rule
+from wallet._protocol.records import Refused, frame
+
+_WHAT = "acknowledgement"
+
+
+def bundle(app: bytes, app_key: bytes, rule: Rule, archive: bytes) -> bytes:
+    """A function's `archive`, sealed to the public `app_key`."""
+    schedule = crypto.Schedule(os.urandom(32), BUNDLE.encode(app=app, **rule.stage))
+    wrapped = crypto.wrap(app_key, crypto.digest(schedule.head), schedule.secret)
+    return crypto.seal_stream(schedule.derive(b"body"), archive, frame(schedule.head) + wrapped)
+
+
+def provision(monitor: Attested, policy: Policy, app_key: crypto.PrivateKey) -> bytes:
+    """The record that gives `policy` and `app_key` to `monitor`, and to no other."""
+    wrapped = crypto.wrap(monitor.sealing_key, policy.digest, crypto.private_bytes(app_key))
+    return PROVISION.encode(monitor=monitor.id, policy=policy.record, app_key=wrapped)
+
+
+def withdrawal(signer: bytes, version: int) -> bytes:
+    """The record that withdraws every policy up to `version`."""
+    return WITHDRAWAL.encode(signer=signer, version=version)
+
+
+def confirm(acknowledgement: bytes, monitor: Attested, record: bytes) -> None:
+    """Checks that `monitor` itself says that it carried out `record`."""
+    signed = crypto.Signed(acknowledgement, _WHAT)
+    answer = ACKNOWLEDGEMENT.decode(signed.verify(monitor.signing_key), _WHAT)
+    if answer["message"] != crypto.digest(record):
+        raise Refused(_WHAT, "the monitor answered another message")

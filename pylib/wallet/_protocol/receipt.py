@@ -1,0 +1,118 @@
+"""Saved receipts, which anyone can check offline against an app file."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from wallet._attestation import Verified
+from wallet._errors import VerificationError
+from wallet._protocol import crypto, files, values
+from wallet._protocol.app import App
+from wallet._protocol.evidence import TestRoot, load_test_root, verify_evidence
+from wallet._protocol.messages import PROOF, RECEIPT, RECEIPT_FILE
+from wallet._protocol.policy import Policy, Rule
+from wallet._protocol.records import Refused
+
+_WHAT = "receipt"
+
+
+@dataclass(frozen=True)
+class Proved:
+    """What a receipt that passed shows."""
+
+    # The monitor's report, with its measurement and TCB, and whether it was emulated.
+    monitor: Verified
+    # The policy that was in force, which may be older than the app file's.
+    policy: Policy
+    # The functions that ran, in order.
+    stages: tuple[Rule, ...]
+
+
+class Receipt:
+    """A monitor's signed word that a function turned one input into one output.
+
+    It holds the salts, so whoever has it can test guesses of the input and the output.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._file = RECEIPT_FILE.decode(data, _WHAT)
+        self._data = data
+
+    @classmethod
+    def load(cls, path: files.StrPath) -> Self:
+        """Reads a receipt, which proves nothing until `verify` passes."""
+        return cls(files.read(path, _WHAT))
+
+    def save(self, path: files.StrPath) -> None:
+        files.write(path, self._data, _WHAT)
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def verify(
+        self,
+        app: App,
+        *,
+        input: Any = ...,
+        output: Any = ...,
+        test_root: TestRoot = None,
+        at: datetime | None = None,
+        exact: bool = False,
+    ) -> Proved:
+        """Checks the receipt offline, and that it is of `input` and `output` if they are given.
+
+        It may be from an earlier policy of `app`, unless `exact`. Certificates must be valid `at`
+        that time, by default now. Raises VerificationError.
+        """
+        monitor, claims = self._authenticate(app, load_test_root(test_root), at)
+        policy = self._policy(claims, app._policy, exact)
+        salts = {"input": self._file["input_salt"], "output": self._file["output_salt"]}
+        if claims["salts"] != crypto.digest(*salts.values()):
+            raise Refused(_WHAT, "its salts are not the ones that the monitor used")
+        if claims["status"] != 0:
+            raise Refused(_WHAT, "it records that the function failed")
+        for name, value in (("input", input), ("output", output)):
+            if value is ...:
+                continue
+            if claims[name] != crypto.digest(salts[name], values.encode(value, name)):
+                raise Refused(_WHAT, f"it is for another {name} (the order of keys counts)")
+        stages = tuple(r for stage in claims["stages"] for r in policy.rules if r.stage == stage)
+        if not stages or len(stages) != len(claims["stages"]):
+            raise Refused(_WHAT, "it names a function that its policy does not")
+        return Proved(monitor, policy, stages)
+
+    def _authenticate(
+        self, app: App, test_root: bytes | None, at: datetime | None
+    ) -> tuple[Verified, dict[str, Any]]:
+        proof = PROOF.decode(self._file["proof"], _WHAT)
+        chain = tuple(self._file["certificates"])
+        try:
+            # The verifier's own app file says which monitors count. Were the receipt to say it,
+            # the provider could name a monitor of its own making.
+            monitor = verify_evidence(
+                proof["evidence"], chain, app._platform, test_root=test_root, at=at or datetime.now(UTC)
+            )
+        except VerificationError as error:
+            raise Refused(_WHAT, str(error)) from error
+        if chain != monitor.verified.chain:
+            raise Refused(_WHAT, "it holds other certificates than its report's chain")
+        record = crypto.Signed(proof["signed"], _WHAT).verify(monitor.signing_key)
+        claims = RECEIPT.decode(record, _WHAT)
+        if claims["evidence"] != crypto.digest(proof["evidence"]):
+            raise Refused(_WHAT, "its evidence is not the one that the monitor signed")
+        return monitor.verified, claims
+
+    def _policy(self, claims: dict[str, Any], trusted: Policy, exact: bool) -> Policy:
+        if claims["policy"] != crypto.digest(self._file["policy"]):
+            raise Refused(_WHAT, "its policy is not the one that was in force")
+        # A monitor loads a policy only under its signer's signature, so that needs no second check.
+        policy = Policy.decode(self._file["policy"], _WHAT)
+        if policy.app != trusted.app:
+            raise Refused(_WHAT, f"it is for another app, {policy.app.hex()}")
+        if policy != trusted and (exact or policy.version >= trusted.version):
+            raise Refused(
+                _WHAT,
+                f"it was made under another policy (version {policy.version}) than the app file's "
+                f"(version {trusted.version})",
+            )
+        return policy
