@@ -13,6 +13,7 @@ _COMMANDS: dict[str, str] = {
     # Functions.
     # Apps.
     # Evidence.
+    "verify": "verify",
     "report": "report",
 }
 

@@ -101,7 +101,9 @@ class Appraiser:
         if self._test_root is None:
             from wallet._attestation import kds
 
-            certificates = kds.complete(EVIDENCE.decode(evidence, "evidence")["report"], certificates)
+            certificates = kds.complete(
+                EVIDENCE.decode(evidence, "evidence")["report"], certificates
+            )
         monitor = self._verify(evidence, certificates)
         self._chain = monitor.verified.chain
         return monitor

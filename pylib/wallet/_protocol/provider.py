@@ -65,7 +65,7 @@ class Provider:
         """Attests `node`, provisions it with `build` or a new one, and writes `app_file`.
 
         An unchanged app keeps its policy, so users' app files stay valid. `rotate_key` replaces the
-        app key: nodes that are not deployed to again cannot read anything that is sealed afterwards.
+        app key: a node that is not deployed to again cannot read what is sealed afterwards.
         """
         built = build._built if build else self._build()
         platform = Platform(built.monitors or _local_monitors(), built.min_tcb, built.product)
@@ -80,7 +80,9 @@ class Provider:
 
             policy = keys.policy(rules, rotate=rotate_key)
             record = provisioning.provision(monitor, policy, keys.app_key)
-            provisioning.confirm(node.load_policy(crypto.sign(keys.signer, record)), monitor, record)
+            provisioning.confirm(
+                node.load_policy(crypto.sign(keys.signer, record)), monitor, record
+            )
             app = issue(keys.signer, policy, platform)
             app.save(self.app_file)
             for bundle in _bundles(built, keys).values():
@@ -117,7 +119,7 @@ class Provider:
         """Keeps a moved folder or a lost key file from silently becoming a new app."""
         if self.app_file.exists() and (found := App.load(self.app_file).id) != keys.app.hex():
             raise WalletError(
-                f"{self.app_file} is of the app {found[:16]}, but {self.keys} holds another's keys: "
+                f"{self.app_file} is of the app {found[:16]}, but {self.keys} holds other keys: "
                 "use that app's key file, or delete the app file to start a new app"
             )
 

@@ -90,7 +90,11 @@ class Receipt:
             # The verifier's own app file says which monitors count. Were the receipt to say it,
             # the provider could name a monitor of its own making.
             monitor = verify_evidence(
-                proof["evidence"], chain, app._platform, test_root=test_root, at=at or datetime.now(UTC)
+                proof["evidence"],
+                chain,
+                app._platform,
+                test_root=test_root,
+                at=at or datetime.now(UTC),
             )
         except VerificationError as error:
             raise Refused(_WHAT, str(error)) from error

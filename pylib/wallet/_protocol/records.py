@@ -27,7 +27,7 @@ class Refused(VerificationError):
 
 
 class _Tags(dict[int, Any]):
-    """Decoders that refuse every CBOR tag but `allowed`. cbor2's would compile patterns and more."""
+    """Decoders that refuse every CBOR tag but `allowed`. cbor2's own even compile patterns."""
 
     def __init__(self, *allowed: int) -> None:
         self._allowed = allowed
@@ -76,7 +76,9 @@ def _fits(value: Any, shape: Shape) -> bool:
         return type(value) is list and all(_fits(item, shape[0]) for item in value)
     if isinstance(shape, int):
         return type(value) is bytes and len(value) == shape
-    return type(value) is shape and (shape is not int or 0 <= value < 1 << 64)
+    if shape is int:
+        return type(value) is int and 0 <= value < 1 << 64
+    return type(value) is shape
 
 
 class Record:

@@ -45,7 +45,12 @@ class Draft:
                 f"the event takes {len(self.input)} bytes, and {name} accepts {self.rule.request}"
             )
         timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.rule.deadline))
-        self._head = {"app": policy.app, "policy": policy.digest, "name": name, "timeout": timeout_ms}
+        self._head = {
+            "app": policy.app,
+            "policy": policy.digest,
+            "name": name,
+            "timeout": timeout_ms,
+        }
 
     def one_shot(self, appraiser: Appraiser) -> "Request":
         schedule = crypto.Schedule(os.urandom(32), REQUEST.encode(**self._head))
@@ -89,7 +94,7 @@ class Request:
         )
 
     def open(self, reply: bytes) -> Result:
-        """The verified result. Raises VerificationError, or FunctionError for a verified failure."""
+        """The verified result. Raises VerificationError, or FunctionError if it failed."""
         status, output, logs, proof = self._unseal(reply)
         receipt = None
         if self._input is not None:

@@ -1,0 +1,89 @@
+"""`wallet verify`: checks a saved receipt offline, and says what it proves."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wallet._cli.report import parse_time
+from wallet._errors import WalletError
+from wallet._protocol import values
+from wallet._protocol.app import App
+from wallet._protocol.receipt import Proved, Receipt
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("receipt", type=_FILE)
+@click.option("--app", "app_file", type=_FILE, required=True, help="An app file that you trust.")
+@click.option("--input", "input_file", type=_FILE, help="The event: JSON, or CBOR if *.cbor.")
+@click.option("--output", "output_file", type=_FILE, help="The result: JSON, or CBOR if *.cbor.")
+@click.option("--exact", is_flag=True, help="Refuse a receipt from an earlier policy of the app.")
+@click.option("--test-root", type=_FILE, help="Also trust this root of an emulated platform.")
+@click.option("--at", type=parse_time, metavar="TIME", help="When certificates must be valid.")
+def verify(
+    receipt: Path,
+    app_file: Path,
+    input_file: Path | None,
+    output_file: Path | None,
+    exact: bool,
+    test_root: Path | None,
+    at: datetime | None,
+) -> None:
+    """Verify RECEIPT offline, and that it is of the input and output if they are given."""
+    app = App.load(app_file)
+    proved = Receipt.load(receipt).verify(
+        app,
+        input=_value(input_file),
+        output=_value(output_file),
+        test_root=test_root,
+        at=at,
+        exact=exact,
+    )
+    if proved.monitor.emulated:
+        click.echo("Verified against a test root. The platform is EMULATED: whoever ran it could")
+        click.echo("read the request and forge this receipt.")
+    else:
+        click.echo(f"Verified: an AMD {proved.monitor.product} processor vouches for the monitor.")
+    ran = ", then ".join(stage.name for stage in proved.stages)
+    click.echo(f"A monitor that the app file accepts ran {ran} to completion, and signed for it.")
+    rows = [
+        ("input", _checked(input_file, "--input")),
+        ("output", _checked(output_file, "--output")),
+        ("app", app.id),
+        ("policy", _policy(proved, app)),
+    ]
+    for stage in proved.stages:
+        rows += [("function", stage.function.hex()), ("zygote", stage.zygote.hex())]
+    rows += [("monitor", proved.monitor.report.measurement.hex()), ("TCB", str(proved.monitor.tcb))]
+    for name, text in rows:
+        click.echo(f"  {name:<9} {text}")
+    click.echo("Not proved: when it ran, how often, who asked, or that the code is right.")
+
+
+def _value(file: Path | None) -> Any:
+    if file is None:
+        return ...
+    try:
+        data = file.read_bytes()
+        return values.Encoded(data) if file.suffix.lower() == ".cbor" else json.loads(data)
+    except OSError as error:
+        raise WalletError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise WalletError(f"{file} is not JSON: {error}") from error
+
+
+def _checked(file: Path | None, option: str) -> str:
+    return f"is the one in {file}" if file else f"NOT CHECKED: pass {option}"
+
+
+def _policy(proved: Proved, app: App) -> str:
+    if proved.policy == app._policy:
+        return f"version {app.version}, the app file's"
+    listed = [rule.stage for rule in app._policy.rules]
+    same = all(stage.stage in listed for stage in proved.stages)
+    code = "the same code ran" if same else "OTHER CODE ran than the app file lists"
+    return f"version {proved.policy.version}, EARLIER than the app file's {app.version}; {code}"
