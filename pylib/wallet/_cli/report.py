@@ -19,7 +19,7 @@ _JSON_VERSION = 1
 _FILE = click.File("rb")
 
 
-def _time(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     try:
         time = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -57,7 +57,9 @@ def report() -> None:
 @click.option("--crl", "crls", type=_FILE, multiple=True, help="AMD's revocation list.")
 @click.option("--offline", is_flag=True, help="Do not ask AMD's key server or its cache.")
 @click.option("--test-root", type=_FILE, help="Also trust this root of an emulated platform.")
-@click.option("--at", type=_time, metavar="TIME", help="ISO 8601, UTC unless it says; default now.")
+@click.option(
+    "--at", type=parse_time, metavar="TIME", help="ISO 8601, UTC unless it says; default now."
+)
 @click.option(
     "--measurement",
     "measurements",
