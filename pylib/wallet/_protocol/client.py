@@ -62,6 +62,11 @@ class Client:
         """
         return Draft(self._policy, name, event, timeout).one_shot(self._appraiser)
 
+    def connect(self) -> None:
+        """Makes sure now that a channel is open, which `invoke` otherwise does when it needs to."""
+        self._seen = -math.inf
+        self._open_channel()
+
     def close(self) -> None:
         """Forgets the channel, and closes the connections to a URL."""
         with self._lock:

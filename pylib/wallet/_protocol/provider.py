@@ -1,20 +1,20 @@
 """Builds an app, and gives it to the monitors that it accepts."""
 
+import math
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wallet._attestation.launch import launch_digest
-from wallet._build import firmware
+from wallet._build import app as builder
 from wallet._errors import VerificationError, WalletError
 from wallet._home import home
 from wallet._protocol import crypto, files, provisioning
 from wallet._protocol.app import App, Platform, issue
-from wallet._protocol.built import BuiltApp
 from wallet._protocol.evidence import Appraiser, TestRoot
 from wallet._protocol.keys import Keys, open_keys
 from wallet._protocol.node import Node, connect
+from wallet._protocol.policy import Rule
 
 APP_FILE = "wallet.app"
 
@@ -25,7 +25,8 @@ class Build:
 
     zygotes: dict[str, Path]
     functions: dict[str, bytes] = field(repr=False)
-    _built: BuiltApp = field(repr=False)
+    # The same before sealing, with measurements and limits.
+    built: builder.Build = field(repr=False)
 
 
 class Provider:
@@ -39,19 +40,21 @@ class Provider:
         self, path: files.StrPath, *, test_root: TestRoot = None, keys: files.StrPath | None = None
     ) -> None:
         self._path = Path(path).resolve()
+        if self._path.name == "wallet.toml":
+            self._path = self._path.parent
         self._test_root = test_root
         place = crypto.digest(os.fsencode(self._path)).hex()[:32]
-        self.keys = Path(keys).resolve() if keys else home("apps") / f"{place}.keys"
+        self.keys = Path(keys).resolve() if keys else home("apps") / f"{place}.key"
         # A lone function is not a project: nothing is written beside it.
         is_project = (self._path / "wallet.toml").is_file()
         self.app_file = self._path / APP_FILE if is_project else home("apps") / f"{place}.app"
 
     def build(self) -> Build:
         """Builds the source as it is now. The bundles are valid until the key is rotated."""
-        built = self._build()
+        built = builder.build(self._path)
         with open_keys(self.keys) as keys:
             bundles = _bundles(built, keys)
-        zygotes = {function.rule.name: function.image for function in built.functions}
+        zygotes = {name: function.zygote.image for name, function in built.functions.items()}
         return Build(zygotes, bundles, built)
 
     def deploy(
@@ -67,15 +70,16 @@ class Provider:
         An unchanged app keeps its policy, so users' app files stay valid. `rotate_key` replaces the
         app key: a node that is not deployed to again cannot read what is sealed afterwards.
         """
-        built = build._built if build else self._build()
-        platform = Platform(built.monitors or _local_monitors(), built.min_tcb, built.product)
-        rules = tuple(function.rule for function in built.functions)
+        built = build.built if build else builder.build(self._path)
+        platform = Platform(built.monitors, built.minimum_tcb, built.product)
+        rules = tuple(map(_rule, built.functions.values()))
+        images = {f.zygote.measurement: f.zygote.image for f in built.functions.values()}
         # The lock lasts until the app file is written, so that the file is the latest policy's.
         with ExitStack() as stack, open_keys(self.keys) as keys:
             self._check_app_file(keys)
             node = connect(node, stack)
             monitor = Appraiser(node, platform, test_root or self._test_root).attest()
-            for measurement, image in {f.rule.zygote: f.image for f in built.functions}.items():
+            for measurement, image in images.items():
                 node.add_zygote(image, measurement)
 
             policy = keys.policy(rules, rotate=rotate_key)
@@ -110,11 +114,6 @@ class Provider:
                 message = f"the withdrawal was sent, but is not confirmed: {error}"
                 raise VerificationError(message) from error
 
-    def _build(self) -> BuiltApp:
-        from wallet._build.app import build_app  # Slow to import.
-
-        return build_app(self._path)
-
     def _check_app_file(self, keys: Keys) -> None:
         """Keeps a moved folder or a lost key file from silently becoming a new app."""
         if self.app_file.exists() and (found := App.load(self.app_file).id) != keys.app.hex():
@@ -124,19 +123,22 @@ class Provider:
             )
 
 
-def _bundles(built: BuiltApp, keys: Keys) -> dict[str, bytes]:
+def _rule(function: builder.BuiltFunction) -> Rule:
+    return Rule(
+        function.name,
+        function.zygote.measurement,
+        function.measurement,
+        entry=function.entry,
+        memory=function.memory,
+        deadline=math.ceil(function.timeout * 1000),
+        request=function.request,
+        reply=function.reply,
+    )
+
+
+def _bundles(built: builder.Build, keys: Keys) -> dict[str, bytes]:
     app_key = crypto.public_bytes(keys.app_key)
     return {
-        function.rule.name: provisioning.bundle(keys.app, app_key, function.rule, function.archive)
-        for function in built.functions
+        name: provisioning.bundle(keys.app, app_key, _rule(function), function.archive)
+        for name, function in built.functions.items()
     }
-
-
-def _local_monitors() -> tuple[bytes, ...]:
-    """The measurements in WALLET_MONITORS, or else that of the firmware which was built here."""
-    if listed := os.environ.get("WALLET_MONITORS"):
-        try:
-            return tuple(bytes.fromhex(item) for item in listed.split(","))
-        except ValueError:
-            raise WalletError("WALLET_MONITORS is not measurements in hex, with commas") from None
-    return (launch_digest(firmware.locate().igvm.read_bytes()),)
