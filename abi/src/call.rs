@@ -159,6 +159,6 @@ pub struct Info {
     pub zygotes: u64,
     pub functions: u64,
     pub trustlets: u64,
-    /// Times that the monitor has entered VMPL-1.
+    /// Calls to [`Op::Invoke`] and [`Op::Run`] so far. Each enters VMPL-1 at most once.
     pub dispatches: u64,
 }

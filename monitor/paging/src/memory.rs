@@ -1,0 +1,392 @@
+//! A process's memory: its address spaces, the common region, and the operations on them.
+
+use core::ops::Range;
+
+use wallet_abi::PAGE_SIZE;
+use wallet_abi::pal::{COMMON_BASE, COMMON_END, MAX_SPACES, ZEROS};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::entry::{Entry, Kind};
+use crate::tree::{self, Account, Builder, Change, ROOT, page_of};
+use crate::{Access, Fault, Frame, FrameList, Protection, Ram};
+
+/// The index of the common region's root, after those of the spaces.
+const COMMON: usize = MAX_SPACES;
+
+/// A range of ring 3's pages: aligned, not empty, and within one tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Pages {
+    address: u64,
+    count: u64,
+}
+
+impl Pages {
+    pub fn new(address: u64, length: u64) -> Result<Self, Fault> {
+        let limit = if address < COMMON_BASE {
+            COMMON_BASE
+        } else {
+            COMMON_END
+        };
+        let fits = address < limit && (1..=limit - address).contains(&length);
+        if fits && (address | length).is_multiple_of(PAGE_SIZE) {
+            Ok(Self {
+                address,
+                count: length / PAGE_SIZE,
+            })
+        } else {
+            Err(Fault::Denied)
+        }
+    }
+
+    /// The address of each page.
+    pub fn addresses(self) -> impl ExactSizeIterator<Item = u64> {
+        (0..self.count as usize).map(move |page| self.address + page as u64 * PAGE_SIZE)
+    }
+
+    fn within_tree(self) -> Range<u64> {
+        page_of(self.address)..page_of(self.address) + self.count
+    }
+}
+
+/// Where the loaded pages of a zygote's image are found. It owns none of them.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Image {
+    root: Entry,
+    pages: u64,
+}
+
+impl Image {
+    fn frame(&self, ram: &dyn Ram, page: u64) -> Result<Frame, Fault> {
+        tree::find(ram, self.root, page)
+            .0
+            .frame()
+            .ok_or(Fault::NeedImagePage(page))
+    }
+}
+
+/// The roots of a process's page tables. It is plain data, so that it can pass between the monitor
+/// and the gate; whoever holds it last calls [`Editor::clear`].
+#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Memory {
+    roots: [Entry; MAX_SPACES + 1],
+    /// A bit for each space that exists.
+    spaces: u64,
+    current: u64,
+    image: Image,
+    account: Account,
+}
+
+impl Memory {
+    /// One empty space, which may own up to `limit` frames.
+    pub fn new(image: Image, limit: u64) -> Self {
+        Self {
+            spaces: 1,
+            image,
+            account: Account { owned: 0, limit },
+            ..Self::new_zeroed()
+        }
+    }
+
+    /// A copy-on-write child. This memory must neither change nor be cleared while it lives.
+    pub fn child(&self, limit: u64) -> Self {
+        Self {
+            roots: self.roots.map(Entry::borrowed),
+            account: Account { owned: 0, limit },
+            ..*self
+        }
+    }
+
+    /// The first `pages` pages of the current space as an image, in which pages put there later
+    /// appear too. One page must be there already, so that the root no longer changes.
+    pub fn as_image(&self, pages: u64) -> Image {
+        Image {
+            root: self.roots[self.root_of(0)],
+            pages,
+        }
+    }
+
+    /// The frames that this memory owns, tables included.
+    pub fn owned(&self) -> u64 {
+        self.account.owned
+    }
+
+    pub fn set_limit(&mut self, limit: u64) {
+        self.account.limit = limit;
+    }
+
+    /// Entries 0 and 1 of the top-level table under which this memory runs.
+    pub fn top_level(&self) -> [u64; 2] {
+        [0, COMMON_BASE].map(|address| self.roots[self.root_of(address)].bits())
+    }
+
+    fn root_of(&self, address: u64) -> usize {
+        if address < COMMON_BASE {
+            self.current as usize
+        } else {
+            COMMON
+        }
+    }
+
+    fn find(&self, ram: &dyn Ram, address: u64, access: Access) -> Result<Entry, Fault> {
+        let (entry, _) = tree::find(ram, self.roots[self.root_of(address)], page_of(address));
+        let allowed = address < COMMON_END && entry.protection().allows(access);
+        if allowed {
+            Ok(entry)
+        } else {
+            Err(Fault::Denied)
+        }
+    }
+
+    /// The frame with the contents of a page that is mapped, or none for zeros.
+    fn contents(&self, ram: &dyn Ram, entry: Entry) -> Result<Option<Frame>, Fault> {
+        match entry.kind() {
+            Kind::Image(page) => self.image.frame(ram, page).map(Some),
+            _ => Ok(entry.frame()),
+        }
+    }
+
+    /// Checks that [`Self::read`] would succeed.
+    pub fn check_readable(&self, ram: &dyn Ram, address: u64, length: u64) -> Result<(), Fault> {
+        pieces(address, length as usize)?.try_for_each(|(address, _)| {
+            self.contents(ram, self.find(ram, address, Access::Read)?)
+                .map(drop)
+        })
+    }
+
+    /// Copies out what ring 3 could read at `address`.
+    pub fn read(&self, ram: &dyn Ram, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
+        for (address, part) in pieces(address, bytes.len())? {
+            match self.contents(ram, self.find(ram, address, Access::Read)?)? {
+                Some(frame) => ram.read(frame, (address % PAGE_SIZE) as usize, &mut bytes[part]),
+                None => bytes[part].fill(0),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `space` the current one.
+    pub fn switch(&mut self, space: u64) -> Result<(), Fault> {
+        self.check_space(space)?;
+        self.current = space;
+        Ok(())
+    }
+
+    fn check_space(&self, space: u64) -> Result<(), Fault> {
+        let exists = space < MAX_SPACES as u64 && self.spaces >> space & 1 == 1;
+        if exists { Ok(()) } else { Err(Fault::Denied) }
+    }
+
+    /// Changes this memory with frames from and to `free`.
+    pub fn edit<'a>(&'a mut self, ram: &'a dyn Ram, free: &'a mut FrameList) -> Editor<'a> {
+        Editor {
+            memory: self,
+            ram,
+            free,
+        }
+    }
+}
+
+/// Splits `length` bytes at `address` by page: each piece's address, and its place in the whole.
+fn pieces(address: u64, length: usize) -> Result<impl Iterator<Item = (u64, Range<usize>)>, Fault> {
+    address.checked_add(length as u64).ok_or(Fault::Denied)?;
+    let mut done = 0;
+    Ok(core::iter::from_fn(move || {
+        let (start, at) = (done, address + done as u64);
+        done = length.min(done + (PAGE_SIZE - at % PAGE_SIZE) as usize);
+        (start < length).then_some((at, start..done))
+    }))
+}
+
+/// Changes a [`Memory`]. An operation that stops with a [`Fault`] may have done part of its work,
+/// and does the rest when repeated.
+pub struct Editor<'a> {
+    memory: &'a mut Memory,
+    ram: &'a dyn Ram,
+    free: &'a mut FrameList,
+}
+
+impl Editor<'_> {
+    fn tree(&mut self, root: usize) -> (Builder<'_>, &mut Entry) {
+        let Memory { roots, account, .. } = self.memory;
+        (
+            Builder {
+                ram: self.ram,
+                free: self.free,
+                account,
+            },
+            &mut roots[root],
+        )
+    }
+
+    fn change(&mut self, pages: Pages, change: Change) -> Result<(), Fault> {
+        let (mut builder, root) = self.tree(self.memory.root_of(pages.address));
+        builder.change(root, ROOT, pages.within_tree(), change)
+    }
+
+    /// Replaces the entry of one page by what `make` gives, and frees what it owned.
+    fn set_page(
+        &mut self,
+        address: u64,
+        make: impl FnOnce(&mut Builder) -> Result<Entry, Fault>,
+    ) -> Result<(), Fault> {
+        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        builder.with_page(root, ROOT, page_of(address), |builder, entry| {
+            let new = make(builder)?;
+            builder.release(core::mem::replace(entry, new), 0);
+            Ok(())
+        })
+    }
+
+    /// Maps the image from byte `offset` on, or [`ZEROS`].
+    pub fn map(&mut self, pages: Pages, protection: Protection, offset: u64) -> Result<(), Fault> {
+        let first = offset / PAGE_SIZE;
+        let image_page = if offset == ZEROS {
+            None
+        } else if offset.is_multiple_of(PAGE_SIZE) && first + pages.count <= self.memory.image.pages
+        {
+            Some(first as u32)
+        } else {
+            return Err(Fault::Denied);
+        };
+        self.change(pages, Change::Replace(Entry::lazy(protection, image_page)))
+    }
+
+    pub fn unmap(&mut self, pages: Pages) -> Result<(), Fault> {
+        self.change(pages, Change::Replace(Entry::EMPTY))
+    }
+
+    pub fn protect(&mut self, pages: Pages, protection: Protection) -> Result<(), Fault> {
+        self.change(pages, Change::Protect(protection))
+    }
+
+    /// Moves what is mapped in `pages` to `destination`, leaving alone what faces a hole.
+    pub fn relocate(&mut self, pages: Pages, destination: u64) -> Result<(), Fault> {
+        let length = pages.count * PAGE_SIZE;
+        Pages::new(destination, length)?;
+        if pages.address.abs_diff(destination) < length {
+            return Err(Fault::Denied);
+        }
+        let mut done = 0;
+        while done < length {
+            let (from, to) = (pages.address + done, destination + done);
+            let source = self.memory.root_of(from);
+            let (entry, alike) = tree::find(self.ram, self.memory.roots[source], page_of(from));
+            let count = alike.min((length - done) / PAGE_SIZE);
+            if entry.frame().is_some() {
+                // With the tables of both sides owned, the frame cannot be lost between them.
+                let (mut builder, root) = self.tree(source);
+                builder.with_page(root, ROOT, page_of(from), |_, _| Ok(()))?;
+                self.set_page(to, |_| Ok(entry))?;
+                let (mut builder, root) = self.tree(source);
+                builder.with_page(root, ROOT, page_of(from), |_, moved| {
+                    *moved = Entry::EMPTY;
+                    Ok(())
+                })?;
+            } else if entry.kind() != Kind::Empty {
+                self.change(Pages { address: to, count }, Change::Replace(entry))?;
+                self.unmap(Pages {
+                    address: from,
+                    count,
+                })?;
+            }
+            done += count * PAGE_SIZE;
+        }
+        Ok(())
+    }
+
+    /// Serves a page fault: after it, ring 3 can make `access` to the frame that it returns.
+    pub fn touch(&mut self, address: u64, access: Access) -> Result<Frame, Fault> {
+        let ram = self.ram;
+        let entry = self.memory.find(ram, address, access)?;
+        let protection = entry.protection();
+        match (entry.kind(), self.memory.contents(ram, entry)?) {
+            (Kind::Owned(frame), _) => Ok(frame),
+            (Kind::Borrowed(frame), _) if access != Access::Write => Ok(frame),
+            (_, Some(frame)) if access != Access::Write => {
+                self.set_page(address, |_| {
+                    Ok(Entry::page(ram, frame, protection).borrowed())
+                })?;
+                Ok(frame)
+            }
+            (_, original) => self.fill_page(address, protection, |frame| {
+                original.inspect(|&original| ram.copy(original, frame));
+            }),
+        }
+    }
+
+    fn fill_page(
+        &mut self,
+        address: u64,
+        protection: Protection,
+        fill: impl FnOnce(Frame),
+    ) -> Result<Frame, Fault> {
+        let mut made = None;
+        self.set_page(address, |builder| {
+            let frame = *made.insert(builder.allocate()?);
+            fill(frame);
+            Ok(Entry::page(builder.ram, frame, protection))
+        })?;
+        made.ok_or(Fault::Denied)
+    }
+
+    /// Maps new pages that hold `bytes`, padded with zeros. No page is seen before it is full.
+    pub fn put(&mut self, address: u64, bytes: &[u8], protection: Protection) -> Result<(), Fault> {
+        let pages = Pages::new(address, (bytes.len() as u64).next_multiple_of(PAGE_SIZE))?;
+        let ram = self.ram;
+        for (address, bytes) in pages.addresses().zip(bytes.chunks(PAGE_SIZE as usize)) {
+            self.fill_page(address, protection, |frame| ram.write(frame, 0, bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Copies `bytes` to where ring 3 could write them.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+        for (address, part) in pieces(address, bytes.len())? {
+            let frame = self.touch(address, Access::Write)?;
+            self.ram
+                .write(frame, (address % PAGE_SIZE) as usize, &bytes[part]);
+        }
+        Ok(())
+    }
+
+    /// Makes a space, empty or a copy of the current one. None if there are too many.
+    pub fn create_space(&mut self, copy: bool) -> Result<Option<u64>, Fault> {
+        let space = self.memory.spaces.trailing_ones() as usize;
+        if space == MAX_SPACES {
+            return Ok(None);
+        }
+        let original = if copy {
+            self.memory.roots[self.memory.root_of(0)]
+        } else {
+            Entry::EMPTY
+        };
+        let (mut builder, root) = self.tree(space);
+        builder.reserve(tree::count_owned(builder.ram, original, ROOT))?;
+        *root = builder.duplicate(original, ROOT)?;
+        self.memory.spaces |= 1 << space;
+        Ok(Some(space as u64))
+    }
+
+    /// Deletes a space other than the current one.
+    pub fn delete_space(&mut self, space: u64) -> Result<(), Fault> {
+        self.memory.check_space(space)?;
+        if space == self.memory.current {
+            return Err(Fault::Denied);
+        }
+        self.clear_tree(space as usize);
+        self.memory.spaces &= !(1 << space);
+        Ok(())
+    }
+
+    /// Unmaps everything, and so frees every frame that this memory owns.
+    pub fn clear(&mut self) {
+        (0..=COMMON).for_each(|root| self.clear_tree(root));
+    }
+
+    fn clear_tree(&mut self, root: usize) {
+        let (mut builder, root) = self.tree(root);
+        builder.release(core::mem::take(root), ROOT);
+    }
+}

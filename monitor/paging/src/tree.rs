@@ -1,0 +1,223 @@
+//! Walking and changing one tree of page tables. Its root entry spans 512 GiB.
+
+use core::ops::Range;
+
+use wallet_abi::PAGE_SIZE;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::entry::{Entry, Kind};
+use crate::{Fault, Frame, FrameList, Protection, Ram};
+
+/// The level of a root entry. Entries of level 0 are pages.
+pub const ROOT: u32 = 3;
+
+/// The pages that an entry of `level` spans.
+pub const fn span(level: u32) -> u64 {
+    1 << (9 * level)
+}
+
+fn index(page: u64, level: u32) -> usize {
+    (page / span(level) % 512) as usize
+}
+
+/// The entry for `page` as the tree's owner sees it, and the pages from there on that are alike.
+pub fn find(ram: &dyn Ram, root: Entry, page: u64) -> (Entry, u64) {
+    let mut entry = root;
+    for level in (1..=ROOT).rev() {
+        let within = page % span(level);
+        let child = |table| Entry::load(&ram.words(table)[index(page, level - 1)]);
+        entry = match entry.kind() {
+            Kind::Owned(table) => child(table),
+            Kind::Borrowed(table) => child(table).borrowed(),
+            _ => return (entry.advanced(within), span(level) - within),
+        };
+    }
+    (entry, 1)
+}
+
+/// The frames that `entry` owns, itself included.
+pub fn count_owned(ram: &dyn Ram, entry: Entry, level: u32) -> u64 {
+    match entry.kind() {
+        Kind::Owned(table) if level > 0 => {
+            let children = ram.words(table).iter().map(Entry::load);
+            1 + children
+                .map(|child| count_owned(ram, child, level - 1))
+                .sum::<u64>()
+        }
+        Kind::Owned(_) => 1,
+        _ => 0,
+    }
+}
+
+/// How many frames a process owns, tables included, and may own.
+#[derive(Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Account {
+    pub owned: u64,
+    pub limit: u64,
+}
+
+/// What to do to a range of pages.
+#[derive(Clone, Copy)]
+pub enum Change {
+    /// Free what is there, and put in this entry, which is not present.
+    Replace(Entry),
+    Protect(Protection),
+}
+
+/// Changes trees on one process's account. A change that fails leaves the tree whole.
+pub struct Builder<'a> {
+    pub ram: &'a dyn Ram,
+    pub free: &'a mut FrameList,
+    pub account: &'a mut Account,
+}
+
+impl Builder<'_> {
+    /// Checks that the next `count` allocations will succeed.
+    pub fn reserve(&self, count: u64) -> Result<(), Fault> {
+        if self.account.owned + count > self.account.limit {
+            Err(Fault::OverLimit)
+        } else if self.free.len() < count {
+            Err(Fault::NeedFrames(count))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn allocate(&mut self) -> Result<Frame, Fault> {
+        self.reserve(1)?;
+        let frame = self.free.pop(self.ram).ok_or(Fault::NeedFrames(1))?;
+        self.account.owned += 1;
+        Ok(frame)
+    }
+
+    /// Frees all that `entry` owns. The caller overwrites the entry.
+    pub fn release(&mut self, entry: Entry, level: u32) {
+        let Kind::Owned(frame) = entry.kind() else {
+            return;
+        };
+        if level > 0 {
+            for child in self.ram.words(frame).iter().map(Entry::load) {
+                if let Kind::Owned(_) = child.kind() {
+                    self.release(child, level - 1);
+                }
+            }
+        }
+        self.free.push(self.ram, frame);
+        self.account.owned -= 1;
+    }
+
+    /// Makes `entry` an owned table that maps what it mapped before.
+    fn own_table(&mut self, entry: &mut Entry, level: u32) -> Result<Frame, Fault> {
+        let kind = entry.kind();
+        if let Kind::Owned(table) = kind {
+            return Ok(table);
+        }
+        let table = self.allocate()?;
+        let words = self.ram.words(table);
+        if let Kind::Borrowed(original) = kind {
+            for (word, original) in words.iter().zip(self.ram.words(original)) {
+                Entry::load(original).borrowed().store(word);
+            }
+        } else if kind != Kind::Empty {
+            for (word, number) in words.iter().zip(0..) {
+                entry.advanced(number * span(level - 1)).store(word);
+            }
+        }
+        *entry = Entry::table(self.ram, table);
+        Ok(table)
+    }
+
+    /// Owns the tables down to `page`, and lets `change` have its entry. Each entry is stored only
+    /// once what it points to is complete.
+    pub fn with_page<T>(
+        &mut self,
+        entry: &mut Entry,
+        level: u32,
+        page: u64,
+        change: impl FnOnce(&mut Self, &mut Entry) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if level == 0 {
+            return change(self, entry);
+        }
+        let table = self.own_table(entry, level)?;
+        let word = &self.ram.words(table)[index(page, level - 1)];
+        let mut child = Entry::load(word);
+        let result = self.with_page(&mut child, level - 1, page, change);
+        child.store(word);
+        result
+    }
+
+    /// Applies `change` to `pages`, which are not empty and count from the start of `entry`.
+    pub fn change(
+        &mut self,
+        entry: &mut Entry,
+        level: u32,
+        pages: Range<u64>,
+        change: Change,
+    ) -> Result<(), Fault> {
+        let whole = pages == (0..span(level));
+        match (change, entry.kind()) {
+            (Change::Protect(_), Kind::Empty) => {}
+            (Change::Replace(new), Kind::Empty) if new.kind() == Kind::Empty => {}
+            (Change::Replace(new), _) if whole => {
+                self.release(*entry, level);
+                *entry = new;
+            }
+            (Change::Protect(protection), _)
+                if whole && (level == 0 || entry.frame().is_none()) =>
+            {
+                *entry = entry.with_protection(protection);
+            }
+            _ => return self.change_children(entry, level, pages, change),
+        }
+        Ok(())
+    }
+
+    fn change_children(
+        &mut self,
+        entry: &mut Entry,
+        level: u32,
+        pages: Range<u64>,
+        change: Change,
+    ) -> Result<(), Fault> {
+        let table = self.own_table(entry, level)?;
+        let step = span(level - 1);
+        for number in pages.start / step..pages.end.div_ceil(step) {
+            let base = number * step;
+            let (start, end) = (pages.start.max(base), pages.end.min(base + step));
+            let change = match change {
+                Change::Replace(new) => Change::Replace(new.advanced(start - pages.start)),
+                protect => protect,
+            };
+            let word = &self.ram.words(table)[number as usize];
+            let mut child = Entry::load(word);
+            let result = self.change(&mut child, level - 1, start - base..end - base, change);
+            child.store(word);
+            result?;
+        }
+        Ok(())
+    }
+
+    /// A tree with its own copy of all that `entry` owns. Reserve [`count_owned`] frames first.
+    pub fn duplicate(&mut self, entry: Entry, level: u32) -> Result<Entry, Fault> {
+        let Kind::Owned(original) = entry.kind() else {
+            return Ok(entry);
+        };
+        let frame = self.allocate()?;
+        if level == 0 {
+            self.ram.copy(original, frame);
+            return Ok(Entry::page(self.ram, frame, entry.protection()));
+        }
+        for (word, original) in self.ram.words(frame).iter().zip(self.ram.words(original)) {
+            self.duplicate(Entry::load(original), level - 1)?
+                .store(word);
+        }
+        Ok(Entry::table(self.ram, frame))
+    }
+}
+
+/// The page that holds `address`, counted from the start of its tree.
+pub fn page_of(address: u64) -> u64 {
+    address / PAGE_SIZE % span(ROOT)
+}
