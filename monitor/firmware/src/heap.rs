@@ -1,0 +1,44 @@
+//! The global allocator.
+
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use talc::TalcLock;
+use talc::source::Manual;
+use wallet_abi::LARGE_PAGE_SIZE;
+use wallet_snp::guarded::{self, PageSize};
+use wallet_svsm::Page;
+use wallet_svsm::layout::HEAP;
+
+use crate::cpu::Cpu;
+
+#[global_allocator]
+static ALLOCATOR: TalcLock<spin::Mutex<()>, Manual> = TalcLock::new(Manual);
+
+/// Validates the heap and hands it to the allocator.
+pub fn initialise(cpu: Cpu) {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    assert!(!DONE.swap(true, Relaxed));
+    cpu.ghcb()
+        .make_private(HEAP)
+        .expect("the host gave no memory for the heap");
+    for address in HEAP.step_by(LARGE_PAGE_SIZE as usize) {
+        let page = Page::new(address, PageSize::Large).expect("the heap is aligned");
+        // SAFETY: this runs once, and nothing else validates or uses these addresses.
+        page.whole_or_split(|page| unsafe {
+            guarded::pvalidate(page.address(), page.size(), true)
+        })
+        .expect("cannot validate the heap");
+    }
+    // SAFETY: the memory is mapped, private and validated, and belongs to nothing else.
+    let claimed = unsafe {
+        ALLOCATOR
+            .lock()
+            .claim(HEAP.start as *mut u8, (HEAP.end - HEAP.start) as usize)
+    };
+    claimed.expect("the heap is large enough");
+}
+
+/// Bytes that are not allocated. They need not be contiguous.
+pub fn free_bytes() -> usize {
+    ALLOCATOR.lock().counters().available_bytes
+}

@@ -1,0 +1,79 @@
+//! Where everything lies in the guest's physical address space and the monitor's virtual one.
+//!
+//! The monitor's own memory is mapped at its physical address.
+
+use core::ops::Range;
+
+use wallet_abi::PAGE_SIZE;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// Guest memory lies below this address: 64 GiB of RAM, and the hole for devices under 4 GiB.
+pub const GUEST_LIMIT: u64 = 68 * GIB;
+/// The virtual address of guest physical address 0, mapped as private.
+pub const DIRECT_MAP: u64 = 0xFFFF_8000_0000_0000;
+/// The most vCPUs.
+pub const MAX_CPUS: usize = 8;
+
+const BASE: u64 = 512 * GIB;
+/// All of the monitor's own memory, far above the RAM that the guest is told of.
+pub const MONITOR: Range<u64> = BASE..BASE + 64 * MIB;
+
+/// The two tables that the launch VMSA starts with.
+pub const BOOT_TABLES: u64 = BASE;
+/// The page tables of every vCPU, root first. The entry code completes them.
+pub const PAGE_TABLES: Range<u64> = BASE + 8 * KIB..BASE + 72 * KIB;
+/// The measured [`crate::parameters::Parameters`].
+pub const PARAMETERS: u64 = PAGE_TABLES.end;
+pub const SECRETS: u64 = PARAMETERS + PAGE_SIZE;
+pub const CPUID: u64 = SECRETS + PAGE_SIZE;
+/// The VMSA from which the guest's first vCPU starts.
+pub const GUEST_BOOT_VMSA: u64 = CPUID + PAGE_SIZE;
+/// The gate's segments.
+pub const GATE: Range<u64> = BASE + MIB..BASE + 2 * MIB;
+/// The monitor's code and statics. Its linker script has the same address.
+pub const IMAGE: Range<u64> = BASE + 2 * MIB..BASE + 6 * MIB;
+/// One [`STACK_AREA`] for each vCPU.
+pub const STACKS: u64 = IMAGE.end;
+/// Pages that are mapped as shared and never validated.
+pub const SHARED: Range<u64> = BASE + 10 * MIB..BASE + 12 * MIB;
+/// Pages for VMSAs and the gate. The first is left out: no VMSA may be 2 MiB aligned.
+pub const PRIVATE: Range<u64> = SHARED.end + PAGE_SIZE..BASE + 14 * MIB;
+/// The heap, of which the page record takes 17 MiB.
+pub const HEAP: Range<u64> = PRIVATE.end..MONITOR.end;
+
+/// The positions of the C-bit that the entry code accepts. A lower one would be an address bit.
+pub const C_BITS: Range<u64> = 40..52;
+/// A spare bit of a page table entry. It tells the entry code not to set the C-bit there.
+pub const ENTRY_SHARED_BIT: u32 = 9;
+
+/// Bytes of address space for one vCPU's stacks. What lies between them is not mapped.
+pub const STACK_AREA: u64 = 512 * KIB;
+
+/// The stacks of a vCPU. Exceptions never use the main one, because of the red zone.
+#[derive(Clone, Copy)]
+pub enum Stack {
+    Main,
+    Exception,
+    /// For #HV, which can interrupt any other handler.
+    Hv,
+}
+
+impl Stack {
+    pub const ALL: [Self; 3] = [Self::Main, Self::Exception, Self::Hv];
+
+    /// The addresses of this stack on the vCPU with index `cpu`.
+    pub const fn range(self, cpu: usize) -> Range<u64> {
+        let (offset, size) = match self {
+            Self::Main => (64 * KIB, 256 * KIB),
+            Self::Exception => (384 * KIB, 32 * KIB),
+            Self::Hv => (480 * KIB, 4 * KIB),
+        };
+        let start = STACKS + cpu as u64 * STACK_AREA + offset;
+        start..start + size
+    }
+}
+
+const _: () = assert!(STACKS + MAX_CPUS as u64 * STACK_AREA <= SHARED.start);
