@@ -3,11 +3,14 @@
 import fcntl
 import hashlib
 import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wallet._home import home
+
+_WEEK_SECONDS = 7 * 24 * 3600
 
 
 def content_key(*inputs: str | bytes | Path) -> str:
@@ -55,3 +58,13 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def prune(keep: Path) -> None:
+    """Mark the cached folder `keep` as used, and delete those of its kind unused for a week."""
+    keep.touch()
+    for folder in keep.parent.iterdir():
+        with suppress(FileNotFoundError):  # another process is building or pruning it
+            if folder.is_dir() and time.time() - folder.stat().st_mtime > _WEEK_SECONDS:
+                shutil.rmtree(folder)
+                folder.with_name(f"{folder.name}.lock").unlink()

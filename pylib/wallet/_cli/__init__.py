@@ -10,6 +10,12 @@ from wallet._errors import WalletError
 # Command name to the module of this package that defines a click command of that name.
 _COMMANDS: dict[str, str] = {
     # The node.
+    "up": "node",
+    "down": "node",
+    "status": "node",
+    "logs": "node",
+    "exec": "node",
+    "doctor": "doctor",
     # Functions.
     # Apps.
     # Evidence.

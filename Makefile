@@ -1,0 +1,68 @@
+# Each target does its own set-up. A machine needs Debian 12 or later, rustup and Python 3.11.
+
+PYTHON ?= python3
+BIN := .venv/bin
+OUT := build/firmware
+# The flags that make the firmware reproducible are in .cargo/, and these would override them.
+unexport RUSTFLAGS CARGO_ENCODED_RUSTFLAGS RUSTC_WRAPPER CARGO_TARGET_DIR
+
+# PACKAGE:FILE, where the file shows that the package is installed.
+SYSTEM := binutils:/usr/bin/addr2line ca-certificates:/etc/ssl/certs/ca-certificates.crt \
+	debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg \
+	e2fsprogs:/sbin/mke2fs gcc:/usr/bin/gcc gdb:/usr/bin/gdb libc6-dev:/usr/include/stdio.h \
+	qemu-system-x86:/usr/bin/qemu-system-x86_64 util-linux:/usr/bin/setpriv
+MISSING = $(foreach need,$(SYSTEM),\
+	$(if $(wildcard $(lastword $(subst :, ,$(need)))),,$(firstword $(subst :, ,$(need))))) \
+	$(shell $(PYTHON) -c 'import ensurepip' 2>/dev/null || echo python3-venv)
+APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+
+# These run with no operating system. Each gets a cargo call of its own, since one call would
+# give them the features (such as `std`) that the other packages ask of shared dependencies.
+FREESTANDING := wallet-emulator wallet-monitor wallet-gate wallet-libos
+
+.PHONY: all system firmware guest lint test run clean $(FREESTANDING)
+.NOTPARALLEL:
+
+all: firmware guest
+
+system:
+	@missing="$(strip $(MISSING))"; [ -z "$$missing" ] || { echo "installing $$missing"; \
+		$(APT) update && $(APT) install -y --no-install-recommends $$missing; }
+
+$(BIN)/wallet: pyproject.toml | system
+	[ -x $(BIN)/pip ] || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+$(FREESTANDING): | system
+	cargo build --release -p $@
+	@install -CD target/release/$@ $(OUT)/$@
+
+firmware: $(BIN)/wallet $(FREESTANDING)
+	ovmf=$$($(BIN)/python -c 'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
+	&& cargo run --release -p wallet-igvm -- pack --ovmf "$$ovmf" \
+		--monitor $(OUT)/wallet-monitor --gate $(OUT)/wallet-gate --output $(OUT)/wallet.igvm
+
+guest: $(BIN)/wallet
+	$(BIN)/python -c 'from wallet._build.guest_image import build; build()'
+
+lint: $(BIN)/wallet
+	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 \
+		|| rustup component add rustfmt clippy
+	cargo fmt --all --check
+	cargo clippy --workspace $(FREESTANDING:%=--exclude %) --all-targets -- -D warnings
+	for package in $(FREESTANDING); do \
+		cargo clippy -p $$package --all-targets -- -D warnings || exit; done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test: lint all
+	cargo test --workspace
+	$(BIN)/pytest tests/unit tests/vm
+
+run: all
+	$(BIN)/wallet sebs 110.dynamic-html
+
+clean:
+	rm -rf build target .venv

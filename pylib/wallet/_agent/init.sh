@@ -1,0 +1,23 @@
+#!/busybox sh
+# The guest's first process: mounts, loads drivers, and runs the node agent until it ends.
+set -e
+trap 'echo "init: stopped with status $?"; /busybox poweroff -f' EXIT
+
+/busybox mount -t devtmpfs dev /dev
+/busybox mount -t proc proc /proc
+/busybox mount -t sysfs sys /sys
+for module in /modules/*.ko; do
+    /busybox insmod "$module"
+done
+/busybox mount -t ext4 -o ro /dev/vda /usr
+
+export PATH=/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8
+mount -t configfs config /sys/kernel/config
+mount -t tmpfs -o size=50% store /store
+
+# QEMU's fixed address for its user network. There is no route: the guest only answers.
+ip link set lo up
+ip address add 10.0.2.15/24 dev eth0
+ip link set eth0 up
+
+python3 -m wallet._agent >/dev/hvc0 2>&1

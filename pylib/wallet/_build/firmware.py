@@ -1,0 +1,49 @@
+"""Finds the files that `make firmware` leaves in build/firmware/."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from wallet._errors import WalletError
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """A folder of built firmware. Asking for a file that is missing says how to build it."""
+
+    folder: Path
+
+    @property
+    def igvm(self) -> Path:
+        """What a host launches: the monitor, the gate and OVMF."""
+        return self._file("wallet.igvm")
+
+    @property
+    def emulator(self) -> Path:
+        return self._file("wallet-emulator")
+
+    @property
+    def libos(self) -> Path:
+        return self._file("wallet-libos")
+
+    @property
+    def monitor(self) -> Path:
+        """The monitor as an ELF file, with its symbols."""
+        return self._file("wallet-monitor")
+
+    @property
+    def gate(self) -> Path:
+        """The gate as an ELF file, with its symbols."""
+        return self._file("wallet-gate")
+
+    def _file(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.is_file():
+            raise WalletError(f"{path} is not built: run `make` in {CHECKOUT}")
+        return path
+
+
+def locate() -> Firmware:
+    """The current build."""
+    return Firmware(CHECKOUT / "build/firmware")

@@ -1,0 +1,17 @@
+"""Nodes on this machine: confidential VMs in QEMU, on the SEV-SNP emulator."""
+
+from wallet._node.launch import Settings, booted, session, up
+from wallet._node.state import DEFAULT, EMULATED, RunningNode, find, require, running
+
+__all__ = [
+    "DEFAULT",
+    "EMULATED",
+    "RunningNode",
+    "Settings",
+    "booted",
+    "find",
+    "require",
+    "running",
+    "session",
+    "up",
+]

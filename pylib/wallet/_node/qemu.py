@@ -1,0 +1,49 @@
+"""The guest's part of QEMU's command line: what it boots, and its few devices."""
+
+from pathlib import Path
+
+from wallet._agent import api
+from wallet._build.guest_image import GuestImage
+from wallet._node import shelf
+
+PROGRAM = "qemu-system-x86_64"
+
+_KERNEL_ARGUMENTS = (
+    "console=ttyS0",
+    "quiet",
+    "panic=-1",  # with -no-reboot, a panic ends QEMU
+    # These only cost time: the guest holds no secret, and all in it runs as root.
+    "cryptomgr.notests",
+    "init_on_alloc=0",
+    "mitigations=off",
+)
+# Only a modern device that honours the platform's DMA rules works in an SEV-SNP guest.
+_VIRTIO = "disable-legacy=on,iommu_platform=on"
+
+
+def guest_arguments(
+    guest: GuestImage, folder: Path, host: str, port: int, token_digest: str
+) -> list[str]:
+    """Logs go to `folder`. The agent at `host`:`port` is the only way in, and none leads out."""
+    kernel_arguments = " ".join([*_KERNEL_ARGUMENTS, f"{api.TOKEN_ARGUMENT}={token_digest}"])
+    forward = f"tcp:{host}:{port}-{api.GUEST_ADDRESS}:{api.GUEST_PORT}"
+    arguments = ["-display", "none", "-no-reboot", "-no-user-config"]
+    arguments += ["-kernel", str(guest.kernel), "-initrd", str(guest.initrd)]
+    arguments += ["-append", kernel_arguments]
+    for log in ("guest", "monitor", "agent"):
+        arguments += ["-chardev", f"file,id={log},path={_escaped(folder / log)}.log"]
+    for name, disk in {"usr": guest.disk, "shelf": shelf.disk(folder)}.items():  # vda and vdb
+        arguments += ["-drive", f"if=none,id={name},format=raw,readonly=on,file={_escaped(disk)}"]
+        arguments += ["-device", f"virtio-blk-pci,drive={name},num-queues=1,{_VIRTIO}"]
+    return [
+        *arguments,
+        *("-serial", "chardev:guest", "-serial", "chardev:monitor"),
+        *("-device", f"virtio-serial-pci,max_ports=1,{_VIRTIO}"),
+        *("-device", "virtconsole,chardev=agent"),
+        *("-netdev", f"user,id=net,restrict=on,ipv6=off,hostfwd={forward}"),
+        *("-device", f"virtio-net-pci,netdev=net,romfile=,{_VIRTIO}"),
+    ]
+
+
+def _escaped(path: Path) -> str:
+    return str(path).replace(",", ",,")

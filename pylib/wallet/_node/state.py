@@ -1,0 +1,164 @@
+"""What this machine records about its nodes, each in WALLET_HOME/nodes/NAME.
+
+A node is up for exactly as long as its QEMU holds the lock on the file `alive`, so a record left
+by a crash, or a process id that has been reused, never passes for a node.
+"""
+
+import fcntl
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from wallet._build.cache import content_key, locked
+from wallet._build.firmware import locate
+from wallet._errors import Unavailable, WalletError
+from wallet._home import home
+from wallet._node import shelf
+from wallet._node.remote import RemoteNode
+
+DEFAULT = "default"
+EMULATED = "emulated SEV-SNP: no secrecy from this machine, and reports are signed by a test root"
+_VERSION = 1
+_STOP_SECONDS = 60
+
+
+class AlreadyUp(WalletError):
+    """A node of that name is running."""
+
+
+@dataclass(frozen=True)
+class RunningNode:
+    """A node that this machine booted. `firmware` is an IGVM file, and the keys are digests."""
+
+    name: str
+    pid: int
+    url: str
+    cpus: int
+    memory: int
+    gdb: int | None
+    firmware: str | None  # None for the current build, whichever checkout asks
+    firmware_key: str
+    guest_key: str
+
+    @property
+    def folder(self) -> Path:
+        return folder(self.name)
+
+    @property
+    def test_root(self) -> Path:
+        """The certificate, in PEM, that the emulator's reports chain to."""
+        return self.folder / "test-root.pem"
+
+    def remote(self) -> RemoteNode:
+        """A client with the operator's rights."""
+        return shelf.LocalNode(self.url, self.folder)
+
+    def run(
+        self, command: Sequence[str], copy: Path | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run `command` in the guest, in a copy of the folder `copy`, and collect its output."""
+        out, err = bytearray(), bytearray()
+        with self.remote() as remote:
+            root = self.test_root.read_text()
+            status = remote.execute(
+                command, copy=copy, test_root=root, stdout=out.extend, stderr=err.extend
+            )
+        return subprocess.CompletedProcess(command, status, bytes(out), bytes(err))
+
+    def is_current(self) -> bool:
+        """Whether it booted what would be booted now."""
+        return self.firmware_key == firmware_key(Path(self.firmware or locate().igvm))
+
+    def stop(self) -> None:
+        """End the VM and wait for that. It has no disk to lose."""
+        with suppress(ProcessLookupError), open(os.pidfd_open(self.pid)) as process:
+            # Asked after opening it, so that this is still the process that was recorded.
+            if find(self.name) == self:
+                shelf.remove(self.folder)
+                signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+                if not select.select([process], [], [], _STOP_SECONDS)[0]:
+                    raise WalletError(f"QEMU (process {self.pid}) was killed but has not ended")
+
+    def save(self) -> None:
+        record = {"version": _VERSION, **asdict(self)}
+        (self.folder / "node.json").write_text(json.dumps(record, indent=2))
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        """The record of the node's last boot, whether or not it is still up."""
+        path = folder(name) / "node.json"
+        try:
+            record = json.loads(path.read_bytes())
+            if record.pop("version") != _VERSION:
+                raise ValueError("another version of Wallet wrote it")
+            return cls(**record)
+        except FileNotFoundError:
+            raise WalletError(f"no node named {name} has been booted here") from None
+        except (ValueError, TypeError, KeyError) as error:
+            raise WalletError(f"cannot read {path}: {error}") from error
+
+
+def folder(name: str) -> Path:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise WalletError(f"{name!r} cannot name a node: use up to 64 letters, digits, . _ and -")
+    return home("nodes") / name
+
+
+def firmware_key(igvm: Path) -> str:
+    try:
+        return content_key(igvm, locate().emulator)
+    except OSError as error:
+        raise WalletError(f"cannot read the firmware {igvm}: {error.strerror}") from error
+
+
+def names() -> list[str]:
+    """Every node that has been booted, the latest last."""
+    records = sorted(home("nodes").glob("*/node.json"), key=lambda path: path.stat().st_mtime)
+    return [path.parent.name for path in records]
+
+
+def find(name: str = DEFAULT) -> RunningNode | None:
+    """The node of that name, if it is up."""
+    if not folder(name).is_dir():
+        return None
+    with suppress(AlreadyUp), claim(name):
+        return None
+    return RunningNode.load(name)
+
+
+def require(name: str = DEFAULT) -> RunningNode:
+    if node := find(name):
+        return node
+    raise Unavailable(f"no node named {name} is up: `wallet up{name_option(name)}` boots one")
+
+
+def running() -> list[RunningNode]:
+    return [node for name in names() if (node := find(name))]
+
+
+def name_option(name: str) -> str:
+    """What a command needs in order to mean this node."""
+    return "" if name == DEFAULT else f" --name {name}"
+
+
+@contextmanager
+def claim(name: str) -> Iterator[IO[str]]:
+    """Hold a name that is not up. A child that inherits the file keeps it up until it ends."""
+    folder(name).mkdir(mode=0o700, exist_ok=True)
+    # Others wait at the outer lock, so they find the name either free or with its record written.
+    with locked(folder(name) / "claim"), (folder(name) / "alive").open("w") as alive:
+        try:
+            fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise AlreadyUp(
+                f"a node named {name} is already up: `wallet down{name_option(name)}` stops it"
+            ) from None
+        yield alive

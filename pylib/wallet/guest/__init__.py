@@ -1,0 +1,78 @@
+"""The monitor as a program inside the guest sees it: Table 2 of the Wallet paper.
+
+Everything that passes through here is public or sealed. The guest is not trusted, so none of
+this enforces anything.
+"""
+
+import os
+import struct
+from typing import Self
+
+from wallet.guest._calls import Calls
+from wallet.guest._certificates import certificate_table
+from wallet.guest._device import Device, Info, Op
+from wallet.guest._image import Image
+from wallet.guest._processes import Trustlet, Zygote
+from wallet.guest._scheduler import Scheduler
+
+__all__ = ["Monitor", "Trustlet", "Zygote"]
+
+
+class Monitor:
+    """A connection to the monitor, which threads may share. Closing it deletes its zygotes.
+
+    It is also a node: `Provider.deploy` and `Client` take it in place of a URL.
+    """
+
+    def __init__(self) -> None:
+        self._device = Device()
+        self._calls: Calls = Calls(self._device, lambda: self._scheduler.reclaim())
+        self._scheduler: Scheduler = Scheduler(self._calls)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._device.close()
+
+    def info(self) -> Info:
+        """Counts of the monitor's pages and processes, whoever made them."""
+        output = self._calls.make(Op.INFO).output
+        return Info(*struct.unpack_from(f"<{len(Info._fields)}Q", output))
+
+    def attest_monitor(self, nonce: bytes) -> bytes:
+        """The monitor's evidence for a 32-byte nonce."""
+        return self._calls.make(Op.ATTEST_MONITOR, data=nonce).output
+
+    def certificates(self) -> list[bytes]:
+        """The certificates that the host offers for the monitor's reports."""
+        table = certificate_table()
+        return [table] if table else []
+
+    def load_policy(self, message: bytes) -> bytes:
+        """The monitor's acknowledgement of a provider's provision or withdrawal."""
+        return self._calls.make(Op.LOAD_POLICY, data=message).output
+
+    def open_channel(self, message: bytes) -> bytes:
+        """The monitor's answer to a user's hello or probe."""
+        return self._calls.make(Op.OPEN_CHANNEL, data=message).output
+
+    def create_zygote(self, image: str | os.PathLike[str]) -> Zygote:
+        """Load a zygote image and run it to its ready point."""
+        return Zygote(self._calls, Image(image))
+
+    def add_zygote(self, image: str | os.PathLike[str], measurement: bytes) -> None:
+        """Keep an image open, for `invoke` to load when a request needs it."""
+        self._scheduler.add_zygote(Image(image), measurement)
+
+    def add_function(self, bundle: bytes) -> None:
+        """Keep a sealed bundle for `invoke`, in place of any of the same app and name."""
+        self._scheduler.add_function(bundle)
+
+    def invoke(self, request: bytes) -> bytes:
+        """The sealed reply to a sealed request for a function that has been added."""
+        with self._scheduler.serve(request) as (reply, _start):
+            return reply

@@ -1,0 +1,86 @@
+"""Takes a monitor call to its end, giving it what it stops for: time, chunks, memory or room."""
+
+import time
+from collections.abc import Callable
+
+from wallet._errors import OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet.guest._device import MAX_ANSWER, Answer, Device, Op, Status
+
+# Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
+_BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+_ROOM = {
+    Op.INFO: MAX_ANSWER,
+    Op.ATTEST_MONITOR: MAX_ANSWER,
+    Op.LOAD_POLICY: MAX_ANSWER,
+    Op.OPEN_CHANNEL: MAX_ANSWER,
+    Op.ATTEST: MAX_ANSWER,
+    Op.INVOKE: 4 * MAX_ANSWER,
+    Op.RUN: 4 * MAX_ANSWER,
+}
+
+
+class Deleted(Unavailable):
+    """The handle no longer exists."""
+
+
+class Calls:
+    """Whole calls on `device`. `reclaim` frees some of the pool, and says whether it could."""
+
+    def __init__(self, device: Device, reclaim: Callable[[], bool]) -> None:
+        self._device = device
+        self._reclaim = reclaim
+
+    def make(
+        self,
+        op: Op,
+        handle: int = 0,
+        data: bytes = b"",
+        *,
+        argument: int = 0,
+        fill: Callable[[int], None] | None = None,
+    ) -> Answer:
+        """The call's last answer. `fill` gives the monitor a chunk of the handle's zygote."""
+        room = _ROOM.get(op, 0)
+        waits = iter(_BUSY_WAITS_SECONDS)
+        maybe_taken = False
+        try:
+            while True:
+                # If the driver fails, it does not say how far a request got.
+                maybe_taken |= op is Op.INVOKE
+                answer = self._device.call(op, handle, argument, data, room)
+                if answer.status is Status.DONE:
+                    return answer
+                if answer.resume:
+                    op, data = Op.RUN, b""
+                elif op is Op.INVOKE:
+                    maybe_taken = False
+
+                if answer.status is Status.SLEEP:
+                    time.sleep(answer.value / 1e9)
+                elif answer.status is Status.NEED_CHUNK and fill:
+                    fill(answer.value)
+                elif answer.status is Status.NEED_BUFFER:
+                    room = answer.value
+                elif answer.status is Status.NEED_MEMORY:
+                    if not self._reclaim():
+                        raise Unavailable("the node is out of memory: see `wallet up --memory`")
+                elif answer.status is Status.BUSY and (wait := next(waits, None)):
+                    time.sleep(wait)
+                elif answer.status is not Status.AGAIN:
+                    raise _error(answer)
+        except (Unavailable, OSError) as error:
+            if maybe_taken:
+                raise OutcomeUnknown(f"the request was started, but {error}") from error
+            raise
+
+
+def _error(answer: Answer) -> WalletError:
+    if answer.status is Status.REFUSED:
+        return VerificationError(f"the monitor refused: {answer.message}")
+    if answer.status is Status.NO_SUCH_HANDLE:
+        return Deleted(f"it has been deleted: {answer.message}")
+    if answer.status is Status.BUSY:
+        return Unavailable(f"the monitor is busy: {answer.message}")
+    if answer.status is Status.FAILED:
+        return WalletError(f"{answer.message}\n{answer.output.decode(errors='replace')}".strip())
+    return WalletError(f"the monitor did not take the call: {answer.message}")
