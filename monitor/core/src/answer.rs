@@ -1,0 +1,69 @@
+//! How a call ends when it is not simply done. The guest sees all of it.
+
+use wallet_abi::PAGE_SIZE;
+use wallet_abi::call::Status;
+
+use crate::Denied;
+
+/// An interruption or an error.
+#[derive(Clone, Copy, Debug)]
+pub struct Halt {
+    pub status: Status,
+    pub value: u64,
+    /// Whether the guest goes on with `Op::Run`, and not with the same call.
+    pub resume: bool,
+    /// Fixed text, so that it cannot carry a secret.
+    pub message: &'static str,
+}
+
+impl Halt {
+    pub const fn error(status: Status, message: &'static str) -> Self {
+        Self {
+            status,
+            value: 0,
+            resume: false,
+            message,
+        }
+    }
+
+    pub const fn invalid(message: &'static str) -> Self {
+        Self::error(Status::Invalid, message)
+    }
+
+    pub const fn refused(message: &'static str) -> Self {
+        Self::error(Status::Refused, message)
+    }
+
+    /// The process is under way, and goes on at the next `Op::Run`.
+    pub const fn paused(status: Status, value: u64) -> Self {
+        Self {
+            status,
+            value,
+            resume: true,
+            message: "",
+        }
+    }
+
+    /// The call has changed nothing that repeating it would do twice.
+    pub const fn need_frames(count: u64) -> Self {
+        Self {
+            resume: false,
+            ..Self::paused(Status::NeedMemory, count * PAGE_SIZE)
+        }
+    }
+}
+
+impl From<Denied> for Halt {
+    fn from(_: Denied) -> Self {
+        Self::invalid("an address is not in ordinary guest memory")
+    }
+}
+
+impl From<wallet_protocol::Error> for Halt {
+    fn from(error: wallet_protocol::Error) -> Self {
+        match error {
+            wallet_protocol::Error::Aborted => Denied.into(),
+            _ => Self::refused(error.message()),
+        }
+    }
+}

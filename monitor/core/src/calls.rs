@@ -1,0 +1,222 @@
+//! Reading a monitor call, carrying it out, and answering it.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use spin::Mutex;
+use wallet_abi::PAGE_SIZE;
+use wallet_abi::call::{Call, Info, Op, REPLY_OFFSET, Reply, Status, VERSION};
+use wallet_paging::Ram;
+use wallet_protocol::Protocol;
+use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
+
+use crate::answer::Halt;
+use crate::buffer::GuestBuffer;
+use crate::image::Image;
+use crate::instance::Turn;
+use crate::platform::Random;
+use crate::pool::Pool;
+use crate::process::{Process, Role};
+use crate::table::Table;
+use crate::{Denied, Platform};
+
+/// Calls that can grow the heap are refused when less than this is free. What is left is for the
+/// calls in progress on every vCPU, and for those that make room, so no allocation can fail.
+const HEAP_RESERVE: usize = 8 << 20;
+
+/// All that the monitor holds for Wallet. Every vCPU calls it at once.
+pub struct Monitor {
+    protocol: Protocol,
+    pool: Arc<Pool>,
+    table: Mutex<Table>,
+    runs: AtomicU64,
+}
+
+impl Monitor {
+    /// A monitor with fresh keys and an empty pool.
+    pub fn new(platform: &dyn Platform, ram: &'static dyn Ram) -> Option<Self> {
+        Some(Self {
+            protocol: Protocol::new(&mut Random(platform)).ok()?,
+            pool: Arc::new(Pool::new(ram)),
+            table: Mutex::default(),
+            runs: AtomicU64::new(0),
+        })
+    }
+
+    /// Serves the call in the guest's page at `address`.
+    pub fn serve(&self, platform: &dyn Platform, address: u64) -> Result<(), Denied> {
+        if !address.is_multiple_of(PAGE_SIZE) {
+            return Err(Denied);
+        }
+        let mut call = Call::new_zeroed();
+        platform.read_guest(address, call.as_mut_bytes())?;
+        let mut reply = Reply::new_zeroed();
+        match self.decode(platform, &call, &mut reply.written) {
+            Ok(value) => reply.value = value,
+            Err(Halt {
+                status,
+                value,
+                resume,
+                message,
+            }) => {
+                (reply.status, reply.value, reply.resume) = (status as u32, value, resume.into());
+                reply
+                    .message
+                    .iter_mut()
+                    .zip(message.bytes())
+                    .for_each(|(to, from)| *to = from);
+            }
+        }
+        platform.write_guest(address + REPLY_OFFSET, reply.as_bytes())
+    }
+
+    fn decode(&self, platform: &dyn Platform, call: &Call, written: &mut u64) -> Result<u64, Halt> {
+        if call.version != VERSION {
+            return Err(Halt::invalid(
+                "the call is of a version that this monitor does not know",
+            ));
+        }
+        let op = Op::try_read_from_bytes(call.op.as_bytes());
+        let op = op.map_err(|_| Halt::invalid("there is no such call"))?;
+        let grows = matches!(
+            op,
+            Op::LoadPolicy
+                | Op::OpenChannel
+                | Op::CreateZygote
+                | Op::CreateFunction
+                | Op::CreateTrustlet
+                | Op::Invoke
+        );
+        if grows && platform.free_heap() < HEAP_RESERVE {
+            return Err(Halt::error(
+                Status::Busy,
+                "the monitor's own memory is full",
+            ));
+        }
+        let mut input = GuestBuffer::new(platform, call.input)?;
+        let mut output = GuestBuffer::new(platform, call.output)?;
+        let result = self.carry_out(platform, op, call, &mut input, &mut output);
+        *written = output.done();
+        result
+    }
+
+    fn carry_out(
+        &self,
+        platform: &dyn Platform,
+        op: Op,
+        call: &Call,
+        input: &mut GuestBuffer,
+        output: &mut GuestBuffer,
+    ) -> Result<u64, Halt> {
+        let protocol = &self.protocol;
+        let target = || self.table.lock().get(call.handle);
+        let parent = Some(call.handle);
+        let turn = || {
+            self.runs.fetch_add(1, Relaxed);
+            Turn {
+                platform,
+                clock: call.clock,
+                slice_us: call.argument,
+            }
+        };
+        match op {
+            Op::Info => output.write_answer(self.info().as_bytes())?,
+            Op::Donate => self.pool.donate(platform, call.argument)?,
+            Op::AttestMonitor => {
+                let nonce = input.read_message()?;
+                output.write_answer(
+                    &protocol.attest_monitor(&nonce, |data| platform.report(data))?,
+                )?;
+            }
+            Op::LoadPolicy => {
+                let change = protocol.load_policy(&input.read_message()?)?;
+                self.delete_disallowed(&change.app);
+                output.write_answer(&change.acknowledgement)?;
+            }
+            Op::OpenChannel => {
+                let hello = input.read_message()?;
+                output.write_answer(&protocol.open_channel(&hello, &mut Random(platform))?)?;
+            }
+            Op::CreateZygote => {
+                return self.insert(None, Process::zygote(Image::load(&self.pool, input)?)?);
+            }
+            Op::FillZygote => target()?.image.fill(call.argument, input)?,
+            Op::CreateFunction => {
+                return self.insert(parent, target()?.new_function(protocol, input, call.clock)?);
+            }
+            Op::CreateTrustlet => return self.insert(parent, target()?.new_trustlet()?),
+            Op::Invoke => target()?
+                .trustlet()?
+                .invoke(protocol, turn(), input, output)?,
+            Op::Run => target()?.run(protocol, turn(), output)?,
+            Op::Rollback => target()?.trustlet()?.roll_back()?,
+            Op::Attest => {
+                let (process, nonce) = (target()?, input.read_message()?);
+                output.write_answer(&match process.function() {
+                    Some(function) => protocol.attest_function(&nonce, function)?,
+                    None => protocol.attest_zygote(&nonce, &process.image.measurement)?,
+                })?;
+            }
+            Op::Delete => self.delete(call.handle)?,
+        }
+        Ok(0)
+    }
+
+    fn insert(&self, parent: Option<u64>, process: Process) -> Result<u64, Halt> {
+        let process = Arc::new(process);
+        let mut table = self.table.lock();
+        // Under the lock, so that a change of policy either is seen here or finds this process.
+        if process
+            .function()
+            .is_some_and(|function| !self.protocol.allows(function))
+        {
+            return Err(wallet_protocol::Error::FunctionOutdated.into());
+        }
+        table.insert(parent, &process)
+    }
+
+    fn delete(&self, handle: u64) -> Result<(), Halt> {
+        let removed = self.table.lock().remove(handle);
+        removed.map(drop)
+    }
+
+    /// Deletes the function snapshots, and so the trustlets, that `app` no longer allows.
+    fn delete_disallowed(&self, app: &wallet_protocol::Digest) {
+        let disallowed = |(handle, process): (u64, &Process)| match &process.role {
+            Role::Function(_, function) if function.app == *app => {
+                (!self.protocol.allows(function)).then_some(handle)
+            }
+            _ => None,
+        };
+        let handles: Vec<u64> = self
+            .table
+            .lock()
+            .processes()
+            .filter_map(disallowed)
+            .collect();
+        for handle in handles {
+            // The guest may have deleted it meanwhile.
+            let _ = self.delete(handle);
+        }
+    }
+
+    fn info(&self) -> Info {
+        let (pool_pages, free_pages) = self.pool.count();
+        let dispatches = self.runs.load(Relaxed);
+        let mut info = Info {
+            pool_pages,
+            free_pages,
+            dispatches,
+            ..Info::default()
+        };
+        for (_, process) in self.table.lock().processes() {
+            *match process.role {
+                Role::Zygote(_) => &mut info.zygotes,
+                Role::Function(..) => &mut info.functions,
+                Role::Trustlet(_) => &mut info.trustlets,
+            } += 1;
+        }
+        info
+    }
+}

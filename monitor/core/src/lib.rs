@@ -1,0 +1,25 @@
+//! The monitor's zygotes, function snapshots and trustlets, and the calls that the guest makes on
+//! them. It reaches the machine only through [`Platform`], so all of it is tested on the host.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)
+)]
+
+extern crate alloc;
+
+mod answer;
+mod buffer;
+mod calls;
+mod image;
+mod instance;
+mod platform;
+mod pool;
+mod process;
+mod table;
+mod trustlet;
+
+pub use calls::Monitor;
+pub use platform::{Denied, Platform};
