@@ -15,7 +15,7 @@ _MEASUREMENT = "([0-9a-f]{96})"
 
 
 class Routes:
-    """Serves `monitor`. Uploaded images go in the folder `store`; others are on the disk `shelf`."""
+    """Serves `monitor`. Uploaded images go in `store`; others are on the disk `shelf`."""
 
     def __init__(self, monitor: Monitor, store: Path, shelf: Path) -> None:
         self._monitor = monitor

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from wallet._build import guest_image
 from wallet._build.firmware import locate
-from wallet._emulator import machine_arguments, test_chain
 from wallet._errors import Unavailable, WalletError
 from wallet._node import logs, qemu, shelf, state
 from wallet._node.state import RunningNode
@@ -103,6 +102,9 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
 def _start(
     name: str, settings: Settings, alive: int, outlive: bool
 ) -> tuple[RunningNode, subprocess.Popen[bytes]]:
+    # Imported here, so that a client of a node does not load what only a boot needs.
+    from wallet._emulator import machine_arguments, test_chain
+
     folder = state.folder(name)
     igvm = (settings.firmware or locate().igvm).absolute()
     firmware_key = state.firmware_key(igvm)

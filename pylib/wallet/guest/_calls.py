@@ -8,6 +8,8 @@ from wallet.guest._device import MAX_ANSWER, Answer, Device, Op, Status
 
 # Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
 _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+# Refusals that say nothing against the message: deploying or connecting again mends them.
+_PASSING = ("is not deployed here", "channel is not open")
 _ROOM = {
     Op.INFO: MAX_ANSWER,
     Op.ATTEST_MONITOR: MAX_ANSWER,
@@ -75,6 +77,8 @@ class Calls:
 
 
 def _error(answer: Answer) -> WalletError:
+    if answer.status is Status.REFUSED and answer.message.endswith(_PASSING):
+        return Unavailable(answer.message)
     if answer.status is Status.REFUSED:
         return VerificationError(f"the monitor refused: {answer.message}")
     if answer.status is Status.NO_SUCH_HANDLE:
