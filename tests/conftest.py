@@ -3,7 +3,6 @@
 import os
 
 import pytest
-
 from wallet import _node
 
 # No test may reach AMD's key server.

@@ -38,7 +38,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 
 @click.command()
 @_name
-@click.option("--cpus", type=click.IntRange(1, 16), default=2, show_default=True)
+@click.option("--cpus", type=click.IntRange(1, 8), default=2, show_default=True)
 @click.option("--memory", callback=_size, default="4G", show_default=True, help="2G to 16G.")
 @click.option(
     "--listen",

@@ -14,7 +14,7 @@ SOURCES = ("emulator", "monitor", "guest", "agent", "qemu")
 _LAST_LINES = 12
 # OVMF clears the screen and moves the cursor, which would do so to the user's terminal.
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;=?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FRAME = re.compile(r"^.*\bframe (0x[0-9a-f]+)$", re.MULTILINE)
+_FRAME = re.compile(r"^  at (0x[0-9a-f]+)$", re.MULTILINE)
 
 
 def read(node: RunningNode, source: str) -> str:

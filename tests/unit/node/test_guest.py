@@ -1,0 +1,180 @@
+"""wallet.guest against a stand-in for the device."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from fake_device import answer, bundle, request, write_image
+from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._build.manifest import CHUNK_SIZE
+from wallet.guest import Monitor, _calls, _scheduler
+from wallet.guest._device import Op, Status
+
+
+@pytest.fixture
+def trustlet(monitor, image):
+    return monitor.create_zygote(image[0]).create_trustlet(bundle("f", image[1]))
+
+
+@pytest.fixture
+def deployed(monitor, image):
+    monitor.add_zygote(*image)
+    for name in "fgh":
+        monitor.add_function(bundle(name, image[1]))
+    return monitor
+
+
+def start(monitor, name):
+    with monitor._scheduler.serve(request(name)) as (_, how):
+        return how
+
+
+def test_outside_a_node_the_error_says_what_to_do():
+    with pytest.raises(Unavailable, match="wallet exec"):
+        Monitor()
+
+
+def test_a_bundle_is_imported_once_for_all_its_trustlets(monitor, device, image):
+    zygote = monitor.create_zygote(image[0])
+    for name in "ffg":
+        zygote.create_trustlet(bundle(name, image[1]))
+    assert monitor.info()[2:5] == (1, 2, 3)
+
+
+def test_a_request_that_was_taken_is_resumed_and_never_sent_again(trustlet, device):
+    device.script[Op.INVOKE] = [answer(Status.AGAIN), answer(Status.NEED_CHUNK, 7, resume=True)]
+    device.script[Op.RUN] = [answer(Status.SLEEP, 50_000_000), answer(Status.AGAIN)]
+    device.calls.clear()
+    began = time.monotonic()
+    assert trustlet.invoke(request("f", b"x" * 200_000)) == b"x" * 200_000
+    assert time.monotonic() - began >= 0.05
+    ops = [call[0] for call in device.calls]
+    assert ops == [Op.INVOKE, Op.INVOKE, Op.FILL_ZYGOTE, Op.RUN, Op.RUN, Op.RUN, Op.RUN]
+
+
+def test_read_ahead_grows_in_a_sequential_run_and_stops_at_the_end(monitor, device, image):
+    device.script[Op.RUN] = [answer(Status.NEED_CHUNK, n) for n in (10, 12, 16, 50, 99)]
+    monitor.create_zygote(image[0])
+    fills = [(first, data[::CHUNK_SIZE]) for _, _, first, data in device.made(Op.FILL_ZYGOTE)]
+    runs = [(10, 12), (12, 16), (16, 24), (50, 52), (99, 100)]
+    assert fills == [(first, bytes(range(first, end))) for first, end in runs]
+
+
+@pytest.mark.parametrize(
+    ("interruption", "error"),
+    [
+        (answer(Status.NEED_MEMORY), Unavailable),
+        (answer(Status.NO_SUCH_HANDLE), Unavailable),
+        (answer(Status.REFUSED, message="its channel is not open"), Unavailable),
+        (answer(Status.REFUSED, message="it was changed"), VerificationError),
+        (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown),
+        (answer(Status.NO_SUCH_HANDLE, resume=True), OutcomeUnknown),
+    ],
+)
+def test_only_a_request_that_did_not_run_is_safe_to_retry(trustlet, device, interruption, error):
+    device.script[Op.INVOKE] = [interruption]
+    with pytest.raises(error):
+        trustlet.invoke(request("f"))
+
+
+def test_busy_is_retried_for_a_while(trustlet, device, monkeypatch):
+    monkeypatch.setattr(_calls, "_BUSY_WAITS_SECONDS", (0.001, 0.001))
+    device.script[Op.INVOKE] = [answer(Status.BUSY)] * 2
+    assert trustlet.invoke(request("f", b"x")) == b"x"
+    device.script[Op.INVOKE] = [answer(Status.BUSY)] * 3
+    with pytest.raises(Unavailable, match="busy"):
+        trustlet.invoke(request("f"))
+
+
+def test_ctrl_c_leaves_the_trustlet_idle(trustlet, device):
+    device.script[Op.INVOKE] = [answer(Status.AGAIN, resume=True)]
+    device.script[Op.RUN] = [KeyboardInterrupt()]
+    with pytest.raises(KeyboardInterrupt):
+        trustlet.invoke(request("f"))
+    assert device.calls[-1][0] is Op.ROLLBACK
+
+
+def test_a_zygote_that_dies_is_deleted_and_its_log_shown(monitor, device, image):
+    device.script[Op.RUN] = [answer(Status.FAILED, output=b"ImportError: x", message="it exited")]
+    with pytest.raises(WalletError, match="it exited\nImportError: x"):
+        monitor.create_zygote(image[0])
+    assert not device.handles
+
+
+def test_an_image_of_another_measurement_or_length_is_refused(monitor, image):
+    with pytest.raises(VerificationError, match="zygote image measures"):
+        monitor.add_zygote(image[0], bytes(48))
+    image[0].write_bytes(image[0].read_bytes()[:-1])
+    with pytest.raises(VerificationError, match="zygote image has"):
+        monitor.add_zygote(*image)
+
+
+def test_starts_are_cold_then_lukewarm_then_warm(deployed, device):
+    assert [start(deployed, name) for name in "fgf"] == ["cold", "lukewarm", "warm"]
+    deployed._scheduler.evict(zygotes=False)
+    assert deployed.info()[2:5] == (1, 0, 0)
+    assert start(deployed, "f") == "lukewarm"
+    deployed._scheduler.evict(zygotes=True)
+    assert not device.handles
+    assert start(deployed, "f") == "cold"
+
+
+def test_a_new_bundle_replaces_the_warm_function_and_the_same_one_does_not(deployed, image):
+    start(deployed, "f")
+    deployed.add_function(bundle("f", image[1]))
+    assert start(deployed, "f") == "warm"
+    deployed.add_function(bundle("f", image[1], b"new"))
+    assert start(deployed, "f") == "lukewarm"
+    assert deployed.info().functions == 1
+
+
+def test_requests_at_once_share_one_start_and_get_a_trustlet_each(deployed, device):
+    together = threading.Barrier(4, timeout=30)
+    device.script[Op.INVOKE] = [lambda: together.wait() and None] * 4
+    bodies = [bytes([number]) for number in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda body: deployed.invoke(request("f", body)), bodies)) == bodies
+    assert deployed.info()[2:5] == (1, 1, 4)
+
+
+def test_short_memory_evicts_the_function_idle_longest_but_none_in_use(deployed, device):
+    for name in "fgh":
+        start(deployed, name)
+    device.script[Op.INVOKE] = [answer(Status.NEED_MEMORY)]
+    start(deployed, "f")
+    assert [start(deployed, name) for name in "fhg"] == ["warm", "warm", "lukewarm"]
+    device.script[Op.INVOKE] = [answer(Status.NEED_MEMORY)] * 3
+    with pytest.raises(Unavailable, match="out of memory"):
+        start(deployed, "f")
+    assert start(deployed, "f") == "warm"
+
+
+def test_only_so_many_functions_stay_warm(deployed, monkeypatch):
+    monkeypatch.setattr(_scheduler, "_MAX_WARM_FUNCTIONS", 2)
+    assert [start(deployed, name) for name in "fghgf"][-2:] == ["warm", "lukewarm"]
+    assert deployed.info().functions == 2
+
+
+def test_bundles_past_the_limit_are_refused_and_the_old_one_stays(deployed, image, monkeypatch):
+    monkeypatch.setattr(_scheduler, "MAX_BUNDLE_BYTES", 2000)
+    with pytest.raises(Unavailable, match="in all"):
+        deployed.add_function(bundle("f", image[1], bytes(2000)))
+    assert deployed.invoke(request("f", b"x")) == b"x"
+
+
+def test_a_damaged_image_can_be_sent_again(deployed, device, image):
+    device.script[Op.RUN] = [answer(Status.NEED_CHUNK)]
+    device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
+    with pytest.raises(VerificationError, match="zygote chunk"):
+        start(deployed, "f")
+    assert not deployed._scheduler.has_zygote(image[1])
+    deployed.add_zygote(*image)
+    assert start(deployed, "f") == "cold"
+
+
+def test_only_unused_images_are_dropped(deployed, image, tmp_path):
+    unused = write_image(tmp_path / "unused", salt=1)
+    deployed.add_zygote(tmp_path / "unused", unused)
+    deployed._scheduler.drop_unused_zygotes()
+    assert [deployed._scheduler.has_zygote(each) for each in (image[1], unused)] == [True, False]

@@ -1,0 +1,70 @@
+"""What the node's commands say when there is no node, or their input is wrong."""
+
+import socket
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+from wallet._cli import main
+from wallet._node import launch, state
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("WALLET_HOME", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "text"),
+    [
+        ("up --listen 0.0.0.0:8000", 2, "loopback only"),
+        ("up --listen 127.0.0.1:70000", 2, "not an IPv4 address"),
+        ("up --listen 127.0.0.1:1,hostfwd=x", 2, "not an IPv4 address"),
+        ("up --memory 1G", 2, "2G to 16G"),
+        ("up --memory 4096", 2, "such as 4G"),
+        ("up --cpus 0", 2, "--cpus"),
+        ("up --paused", 2, "gdb"),
+        ("up --name ../x", 1, "cannot name a node"),
+        ("status", 1, "no node is up"),
+        ("exec -- true", 1, "`wallet up` boots one"),
+        ("logs", 1, "has been booted"),
+        ("down", 0, "no node named default is up"),
+    ],
+)
+def test_the_cause_is_named(line, status, text):
+    result = CliRunner().invoke(main, line.split())
+    assert (result.exit_code, text in result.output) == (status, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--listen 8000", {"host": "127.0.0.1", "port": 8000}),
+        ("--listen localhost:8000", {"host": "127.0.0.1", "port": 8000}),
+        ("--listen 127.0.0.2", {"host": "127.0.0.2", "port": 0}),
+        ("--memory 2.5g", {"memory": 2560 << 20}),
+        ("--memory 2048MiB", {"memory": 2 << 30}),
+    ],
+)
+def test_addresses_and_sizes_as_people_type_them(options, expected, monkeypatch):
+    asked = []
+    monkeypatch.setattr("wallet._node.up", lambda _, settings: asked.append(settings) or exit(0))
+    CliRunner().invoke(main, ["up", *options.split()])
+    assert asked == [launch.Settings(**expected)]
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(state.WalletError, match=f"cannot listen on 127.0.0.1:{port}"):
+            launch._free_port("127.0.0.1", port)
+
+
+def test_the_record_of_a_dead_node_does_not_get_another_process_killed():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        node = state.RunningNode("old", bystander.pid, "", 1, 1, None, None, "", "")
+        node.folder.mkdir()
+        node.save()
+        assert state.find("old") is None
+        node.stop()
+        assert bystander.poll() is None
