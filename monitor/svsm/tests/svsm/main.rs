@@ -1,0 +1,7 @@
+//! Tests of the SVSM on a model of the processor.
+
+mod calls;
+mod guest;
+mod machine;
+mod ownership;
+mod report;
