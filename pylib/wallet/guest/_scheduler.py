@@ -18,6 +18,7 @@ MAX_BUNDLES = 4096
 MAX_BUNDLE_BYTES = 1 << 30  # all of them together
 _MAX_WARM_FUNCTIONS = 64
 _MAX_LOADED_ZYGOTES = 8
+_SETTLE_SECONDS = 5
 
 
 @dataclass(eq=False)
@@ -52,7 +53,7 @@ class Scheduler:
 
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._runtimes: dict[bytes, _Runtime] = {}
         self._functions: dict[tuple[bytes, str], _Function] = {}
         # What is loaded or loading, least recently used first. Replaced entries stay until idle.
@@ -112,6 +113,8 @@ class Scheduler:
     def evict(self, zygotes: bool) -> None:
         """Unload every idle function, and every idle zygote too if `zygotes`."""
         with self._lock:
+            # A caller that has just had its reply must not find the rollback still under way.
+            self._lock.wait_for(lambda: not any(f.users for f in self._warm), _SETTLE_SECONDS)
             for function in list(self._warm):
                 self._evict_function(function)
             for runtime in list(self._loaded) if zygotes else ():
@@ -145,6 +148,7 @@ class Scheduler:
             with self._lock:
                 function.users -= 1
                 runtime.users -= 1
+                self._lock.notify_all()
 
     def _warm_up(self, function: _Function, runtime: _Runtime) -> tuple[Snapshot, Start]:
         # Judged before waiting for another thread's start, whose delay this request shares.

@@ -74,7 +74,6 @@ def test_the_start_is_reported_and_eviction_brings_it_back(remote):
     starts = []
     for evict in (None, None, "functions", "zygotes"):
         if evict:
-            remote.status()  # on the same connection, so the last rollback is over
             remote.evict(evict)
         remote.invoke(request("f"))
         starts.append(remote.last_start)

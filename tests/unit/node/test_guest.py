@@ -120,6 +120,13 @@ def test_starts_are_cold_then_lukewarm_then_warm(deployed, device):
     assert start(deployed, "f") == "cold"
 
 
+def test_eviction_waits_for_the_rollback_of_an_answered_request(deployed, device):
+    with ThreadPoolExecutor(1) as pool, deployed._scheduler.serve(request("f")):
+        pool.submit(deployed._scheduler.evict, zygotes=True)
+        time.sleep(0.1)
+    assert not device.handles
+
+
 def test_a_new_bundle_replaces_the_warm_function_and_the_same_one_does_not(deployed, image):
     start(deployed, "f")
     deployed.add_function(bundle("f", image[1]))
