@@ -6,6 +6,7 @@ Python that runs Wallet.
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from wallet._build import debian
 from wallet._build.cache import cached, content_key
+from wallet._errors import WalletError
 from wallet._progress import step
 from wallet._tools import run
 
@@ -27,6 +29,10 @@ _PACKAGES = ("python3.11", "libstdc++6", "dash", "coreutils", "tzdata", "netbase
 _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
 _PRECOMPILE = SOURCES / "precompile.py"
+
+
+class UnknownPackage(WalletError):
+    """Debian has no package of a name that the provider gave."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,12 @@ class Interpreter:
 
 def resolve(extra: Sequence[str]) -> list[debian.Package]:
     """Today's Debian packages for a Python zygote that also has the packages `extra`."""
-    packages = debian.resolve(SUITE, [*_PACKAGES, *extra])
+    try:
+        packages = debian.resolve(SUITE, [*_PACKAGES, *extra])
+    except WalletError as error:
+        if name := re.search(r"(?:locate package |E: Package ')([^\s']+)", str(error)):
+            raise UnknownPackage(f"Debian {SUITE} has no package {name[1]}") from error
+        raise
     return [p for p in packages if p.name not in _INSTALLERS or p.name in extra]
 
 

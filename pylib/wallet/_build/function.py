@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from wallet._build import prebuilt
 from wallet._build.archive import File, Tree, pack, scan
 from wallet._build.cpython import Interpreter
 from wallet._errors import WalletError
@@ -24,7 +25,7 @@ _DESCRIPTION = ".wallet/function.json"
 _LEFT_OUT = {
     "secrets": (".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".aws"),
     "keys": (
-        *("*.key", "*.p12", "*.pfx", "*.jks", ".ssh", ".gnupg", ".git-credentials"),
+        *("*.key", "*.key.lock", "*.p12", "*.pfx", "*.jks", ".ssh", ".gnupg", ".git-credentials"),
         *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
     ),
     "version control": (".git", ".gitignore", ".gitattributes", ".hg", ".svn", ".bzr", ".jj"),
@@ -32,8 +33,14 @@ _LEFT_OUT = {
     "editor's or desktop's": (".idea", ".vscode", ".*.sw?", "*~", ".#*", ".ds_store", "thumbs.db"),
     "Wallet's own": (".wallet", "wallet.toml", "wallet.lock", "*.app", "*.receipt"),
 }
+# Nobody expects a function to have these.
+UNSURPRISING = ("version control", "cache", "editor's or desktop's", "Wallet's own")
 # A folder with one of these is not the function's, whatever its name.
-_MARKERS = {"pyvenv.cfg": "virtual environment", "CACHEDIR.TAG": "cache"}
+_MARKERS = {
+    "pyvenv.cfg": "virtual environment",
+    "CACHEDIR.TAG": "cache",
+    prebuilt.INDEX: "Wallet's own",
+}
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 _KEY_FILE_SIZE = 64 << 10
 
@@ -42,7 +49,7 @@ _KEY_FILE_SIZE = 64 << 10
 class Selection:
     """The files of a function by their paths in it, and why each of the others is left out."""
 
-    files: dict[str, File] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     size: int = 0
 
@@ -54,9 +61,8 @@ def select(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = (
     visited = itertools.count(1)
 
     def add(path: Path, name: str) -> None:
-        status = path.stat()
-        selection.files[name] = File(path, bool(status.st_mode & stat.S_IXUSR))
-        selection.size += status.st_size
+        selection.files[name] = path
+        selection.size += path.stat().st_size
         if selection.size > MAX_SIZE:
             raise WalletError(
                 f"{source} is over a function's limit of {MAX_SIZE >> 20} MiB at {name}: "
@@ -136,19 +142,19 @@ def pack_function(
 ) -> bytes:
     """The plain archive of a function: its files, their bytecode, and its description."""
     description = {"handler": handler, "memory": memory, "name": name, "timeout": float(timeout)}
-    tree: Tree = {**selection.files}
-    tree[_DESCRIPTION] = File(json.dumps({"version": 1, **description}).encode())
+    tree: Tree = {_DESCRIPTION: File(json.dumps({"version": 1, **description}).encode())}
     try:
         # The source is secret, so it is compiled in a private folder and never cached.
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "function")
             folder.mkdir()
-            for path, member in selection.files.items():
-                if path.endswith(".py") and isinstance(member.content, Path):
+            for path, file in selection.files.items():
+                executable = bool(file.stat().st_mode & stat.S_IXUSR)
+                if path.endswith(".py"):
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(member.content, folder / path)
                     # Pack this copy, so that an edit meanwhile cannot part source and bytecode.
-                    tree[path] = File(folder / path, member.executable)
+                    file = shutil.copyfile(file, folder / path)
+                tree.setdefault(path, File(file, executable))
             errors = python.precompile(Path(scratch))
             source = handler_source(handler)
             if error := errors.get(f"/function/{source}"):

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -18,6 +18,7 @@ from wallet._build.wheels import Wheel
 from wallet._progress import step
 
 _BOOTSTRAP = cpython.SOURCES / "_wallet"
+_CBOR = "cbor2>=6,<7"  # for the bootstrap
 _BUILDERS = ("archive.py", "image.py", "manifest.py", "wheels.py", "zygote.py")
 _ENVIRONMENT = (
     "HOME=/tmp",
@@ -63,9 +64,11 @@ def resolve(recipe: Recipe) -> Pins:
     """Today's packages for `recipe`."""
     packages = cpython.resolve(recipe.debian)
     python = cpython.install(packages)
-    chosen = wheels.resolve(python, recipe.requirements)
-    if not any(wheel.name == "cbor2" for wheel in chosen):  # the bootstrap needs it
-        chosen += wheels.resolve(python, Requirements(wanted=["cbor2"]))
+    constraints = [*recipe.requirements.constraints, _CBOR]
+    chosen = wheels.resolve(python, replace(recipe.requirements, constraints=constraints))
+    # Apart, because pip wants a hash on every requirement if the provider gave one on any.
+    if not any(wheel.name == "cbor2" for wheel in chosen):
+        chosen += wheels.resolve(python, Requirements(wanted=[_CBOR]))
     return Pins(tuple(packages), tuple(sorted(chosen)))
 
 

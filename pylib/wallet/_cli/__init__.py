@@ -17,7 +17,14 @@ _COMMANDS: dict[str, str] = {
     "exec": "node",
     "doctor": "doctor",
     # Functions.
+    "run": "run",
+    "sebs": "sebs",
     # Apps.
+    "init": "build",
+    "build": "build",
+    "deploy": "apps",
+    "withdraw": "apps",
+    "invoke": "apps",
     # Evidence.
     "verify": "verify",
     "report": "report",

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import cbor2
 
-from _wallet import entropy, importer
+from _wallet import entropy, importer, values
 
 # Most functions import some of these, and an import here is paid for once by all of them.
 _COMMON_MODULES = ("base64", "datetime", "hashlib", "logging", "math", "pathlib")
@@ -100,7 +100,7 @@ def _preload(listing: str) -> None:
             if not name.endswith("?"):
                 sys.exit(f"cannot preload {name}:\n{_explain(error)}")
     # cbor2 sets itself up on first use, which would otherwise be in every request.
-    cbor2.loads(cbor2.dumps({"": [0, 0.5, b"", None, True]}))
+    cbor2.loads(values.encode({"": [0, 0.5, b"", None, True]}))
 
 
 def _prepare_to_seal() -> None:
@@ -127,6 +127,8 @@ def _load(folder: str) -> Function:
     importer.add_function_folder(folder)
     module = importer.import_handler_module(folder, module_name)
 
+    if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
+        name = "lambda_handler"
     handler = getattr(module, name, None)
     if not callable(handler):
         source = module_name.replace(".", "/") + ".py"
@@ -174,14 +176,9 @@ def _serve(function: Function, request: bytes) -> bytes:
     if isinstance(result, CoroutineType):
         result = import_module("asyncio").run(result)
     try:
-        return cbor2.dumps(result, default=_refuse)
-    except (cbor2.CBORError, ValueError, RecursionError) as error:
+        return values.encode(result)
+    except ValueError as error:
         raise Failure(f"the handler's result is not serialisable: {error}") from None
-
-
-def _refuse(_encoder: object, value: object) -> None:
-    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-    raise ValueError(f"it holds a {kind}; use dicts, lists, strings, bytes and numbers")
 
 
 def _explain(error: BaseException) -> str:

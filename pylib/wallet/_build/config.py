@@ -1,0 +1,183 @@
+"""Reads wallet.toml. A mistake in it is reported with its line and key."""
+
+import bisect
+import difflib
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+
+from wallet._attestation import Tcb
+from wallet._build.text import read_text
+from wallet._errors import WalletError
+from wallet._protocol.app import MAX_MONITORS
+from wallet._protocol.policy import MAX_BODY, MAX_FUNCTIONS
+
+FILE = "wallet.toml"
+VERSION = 1
+MAX_TIMEOUT = 3600
+NAME = r"[A-Za-z0-9._-]{1,64}"
+
+Key = Sequence[str | int]
+
+
+def _spelled(pattern: str, description: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text[:100]!r} is not {description}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _size(least: str, most: str) -> PlainValidator:
+    def parse(text: object) -> int:
+        match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([KMG])(?:I?B)?", str(text).upper())
+        if not match:
+            raise ValueError(f'{text!r} is not a size with a unit, such as "64K", "256M" or "2G"')
+        return int(float(match[1]) * 1024 ** (1 + "KMG".index(match[2])))
+
+    def check(text: object) -> int:
+        if not parse(least) <= parse(text) <= parse(most):
+            raise ValueError(f"{text} is not from {least} to {most}")
+        return parse(text)
+
+    return PlainValidator(check)
+
+
+def _tcb(levels: object) -> Tcb:
+    if isinstance(levels, dict):
+        levels = ",".join(f"{name}={level!r}" for name, level in levels.items())
+    return Tcb.parse(str(levels)) if levels != "" else Tcb()
+
+
+_MODULE = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+_Name = Annotated[str, _spelled(NAME, "1 to 64 of A-Z a-z 0-9 . _ -")]
+_Handler = Annotated[
+    str, _spelled(r"([\w-]+\.)+(?!py$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
+]
+_Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
+_Module = Annotated[str, _spelled(_MODULE, "the name of a module")]
+_Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
+_Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
+_Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+
+class Function(_Table):
+    """A table [functions.NAME]. Sizes are in bytes, the timeout in seconds."""
+
+    path: _Path = "."
+    handler: _Handler | None = None
+    requirements: _Path | None = None
+    debian: list[_Package] = []
+    preload: list[_Module] | None = None
+    include: list[str] = []
+    exclude: list[str] = []
+    entry: bool = True
+    memory: Annotated[int, _size("16M", "256G")] = 1 << 30
+    timeout: Annotated[float, Field(ge=0.001, le=MAX_TIMEOUT)] = 300
+    max_request: _Body = MAX_BODY
+    max_reply: _Body = MAX_BODY
+
+
+class Platform(_Table):
+    """The table [platform]: where the app may run."""
+
+    # An empty list must not pass for an absent one, which stands for the local firmware.
+    monitors: Annotated[list[_Digest], Field(min_length=1, max_length=MAX_MONITORS)] = []
+    min_tcb: Annotated[Tcb, PlainValidator(_tcb)] = Tcb()
+    product: Literal["Milan", "Genoa", "Turin"] | None = None
+
+    @property
+    def measurements(self) -> tuple[bytes, ...]:
+        return tuple(map(bytes.fromhex, self.monitors))
+
+
+class _Document(_Table):
+    version: int
+    platform: Platform = Platform()
+    functions: Annotated[dict[_Name, Function], Field(min_length=1, max_length=MAX_FUNCTIONS)]
+
+
+class Config:
+    """The checked contents of the wallet.toml `file`."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        text = read_text(file)
+        self._lines = text.split("\n")
+        try:
+            tables = tomllib.loads(text)
+        except ValueError as error:
+            raise self._syntax_mistake(str(error)) from error
+        except RecursionError:
+            raise WalletError(f"{file} is nested too deeply") from None
+        if (version := tables.get("version", VERSION)) != VERSION:
+            raise self.mistake(["version"], f"this Wallet reads version {VERSION}, not {version!r}")
+        try:
+            document = _Document.model_validate(tables)
+        except ValidationError as error:
+            # A misspelt key also makes the right one missing, and is the more useful to name.
+            first = min(error.errors(), key=lambda each: each["type"] == "missing")
+            key = [part for part in first["loc"] if part != "[key]"]
+            raise self.mistake(key, _problem(key, first["type"], first["msg"])) from error
+        self.platform = document.platform
+        self.functions = document.functions
+
+    def mistake(self, key: Key, problem: str) -> WalletError:
+        """The error that blames `key`, or the nearest table around it that the file has."""
+        names = [part for part in key if isinstance(part, str)]
+        lines = (self._line(names[:length]) for length in range(len(names), 0, -1))
+        line = next(filter(None, lines), 1)
+        return WalletError(f"{self.file}, line {line}: {'.'.join(names)}: {problem}")
+
+    def _line(self, names: list[str]) -> int | None:
+        """Where a key is set. tomllib keeps no positions, so find the first lines that have it."""
+
+        def is_set_by(line: int) -> bool:
+            table: Any = self._parse_through(line)
+            for name in names:
+                table = table.get(name) if isinstance(table, dict) else None
+            return table is not None
+
+        line = bisect.bisect_left(range(len(self._lines) + 1), True, key=is_set_by)
+        return line if line <= len(self._lines) else None
+
+    def _parse_through(self, line: int) -> dict[str, Any]:
+        """The file up to the end of whatever value is on `line`."""
+        for end in range(line, min(line + 200, len(self._lines))):
+            try:
+                return tomllib.loads("\n".join(self._lines[:end]))
+            except tomllib.TOMLDecodeError:
+                continue
+        return tomllib.loads("\n".join(self._lines))
+
+    def _syntax_mistake(self, message: str) -> WalletError:
+        place = re.search(r" \(at line (\d+), column \d+\)", message)
+        line = int(place[1]) if place else len("\n".join(self._lines).rstrip().split("\n"))
+        problem = message[: place.start()] if place else message
+        return WalletError(
+            f"{self.file}, line {line}: {self._lines[line - 1].strip()[:100]}: not TOML: {problem}"
+        )
+
+
+def _problem(key: Key, kind: str, message: str) -> str:
+    if kind == "extra_forbidden":
+        table = _Document if len(key) == 1 else Platform if key[0] == "platform" else Function
+        if close := difflib.get_close_matches(str(key[-1]).lower(), table.model_fields, 1):
+            return f"unknown key; did you mean {close[0]}?"
+        return f"unknown key; the keys here are {', '.join(table.model_fields)}"
+    if list(key) == ["version"]:
+        return f"the file must start with `version = {VERSION}`"
+    if list(key) == ["functions"] or (kind == "model_type" and key[0] == "functions"):
+        return f"the file needs 1 to {MAX_FUNCTIONS} tables such as [functions.hello]"
+    if kind == "model_type":
+        return "it should be a table"
+    return re.sub(r"^(Input|List) ", "it ", message.removeprefix("Value error, "))

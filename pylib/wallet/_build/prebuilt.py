@@ -1,0 +1,85 @@
+"""A built app as a folder, so that one machine can build it and another deploy it.
+
+It holds the functions in clear, and no key.
+"""
+
+import json
+import shutil
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from wallet._attestation import Tcb
+from wallet._build.built import Build, BuiltFunction, Zygote
+from wallet._build.text import read_text
+from wallet._errors import VerificationError, WalletError
+
+INDEX = "wallet-build.json"
+_VERSION = 1
+_IMAGE, _ARCHIVE = ".zygote", ".function"
+_LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
+
+
+def save(app: Build, folder: Path) -> None:
+    """Write `app` into `folder`, in place of any earlier build. Other files there stay."""
+    index = {
+        "version": _VERSION,
+        "functions": {name: _entry(function) for name, function in app.functions.items()},
+        "monitors": [monitor.hex() for monitor in app.monitors],
+        "min_tcb": asdict(app.minimum_tcb),
+        "product": app.product,
+    }
+    try:
+        if folder.exists() and any(folder.iterdir()) and not (folder / INDEX).exists():
+            raise WalletError(f"{folder} is neither empty nor an earlier build")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            for zygote in {function.zygote for function in app.functions.values()}:
+                shutil.copyfile(zygote.image, Path(scratch, zygote.measurement.hex() + _IMAGE))
+            for function in app.functions.values():
+                Path(scratch, function.measurement.hex() + _ARCHIVE).write_bytes(function.archive)
+            Path(scratch, INDEX).write_text(json.dumps(index, indent=2) + "\n")
+            # The index goes last, so that it never names a file that is not there.
+            new = sorted(Path(scratch).iterdir(), key=lambda file: file.name == INDEX)
+            kept = {file.replace(folder / file.name) for file in new}
+        for file in set(folder.iterdir()) - kept:
+            if file.suffix in (_IMAGE, _ARCHIVE):
+                file.unlink()
+    except OSError as error:
+        raise WalletError(f"cannot write the build to {folder}: {error.strerror}") from error
+
+
+def load(folder: Path) -> Build:
+    """The app in `folder`. The monitor checks an image's chunks; all else is checked here."""
+    try:
+        index = json.loads(read_text(folder / INDEX))
+        if index["version"] != _VERSION:
+            raise ValueError(f"it has version {index['version']!r}, not {_VERSION}")
+        functions = {name: _function(folder, name, e) for name, e in index["functions"].items()}
+        monitors = tuple(map(bytes.fromhex, index["monitors"]))
+        return Build(functions, monitors, Tcb(**index["min_tcb"]), index["product"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise WalletError(f"cannot use {folder / INDEX}: {error}. Build it again") from error
+
+
+def _entry(function: BuiltFunction) -> dict[str, Any]:
+    entry = {"zygote": function.zygote.measurement.hex(), "function": function.measurement.hex()}
+    return entry | {key: kind(getattr(function, key)) for key, kind in _LIMITS.items()}
+
+
+def _function(folder: Path, name: str, entry: dict[str, Any]) -> BuiltFunction:
+    zygote, archive = bytes.fromhex(entry["zygote"]), bytes.fromhex(entry["function"])
+    function = BuiltFunction(
+        name,
+        Zygote.of(folder.absolute() / (zygote.hex() + _IMAGE)),
+        (folder / (archive.hex() + _ARCHIVE)).read_bytes(),
+        **{key: entry[key] for key in _LIMITS},
+    )
+    if any(type(entry[key]) is not kind for key, kind in _LIMITS.items()):
+        raise ValueError(f"a limit of {name} has the wrong type")
+    if function.zygote.measurement != zygote:
+        raise VerificationError(f"the zygote of {name} has changed since it was built")
+    if function.measurement != archive:
+        raise VerificationError(f"the function {name} has changed since it was built")
+    return function

@@ -1,0 +1,47 @@
+"""Builds an app from its sources."""
+
+from wallet._attestation.launch import launch_digest
+from wallet._build import cpython, firmware, zygote
+from wallet._build import lock as lock_file
+from wallet._build.built import Build, BuiltFunction, Zygote
+from wallet._build.function import pack_function
+from wallet._build.project import Project, Source
+
+
+def build(project: Project, *, lock: bool, update: bool) -> Build:
+    """Build every function of `project`. The flags are those of `app.build`."""
+    file = project.folder / lock_file.FILE if project.folder else None
+    pins = lock_file.Lock(file, write=lock and file is not None, update=update)
+    functions = {source.name: _function(source, pins) for source in project.functions}
+    pins.save()
+    platform = project.platform
+    monitors = platform.measurements or (launch_digest(firmware.locate().igvm.read_bytes()),)
+    return Build(functions, monitors, platform.min_tcb, platform.product)
+
+
+def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
+    settings = source.settings
+    try:
+        pins = lock.pins(source.recipe)
+    except cpython.UnknownPackage as error:
+        raise source.blame("debian", str(error)) from error
+    archive = pack_function(
+        source.selection,
+        cpython.install(pins.debian),
+        handler=source.handler,
+        name=source.name,
+        memory=settings.memory,
+        timeout=settings.timeout,
+    )
+    return BuiltFunction(
+        source.name,
+        Zygote.of(zygote.build_image(source.recipe, pins, firmware.locate().libos)),
+        archive,
+        entry=settings.entry,
+        memory=settings.memory,
+        timeout=settings.timeout,
+        request=settings.max_request,
+        reply=settings.max_reply,
+        packed={name: file.stat().st_size for name, file in source.selection.files.items()},
+        left_out=source.selection.left_out,
+    )

@@ -1,0 +1,161 @@
+"""`wallet deploy`, `withdraw` and `invoke`: an app on a node."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wallet import _node
+from wallet._build import app as builder
+from wallet._build import config
+from wallet._cli import calls
+from wallet._cli.build import note_omissions
+from wallet._errors import WalletError
+from wallet._node.remote import RemoteNode
+from wallet._progress import note
+from wallet._protocol import files
+from wallet._protocol.app import App
+from wallet._protocol.client import Client
+from wallet._protocol.evidence import load_test_root
+from wallet._protocol.provider import APP_FILE, Build, Provider
+
+_WATCH_SECONDS = 2
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+_path = click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
+_node_option = click.option(
+    "--node", default=_node.DEFAULT, metavar="URL", help="Or the name of a node on this machine."
+)
+_test_root = click.option("--test-root", type=_FILE, help="Trust this emulated platform's root.")
+_keys = click.option(
+    "--keys",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The app's key file. By default one in WALLET_HOME that goes with PATH.",
+)
+
+
+@dataclass(frozen=True)
+class _Target:
+    """A node as the user named it: by its URL, or by its name on this machine."""
+
+    node: str
+    test_root: Path | None
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[RemoteNode, Path | None]]:
+        """The node as it is now, and the test root to trust, if any."""
+        if ":" in self.node or "/" in self.node:
+            local = next((n for n in _node.running() if n.url == self.node.rstrip("/")), None)
+        else:
+            local = _node.require(self.node)
+        with local.remote() if local else RemoteNode(self.node) as remote:
+            # Only a node that was booted here brings its own root.
+            yield remote, self.test_root or (local.test_root if local else None)
+
+
+@click.command()
+@_path
+@_node_option
+@click.option("--watch", is_flag=True, help="Stay, and deploy again when the node loses the app.")
+@click.option("--rotate-key", is_flag=True, help="Replace the app key, to shut out older nodes.")
+@_keys
+@_test_root
+def deploy(
+    path: Path, node: str, watch: bool, rotate_key: bool, keys: Path | None, test_root: Path | None
+) -> None:
+    """Build the app at PATH, attest the node's monitor, provision it, and print the app file."""
+    built = builder.build(path, lock=True)
+    for function in built.functions.values():
+        note_omissions(function)
+    provider, target = Provider(path, keys=keys), _Target(node, test_root)
+    app = _provision(provider, built, target, rotate_key)
+    note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
+    if rotate_key:
+        note("give users the new app file, and deploy again to every other node that is to stay")
+    click.echo(provider.app_file)
+    if watch:
+        _watch(provider, built, target, app, path if path.name == config.FILE else path / config.FILE)
+
+
+def _provision(provider: Provider, built: builder.Build, target: _Target, rotate: bool) -> App:
+    with target.connect() as (remote, root):
+        app = provider.deploy(remote, test_root=root, rotate_key=rotate, build=Build({}, {}, built))
+    names = ", ".join(built.functions)
+    note(f"deployed {names} to {remote.url} as app {app.id[:16]}, policy version {app.version}")
+    if load_test_root(root):
+        note(f"a test root was trusted, for {_node.EMULATED}")
+    return app
+
+
+def _watch(
+    provider: Provider, built: builder.Build, target: _Target, app: App, settings: Path
+) -> None:
+    """Keep `built` deployed. Of later edits, only those to [platform] in `settings` count."""
+    note("watching the node; Ctrl-C stops that and leaves the app deployed")
+    keys = files.read(provider.keys, "key file")
+    client: Client | None = None
+    lost, complaint = False, ""
+    with ExitStack() as connection:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            # The key file records each policy and withdrawal. Going on would undo the latest.
+            if files.read(provider.keys, "key file") != keys:
+                note("the app has been deployed anew or withdrawn, so this watch ends")
+                return
+            try:
+                wanted = _with_platform(built, settings)
+                if lost or wanted != built:
+                    connection.close()
+                    client, app = None, _provision(provider, wanted, target, False)
+                    built = wanted
+                if client is None:
+                    remote, root = connection.enter_context(target.connect())
+                    client = connection.enter_context(Client(remote, app, root))
+                client.connect()
+                lost, complaint = False, ""
+            except WalletError as error:
+                if str(error) != complaint:
+                    note(f"will try again: {error}")
+                lost, complaint = True, str(error)
+
+
+def _with_platform(built: builder.Build, settings: Path) -> builder.Build:
+    if not settings.exists():
+        return built
+    platform = config.Config(settings).platform
+    monitors = platform.measurements or built.monitors
+    return replace(built, monitors=monitors, minimum_tcb=platform.min_tcb, product=platform.product)
+
+
+@click.command()
+@_path
+@_node_option
+@_keys
+@_test_root
+def withdraw(path: Path, node: str, keys: Path | None, test_root: Path | None) -> None:
+    """Have the node's monitor wipe the key and the policy of the app at PATH."""
+    with _Target(node, test_root).connect() as (remote, root):
+        Provider(path, keys=keys).withdraw(remote, test_root=root)
+    note(f"the monitor at {remote.url} has confirmed that it wiped the app")
+    note("another node may keep it: only `wallet deploy --rotate-key` shuts those out")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--app", "app_file", type=_FILE, default=APP_FILE, show_default=True)
+@_node_option
+@calls.request_options
+@_test_root
+def invoke(name: str, app_file: Path, node: str, test_root: Path | None, **options: Any) -> None:
+    """Call the deployed function NAME once for each input, and verify what comes back."""
+    events = calls.read_events(options["inputs"], options["input_files"])
+    app = App.load(app_file)
+    if name not in app.functions:
+        raise click.UsageError(f"the app's entry points are: {', '.join(app.functions) or 'none'}")
+    with _Target(node, test_root).connect() as (remote, root), Client(remote, app, root) as client:
+        receipts = calls.invoke_each(client, name, events, options["timeout"], options["receipt"])
+    calls.finish(receipts, len(events), app, root)

@@ -1,0 +1,110 @@
+"""`wallet init` and `wallet build`: an app's sources, and what they become."""
+
+import re
+from pathlib import Path
+
+import click
+
+from wallet._build import app as builder
+from wallet._build import config, prebuilt
+from wallet._build.function import UNSURPRISING
+from wallet._build.project import main_file
+from wallet._errors import WalletError
+from wallet._progress import note
+
+_OMISSIONS_SHOWN = 10
+_FUNCTION = '''\
+def handler(event):
+    """Takes and returns dicts, lists, strings, bytes, numbers, booleans and None."""
+    return {"greeting": f"Hello, {event.get('name', 'world')}!"}
+'''
+_REQUIREMENTS = "# Wheels for the zygote, one a line, such as: numpy==2.1.3\n"
+_CONFIG = """\
+version = 1
+
+# One table for each function. The lines that are commented out show defaults or examples.
+[functions.{name}]
+path = "."                      # a folder, or one .py file
+handler = "{module}.handler"    # MODULE.FUNCTION
+# requirements = "requirements.txt"   # by default the one in the function's folder
+# debian = ["libgomp1"]         # Debian packages for the zygote
+# preload = ["numpy"]           # what the zygote imports; by default the requirements
+# exclude = ["tests", "*.md"]   # files to leave out, besides keys, .env files and caches
+# include = ["signing.key"]     # files to pack although they look like those
+# entry = true                  # whether users may call it
+# memory = "1G"
+# timeout = 300                 # seconds
+# max_request = "256M"
+# max_reply = "256M"
+
+# Where the app may run. Its keys go to no other monitor.
+[platform]
+# The launch measurements, as `wallet measure` prints them. List both the old and the new one
+# during an upgrade. By default, that of the firmware built on this machine.
+# monitors = ["96 hex digits"]
+# product = "Genoa"             # Milan, Genoa or Turin; by default any
+# min_tcb = {{ snp = 22, microcode = 72 }}
+"""
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option("--function", "name", default="hello", show_default=True, help="Its name.")
+def init(folder: Path, name: str) -> None:
+    """Write a commented wallet.toml into FOLDER, and a first function if it has none."""
+    if not re.fullmatch(config.NAME, name):
+        raise click.BadParameter("use 1 to 64 of A-Z a-z 0-9 . _ -", param_hint="--function")
+    if (folder / config.FILE).exists():
+        raise WalletError(f"{folder / config.FILE} exists already")
+    main = main_file(folder) or "function.py"
+    key = f'"{name}"' if "." in name else name
+    contents = {
+        main: _FUNCTION,
+        "requirements.txt": _REQUIREMENTS,
+        config.FILE: _CONFIG.format(name=key, module=main.removesuffix(".py")),
+    }
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, text in contents.items():
+            if not (folder / file).exists():
+                with (folder / file).open("x") as stream:
+                    stream.write(text)
+                note(f"wrote {folder / file}")
+    except OSError as error:
+        raise WalletError(f"cannot write {error.filename}: {error.strerror}") from error
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
+@click.option("--update", is_flag=True, help="Pin today's packages in place of the locked ones.")
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write the built app to this folder, which can be deployed from elsewhere.",
+)
+def build(path: Path, update: bool, output: Path | None) -> None:
+    """Build the app at PATH, pin its packages in wallet.lock, and list what it packs."""
+    built = builder.build(path, lock=True, update=update)
+    for function in built.functions.values():
+        size = function.zygote.image.stat().st_size >> 20
+        rows = [("function", function.measurement.hex())]
+        rows += [("zygote", f"{function.zygote.measurement.hex()} ({size} MiB)")]
+        rows += [("packed", f"{_shown(f)} ({n:,} bytes)") for f, n in function.packed.items()]
+        rows += [("left out", f"{_shown(f)} ({why})") for f, why in function.left_out.items()]
+        click.echo("\n".join([function.name, *(f"  {label:<9} {text}" for label, text in rows)]))
+    if output:
+        prebuilt.save(built, output)
+        note(f"wrote {output}, which holds the functions in clear")
+
+
+def note_omissions(function: builder.BuiltFunction) -> None:
+    """Name the files that were left out of `function` and that it may miss."""
+    omitted = [f"{_shown(f)} ({w})" for f, w in function.left_out.items() if w not in UNSURPRISING]
+    if omitted:
+        more = ", and more" if len(omitted) > _OMISSIONS_SHOWN else ""
+        note(f"left out of {function.name}: {', '.join(omitted[:_OMISSIONS_SHOWN])}{more}")
+
+
+def _shown(file: str) -> str:
+    """A file's name, which may hold line breaks or bytes that are not text."""
+    return file if file.isprintable() else repr(file)

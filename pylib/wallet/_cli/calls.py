@@ -1,0 +1,129 @@
+"""What `wallet run` and `wallet invoke` share: their options, and making the requests."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from wallet._build.config import MAX_TIMEOUT
+from wallet._cli import json_values
+from wallet._errors import FunctionError, WalletError
+from wallet._node import EMULATED
+from wallet._progress import note
+from wallet._protocol.app import App
+from wallet._protocol.client import Client
+from wallet._protocol.receipt import Receipt
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def _seconds(_context: click.Context, _option: click.Parameter, value: float | None) -> Any:
+    if value is not None and (math.isnan(value) or not 0 < value <= MAX_TIMEOUT):
+        raise click.BadParameter(f"{value:g} is not above 0 and at most {MAX_TIMEOUT}")
+    return value
+
+
+def _new_file(_context: click.Context, _option: click.Parameter, file: Path | None) -> Any:
+    # Found out now, before a request has run whose receipt would be lost.
+    if file is not None and not file.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {file.parent}")
+    return file
+
+
+_OPTIONS = (
+    click.option(
+        "--input", "inputs", multiple=True, metavar="JSON", help="An event; by default {}."
+    ),
+    click.option(
+        "--input-file",
+        "input_files",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+        help="A JSON event, or one a line. - is standard input.",
+    ),
+    click.option(
+        "--timeout", type=float, callback=_seconds, metavar="SECONDS", help="For each request."
+    ),
+    click.option(
+        "--receipt",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=_new_file,
+        help="Save the receipt here. Those of later inputs get .2, .3 and so on appended.",
+    ),
+)
+
+
+def request_options(command: _Command) -> _Command:
+    """Add --input, --input-file, --timeout and --receipt."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_events(inputs: Sequence[str], files: Sequence[Path]) -> list[Any]:
+    """The events of --input, then those of --input-file."""
+    try:
+        events = [json_values.parse_one(text, f"--input {text!r:.80}") for text in inputs]
+        for file in files:
+            source = Path("/dev/stdin") if file == Path("-") else file
+            events += json_values.parse(json_values.read(source), str(source))
+    except WalletError as error:
+        raise click.UsageError(str(error)) from error
+    return events or [{}]
+
+
+def invoke_each(
+    client: Client, name: str, events: Sequence[Any], timeout: float | None, save: Path | None
+) -> list[Receipt]:
+    """Print each event's result or the cause of its failure. Returns the successes' receipts."""
+    receipts = []
+    for number, event in enumerate(events, 1):
+        try:
+            result = client.invoke(name, event, timeout=timeout)
+            _print_logs(result.logs)
+            click.echo(json_values.dump(result.value))
+            assert result.receipt is not None
+            if save:
+                result.receipt.save(save if number == 1 else f"{save}.{number}")
+            receipts.append(result.receipt)
+        except WalletError as error:
+            _print_logs(error.logs if isinstance(error, FunctionError) else "")
+            note(f"request {number} of {len(events)} failed: {error}")
+    return receipts
+
+
+def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
+    """What `receipt` shows, once it has been verified as a third party would."""
+    proved = receipt.verify(app, test_root=test_root, exact=True)
+    return {
+        "emulated": proved.monitor.emulated,
+        "product": proved.monitor.product,
+        "monitor": proved.monitor.report.measurement.hex(),
+        "zygote": proved.stages[0].zygote.hex(),
+        "function": proved.stages[0].function.hex(),
+    }
+
+
+def describe(shown: dict[str, Any]) -> list[str]:
+    """A `proof` as lines for a person."""
+    platform = EMULATED if shown["emulated"] else f"AMD SEV-SNP on {shown['product']}"
+    rows = {key: shown[key] for key in ("function", "zygote", "monitor")}
+    rows |= {"receipt": "verified", "platform": platform}
+    return [f"{label:<9} {text}" for label, text in rows.items()]
+
+
+def finish(receipts: Sequence[Receipt], requests: int, app: App, test_root: Path | None) -> None:
+    """Say what ran and where, and exit with 1 if a request failed."""
+    if receipts:
+        for line in describe(proof(receipts[-1], app, test_root)):
+            note(line)
+    if len(receipts) < requests:
+        sys.exit(1)
+
+
+def _print_logs(logs: str) -> None:
+    if logs:
+        click.echo(logs.removesuffix("\n"), err=True)

@@ -1,0 +1,84 @@
+"""Events and results as JSON text. Bytes, which JSON lacks, are {"$base64": "..."}."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wallet._build.text import read_text
+from wallet._errors import WalletError
+from wallet._protocol.policy import MAX_BODY
+
+_BYTES = "$base64"
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def parse(text: str, source: str) -> list[Any]:
+    """The one or more JSON values that follow each other in `text`."""
+    decoder = json.JSONDecoder(object_pairs_hook=_object)
+    values, position = [], _skip_space(text, 0)
+    try:
+        while not values or position < len(text):
+            value, position = decoder.raw_decode(text, position)
+            values.append(value)
+            # Without this, 1-2 or 007 would pass for several numbers.
+            if position == (position := _skip_space(text, position)) and position < len(text):
+                raise json.JSONDecodeError("Extra data", text, position)
+    except ValueError as error:
+        raise WalletError(f"{source} is not JSON: {error}") from error
+    except RecursionError:
+        raise WalletError(f"{source} is nested too deeply") from None
+    return values
+
+
+def parse_one(text: str, source: str) -> Any:
+    """The single JSON value in `text`."""
+    first, *others = parse(text, source)
+    if others:
+        raise WalletError(f"{source} holds {1 + len(others)} JSON values, not one")
+    return first
+
+
+def read(file: Path) -> str:
+    """The text of a file of events."""
+    return read_text(file, 2 * MAX_BODY)  # base64 and spaces make it longer than the request
+
+
+def dump(value: Any) -> str:
+    """`value` as one line of JSON."""
+    try:
+        return json.dumps(_plain(value))
+    except ValueError as error:
+        raise WalletError(f"the result cannot be printed as JSON: {error}") from error
+
+
+def _skip_space(text: str, position: int) -> int:
+    return match.end() if (match := _SPACE.match(text, position)) else position
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Any:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"an object has the key {key!r:.80} twice")
+        members[key] = value
+    if list(members) == [_BYTES] and isinstance(members[_BYTES], str):
+        return base64.b64decode(members[_BYTES], validate=True)
+    return members
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {_BYTES: base64.b64encode(value).decode()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        members = {k if isinstance(k, str) else dump(k): _plain(v) for k, v in value.items()}
+        if len(members) < len(value):
+            raise ValueError("two keys of one dict are the same as text")
+        return members
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"it holds {value!r}")

@@ -1,0 +1,48 @@
+"""Encodes a result as the plain CBOR that every caller can read, or says where it is not plain."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cbor2
+
+_MAX_DEPTH = 200
+_BIGNUM_TAGS = (2, 3)
+_SCALARS = (type(None), int, float, str, bytes, bytearray)
+
+
+class _NoTags(dict[int, Any]):
+    """Decoders that refuse the tags which cbor2 writes for dates, sets, decimals and more."""
+
+    def __missing__(self, tag: int) -> Any:
+        raise KeyError(tag) if tag in _BIGNUM_TAGS else ValueError(f"it needs the CBOR tag {tag}")
+
+
+def encode(result: Any) -> bytes:
+    """The CBOR of `result`, or else a ValueError."""
+    try:
+        data = cbor2.dumps(result)
+        # Native code checks a good result; Python walks only a bad one.
+        cbor2.loads(data, semantic_decoders=_NoTags(), max_depth=_MAX_DEPTH)
+    except (cbor2.CBORError, ValueError, RecursionError) as error:
+        raise ValueError(_fault(result, "result", 0) or str(error)) from None
+    return data
+
+
+def _fault(value: Any, place: str, depth: int) -> str | None:
+    """What keeps `value`, which is at `place`, from being encoded."""
+    if isinstance(value, _SCALARS):
+        return None
+    if depth >= _MAX_DEPTH:
+        return f"it holds itself, or is nested over {_MAX_DEPTH} deep"
+    if isinstance(value, Mapping):
+        parts = [(f"a key of {place}", key) for key in value]
+        parts += [(f"{place}[{key!r:.40}]", item) for key, item in value.items()]
+    elif isinstance(value, Sequence):
+        parts = [(f"{place}[{index}]", item) for index, item in enumerate(value)]
+    else:
+        kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+        return f"{place} has the type {kind}; use dicts, lists, strings, bytes and numbers"
+    for inner, item in parts:
+        if fault := _fault(item, inner, depth + 1):
+            return fault
+    return None
