@@ -41,8 +41,13 @@ _MARKERS = {
     "CACHEDIR.TAG": "cache",
     prebuilt.INDEX: "Wallet's own",
 }
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
-_KEY_FILE_SIZE = 64 << 10
+# And a small file with one of these, whatever its name. The last two start Wallet's records.
+_CONTENTS = (
+    (re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY"), "holds a private key"),
+    (re.compile(rb"\A.dtype.wallet/keys/"), "holds a private key"),
+    (re.compile(rb"\A.{1,16}dtype.wallet/(app|receipt-file)/", re.DOTALL), "Wallet's own"),
+)
+_SMALL_SIZE = 256 << 10
 
 
 @dataclass
@@ -127,8 +132,10 @@ def _usual_reason(path: Path) -> str | None:
     if not path.is_file():
         return "not a regular file"
     # Source code may only mention a key, and without it the function would not run.
-    small = path.suffix != ".py" and path.stat().st_size <= _KEY_FILE_SIZE
-    return "holds a private key" if small and _PRIVATE_KEY.search(path.read_bytes()) else None
+    if path.suffix == ".py" or path.stat().st_size > _SMALL_SIZE:
+        return None
+    content = path.read_bytes()
+    return next((why for pattern, why in _CONTENTS if pattern.search(content)), None)
 
 
 def pack_function(

@@ -116,9 +116,10 @@ def _pip_download(
     wanted.write_text("\n".join([*requirements.options, *requirements.wanted]), "utf-8")
     constraints.write_text("\n".join(requirements.constraints), "utf-8")
     command = python.command(
-        *(Path(pip.origin).with_name("__pip-runner__.py"), "download", "--only-binary=:all:"),
+        Path(pip.origin).with_name("__pip-runner__.py"),
+        *("download", "--only-binary=:all:", *flags),
         *("--disable-pip-version-check", "--no-input", "--progress-bar=off", "--retries=2"),
-        *("-r", wanted, "-c", constraints, "--dest", scratch / "wheels", *flags),
+        *("-r", wanted, "-c", constraints, "--dest", scratch / "wheels"),
     )
     try:
         run(*command, cwd=requirements.file.parent if requirements.file else None)

@@ -78,7 +78,9 @@ def deploy(
         note("give users the new app file, and deploy again to every other node that is to stay")
     click.echo(provider.app_file)
     if watch:
-        _watch(provider, built, target, app, path if path.name == config.FILE else path / config.FILE)
+        _watch(
+            provider, built, target, app, path if path.name == config.FILE else path / config.FILE
+        )
 
 
 def _provision(provider: Provider, built: builder.Build, target: _Target, rotate: bool) -> App:

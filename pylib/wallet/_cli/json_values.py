@@ -18,7 +18,8 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 def parse(text: str, source: str) -> list[Any]:
     """The one or more JSON values that follow each other in `text`."""
     decoder = json.JSONDecoder(object_pairs_hook=_object)
-    values, position = [], _skip_space(text, 0)
+    values: list[Any] = []
+    position = _skip_space(text, 0)
     try:
         while not values or position < len(text):
             value, position = decoder.raw_decode(text, position)
