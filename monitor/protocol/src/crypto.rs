@@ -112,7 +112,7 @@ pub(crate) fn wrap(
 }
 
 /// A [`Random`] as the libraries want it.
-pub(crate) struct Generator<'a, R>(pub &'a mut R);
+struct Generator<'a, R>(&'a mut R);
 
 impl<R: Random> rand_core::TryRng for Generator<'_, R> {
     type Error = Infallible;

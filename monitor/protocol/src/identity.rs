@@ -2,11 +2,12 @@
 
 use crate::{
     Digest, Error, Function, Protocol, Random, cose,
-    crypto::{Generator, PublicKey, SealingKey, hash},
+    crypto::{PublicKey, SealingKey, hash, random_bytes},
     record::Writer,
 };
 use alloc::{sync::Arc, vec::Vec};
-use p384::{ecdsa::SigningKey, elliptic_curve::Generate};
+use p384::ecdsa::SigningKey;
+use zeroize::Zeroizing;
 
 const EVIDENCE: &str = "wallet/evidence/1";
 
@@ -22,7 +23,9 @@ pub(crate) struct Identity {
 impl Identity {
     pub fn new(random: &mut impl Random) -> Result<Self, Error> {
         let sealing_key = SealingKey::generate(random);
-        let signing_key = SigningKey::generate_from_rng(&mut Generator(random));
+        // All but one in 2^194 of these are valid scalars.
+        let scalar = Zeroizing::new(random_bytes::<48>(random));
+        let signing_key = SigningKey::from_slice(scalar.as_slice()).map_err(|_| Error::Internal)?;
         let point = signing_key.verifying_key().to_sec1_point(false);
         let public_signing_key: PublicKey =
             point.as_bytes().try_into().map_err(|_| Error::Internal)?;

@@ -174,3 +174,6 @@ impl State {
         self.clock
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,115 @@
+//! For tests only: serves this crate on standard input and output, with predictable keys.
+//!
+//! `tests/host_monitor.py` is the other end. Commands and answers are CBOR arrays of byte strings,
+//! each array after its length in 8 bytes. An answer starts with an error message, empty if none.
+
+#[path = "../tests/support/seeded.rs"]
+mod seeded;
+
+use minicbor::bytes::{ByteSlice, ByteVec};
+use seeded::Seeded;
+use std::io::{self, Read, Write};
+use wallet_protocol::{Error, Function, PendingReply, Protocol, Status};
+
+struct Driver {
+    protocol: Protocol,
+    random: Seeded,
+    functions: Vec<Function>,
+    pending: Option<PendingReply>,
+}
+
+impl Driver {
+    fn serve(&mut self, command: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
+        let Self {
+            protocol,
+            random,
+            functions,
+            pending,
+        } = self;
+        let mut body = Vec::new();
+        let number = |bytes: &[u8]| u64::from_be_bytes(bytes.try_into().unwrap()) as usize;
+        Ok(match *command {
+            [b"report_data", nonce] => {
+                let unanswered = protocol.attest_monitor(nonce, |data| {
+                    body.extend(data);
+                    None::<&[u8]>
+                });
+                match unanswered {
+                    Err(Error::NoReport) => vec![body],
+                    other => vec![other?],
+                }
+            }
+            [b"attest", nonce, report] => vec![protocol.attest_monitor(nonce, |_| Some(report))?],
+            [b"attest_zygote", nonce, zygote] => {
+                vec![protocol.attest_zygote(nonce, zygote.try_into().unwrap())?]
+            }
+            [b"attest_function", nonce, handle] => {
+                vec![protocol.attest_function(nonce, &functions[number(handle)])?]
+            }
+            [b"load_policy", message] => vec![protocol.load_policy(message)?.acknowledgement],
+            [b"open_channel", message] => vec![protocol.open_channel(message, random)?],
+            [b"allows", handle] => vec![vec![protocol.allows(&functions[number(handle)]).into()]],
+            [b"open_bundle", zygote, mut bundle] => {
+                let zygote = zygote.try_into().unwrap();
+                functions.push(protocol.open_bundle(zygote, &mut bundle, &mut body)?);
+                vec![(functions.len() as u64 - 1).to_be_bytes().to_vec(), body]
+            }
+            [b"open_request", handle, mut request] => {
+                let function = &functions[number(handle)];
+                let opened =
+                    pending.insert(protocol.open_request(function, &mut request, &mut body)?);
+                vec![
+                    body,
+                    opened.timeout_ms().unwrap_or(0).to_be_bytes().to_vec(),
+                ]
+            }
+            [b"seal_reply", status, mut output, mut logs] => {
+                let pending = pending.as_ref().unwrap();
+                let status = [Status::Ok, Status::FunctionError, Status::Killed][number(status)];
+                let length =
+                    pending.reply_length(status, output.len() as u64, logs.len() as u64)?;
+                protocol.seal_reply(pending, status, &mut output, &mut logs, &mut body, random)?;
+                assert_eq!(body.len() as u64, length);
+                vec![body]
+            }
+            _ => panic!("unknown command"),
+        })
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut random = Seeded(
+        std::env::args()
+            .nth(1)
+            .ok_or("usage: driver SEED")?
+            .parse()?,
+    );
+    let protocol = Protocol::new(&mut random)?;
+    let mut driver = Driver {
+        protocol,
+        random,
+        functions: Vec::new(),
+        pending: None,
+    };
+    let (mut input, mut output, mut length) = (io::stdin(), io::stdout(), [0; 8]);
+    while input.read_exact(&mut length).is_ok() {
+        let mut message = vec![0; u64::from_be_bytes(length) as usize];
+        input.read_exact(&mut message)?;
+        let command: Vec<&ByteSlice> = minicbor::decode(&message).map_err(|e| e.to_string())?;
+        let command: Vec<&[u8]> = command.iter().map(|word| &word[..]).collect();
+        let (error, words) = match driver.serve(&command) {
+            Ok(words) => ("", words),
+            Err(error) => (error.message(), Vec::new()),
+        };
+        let answer: Vec<ByteVec> = [error.into()]
+            .into_iter()
+            .chain(words)
+            .map(Vec::into)
+            .collect();
+        let answer = minicbor::to_vec(answer).map_err(|e| e.to_string())?;
+        output.write_all(&(answer.len() as u64).to_be_bytes())?;
+        output.write_all(&answer)?;
+        output.flush()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! The test vectors, and a monitor that has got as far as their first channel.
+
+mod seeded;
+
+pub use seeded::Seeded;
+use wallet_protocol::{Error, Function, PendingReply, Protocol};
+
+const VECTORS: &str = include_str!("../../../../tests/vectors/session.txt");
+
+pub fn vector(name: &str) -> Vec<u8> {
+    let value = VECTORS
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(" = "));
+    hex::decode(value.unwrap_or_else(|| panic!("no vector {name}"))).unwrap()
+}
+
+pub fn zygote() -> [u8; 48] {
+    vector("zygote").try_into().unwrap()
+}
+
+pub struct Session {
+    pub protocol: Protocol,
+    pub random: Seeded,
+    pub function: Function,
+}
+
+impl Session {
+    /// Replays the start of the vectors, and checks each of the monitor's answers.
+    pub fn start() -> Self {
+        let mut random = Seeded(0);
+        let protocol = Protocol::new(&mut random).unwrap();
+        let evidence = protocol.attest_monitor(&vector("nonce"), |data| {
+            assert_eq!(data[..], vector("report_data"));
+            Some(vector("report"))
+        });
+        assert_eq!(evidence, Ok(vector("evidence")));
+
+        let change = protocol.load_policy(&vector("provision")).unwrap();
+        assert_eq!(change.app[..], vector("app_id"));
+        assert_eq!(change.acknowledgement, vector("provision_acknowledgement"));
+
+        let mut archive = Vec::new();
+        let function = protocol.open_bundle(&zygote(), &mut &vector("bundle")[..], &mut archive);
+        assert_eq!(archive, vector("archive"));
+
+        assert_eq!(
+            protocol.open_channel(&vector("hello"), &mut random),
+            Ok(vector("welcome"))
+        );
+        Self {
+            protocol,
+            random,
+            function: function.unwrap(),
+        }
+    }
+
+    pub fn open(&self, mut request: &[u8]) -> Result<PendingReply, Error> {
+        let mut input = Vec::new();
+        let pending = self
+            .protocol
+            .open_request(&self.function, &mut request, &mut input)?;
+        assert_eq!(input, vector("input"));
+        Ok(pending)
+    }
+}

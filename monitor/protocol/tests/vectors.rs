@@ -1,0 +1,92 @@
+//! The monitor gives the recorded answers to the recorded messages, byte for byte.
+
+mod support;
+
+use sha2::{Digest, Sha384};
+use support::{Session, vector, zygote};
+use wallet_protocol::{Limits, Status};
+
+fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
+    let pending = session.open(&vector(request)).unwrap();
+    let (logs, mut reply) = (vector("logs"), Vec::new());
+    let length = pending.reply_length(Status::Ok, output.len() as u64, logs.len() as u64);
+    let Session {
+        protocol, random, ..
+    } = session;
+    protocol
+        .seal_reply(
+            &pending,
+            Status::Ok,
+            &mut output,
+            &mut &logs[..],
+            &mut reply,
+            random,
+        )
+        .unwrap();
+    assert_eq!(length, Ok(reply.len() as u64));
+    reply
+}
+
+#[test]
+fn requests_get_the_recorded_replies() {
+    let mut session = Session::start();
+    let output = vector("output");
+    assert_eq!(
+        answer(&mut session, "one_shot", &output),
+        vector("one_shot_reply")
+    );
+    assert_eq!(answer(&mut session, "call", &output), vector("call_reply"));
+    let long = answer(&mut session, "bare_call", &[b'x'; 150_000]);
+    assert_eq!(Sha384::digest(long)[..], vector("bare_call_reply_digest"));
+}
+
+#[test]
+fn a_function_and_a_request_bring_their_limits() {
+    let session = Session::start();
+    let limits = Limits {
+        memory_bytes: 1 << 30,
+        deadline_ms: 300_000,
+        request_bytes: 256 << 20,
+        reply_bytes: 256 << 20,
+    };
+    assert_eq!(
+        (session.function.name.as_str(), session.function.limits),
+        ("score", limits)
+    );
+    assert_eq!(
+        session.open(&vector("one_shot")).unwrap().timeout_ms(),
+        Some(1500)
+    );
+    assert_eq!(session.open(&vector("call")).unwrap().timeout_ms(), None);
+}
+
+#[test]
+fn statements_probes_and_withdrawals_get_the_recorded_answers() {
+    let Session {
+        protocol,
+        mut random,
+        function,
+    } = Session::start();
+    let nonce = vector("nonce");
+    assert_eq!(
+        protocol.attest_zygote(&nonce, &zygote()),
+        Ok(vector("zygote_statement"))
+    );
+    assert_eq!(
+        protocol.attest_function(&nonce, &function),
+        Ok(vector("function_statement"))
+    );
+    assert_eq!(
+        protocol.open_channel(&vector("probe"), &mut random),
+        Ok(vector("state_open"))
+    );
+    assert!(protocol.allows(&function));
+
+    let change = protocol.load_policy(&vector("withdrawal")).unwrap();
+    assert_eq!(change.acknowledgement, vector("withdrawal_acknowledgement"));
+    assert_eq!(
+        protocol.open_channel(&vector("probe"), &mut random),
+        Ok(vector("state_lost"))
+    );
+    assert!(!protocol.allows(&function));
+}

@@ -1,0 +1,111 @@
+"""Records session.txt anew: `PYTHONPATH=tests python tests/vectors/record.py`.
+
+Only a new format calls for that. The released formats' vectors must keep passing as they are.
+"""
+
+from pathlib import Path
+from unittest import mock
+
+import cbor2
+from host_monitor import (
+    RETURNED,
+    ZYGOTE,
+    HostMonitor,
+    Tenant,
+    appraiser,
+    archive,
+    chip,
+    rule,
+)
+from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol.channel import Channel
+from wallet._protocol.records import unframe
+from wallet._protocol.request import Draft
+
+HEADER = """\
+# One session of docs/protocol.md, as NAME = HEX. Every key here is public: use none of them.
+# Byte n of the monitor's randomness is the first of SHA-384(n as 8 big-endian bytes).
+# The reply to bare_call has an output of 150,000 times "x", and is given by its hash.
+"""
+
+
+def record(node):
+    tenant, nonce, event = Tenant(rule("score")), bytes(range(32)), {"b": 1, "a": b"\0"}
+    policy, output, logs = tenant.policy, cbor2.dumps([0.5, "ok"]), b"printed\n"
+    yield "test_root", chip().root
+    yield "intermediate", chip().intermediate
+    yield "vcek", chip().signer
+    yield "nonce", nonce
+    yield "report_data", node.ask("report_data", nonce)[0]
+    evidence = node.attest_monitor(nonce)
+    yield "report", messages.EVIDENCE.decode(evidence, "evidence")["report"]
+    yield "evidence", evidence
+    monitor = appraiser(node).appraise(evidence)
+
+    yield "signer", crypto.private_bytes(tenant.signer)
+    yield "app_key", crypto.private_bytes(tenant.key)
+    yield "app_id", policy.app
+    yield "zygote", ZYGOTE
+    yield "archive", archive("score")
+    yield "policy", policy.record
+    yield "app_file", bytes(tenant.app)
+    provision = crypto.sign(tenant.signer, provisioning.provision(monitor, policy, tenant.key))
+    yield "provision", provision
+    yield "provision_acknowledgement", node.load_policy(provision)
+    bundle = tenant.bundle(policy.rules[0])
+    yield "bundle", bundle
+    node.add_function(bundle)
+    yield "zygote_statement", node.ask("attest_zygote", nonce, ZYGOTE)[0]
+    yield (
+        "function_statement",
+        node.ask("attest_function", nonce, node.handle(policy.app, "score"))[0],
+    )
+
+    ephemeral = crypto.generate_key()
+    with mock.patch.object(crypto, "generate_key", return_value=ephemeral):
+        spy = mock.Mock(wraps=node)
+        answers = []
+        spy.open_channel.side_effect = lambda m: answers.append(node.open_channel(m)) or answers[0]
+        channel = Channel(spy, monitor, policy.app)
+    yield "ephemeral_key", crypto.private_bytes(ephemeral)
+    yield "hello", spy.open_channel.call_args.args[0]
+    yield "welcome", answers[0]
+    yield "channel_secret", channel.secret
+    probe = messages.PROBE.encode(channel=channel.id)
+    yield "probe", probe
+    yield "state_open", node.open_channel(probe)
+
+    yield "input", cbor2.dumps(event)
+    yield "output", output
+    yield "logs", logs
+    node.handler = lambda _: (RETURNED, output, logs)
+    draft = Draft(policy, "score", event, None)
+    for name, request in (
+        ("one_shot", Draft(policy, "score", event, 1.5).one_shot(appraiser(node))),
+        ("call", draft.call(appraiser(node), channel, True)),
+    ):
+        reply = node.invoke(request.data)
+        yield name, request.data
+        yield f"{name}_reply", reply
+        yield f"{name}_receipt", bytes(request.open(reply).receipt)
+    node.handler = lambda _: (RETURNED, b"x" * 150_000, logs)
+    request = draft.call(appraiser(node), channel, False)
+    reply = node.invoke(request.data)
+    yield "bare_call", request.data
+    yield "bare_call_reply_head", unframe(reply, "reply")[0]
+    yield "bare_call_reply_digest", crypto.digest(reply)
+
+    tenant.version = 2
+    yield (
+        "update",
+        crypto.sign(tenant.signer, provisioning.provision(monitor, tenant.policy, tenant.key)),
+    )
+    yield "withdrawal", tenant.withdrawal(3)
+    yield "withdrawal_acknowledgement", node.load_policy(tenant.withdrawal(3))
+    yield "state_lost", node.open_channel(probe)
+
+
+if __name__ == "__main__":
+    with HostMonitor(seed=0) as node:
+        lines = [f"{name} = {value.hex()}\n" for name, value in record(node)]
+    Path(__file__).with_name("session.txt").write_text(HEADER + "".join(lines))
