@@ -14,6 +14,7 @@ mod log;
 mod boot;
 mod cpu;
 mod exceptions;
+mod gate;
 mod heap;
 mod launch_pages;
 mod memory;

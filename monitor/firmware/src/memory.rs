@@ -3,8 +3,6 @@
 //! Each address is handed out once, so it is validated at most once. A refusal by the host here
 //! ends the VM.
 
-#![allow(dead_code, reason = "only the launch of the gate uses some of this")]
-
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -47,7 +47,6 @@ impl Monitor {
     }
 
     /// Gets a VMPL-0 attestation report. [`Error::Busy`] means that a later try may succeed.
-    #[allow(dead_code, reason = "only Wallet's own calls ask for reports")]
     pub fn report(&self, cpu: Cpu, report_data: &[u8; 64]) -> Result<Report, Error> {
         self.reporter.lock().report(report_data, |request| {
             self.request.page.write(request.as_bytes());

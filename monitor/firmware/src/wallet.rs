@@ -1,14 +1,90 @@
-//! Wallet's own SVSM protocol.
+//! Wallet's own SVSM protocol: the core, on this machine.
 
+use alloc::vec::Vec;
+
+use spin::Once;
+use wallet_core::{Denied, Platform};
+use wallet_dispatch::{Job, Stop};
+use wallet_snp::DirectMap;
+use wallet_svsm::layout::{DIRECT_MAP, MAX_CPUS};
 use wallet_svsm::{Call, Error};
+use zerocopy::IntoBytes;
 
 use crate::cpu::Cpu;
+use crate::gate::Gate;
+use crate::heap;
 use crate::monitor::Monitor;
 
+static RAM: Once<DirectMap> = Once::new();
+static CORE: Once<wallet_core::Monitor> = Once::new();
+static GATES: [Once<Gate>; MAX_CPUS] = [const { Once::new() }; MAX_CPUS];
+
 /// Runs once on each vCPU before the guest does: on the first vCPU first, and one at a time.
-pub fn start_cpu(_monitor: &'static Monitor, _cpu: Cpu) {}
+pub fn start_cpu(monitor: &'static Monitor, cpu: Cpu) {
+    GATES[cpu.index()].call_once(|| Gate::new(monitor, cpu));
+    // SAFETY: guest memory is mapped there for good, and what lies past it up to the monitor's own
+    // memory is not mapped. Every Rust object is in the monitor's own memory.
+    let ram = RAM.call_once(|| unsafe { DirectMap::new(DIRECT_MAP, monitor.c_bit) });
+    CORE.call_once(|| {
+        wallet_core::Monitor::new(&Vcpu { monitor, cpu }, ram).expect("cannot make the keys")
+    });
+}
 
 /// Answers a call. The guest's VMSA cannot run until this returns.
-pub fn call(_monitor: &Monitor, _cpu: Cpu, _call: &mut Call) -> Result<(), Error> {
-    Err(Error::UnsupportedProtocol)
+pub fn call(monitor: &Monitor, cpu: Cpu, call: &mut Call) -> Result<(), Error> {
+    if call.number != 0 {
+        return Err(Error::UnsupportedCall);
+    }
+    let served = CORE.wait().serve(&Vcpu { monitor, cpu }, call.rcx);
+    served.map_err(|Denied| Error::InvalidAddress)
+}
+
+struct Vcpu<'a> {
+    monitor: &'a Monitor,
+    cpu: Cpu,
+}
+
+impl Platform for Vcpu<'_> {
+    fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Denied> {
+        self.monitor
+            .svsm
+            .read_guest(address, bytes)
+            .map_err(|_| Denied)
+    }
+
+    fn write_guest(&self, address: u64, bytes: &[u8]) -> Result<(), Denied> {
+        self.monitor
+            .svsm
+            .write_guest(address, bytes)
+            .map_err(|_| Denied)
+    }
+
+    fn take_from_guest(&self, address: u64) -> Result<(), Denied> {
+        self.monitor.svsm.donate(address).map_err(|_| Denied)
+    }
+
+    fn dispatch(&self, job: &mut Job) -> Stop {
+        GATES[self.cpu.index()].wait().dispatch(self.cpu, job)
+    }
+
+    fn report(&self, report_data: &[u8; 64]) -> Option<Vec<u8>> {
+        Some(
+            self.monitor
+                .report(self.cpu, report_data)
+                .ok()?
+                .as_bytes()
+                .to_vec(),
+        )
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        for part in bytes.chunks_mut(8) {
+            let word = wallet_snp::cpu::random().expect("RDRAND has failed");
+            part.copy_from_slice(&word.as_bytes()[..part.len()]);
+        }
+    }
+
+    fn free_heap(&self) -> usize {
+        heap::free_bytes()
+    }
 }

@@ -113,6 +113,11 @@ impl<'a> Ghcb<'a> {
         self.request(exit::RUN_VMPL, vmpl.into(), 0, &[])
     }
 
+    /// Leaves the request of [`Self::run_vmpl`] in the page, for whoever executes VMGEXIT next.
+    pub fn stage_run_vmpl(self, vmpl: u8) {
+        self.stage(exit::RUN_VMPL, vmpl.into(), 0, &[]);
+    }
+
     /// Makes the shared page at `address` the #HV doorbell of this vCPU at this VMPL.
     pub fn register_doorbell(self, address: u64) -> Result<(), Refused> {
         self.request(exit::HV_DOORBELL_PAGE, doorbell::action::SET, address, &[])
@@ -145,6 +150,15 @@ impl<'a> Ghcb<'a> {
         info_2: u64,
         fields: &[(usize, u64)],
     ) -> Result<(), Refused> {
+        self.stage(code, info_1, info_2, fields);
+        cpu::vmgexit();
+        match self.page.load(INFO_1) & 0xFFFF_FFFF {
+            outcome::SUCCESS => Ok(()),
+            _ => Err(Refused(self.page.load(INFO_2))),
+        }
+    }
+
+    fn stage(self, code: u64, info_1: u64, info_2: u64, fields: &[(usize, u64)]) {
         let mut valid = 0u128;
         let common = [(EXIT_CODE, code), (INFO_1, info_1), (INFO_2, info_2)];
         for &(offset, value) in common.iter().chain(fields) {
@@ -155,11 +169,6 @@ impl<'a> Ghcb<'a> {
         self.page.store(VALID_BITMAP + 8, (valid >> 64) as u64);
         self.page
             .store(TRAILER, u64::from(ghcb::PROTOCOL_VERSION) << 16);
-        cpu::vmgexit();
-        match self.page.load(INFO_1) & 0xFFFF_FFFF {
-            outcome::SUCCESS => Ok(()),
-            _ => Err(Refused(self.page.load(INFO_2))),
-        }
     }
 
     fn check_info_2(self) -> Result<(), Refused> {

@@ -8,11 +8,13 @@
 
 pub mod cpu;
 pub mod cpuid;
+mod direct_map;
 pub mod ghcb;
 pub mod guarded;
 pub mod msr_protocol;
 mod shared;
 
+pub use direct_map::DirectMap;
 pub use shared::SharedPage;
 
 /// The host refused a request. The number is what it gave as the reason.
