@@ -40,9 +40,13 @@ impl MockRam {
             .any(|word| word.load(Relaxed) != 0)
     }
 
-    /// What the CPU would do for ring 3, written from the manual and not from this crate.
     pub fn translate(&self, memory: &Memory, address: u64, access: Access) -> Option<Frame> {
-        let mut entry = *memory.top_level().get((address >> 39) as usize)?;
+        self.walk(memory.top_level(), address, access)
+    }
+
+    /// What the CPU would do for ring 3, written from the manual and not from this crate.
+    pub fn walk(&self, top_level: [u64; 2], address: u64, access: Access) -> Option<Frame> {
+        let mut entry = *top_level.get((address >> 39) as usize)?;
         for shift in [30, 21, 12, 0] {
             let needed = if access == Access::Write {
                 0b111
