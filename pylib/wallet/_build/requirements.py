@@ -53,7 +53,10 @@ def _read(file: Path, into: Requirements, lines: list[str], nesting: int) -> Non
             target = lines if option[1] in ("-r", "--requirement") else into.constraints
             _read(file.parent / option[2], into, target, nesting - 1)
         elif option[1] in _INDEX_OPTIONS:
-            into.options.append(f"{option[1]} {option[2]}")
+            value = option[2].strip("'\"")
+            if option[1] in ("-f", "--find-links") and "://" not in value:
+                value = (file.parent / value).absolute().as_uri()
+            into.options.append(f"{option[1]} {value}")
         elif option[1] in _FLAGS:
             # Only wheels are taken anyway, and `--only-binary :none:` would undo that.
             into.options += [] if option[1] == "--only-binary" else [option[1]]

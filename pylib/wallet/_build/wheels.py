@@ -122,7 +122,7 @@ def _pip_download(
         *("-r", wanted, "-c", constraints, "--dest", scratch / "wheels"),
     )
     try:
-        run(*command, cwd=requirements.file.parent if requirements.file else None)
+        run(*command)
     except WalletError as error:
         raise WalletError(f"{requirements.file or 'the zygote'}: {_cause(str(error))}") from error
     return sorted(scratch.glob("wheels/*.whl"))

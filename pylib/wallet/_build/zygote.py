@@ -100,7 +100,9 @@ def root_tree(recipe: Recipe, pins: Pins, scratch: Path) -> Tree:
 
     required, guessed = _required(recipe), set[str]()
     for wheel in pins.wheels:
-        files = wheels.install(python, wheel, recipe.requirements)
+        # The provider's index need not have the bootstrap's wheel.
+        source = Requirements() if wheel.name == "cbor2" else recipe.requirements
+        files = wheels.install(python, wheel, source)
         root |= scan(files)
         if wheel.name in required:
             guessed.update(_top_level_modules(files / SITE_PACKAGES))

@@ -1,0 +1,176 @@
+"""The Python bootstrap, run by a zygote's interpreter with plain files for /dev/wallet."""
+
+import json
+import subprocess
+
+import cbor2
+import pytest
+from apps import ECHO, write
+from wallet._build import cpython, wheels
+from wallet._build.lock import Lock
+from wallet._build.requirements import Requirements
+from wallet._build.zygote import Recipe
+
+START = """
+import sys
+sys.path += sys.argv[2:]
+import _wallet.bootstrap
+_wallet.bootstrap.main(sys.argv[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def interpreter():
+    pins = Lock(None, write=False, update=False).pins(Recipe(Requirements()))
+    python = cpython.install(pins.debian)
+    return python, wheels.install(python, pins.wheels[0], Requirements()) / cpython.SITE_PACKAGES
+
+
+@pytest.fixture
+def serve(interpreter, tmp_path_factory):
+    """Gives the result of one request, or the text of its error, or that of the zygote's."""
+
+    def serve(source, event=None, module="function", preload="", files=None):
+        description = {"version": 1, "handler": f"{module}.handler", "name": "f"}
+        description |= {"memory": 64 << 20, "timeout": 100.0}
+        base = {f"function/{module}.py": source, "etc/wallet/preload": preload}
+        base |= {"function/.wallet/function.json": json.dumps(description)}
+        base |= {"dev/wallet/function": "", "dev/wallet/request": cbor2.dumps(event)}
+        root = write(tmp_path_factory.mktemp("root"), base | (files or {}))
+        python, site = interpreter
+        command = python.command("-c", START, root, site, cpython.SOURCES, root / "site")
+        done = subprocess.run(command, capture_output=True, text=True)
+        if (root / "dev/wallet/result").exists():
+            assert not (root / "dev/wallet/error").exists()
+            return cbor2.loads((root / "dev/wallet/result").read_bytes())
+        if done.returncode:
+            return f"zygote: {done.stderr}"
+        return (root / "dev/wallet/error").read_text().replace(str(root), "")
+
+    return serve
+
+
+def test_values_pass_unchanged(serve):
+    event = {"b": b"\0\xff", "n": [-(2**80), 0.1, None, True], 7: "é"}
+    assert serve(ECHO, event) == event
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def handler(event, context): return [event, context.memory_limit_in_mb]",
+        "def handler(e, c): return [e, c.get_remaining_time_in_millis() > 50_000 and '64']",
+        "def handler(event, context=None): return [event, context.function_name and '64']",
+        "def handler(event, size='64'): return [event, size]",
+        "def lambda_handler(event, context): return [event, context.aws_request_id and '64']",
+        "async def handler(event): return [event, '64']",
+        """
+        import functools
+        def inner(event, context): return [event, context.memory_limit_in_mb]
+        handler = functools.wraps(inner)(lambda *arguments: inner(*arguments))
+        """,
+        """
+        import functools
+        def inner(event, size): return [event, size]
+        handler = functools.wraps(inner)(lambda event: inner(event, "64"))
+        """,
+    ],
+)
+def test_each_kind_of_handler_gets_its_arguments(serve, source):
+    assert serve(source, 1) == [1, "64"]
+
+
+def test_relative_and_plain_imports_give_the_same_modules(serve):
+    source = """
+        import pickle, util, lib.deep
+        from . import util as relative
+        from .lib import deep
+        try:
+            from . import absent
+        except ImportError:
+            absent = None
+        def handler(event):
+            same = [relative is util, deep is lib.deep, deep.util is util, util.me.util is util]
+            thing = pickle.loads(pickle.dumps(deep.Thing()))
+            return [same, __name__, type(thing).__module__, absent, open("data.txt").read()]
+    """
+    files = {"function/util.py": "from . import function as me", "function/data.txt": "data"}
+    files |= {"function/lib/__init__.py": "from . import deep"}
+    files |= {"function/lib/deep.py": "from .. import util\nclass Thing: pass"}
+    assert serve(source, files=files) == [[True] * 4, "function", "lib.deep", None, "data"]
+
+
+@pytest.mark.parametrize("module", ["time", "os", "random", "my-job", "test", "json"])
+def test_a_function_may_have_any_file_name(serve, module):
+    assert serve(ECHO, 5, module=module) == 5
+
+
+def test_a_module_of_the_function_hides_a_preloaded_one(serve):
+    files = {"site/util.py": "WHO = 'zygote'", "function/util.py": "WHO = 'function'"}
+    source = "import util\ndef handler(event): return util.WHO"
+    assert serve(source, preload="util", files=files) == "function"
+
+
+def test_only_a_guessed_preload_may_fail(serve):
+    assert serve(ECHO, 5, preload="absent?") == 5
+    assert serve(ECHO, 5, preload="absent").startswith("zygote: cannot preload absent")
+
+
+def test_random_is_reseeded_before_the_import_and_before_the_request(serve):
+    source = """
+        import random
+        at_import = random.random()
+        random.seed(1)
+        def handler(event): return [at_import, random.random()]
+    """
+    files = {"site/seeded.py": "import random; random.seed(1)"}
+    runs = [serve(source, preload="seeded", files=files) for _ in range(2)]
+    assert len({*runs[0], *runs[1]}) == 4
+
+
+def test_a_traceback_has_the_frames_of_the_function_and_no_others(serve):
+    files = {"function/util.py": "raise KeyError('k')"}
+    assert serve("from . import util", files=files).splitlines() == [
+        "Traceback (most recent call last):",
+        '  File "/function/function.py", line 1, in <module>',
+        "    from . import util",
+        '  File "/function/util.py", line 1, in <module>',
+        "    raise KeyError('k')",
+        "KeyError: 'k'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def handler(event)", "SyntaxError: expected ':'"),
+        ("def main(event): pass", "function.py has no function handler(event) (it defines main)"),
+        ("handler = 3", "handler in function.py is not a function"),
+        ("def handler(): pass", "handler() must take (event) or (event, context)"),
+        ("def handler(event): raise SystemExit(3)", "SystemExit: 3"),
+        ("def handler(event): raise ValueError('\\udc80')", "ValueError: \\udc80"),
+        ("def handler(event): return {'a': [0, object()]}", "result['a'][1] has the type object"),
+        ("def handler(event): return [{1}]", "not serialisable: result[0] has the type set"),
+        ("def handler(event): return '\\udc80'", "not serialisable: 'utf-8' codec"),
+        ("def handler(e): a = []; a += [a, a]; return a", "not serialisable: it holds itself"),
+        (
+            "import datetime\ndef handler(event): return datetime.date.today()",
+            "not serialisable: result has the type datetime.date",
+        ),
+    ],
+)
+def test_a_failure_gets_a_short_message_with_its_cause(serve, source, message):
+    error = serve(source)
+    assert message in error
+    assert len(error.splitlines()) <= 5
+
+
+def test_a_forked_child_does_not_answer(serve):
+    source = """
+        import os, sys
+        def handler(event):
+            if os.fork() == 0:
+                sys.exit(7)
+            return os.waitstatus_to_exitcode(os.wait()[1])
+    """
+    assert serve(source) == 7

@@ -1,0 +1,131 @@
+"""wallet.toml, requirements.txt and JSON events, as users write them."""
+
+import re
+
+import pytest
+from apps import ECHO, wallet, write
+from wallet._attestation import Tcb
+from wallet._build import project
+from wallet._build.config import Config
+from wallet._build.requirements import read_requirements
+from wallet._cli import json_values
+from wallet._errors import WalletError
+
+CONFIG = """\
+version = 1
+# memory = "in a comment"
+[functions.first]
+memory = "1.5 GiB"
+exclude = [
+    "timeout = 0",
+]
+[platform]
+min_tcb = { snp = 8 }
+[functions.second]
+timeout = 2.5
+"""
+
+
+@pytest.mark.parametrize("spelling", [CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")])
+def test_settings_are_read_with_their_defaults(tmp_path, spelling):
+    config = Config(write(tmp_path, {"wallet.toml": spelling.encode()}) / "wallet.toml")
+    limits = {name: (f.memory, f.timeout) for name, f in config.functions.items()}
+    assert limits == {"first": (3 << 29, 300), "second": (1 << 30, 2.5)}
+    assert config.platform.min_tcb == Tcb(snp=8)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("version = 1", "version = 2", "line 1: version: this Wallet reads version 1"),
+        ("version = 1", "", "line 1: version: the file must start with"),
+        ("timeout = 2.5", "timout = 2", "line 11: functions.second.timout: unknown key; did you"),
+        ("timeout = 2.5", "timeout = 0", "line 11: functions.second.timeout: it should be greater"),
+        ("timeout = 2.5", "timeout = nan", "line 11: functions.second.timeout"),
+        ("timeout = 2.5", "memory = 512", "line 11: functions.second.memory: 512 is not a size"),
+        ("timeout = 2.5", "memory = 1G", "line 11: memory = 1G: not TOML"),
+        ("timeout = 2.5", 'max_reply = "1G"', "line 11: functions.second.max_reply: 1G is not"),
+        ("timeout = 2.5", 'entry = "false"', "line 11: functions.second.entry"),
+        ("timeout = 2.5", 'debian = ["-o"]', "line 11: functions.second.debian: '-o' is not"),
+        ("timeout = 2.5", 'handler = "function.py"', "line 11: functions.second.handler"),
+        ("timeout = 2.5", 'handler = "main.go"', "line 11: functions.second.handler: "),
+        ("timeout = 2.5", 'path = "nowhere"', "line 11: functions.second.path: "),
+        ("timeout = 2.5", 'path = ".."', "line 11: functions.second.path: .. is outside"),
+        ('"timeout = 0"', "7", "line 5: functions.first.exclude: it should be a valid string"),
+        ("functions.second", 'functions."a b"', "line 10: functions.a b: 'a b' is not 1 to 64"),
+        ("functions.second", "functions.first", "line 10: [functions.first]: not TOML"),
+        ("functions.second", "function.second", "line 10: function: unknown key; did you mean"),
+        ("snp = 8", "snp = 256", "line 9: platform.min_tcb: snp must be"),
+        ("snp = 8", "spn = 8", "line 9: platform.min_tcb: 'spn=8' is not"),
+        ("min_tcb = { snp = 8 }", "monitors = []", "line 9: platform.monitors: it should have"),
+        ("min_tcb = { snp = 8 }", 'monitors = ["ab"]', "line 9: platform.monitors: 'ab' is not"),
+    ],
+)
+def test_a_mistake_names_its_line_and_key(tmp_path, old, new, message):
+    write(tmp_path, {"wallet.toml": CONFIG.replace(old, new), "function.py": ECHO})
+    with pytest.raises(WalletError, match=re.escape(f"wallet.toml, {message}")):
+        project.load(tmp_path)
+
+
+def test_init_keeps_what_is_there_and_its_comments_are_valid_settings(tmp_path):
+    write(tmp_path, {"lambda_function.py": ECHO})
+    wallet("init", tmp_path, "--function", "a.b")
+    assert (tmp_path / "lambda_function.py").read_text() == ECHO
+    assert project.load(tmp_path).functions[0].handler == "lambda_function.handler"
+    assert "exists already" in wallet("init", tmp_path, status=1).stderr
+
+    file = tmp_path / "wallet.toml"
+    text = re.sub(r"(?m)^# (\w+ = )", r"\1", file.read_text())
+    file.write_text(text.replace("96 hex digits", "ab" * 48))
+    config = Config(file)
+    for table in (config.functions["a.b"], config.platform):
+        assert table.model_fields_set == set(type(table).model_fields)
+
+
+def test_requirements_are_read_however_they_are_laid_out(tmp_path):
+    main = (
+        "\ufeffnumpy == 2.1 # why\r\n\r\n-r sub/more.txt\r\n--pre\r\nsix \\\r\n  --hash sha256:ab"
+    )
+    files = {"r.txt": main.encode(), "sub/more.txt": "-c c.txt\nidna", "sub/c.txt": "idna<4"}
+    found = read_requirements(write(tmp_path, files) / "r.txt")
+    assert found.wanted == ["numpy==2.1", "idna", "six --hash=sha256:ab"]
+    assert (found.constraints, found.options) == (["idna<4"], ["--pre"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"six\nnumpy=2", "line 2: 'numpy=2' is not a requirement"),
+        (b"-e .", "line 1: -e is not supported"),
+        (b"--no-binary :all:", "line 1: --no-binary is not supported"),
+        (b"./package", "line 1: './package' is not a requirement"),
+        (b"a @ git+file:///a.whl", "must be that of a wheel"),
+        (b"a @ file:///a.tar.gz", "must be that of a wheel"),
+        (b"-r r.txt", "include each other"),
+        ("six".encode("utf-16"), "save it as UTF-8"),
+        ("six".encode("utf-16-le"), "save it as UTF-8"),
+    ],
+)
+def test_a_requirement_that_is_malformed_or_would_run_code_is_refused(tmp_path, content, message):
+    with pytest.raises(WalletError, match=message):
+        read_requirements(write(tmp_path, {"r.txt": content}) / "r.txt")
+
+
+def test_json_values_may_follow_each_other_and_hold_bytes():
+    text = '{\n "a": {"$base64": "AP8="}\n}\r\n\r\n[1, 2.5]\n"x"\n'
+    assert json_values.parse(text, "f") == [{"a": b"\0\xff"}, [1, 2.5], "x"]
+    value = {"a": b"\0\xff", 1: None, (2, 3): "\n"}
+    assert json_values.dump(value) == '{"a": {"$base64": "AP8="}, "1": null, "[2, 3]": "\\n"}'
+    with pytest.raises(WalletError, match="two keys"):
+        json_values.dump({1: 0, "1": 0})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "007", "{'a': 1}", '{"a": 1, "a": 2}', '{"$base64": "!"}', "[" * 10**5, "1 2"],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_event_is_a_usage_error_before_anything_is_built(tmp_path, text):
+    done = wallet("run", tmp_path, "--input", text, status=2)
+    assert "Error: --input" in done.stderr
+    assert len(done.stderr) < 400
