@@ -79,6 +79,9 @@ pub enum Status {
     NeedMemory = 4,
     /// The reply takes `value` bytes. Go on with an `output` of that size.
     NeedBuffer = 5,
+    /// The trustlet asks for the I/O in `output` (see [`crate::io`]), and has `value` nanoseconds
+    /// left until its deadline. Go on with the answer in `input`.
+    Io = 6,
     /// The call is malformed, or does not suit the state of its handle.
     Invalid = 16,
     /// A message, bundle or image failed its check.

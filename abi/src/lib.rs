@@ -5,6 +5,7 @@
 
 pub mod call;
 pub mod image;
+pub mod io;
 pub mod pal;
 pub mod snp;
 

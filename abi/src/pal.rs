@@ -88,6 +88,9 @@ pub enum Op {
     /// `(address of an Outcome)`: ends the request. Before the second [`Op::Ready`] it ends the
     /// process as failed; the guest then sees a zygote's log, and nothing of a function's.
     Finish,
+    /// `(address of a [`crate::io::Request`])`: the result is the length of the answer, or
+    /// [`crate::io::FORBIDDEN`], as it always is before the second [`Op::Ready`].
+    Io,
 }
 
 /// A range of bytes in the current space or the common region.

@@ -168,6 +168,7 @@ impl Instance {
                 Status::NeedChunk,
                 page / (CHUNK_SIZE / PAGE_SIZE),
             )),
+            Stop::Io(_) => Err(Halt::paused(Status::Again, 0)),
             Stop::Ready => Ok(Ending::Ready),
             Stop::Finished(outcome) => Ok(self.check(outcome)),
             Stop::Killed(violation) => Ok(Ending::Killed(match violation {

@@ -1,6 +1,7 @@
 //! What passes between the monitor and the gate. Ring 3 can reach none of it.
 
 use wallet_abi::call::Clock;
+use wallet_abi::io;
 use wallet_abi::pal::{Outcome, Registers, START_ENTRY};
 use wallet_paging::{FrameList, Memory};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -88,6 +89,8 @@ pub enum Stop {
     Ready,
     /// Ring 3 wrote the outcome: nothing in it has been checked.
     Finished(Outcome),
+    /// As unchecked as an outcome.
+    Io(io::Request),
     /// It must not run again.
     Killed(Violation),
 }

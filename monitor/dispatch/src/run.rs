@@ -1,7 +1,7 @@
 //! The gate's loop: enter ring 3, serve what brought it back, and again.
 
-use wallet_abi::PAGE_SIZE;
 use wallet_abi::pal::{self, COMMON_BASE, COMMON_END, EVENT_ADDRESS, EVENT_ENTRY, Event, Op};
+use wallet_abi::{PAGE_SIZE, io};
 use wallet_paging::{Access, Fault, Pages, Protection, Ram};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -277,6 +277,11 @@ impl<C: Cpu> Gate<'_, C> {
             }
             Op::Sleep => return Ok((0, Some(Stop::Sleep(rdi)))),
             Op::Ready => return Ok((0, Some(Stop::Ready))),
+            Op::Io => {
+                let mut request = io::Request::default();
+                state.memory.read(self.ram, rdi, request.as_mut_bytes())?;
+                return Ok((io::FORBIDDEN, Some(Stop::Io(request))));
+            }
             Op::Finish => {
                 let mut outcome = pal::Outcome::default();
                 state.memory.read(self.ram, rdi, outcome.as_mut_bytes())?;

@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     NEED_CHUNK = 3
     NEED_MEMORY = 4
     NEED_BUFFER = 5
+    IO = 6
     INVALID = 16
     REFUSED = 17
     NO_SUCH_HANDLE = 18

@@ -1,0 +1,70 @@
+//! Network and storage for a trustlet, relayed by the guest.
+//!
+//! The LibOS passes a [`Request`] to [`crate::pal::Op::Io`]. If the function's policy allows it,
+//! the guest gets [`crate::call::Status::Io`], with the [`Header`] and data in the call's output.
+//! The input of its next [`crate::call::Op::Run`] is the answer: an `i64`, which is a result or a
+//! negated Linux error number, and any data. The guest can answer anything.
+//!
+//! The guest's sockets never block, and it closes them all when the request ends.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::pal::Span;
+
+/// The most data in a request or an answer.
+pub const MAX_DATA: u64 = 1 << 20;
+/// The longest host name.
+pub const MAX_NAME: u64 = 253;
+/// The LibOS numbers its relayed sockets from 0 to below this.
+pub const MAX_SOCKETS: u32 = 256;
+/// The result of [`crate::pal::Op::Io`] when the policy forbids it: Linux's `-EACCES`.
+pub const FORBIDDEN: u64 = -13_i64 as u64;
+
+/// What a request asks. Those from [`Kind::Send`] on are forbidden until a connection has been
+/// allowed, so a function without rights has no way to hand the guest a byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u32)]
+pub enum Kind {
+    /// Answered by the monitor itself, if the policy grants storage: 0 and the app's storage key.
+    StorageKey = 0,
+    /// The data is a host name that the policy lists. The answer's data is its IPv4 addresses.
+    Resolve = 1,
+    /// Starts to connect `socket` to port `argument` of the host that the data names, or gives in
+    /// dotted decimal. The policy must list the two. The socket is writable once it has an outcome.
+    ConnectTcp = 2,
+    /// As [`Kind::ConnectTcp`], for datagrams.
+    ConnectUdp = 3,
+    /// Makes `socket` a stream to the node's storage service, if the policy grants storage.
+    ConnectStorage = 4,
+    /// The result is how much of the data `socket` took.
+    Send = 5,
+    /// Up to `argument` bytes, or one datagram, from `socket`. The result is their number.
+    Receive = 6,
+    /// As Linux's `shutdown`, with `argument` for `how`.
+    Shutdown = 7,
+    Close = 8,
+    /// The result is the `SO_ERROR` of `socket`.
+    Error = 9,
+    /// The data is Linux's `pollfd`s, with sockets for descriptors. Waits at most `argument`
+    /// nanoseconds, and answers with the same, filled in. The result is how many have events.
+    Poll = 10,
+}
+
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    /// A [`Kind`].
+    pub kind: u32,
+    pub socket: u32,
+    pub argument: u64,
+}
+
+/// Neither span may lie in a mapping of the image.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Request {
+    pub header: Header,
+    pub data: Span,
+    /// Room for the answer. What does not fit is cut.
+    pub answer: Span,
+}
