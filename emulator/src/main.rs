@@ -1,0 +1,55 @@
+//! An AMD-V hypervisor that presents SEV-SNP to its guest. This crate is the part that touches
+//! QEMU's machine; `wallet-emulator-core` has the logic.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+mod boot;
+mod console;
+mod heap;
+mod pc;
+mod signals;
+mod svm;
+
+use alloc::boxed::Box;
+
+use spin::Once;
+use wallet_emulator_core::machine::Machine;
+use wallet_emulator_core::vcpu::Vcpu;
+use wallet_emulator_core::vmcb::Context;
+use wallet_rt as _;
+use zerocopy::FromZeros;
+
+use crate::pc::Pc;
+
+static MACHINE: Once<Machine<Pc>> = Once::new();
+
+/// Where each CPU arrives, in long mode and with interrupts held off by GIF.
+extern "C" fn start(cpu: usize) -> ! {
+    boot::arrive();
+    svm::enable();
+    if cpu == 0 {
+        let (config, rest, igvm) = boot::files();
+        console::init();
+        signals::init();
+        boot::start_other_cpus(config.cpus as usize);
+        MACHINE.call_once(|| Machine::launch(Pc, config, rest, igvm));
+    }
+    // The others are first kicked when the guest gives them a VMSA.
+    while !MACHINE.is_completed() {
+        signals::sleep();
+    }
+    Vcpu::new(
+        MACHINE.wait(),
+        cpu,
+        Box::leak(Box::new(Context::new_zeroed())),
+    )
+    .run()
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    console::stop(format_args!("the emulator failed: {info}"))
+}

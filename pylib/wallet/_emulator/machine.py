@@ -1,0 +1,105 @@
+"""QEMU's arguments for a machine that runs an IGVM file under the emulator.
+
+The addresses and the launch file are those of emulator/core/src/config.rs.
+"""
+
+import os
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+from wallet._emulator.chain import test_chain, write_secret
+from wallet._emulator.control import FIFO_NAME
+from wallet._errors import WalletError
+
+_MIB = 1 << 20
+_GIB = 1 << 30
+_MAX_CPUS = 8
+_MIN_MEMORY = 2 * _GIB
+_MAX_MEMORY = 16 * _GIB
+# OVMF has all RAM below 4 GiB validated and zeroed at boot; Linux accepts the rest as it needs it.
+_LOW_MEMORY = _GIB
+_RESERVED_MEMORY = _GIB
+_LAUNCH_FILE_ADDRESS = 4 * _GIB + 31 * _MIB
+_IGVM_ADDRESS = 4 * _GIB + 32 * _MIB
+_MAX_IGVM_SIZE = 96 * _MIB
+_LAUNCH_HEADER = struct.Struct("<8s7Q64s48s")
+# 64 KiB that end in the reset vector: a far jump to the emulator's trampoline at 0x8000.
+_BIOS = bytes(0xFFF0) + bytes.fromhex("ea 0080 0000").ljust(16, b"\0")
+_CPU = [
+    "max",
+    "phys-bits=48",  # must exceed the C-bit's position
+    "-cx16",  # QEMU 7.2's CMPXCHG16B corrupts RFLAGS
+    "-x2apic",  # the emulator sends its kicks through the memory-mapped APIC
+    "-la57,-pku,-pks,-mpx,-monitor",  # state and instructions that the emulator does not switch
+    "-erms,-fsrm",  # QEMU runs REP MOVSB a byte at a time
+]
+
+
+def machine_arguments(
+    emulator: Path,
+    igvm: Path,
+    *,
+    cpus: int,
+    memory: int,
+    folder: Path,
+    commands: Sequence[str] = (),
+) -> list[str]:
+    """The arguments, for a guest of `memory` bytes. Add serial ports, disks and a kernel.
+
+    `folder` gets the files that they name, the control channel and emulator.log. `commands` are
+    control commands to carry out before the guest starts.
+    """
+    if not 1 <= cpus <= _MAX_CPUS:
+        raise WalletError(f"the emulator runs 1 to {_MAX_CPUS} vCPUs, not {cpus}")
+    if not _MIN_MEMORY <= memory <= _MAX_MEMORY or memory % (2 * _MIB):
+        raise WalletError(
+            f"the emulator takes 2 to 16 GiB of memory in steps of 2 MiB, not {memory / _MIB:g} MiB"
+        )
+    igvm_size = igvm.stat().st_size
+    if not 0 < igvm_size <= _MAX_IGVM_SIZE:
+        raise WalletError(f"{igvm} is empty or larger than {_MAX_IGVM_SIZE // _MIB} MiB")
+
+    bios, launch_file = folder / "emulator.bios", folder / "emulator.launch"
+    bios.write_bytes(_BIOS)
+    write_secret(launch_file, _launch_file(cpus, memory, igvm_size, commands))
+    for end in ("in", "out"):
+        fifo = folder / f"{FIFO_NAME}.{end}"
+        fifo.unlink(missing_ok=True)
+        os.mkfifo(fifo, 0o600)
+
+    options = [
+        ("-accel", "tcg,thread=multi"),
+        ("-M", f"q35,smm=off,max-ram-below-4g={_LOW_MEMORY}"),
+        ("-cpu", ",".join(_CPU)),
+        ("-smp", str(cpus)),
+        ("-m", f"{(memory + _RESERVED_MEMORY) // _MIB}M"),
+        ("-bios", str(bios)),
+        ("-global", "hpet.msi=on"),
+        ("-global", f"hpet.timers={_MAX_CPUS}"),
+        ("-device", f"loader,file={_value(emulator)}"),
+        ("-device", f"loader,file={_value(launch_file)},addr={_LAUNCH_FILE_ADDRESS},force-raw=on"),
+        ("-device", f"loader,file={_value(igvm)},addr={_IGVM_ADDRESS},force-raw=on"),
+        ("-chardev", f"file,id=emulator-log,path={_value(folder / 'emulator.log')}"),
+        ("-device", "isa-debugcon,iobase=0xe9,chardev=emulator-log"),
+        ("-device", "isa-debug-exit,iobase=0xf4,iosize=1"),
+        ("-chardev", f"pipe,id=emulator-control,path={_value(folder / FIFO_NAME)}"),
+        ("-device", "isa-serial,index=3,chardev=emulator-control"),
+    ]
+    return ["-nodefaults", *(word for option in options for word in option)]
+
+
+def _launch_file(cpus: int, memory: int, igvm_size: int, commands: Sequence[str]) -> bytes:
+    chain = test_chain()
+    certificates = chain.certificate_table()
+    script = "\n".join(commands).encode()
+    sizes = _LOW_MEMORY, memory - _LOW_MEMORY, igvm_size, len(certificates), len(script)
+    header = _LAUNCH_HEADER.pack(
+        b"SNPEMUL1", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
+    )
+    return header + certificates + script
+
+
+def _value(path: Path) -> str:
+    """A path inside one of QEMU's comma-separated options."""
+    return str(path).replace(",", ",,")
