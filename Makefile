@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint test run clean $(FREESTANDING)
+.PHONY: all system firmware guest lint test boots run clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -60,6 +60,9 @@ lint: $(BIN)/wallet
 test: lint all
 	cargo test --workspace
 	$(BIN)/pytest tests/unit tests/vm
+
+boots: all
+	$(BIN)/pytest tests/boots.py
 
 run: all
 	$(BIN)/wallet sebs 110.dynamic-html

@@ -45,10 +45,8 @@ impl Shared {
     fn at(address: u64) -> Self {
         assert!(SHARED.contains(&address), "out of shared pages");
         // SAFETY: the page is mapped for good, and is only ever accessed as atomic words.
-        Self {
-            page: unsafe { &*(address as *const SharedPage) },
-            address,
-        }
+        let page = unsafe { &*(address as *const SharedPage) };
+        Self { page, address }
     }
 }
 

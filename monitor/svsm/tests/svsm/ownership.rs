@@ -211,7 +211,7 @@ impl Model {
 #[test]
 fn with_an_honest_host_each_page_has_the_owner_that_the_model_says() {
     let mut successes = HashMap::<_, u32>::new();
-    for seed in 0..12 {
+    for seed in 0..40 {
         let (machine, mut rng) = (Machine::default(), Rng::with_seed(seed));
         let guest = Guest::start(&machine);
         let owners = small_pages(ARENA)
@@ -250,7 +250,7 @@ fn with_an_honest_host_each_page_has_the_owner_that_the_model_says() {
 #[test]
 fn a_host_that_remaps_pages_and_a_racing_guest_gain_nothing() {
     let mut donations = 0;
-    for seed in 0..150 {
+    for seed in 0..400 {
         let (machine, mut rng) = (Machine::default(), Rng::with_seed(seed));
         let guest = Guest::start(&machine);
         for start in ARENA.step_by(LARGE_PAGE_SIZE as usize) {

@@ -1,0 +1,107 @@
+"""The monitor as an SVSM, under stock Linux and under a guest kernel that misbehaves."""
+
+import pytest
+from in_guest import probe, python
+from wallet import _node
+
+GIB = 1 << 30
+REMAP_CA, PVALIDATE, CREATE_VCPU, DELETE_VCPU, QUERY_PROTOCOL = 0, 1, 2, 3, 6
+UNSUPPORTED_PROTOCOL, UNSUPPORTED_CALL = 0x8000_0001, 0x8000_0002
+INVALID_ADDRESS, INVALID_PARAMETER, UNCHANGED = 0x8000_0003, 0x8000_0005, 0x8000_1010
+MONITOR_CODE, SECRETS, LAUNCH_VMSA = 0x80_0020_0000, 0x80_0001_3000, 0xFFFF_FFFF_F000
+# Where OVMF has the SVSM put the guest's copy of the secrets page.
+GUEST_SECRETS = 0x80_D000
+
+CALLS = f"""
+        def core(call, *arguments):
+            return svsm(0, call, *arguments)[0]
+        def pvalidate(entry):
+            write_scratch(struct.pack("<HHIQ", 1, 0, 0, entry))
+            return core({PVALIDATE}, SCRATCH)
+        def create_vcpu(vmpl=2, efer=1 << 12, features=1, calling_area={GUEST_SECRETS}):
+            write_scratch(bytes([vmpl]), 0xCA)
+            write_scratch(struct.pack("<Q", efer), 0xD0)
+            write_scratch(struct.pack("<Q", features), 0x3B0)
+            return core({CREATE_VCPU}, SCRATCH, calling_area, 1)
+"""
+
+
+@pytest.mark.parametrize(("cpus", "memory"), [(1, 2 * GIB), (8, 16 * GIB)])
+def test_the_smallest_and_the_largest_node_use_their_memory(cpus, memory):
+    script = """
+        import ctypes, mmap, os, struct
+        size = 64 << 20
+        pattern = os.urandom(4096) * (size // 4096)
+        area = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        area[:] = pattern
+        first = ctypes.addressof(ctypes.c_char.from_buffer(area)) // 4096
+        entries = os.pread(os.open("/proc/self/pagemap", os.O_RDONLY), size // 512, first * 8)
+        highest = max(entry % (1 << 55) for entry, in struct.iter_unpack("<Q", entries)) * 4096
+        total = os.sysconf("SC_PHYS_PAGES") * 4096
+        print((area[:] == pattern, len(os.sched_getaffinity(0)), total, highest))
+    """
+    with _node.booted(_node.Settings(cpus=cpus, memory=memory)) as node:
+        intact, online, total, highest = python(node, script)
+    assert (intact, online) == (True, cpus)
+    assert 0.8 * memory < total <= memory
+    assert (highest > 4 * GIB) == (memory > 4 * GIB)
+
+
+def test_linux_can_replace_a_vcpu(node):
+    script = """
+        import os, subprocess
+        for state in "0101":
+            with open("/sys/devices/system/cpu/cpu1/online", "w") as switch:
+                switch.write(state)
+        os.sched_setaffinity(0, {1})
+        print(b"VMSA" in subprocess.check_output("dmesg"))
+    """
+    assert python(node, script) is False
+    query = f"os.sched_setaffinity(0, {{1}}); print(svsm(0, {QUERY_PROTOCOL}, 1)[:2])"
+    assert probe(node, query) == (0, 1 << 32 | 1)
+
+
+def test_the_guest_has_only_the_keys_of_its_own_vmpls(node):
+    keys = probe(node, f"print(read_physical({GUEST_SECRETS + 0x20}, 128))")
+    assert [any(keys[start : start + 32]) for start in (0, 32, 64, 96)] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, (1 << 64) - 4096])
+def test_no_core_call_takes_a_page_of_the_monitor(node, address):
+    script = f"""{CALLS}
+        print([
+            pvalidate({address} | 0xC),
+            pvalidate({address} | 0x8),
+            core({PVALIDATE}, {address}),
+            core({REMAP_CA}, {address}),
+            core({CREATE_VCPU}, {address}, SCRATCH, 1),
+            create_vcpu(calling_area={address}),
+            core({DELETE_VCPU}, {address}),
+        ])
+    """
+    assert probe(node, script) == [INVALID_ADDRESS] * 6 + [INVALID_PARAMETER]
+
+
+def test_the_guest_cannot_create_a_privileged_vcpu(node):
+    script = f"""{CALLS}
+        codes = [create_vcpu(vmpl=0), create_vcpu(vmpl=1), create_vcpu(efer=0)]
+        print([*codes, create_vcpu(features=5), core({DELETE_VCPU}, SCRATCH)])
+    """
+    assert probe(node, script) == [INVALID_PARAMETER] * 5
+
+
+def test_a_validated_page_is_not_validated_again(node):
+    script = f"""{CALLS}
+        write_scratch(b"kept", 100)
+        print([pvalidate(SCRATCH | 4), pvalidate(SCRATCH | 0xC), read_physical(SCRATCH + 100, 4)])
+    """
+    assert probe(node, script) == [UNCHANGED, 0, b"kept"]
+
+
+def test_unknown_calls_and_malformed_lists_are_refused(node):
+    script = f"""{CALLS}
+        codes = [svsm(77, 0)[0], core(77), pvalidate(SCRATCH | 2), core({PVALIDATE}, SCRATCH + 1)]
+        write_scratch(struct.pack("<HHI", 512, 0, 0))
+        print([*codes, core({PVALIDATE}, SCRATCH)])
+    """
+    assert probe(node, script) == [UNSUPPORTED_PROTOCOL, UNSUPPORTED_CALL, *[INVALID_PARAMETER] * 3]
