@@ -35,14 +35,17 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 )
 @click.option("--repeat", type=click.IntRange(min=1), default=1, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
-def sebs(names: list[str], size: str, start: str | None, repeat: int, as_json: bool) -> None:
+@click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
+def sebs(
+    names: list[str], size: str, start: str | None, repeat: int, as_json: bool, node_name: str
+) -> None:
     """Run SeBS 1.2.0's functions NAME, unmodified; by default all that are supported."""
     if not names:
         note(f"not supported yet, for lack of storage or network: {', '.join(suite.UNSUPPORTED)}")
     benchmarks = [suite.benchmark(name) for name in names or suite.SUPPORTED]
     builds = [builder.build(benchmark.folder) for benchmark in benchmarks]
     failed = False
-    with _node.session() as node:
+    with _node.session(node_name) as node:
         for benchmark, built in zip(benchmarks, builds, strict=True):
             try:
                 for report in _runs(node, benchmark, built, size, start, repeat):

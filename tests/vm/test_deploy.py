@@ -1,0 +1,170 @@
+"""An app's life on a node: deploy, update, rotate, withdraw, and watch."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from apps import WALLET, wallet, write
+from wallet import App, Client, Provider, Unavailable, VerificationError, _node
+from wallet._attestation.launch import launch_digest
+from wallet._build import firmware
+from wallet._home import home
+
+WALK_THROUGH = Path(__file__).parents[2] / "docs/providers.md"
+CONFIG = 'version = 1\n[functions.f]\npath = "function.py"\n'
+
+
+def returning(folder, value, config=CONFIG):
+    source = f"def handler(event):\n    return {value!r}\n"
+    return write(folder, {"function.py": source, "wallet.toml": config})
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """A WALLET_HOME with the usual caches, in which no node is up."""
+    cache = home("cache")
+    monkeypatch.setenv("WALLET_HOME", str(tmp_path / "home"))
+    (home() / "cache").symlink_to(cache)
+    yield
+    for node in _node.running():
+        node.stop()
+
+
+def invoke(url, app_file, status=0):
+    done = wallet("invoke", "f", "--app", app_file, "--node", url, status=status)
+    return done.stderr if status else json.loads(done.stdout)
+
+
+def test_an_app_is_updated_rotated_and_withdrawn(node, tmp_path):
+    folder, keys = returning(tmp_path / "app", 1), tmp_path / "keys"
+    on_node, current = [folder, "--node", node.url, "--keys", keys], folder / "wallet.app"
+    assert wallet("deploy", *on_node).stdout == f"{current}\n"
+    assert stat.S_IMODE(keys.stat().st_mode) == 0o600
+    first = shutil.copy(current, tmp_path / "first.app")
+    wallet("run", folder, "--name", node.name)  # which must leave the deployment alone
+    assert invoke(node.url, current) == 1
+
+    returning(folder, 2)
+    wallet("deploy", *on_node)
+    assert invoke(node.url, current) == 2
+    assert "policy" in invoke(node.url, first, status=1)
+
+    second = App.load(current)
+    wallet("deploy", *on_node, "--rotate-key")
+    third = App.load(current)
+    assert third.id == second.id
+    assert third._policy.app_key != second._policy.app_key
+    with node.remote() as remote:
+        old, new = (Client(remote, app, node.test_root).seal("f", 0) for app in (second, third))
+        assert new.open(remote.invoke(new.data)).value == 2
+        with pytest.raises(VerificationError, match="policy"):
+            remote.invoke(old.data)
+        wallet("withdraw", *on_node)
+        with pytest.raises((VerificationError, Unavailable), match=r"deployed|policy"):
+            remote.invoke(new.data)
+
+
+def test_two_apps_with_one_function_name_share_a_monitor(node, tmp_path):
+    providers = [
+        Provider(returning(tmp_path / name, name), test_root=node.test_root, keys=tmp_path / key)
+        for name, key in (("a", "a.key"), ("b", "b.key"))
+    ]
+    with node.remote() as remote:
+        a, b = (Client(remote, provider.deploy(remote), node.test_root) for provider in providers)
+        assert [client.invoke("f", 0).value for client in (a, b, a)] == ["a", "b", "a"]
+        with pytest.raises(VerificationError, match="another app"):
+            a.invoke("f", 0).receipt.verify(
+                App.load(providers[1].app_file), test_root=node.test_root
+            )
+        providers[0].withdraw(remote)
+        assert b.invoke("f", 0).value == "b"
+        providers[1].withdraw(remote)
+
+
+def test_a_node_that_was_not_booted_here_needs_its_root_passed(node, tmp_path, request):
+    url, root = node.url, node.test_root
+    request.getfixturevalue("own_home")
+    folder = returning(tmp_path / "app", 1)
+    assert "root" in wallet("deploy", folder, "--node", url, status=1).stderr
+    assert not (folder / "wallet.app").exists()
+    wallet("deploy", folder, "--node", url, "--test-root", root)
+    assert "root" in invoke(url, folder / "wallet.app", status=1)
+    wallet("withdraw", folder, "--node", url, "--test-root", root)
+
+
+@contextmanager
+def watching(*arguments):
+    """Runs `deploy --watch`, and gives a function that waits for some text on its stderr."""
+    command = [WALLET, "deploy", "--watch", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as watch:
+
+        def wait_for(text):
+            for line in watch.stderr:
+                print(line)
+                if text in line.decode():
+                    return watch
+            pytest.fail(f"the watch ended without saying {text!r}")
+
+        try:
+            yield wait_for
+        finally:
+            watch.send_signal(signal.SIGINT)
+
+
+@pytest.mark.usefixtures("own_home")
+def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tmp_path):
+    current = firmware.locate().igvm.read_bytes()
+    upgrade = current.replace(b"vCPUs", b"vcpus")  # in a line of the monitor's log
+    old, new = (launch_digest(igvm).hex() for igvm in (current, upgrade))
+    assert old != new
+    upgraded = write(tmp_path, {"upgrade.igvm": upgrade}) / "upgrade.igvm"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    folder = returning(tmp_path / "app", 1, f'{CONFIG}[platform]\nmonitors = ["{old}"]')
+
+    with watching(folder, "--node", _node.up("a", _node.Settings(port=port)).url) as wait_for:
+        wait_for("watching")
+        first = shutil.copy(folder / "wallet.app", tmp_path / "first.app")
+        _node.require("a").stop()
+        with _node.booted(_node.Settings(port=port)):
+            wait_for("deployed f")
+            assert invoke(url, first) == 1
+
+        with _node.booted(_node.Settings(port=port, firmware=upgraded)):
+            wait_for(new)  # the refusal names the measurement that it found
+            invoke(url, first, status=1)
+            # The edit to the source is not deployed: only the approval is.
+            returning(folder, 2, f'{CONFIG}[platform]\nmonitors = ["{old}", "{new}"]')
+            wait_for("deployed f")
+            assert invoke(url, folder / "wallet.app") == 1
+            assert new in invoke(url, first, status=1)
+
+            wallet("withdraw", folder, "--node", url)
+            assert wait_for("this watch ends").wait() == 0
+            invoke(url, folder / "wallet.app", status=1)
+
+
+@pytest.mark.usefixtures("own_home")
+def test_the_commands_of_the_walk_through_work(tmp_path):
+    script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", WALK_THROUGH.read_text()))
+    path = f"{Path(WALLET).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-euxo", "pipefail", "-c", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count('{"greeting": "Hello, Ada!"}') == 2
+    assert '{"greeting": "Welcome, Ada!"}' in done.stdout
+    assert "is the one in result.json" in done.stdout

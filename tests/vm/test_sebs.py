@@ -1,0 +1,72 @@
+"""SeBS's unmodified functions in trustlets, from the host and from inside the guest."""
+
+import json
+
+import pytest
+from apps import wallet, write
+from wallet._build import app as builder
+from wallet._build import prebuilt, sebs
+
+GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]
+IN_GUEST = """
+    import json, sys
+    from wallet import Client, Provider
+    from wallet.guest import Monitor
+
+    provider = Provider("app")
+    build = provider.build()
+    with Monitor() as monitor:
+        app = provider.deploy(monitor, build=build)
+        (image,) = set(build.zygotes.values())
+        zygote = monitor.create_zygote(image)
+        for name, bundle in build.functions.items():
+            request = Client(monitor, app).seal(name, json.loads(sys.argv[1]))
+            result = request.open(zygote.create_trustlet(bundle).invoke(request.data))
+            print(json.dumps(result.value))
+        provider.withdraw(monitor)
+"""
+
+
+def runs(node, *arguments):
+    done = wallet("sebs", *arguments, "--json", "--name", node.name)
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_dynamic_html_shows_its_result_and_what_was_proved(node):
+    printed = wallet("sebs", "110.dynamic-html", "--name", node.name).stdout
+    built = builder.build(sebs.benchmark("110.dynamic-html").folder)
+    function = built.functions["110.dynamic-html"]
+    assert "Welcome testname!" in printed
+    assert printed.count("<li>") == 10
+    for measurement in (function.measurement, function.zygote.measurement, *built.monitors):
+        assert measurement.hex() in printed
+    assert "receipt   verified" in printed
+    assert "platform  emulated" in printed
+
+
+@pytest.mark.parametrize("start", ["cold", "lukewarm", "warm"])
+def test_each_run_has_the_start_that_was_asked_for(node, start):
+    found = runs(node, "110", "--start", start, "--repeat", 2)
+    assert [run["start"] for run in found] == [start] * 2
+
+
+def test_the_graph_functions_give_their_native_results_from_the_host(node):
+    found = runs(node, *GRAPHS, "--size", "small")
+    assert [run["name"] for run in found] == GRAPHS
+    rank, _, search = (run["result"]["result"] for run in found)
+    assert rank == pytest.approx(0.00121224809315)
+    assert sorted(search[0]) == list(range(10_000))
+
+
+def test_the_graph_functions_give_their_native_results_from_the_guest(node, tmp_path):
+    benchmarks = [sebs.benchmark(name) for name in GRAPHS]
+    app, *others = (builder.build(benchmark.folder) for benchmark in benchmarks)
+    for other in others:
+        app.functions.update(other.functions)
+    prebuilt.save(app, tmp_path / "app")
+    event = benchmarks[0].event("small")
+    script = ["python3", "script.py", json.dumps(event)]
+    write(tmp_path, {"script.py": IN_GUEST})
+    done = wallet("exec", "--name", node.name, "--copy", tmp_path, "--", *script)
+    for benchmark, line in zip(benchmarks, done.stdout.splitlines(), strict=True):
+        assert benchmark.check(json.loads(line), benchmark.native(event))
