@@ -44,7 +44,7 @@ def echo(data):
 
 
 class HostMonitor:
-    """`handler` turns an input into (status, output, logs). `inputs` lists all that it was given."""
+    """`handler` turns an input into (status, output, logs). `inputs` lists what it was given."""
 
     def __init__(self, seed=None, measurement=MONITOR, report_fields=None):
         self.handler = echo
@@ -148,6 +148,7 @@ class Tenant:
         self.rules = rules or (rule("score"), rule("other"))
         self.version = 1
         self.platform = PLATFORM
+        self.previous = None
 
     @property
     def policy(self):
@@ -156,7 +157,7 @@ class Tenant:
 
     @property
     def app(self):
-        return issue(self.signer, self.policy, self.platform)
+        return issue(self.signer, self.policy, self.platform, self.previous)
 
     def provision(self, node):
         record = provisioning.provision(appraiser(node).attest(), self.policy, self.key)

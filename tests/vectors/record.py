@@ -73,6 +73,7 @@ def record(node):
     yield "channel_secret", channel.secret
     probe = messages.PROBE.encode(channel=channel.id)
     yield "probe", probe
+    yield "close", messages.CLOSE.encode(channel=channel.id)
     yield "state_open", node.open_channel(probe)
 
     yield "input", cbor2.dumps(event)

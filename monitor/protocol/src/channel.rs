@@ -10,14 +10,19 @@ use crate::{
 use alloc::vec::Vec;
 
 impl Protocol {
-    /// Answers a user's hello with a welcome to a new channel, or a probe with a channel's state.
+    /// Answers a hello with a welcome to a new channel, and a probe or close with a channel's state.
     pub fn open_channel(&self, message: &[u8], random: &mut impl Random) -> Result<Vec<u8>, Error> {
         if message.len() > limits::HEAD {
             return Err(Error::ChannelMalformed);
         }
-        if let Some(id) = Reader::parse(message, "wallet/probe/1", 1, |r| r.fixed("channel")) {
-            let open = self.state.lock().has_channel(&id);
-            return Ok(Writer::new("wallet/state/1", 1).flag("open", open).finish());
+        let channel_in = |kind| Reader::parse(message, kind, 1, |r| r.fixed("channel"));
+        let state = |open| Writer::new("wallet/state/1", 1).flag("open", open).finish();
+        if let Some(id) = channel_in("wallet/probe/1") {
+            return Ok(state(self.state.lock().has_channel(&id)));
+        }
+        if let Some(id) = channel_in("wallet/close/1") {
+            self.state.lock().remove_channel(&id);
+            return Ok(state(false));
         }
         let (app, key): (Digest, PublicKey) = Reader::parse(message, "wallet/hello/1", 2, |r| {
             Some((r.fixed("app")?, r.fixed("key")?))

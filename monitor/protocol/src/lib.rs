@@ -60,7 +60,7 @@ pub mod limits {
     pub const CHANNELS: usize = 2048;
     /// Bytes of a provision or withdrawal.
     pub const PROVISION: usize = 128 << 10;
-    /// Bytes of a message's head, a hello or a probe.
+    /// Bytes of a message's head, or of a message to `open_channel`.
     pub const HEAD: usize = 512;
     /// Bytes of input, and of output, that a policy may allow.
     pub const BODY: u64 = 256 << 20;

@@ -89,6 +89,8 @@ impl State {
             self.apps_in_force = self.apps_in_force.saturating_add(1);
         }
         self.apps.insert(id, Standing::InForce(app));
+        // Their users pin the old policy, so their secrets are of no more use but to an attacker.
+        self.channels.retain(|_, channel| channel.app != id);
         Ok(())
     }
 
@@ -134,6 +136,10 @@ impl State {
             }),
         );
         Ok(())
+    }
+
+    pub fn remove_channel(&mut self, id: &ChannelId) {
+        self.channels.remove(id);
     }
 
     pub fn has_channel(&self, id: &ChannelId) -> bool {

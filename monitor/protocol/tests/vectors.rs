@@ -4,7 +4,7 @@ mod support;
 
 use sha2::{Digest, Sha384};
 use support::{Session, vector, zygote};
-use wallet_protocol::{Limits, Status};
+use wallet_protocol::{Error, Limits, Status};
 
 fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
     let pending = session.open(&vector(request)).unwrap();
@@ -89,4 +89,17 @@ fn statements_probes_and_withdrawals_get_the_recorded_answers() {
         Ok(vector("state_lost"))
     );
     assert!(!protocol.allows(&function));
+}
+
+#[test]
+fn a_closed_channel_takes_no_call() {
+    let mut session = Session::start();
+    let answer = session
+        .protocol
+        .open_channel(&vector("close"), &mut session.random);
+    assert_eq!(answer, Ok(vector("state_lost")));
+    assert_eq!(
+        session.open(&vector("call")).err(),
+        Some(Error::RequestUnknownChannel)
+    );
 }

@@ -1,16 +1,16 @@
 """`wallet verify`: checks a saved receipt offline, and says what it proves."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from wallet._cli import json_values
 from wallet._cli.report import parse_time
-from wallet._errors import WalletError
-from wallet._protocol import values
+from wallet._protocol import files, values
 from wallet._protocol.app import App
+from wallet._protocol.policy import MAX_BODY
 from wallet._protocol.receipt import Proved, Receipt
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -67,13 +67,9 @@ def verify(
 def _value(file: Path | None) -> Any:
     if file is None:
         return ...
-    try:
-        data = file.read_bytes()
-        return values.Encoded(data) if file.suffix.lower() == ".cbor" else json.loads(data)
-    except OSError as error:
-        raise WalletError(f"cannot read {file}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise WalletError(f"{file} is not JSON: {error}") from error
+    if file.suffix.lower() == ".cbor":
+        return values.Encoded(files.read(file, "value", MAX_BODY))
+    return json_values.parse_one(json_values.read(file), str(file))
 
 
 def _checked(file: Path | None, option: str) -> str:
@@ -83,7 +79,6 @@ def _checked(file: Path | None, option: str) -> str:
 def _policy(proved: Proved, app: App) -> str:
     if proved.policy == app._policy:
         return f"version {app.version}, the app file's"
-    listed = [rule.stage for rule in app._policy.rules]
-    same = all(stage.stage in listed for stage in proved.stages)
-    code = "the same code ran" if same else "OTHER CODE ran than the app file lists"
+    same = all(stage.stage in app._policy.stages for stage in proved.stages)
+    code = "the same code ran" if same else "code ran that the app file lists as RETIRED"
     return f"version {proved.policy.version}, EARLIER than the app file's {app.version}; {code}"

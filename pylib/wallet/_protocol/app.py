@@ -7,10 +7,11 @@ from wallet._attestation import Tcb
 from wallet._errors import WalletError
 from wallet._protocol import crypto, files
 from wallet._protocol.messages import APP
-from wallet._protocol.policy import Policy
+from wallet._protocol.policy import Policy, Stage
 from wallet._protocol.records import DIGEST, Refused
 
 MAX_MONITORS = 64
+MAX_RETIRED = 1024
 _WHAT = "app file"
 
 
@@ -49,6 +50,7 @@ class App:
             )
         except (ValueError, WalletError) as error:
             raise Refused(_WHAT, str(error)) from error
+        self._retired: list[Stage] = keys["retired"]
         self._data = data
 
     @classmethod
@@ -84,11 +86,16 @@ class App:
         return f"<App {self.id[:16]} version {self.version}>"
 
 
-def issue(signer: crypto.PrivateKey, policy: Policy, platform: Platform) -> App:
+def issue(
+    signer: crypto.PrivateKey, policy: Policy, platform: Platform, previous: App | None = None
+) -> App:
+    """The app file for `policy`. Code that only `previous` lists is kept as retired."""
+    earlier = [*previous._policy.stages, *previous._retired] if previous else []
     record = APP.encode(
         policy=policy.record,
         monitors=list(platform.monitors),
         product=platform.product or "",
         min_tcb=asdict(platform.min_tcb),
+        retired=[stage for stage in earlier if stage not in policy.stages][:MAX_RETIRED],
     )
     return App(crypto.sign(signer, record))

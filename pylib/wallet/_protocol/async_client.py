@@ -36,7 +36,7 @@ class AsyncClient:
     async def close(self) -> None:
         """Waits for the requests under way, and takes no more."""
         await asyncio.to_thread(self._threads.shutdown)
-        self._client.close()
+        await asyncio.to_thread(self._client.close)
 
     async def __aenter__(self) -> Self:
         return self

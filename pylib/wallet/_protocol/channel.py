@@ -4,7 +4,7 @@ import threading
 
 from wallet._protocol import crypto
 from wallet._protocol.evidence import Attested
-from wallet._protocol.messages import HELLO, PROBE, STATE, WELCOME
+from wallet._protocol.messages import CLOSE, HELLO, PROBE, STATE, WELCOME
 from wallet._protocol.node import Node
 from wallet._protocol.records import Refused
 
@@ -35,3 +35,7 @@ class Channel:
         """The node's word on whether the monitor still has this channel."""
         answer = self._node.open_channel(PROBE.encode(channel=self.id))
         return bool(STATE.decode(answer, _WHAT)["open"])
+
+    def close(self) -> None:
+        """Asks that the monitor wipe the secret. A hostile node may not pass this on."""
+        self._node.open_channel(CLOSE.encode(channel=self.id))

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from wallet._errors import WalletError
@@ -68,9 +68,12 @@ class Client:
         self._open_channel()
 
     def close(self) -> None:
-        """Forgets the channel, and closes the connections to a URL."""
+        """Closes the channel, if the node can be reached, and the connections to a URL."""
         with self._lock:
-            self._channel, self._closed = None, True
+            channel, self._channel, self._closed = self._channel, None, True
+            if channel is not None and self._process == os.getpid():
+                with suppress(WalletError):
+                    channel.close()
             self._cleanup.close()
 
     def __enter__(self) -> Self:

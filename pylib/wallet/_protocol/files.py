@@ -1,4 +1,4 @@
-"""Reads and writes the protocol's small files."""
+"""Reads and writes the protocol's files."""
 
 import os
 from pathlib import Path
@@ -8,17 +8,15 @@ from wallet._protocol.records import Refused
 
 StrPath = str | os.PathLike[str]
 
-MAX_FILE = 1 << 20
 
-
-def read(path: StrPath, what: str) -> bytes:
+def read(path: StrPath, what: str, limit: int = 1 << 20) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise WalletError(f"cannot read the {what} {path}: {error.strerror}") from error
-    if len(data) > MAX_FILE:
-        raise Refused(what, f"{path} is larger than {MAX_FILE} bytes")
+    if len(data) > limit:
+        raise Refused(what, f"{path} is larger than {limit} bytes")
     return data
 
 

@@ -1,8 +1,9 @@
 """Every record of docs/protocol.md. This module imports no cryptography, for the agent's sake."""
 
-from wallet._protocol.records import DIGEST, NONCE, PUBLIC_KEY, Record
+from wallet._protocol.records import DIGEST, NONCE, PUBLIC_KEY, Record, Shape
 
 _CHANNEL = 16
+_STAGE: Shape = {"name": str, "zygote": DIGEST, "function": DIGEST}
 
 EVIDENCE = Record(
     "evidence", nonce=NONCE, signing_key=PUBLIC_KEY, sealing_key=PUBLIC_KEY, report=bytes
@@ -35,6 +36,7 @@ APP = Record(
     monitors=[DIGEST],
     product=str,
     min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
+    retired=[_STAGE],
 )
 PROVISION = Record("provision", monitor=DIGEST, policy=bytes, app_key=bytes)
 WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)
@@ -44,6 +46,7 @@ BUNDLE = Record("bundle", app=DIGEST, name=str, zygote=DIGEST, function=DIGEST)
 HELLO = Record("hello", app=DIGEST, key=PUBLIC_KEY)
 WELCOME = Record("welcome", hello=DIGEST, channel=_CHANNEL, secret=bytes)
 PROBE = Record("probe", channel=_CHANNEL)
+CLOSE = Record("close", channel=_CHANNEL)
 STATE = Record("state", open=bool)
 
 REQUEST = Record("request", app=DIGEST, policy=DIGEST, name=str, timeout=int)
@@ -65,7 +68,7 @@ RECEIPT = Record(
     evidence=DIGEST,
     policy=DIGEST,
     request=DIGEST,
-    stages=[{"name": str, "zygote": DIGEST, "function": DIGEST}],
+    stages=[_STAGE],
     status=int,
     salts=DIGEST,
     input=DIGEST,

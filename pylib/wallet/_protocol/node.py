@@ -28,7 +28,7 @@ class Node(Protocol):
         """Makes a bundle available, in place of any earlier one of its app and name."""
 
     def open_channel(self, message: bytes, /) -> bytes:
-        """The monitor's answer to a hello or probe."""
+        """The monitor's answer to a hello, probe or close."""
 
     def invoke(self, request: bytes, /) -> bytes:
         """The sealed reply."""

@@ -14,6 +14,9 @@ MAX_FUNCTIONS = 256
 MAX_BODY = 256 << 20
 _MAX_NUMBER = (1 << 64) - 1
 
+# A function's `name`, `zygote` and `function`.
+Stage = dict[str, str | bytes]
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -39,7 +42,7 @@ class Rule:
                 raise WalletError(f"the {key} limit of {self.name} is not from 1 to {most}")
 
     @property
-    def stage(self) -> dict[str, str | bytes]:
+    def stage(self) -> Stage:
         """How a receipt or a bundle's head names this function."""
         return {"name": self.name, "zygote": self.zygote, "function": self.function}
 
@@ -89,3 +92,7 @@ class Policy:
     @cached_property
     def functions(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in self.rules}
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [rule.stage for rule in self.rules]

@@ -76,7 +76,7 @@ class Provider:
         images = {f.zygote.measurement: f.zygote.image for f in built.functions.values()}
         # The lock lasts until the app file is written, so that the file is the latest policy's.
         with ExitStack() as stack, open_keys(self.keys) as keys:
-            self._check_app_file(keys)
+            previous = self._previous(keys)
             node = connect(node, stack)
             monitor = Appraiser(node, platform, test_root or self._test_root).attest()
             for measurement, image in images.items():
@@ -87,7 +87,7 @@ class Provider:
             provisioning.confirm(
                 node.load_policy(crypto.sign(keys.signer, record)), monitor, record
             )
-            app = issue(keys.signer, policy, platform)
+            app = issue(keys.signer, policy, platform, previous)
             app.save(self.app_file)
             for bundle in _bundles(built, keys).values():
                 node.add_function(bundle)
@@ -101,26 +101,29 @@ class Provider:
         if not self.keys.exists():
             raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
         with ExitStack() as stack, open_keys(self.keys) as keys:
-            self._check_app_file(keys)
+            previous = self._previous(keys)
             node = connect(node, stack)
             record = provisioning.withdrawal(crypto.public_bytes(keys.signer), keys.withdraw())
             # It holds no secret, so it goes even to a monitor that the app no longer accepts.
             answer = node.load_policy(crypto.sign(keys.signer, record))
             try:
-                platform = App.load(self.app_file)._platform
-                monitor = Appraiser(node, platform, test_root or self._test_root).attest()
+                if previous is None:
+                    raise WalletError(f"{self.app_file} is missing")
+                monitor = Appraiser(node, previous._platform, test_root or self._test_root).attest()
                 provisioning.confirm(answer, monitor, record)
             except WalletError as error:
                 message = f"the withdrawal was sent, but is not confirmed: {error}"
                 raise VerificationError(message) from error
 
-    def _check_app_file(self, keys: Keys) -> None:
-        """Keeps a moved folder or a lost key file from silently becoming a new app."""
-        if self.app_file.exists() and (found := App.load(self.app_file).id) != keys.app.hex():
+    def _previous(self, keys: Keys) -> App | None:
+        """The app file so far. A moved folder or a lost key file must not silently replace it."""
+        previous = App.load(self.app_file) if self.app_file.exists() else None
+        if previous is not None and previous.id != keys.app.hex():
             raise WalletError(
-                f"{self.app_file} is of the app {found[:16]}, but {self.keys} holds other keys: "
-                "use that app's key file, or delete the app file to start a new app"
+                f"{self.app_file} is of the app {previous.id[:16]}, but {self.keys} holds other "
+                "keys: use that app's key file, or delete the app file to start a new app"
             )
+        return previous
 
 
 def _rule(function: builder.BuiltFunction) -> Rule:

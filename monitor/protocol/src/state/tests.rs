@@ -93,16 +93,24 @@ fn one_channel_too_many_evicts_the_least_recently_used() {
 }
 
 #[test]
-fn an_update_drops_the_old_key_and_a_withdrawal_the_channels_too() {
-    let mut state = full();
-    let key_of = |state: &State| Arc::downgrade(&state.app(&id(0)).ok().unwrap());
-    let first = key_of(&state);
-    state.load(app(0, 2)).unwrap();
-    assert_eq!(first.strong_count(), 0);
+fn an_update_or_a_withdrawal_drops_the_app_s_key_and_channels() {
+    for withdraw in [false, true] {
+        let mut state = full();
+        let key = Arc::downgrade(&state.app(&id(0)).ok().unwrap());
+        state.load(app(0, 1)).unwrap();
+        assert_eq!(
+            (key.strong_count(), state.channels.len()),
+            (1, limits::CHANNELS)
+        );
 
-    let second = key_of(&state);
-    state.withdraw(id(0), 2).unwrap();
-    assert_eq!(second.strong_count(), 0);
-    assert_eq!(state.channels.len(), limits::CHANNELS / 2);
-    assert!(state.channels.values().all(|channel| channel.app == id(1)));
+        match withdraw {
+            true => state.withdraw(id(0), 1).unwrap(),
+            false => state.load(app(0, 2)).unwrap(),
+        }
+        assert_eq!(
+            (key.strong_count(), state.channels.len()),
+            (0, limits::CHANNELS / 2)
+        );
+        assert!(state.channels.values().all(|channel| channel.app == id(1)));
+    }
 }

@@ -1,0 +1,30 @@
+import pytest
+from host_monitor import HostMonitor, Tenant
+
+
+@pytest.fixture(autouse=True)
+def _own_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("WALLET_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("WALLET_TEST_ROOT", raising=False)
+
+
+@pytest.fixture
+def host():
+    with HostMonitor() as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def second_host():
+    with HostMonitor() as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def tenant():
+    return Tenant()
+
+
+@pytest.fixture
+def client(host, tenant):
+    return tenant.deploy(host)

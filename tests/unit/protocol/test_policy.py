@@ -1,0 +1,223 @@
+"""Who may load a policy, with which key, and what a guest cannot bring back or mix up."""
+
+from dataclasses import replace
+
+import cbor2
+import pytest
+from host_monitor import ZYGOTE, Tenant, appraiser, rule
+from wallet import VerificationError, WalletError
+from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol.policy import MAX_BODY
+
+
+def refused(why):
+    return pytest.raises(VerificationError, match=why)
+
+
+def signed_provision(host, signer, policy, key, info=None):
+    """A provision of any bytes as a policy."""
+    monitor = appraiser(host).attest()
+    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key)
+    record = messages.PROVISION.encode(monitor=monitor.id, policy=policy, app_key=wrapped)
+    return crypto.sign(signer, record)
+
+
+def test_a_leaked_app_key_provisions_nothing(host, tenant):
+    record, key = tenant.policy.record, crypto.private_bytes(tenant.key)
+    for signer in (tenant.key, crypto.generate_key()):
+        with refused("signer did not sign"):
+            host.load_policy(signed_provision(host, signer, record, key))
+
+
+def test_only_the_signer_withdraws(host, tenant, client):
+    with refused("signer did not sign"):
+        host.load_policy(crypto.sign(tenant.key, provisioning.withdrawal(tenant.policy.signer, 9)))
+    assert client.invoke("score", 1).value == 1
+
+
+def test_a_provision_fits_one_boot_of_one_monitor(host, second_host, tenant):
+    provision = tenant.provision(host)
+    host.restart()
+    for monitor in (host, second_host):
+        with refused("for another monitor"):
+            monitor.load_policy(provision)
+
+
+@pytest.mark.parametrize("key", [b"\1" * 48, bytes(48), b"\xff" * 48, b"\1" * 47, b""])
+def test_the_key_must_be_the_policy_s(host, tenant, key):
+    with refused("app key with it"):
+        host.load_policy(signed_provision(host, tenant.signer, tenant.policy.record, key))
+
+
+def test_a_co_tenant_cannot_reuse_another_s_wrapped_key(host, tenant):
+    thief = Tenant()
+    policy = replace(thief.policy, app_key=tenant.policy.app_key).record
+    key = crypto.private_bytes(tenant.key)
+    with refused("app key with it"):
+        host.load_policy(signed_provision(host, thief.signer, policy, key, tenant.policy.digest))
+
+
+def test_an_app_file_is_not_a_provision(host, tenant):
+    with refused("policy refused: it is malformed"):
+        host.load_policy(bytes(tenant.app))
+
+
+def test_an_update_replaces_the_policy_for_good(host, tenant, client):
+    old, queued = host.provisions[0], client.seal("score", 1)
+    host.load_policy(old)
+    tenant.version = 2
+    current = tenant.deploy(host)
+    with refused("later version"):
+        host.load_policy(old)
+    with refused("pins another policy"):
+        client.invoke("score", 1)
+    with refused("pins another policy"):
+        host.invoke(queued.data)
+    assert current.invoke("score", 2).value == 2
+
+    tenant.rules = (rule("third"),)
+    with refused("later version"):
+        host.load_policy(tenant.provision(host))
+
+
+def test_a_withdrawal_lasts_until_a_later_policy(host, tenant, client):
+    queued = client.seal("score", 1)
+    assert client.invoke("score", 1).value == 1
+    host.load_policy(tenant.withdrawal(1))
+    for attempt in (lambda: host.invoke(queued.data), client.connect):
+        with refused("not deployed here"):
+            attempt()
+    with refused("its withdrawal"):
+        host.load_policy(host.provisions[0])
+
+    tenant.version = 2
+    current = tenant.deploy(host)
+    with refused("later version"):
+        host.load_policy(tenant.withdrawal(1))
+    assert current.invoke("score", 2).value == 2
+
+
+def test_a_provision_that_was_held_back_cannot_follow_its_withdrawal(host, tenant):
+    held_back = tenant.provision(host)
+    host.load_policy(tenant.withdrawal(2))
+    with refused("its withdrawal"):
+        host.load_policy(held_back)
+
+
+def test_rotation_shuts_out_a_node_that_dropped_the_withdrawal(host, second_host, tenant):
+    tenant.deploy(second_host)
+    old_bundle, old_key = tenant.bundle(tenant.rules[0]), tenant.key
+    tenant.key, tenant.version = crypto.generate_key(), 2
+    request = tenant.deploy(host).seal("score", 1)
+    assert request.open(host.invoke(request.data)).value == 1
+    with refused("request refused"):
+        second_host.invoke(request.data)
+    head = 2 + int.from_bytes(request.data[:2])
+    with refused("another key"):
+        info, wrapped = crypto.digest(request.data[2:head]), request.data[head : head + 145]
+        crypto.unwrap(old_key, info, wrapped, "request")
+    with refused("another app key"):
+        host.ask("open_bundle", ZYGOTE, old_bundle)
+
+
+@pytest.mark.parametrize(
+    "change", [{"function": bytes(48)}, {"zygote": bytes(48)}, {"memory": 1}, {"name": "renamed"}]
+)
+def test_a_function_that_the_policy_dropped_serves_nothing(host, tenant, client, change):
+    changed, kept = (host.handle(tenant.policy.app, name) for name in ("score", "other"))
+    tenant.rules, tenant.version = (replace(rule("score"), **change), rule("other")), 2
+    host.load_policy(tenant.provision(host))
+    assert (host.ask("allows", changed), host.ask("allows", kept)) == ([b"\0"], [b"\1"])
+    with refused("no longer lists it|another app or function"):
+        host.run(changed, tenant.client(host).seal(tenant.rules[0].name, 1).data)
+
+
+def test_a_bundle_must_hold_the_listed_code_on_the_listed_zygote(host, tenant, client):
+    score, evil = rule("score"), crypto.digest(b"evil")
+    for zygote, bundle, why in (
+        (evil, tenant.bundle(score), "^zygote refused"),
+        (ZYGOTE, tenant.bundle(score, b"evil"), "do not have the policy's measurement"),
+        (ZYGOTE, tenant.bundle(replace(score, function=evil), b"evil"), "does not list it"),
+        (evil, tenant.bundle(replace(score, zygote=evil)), "does not list it"),
+        (ZYGOTE, tenant.bundle(rule("unlisted")), "does not list it"),
+        (ZYGOTE, Tenant().bundle(score), "not deployed here"),
+    ):
+        with refused(why):
+            host.ask("open_bundle", zygote, bundle)
+
+
+def test_requests_cannot_move_between_functions_or_apps(host, tenant, client):
+    # The twin has the same names and code, and even the leaked app key.
+    twin = Tenant()
+    twin.key = tenant.key
+    twin.deploy(host)
+    request = client.seal("score", "secret").data
+    others = host.handle(tenant.policy.app, "other"), host.handle(twin.policy.app, "score")
+    readdressed = (
+        request.replace(b"score", b"other"),
+        request.replace(tenant.policy.app, twin.policy.app).replace(
+            tenant.policy.digest, twin.policy.digest
+        ),
+    )
+    for handle, forged in zip(others, readdressed, strict=True):
+        with refused("another app or function"):
+            host.run(handle, request)
+        with refused("it was changed"):
+            host.run(handle, forged)
+    assert host.inputs == []
+
+
+def test_the_monitor_enforces_entry_points_and_the_input_limit(host):
+    tenant = Tenant(rule("inner", entry=False), rule("small", request=10))
+    client = tenant.deploy(host)
+    assert client.invoke("small", bytes(9)).value == bytes(9)
+    with pytest.raises(WalletError, match="no entry point 'inner', only: small"):
+        client.invoke("inner", 1)
+    with pytest.raises(WalletError, match="takes 11 bytes, and small accepts 10"):
+        client.invoke("small", bytes(10))
+
+    # A client that pins the true policy and ignores it.
+    digest, client._policy = tenant.policy.digest, Tenant(rule("inner"), rule("small")).policy
+    vars(client._policy).update(digest=digest, app=tenant.policy.app)
+    with refused("not an entry point"):
+        client.invoke("inner", 1)
+    with refused("over the policy's limit"):
+        client.invoke("small", bytes(10))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda p: p.update(network=[]),
+        lambda p: p.update(type="wallet/policy/2"),
+        lambda p: p.update(version=0),
+        lambda p: p["functions"][0].update(storage=True),
+        lambda p: p["functions"][0].pop("memory"),
+        lambda p: p["functions"][0].update(name="other"),
+        lambda p: p["functions"][0].update(name=""),
+        lambda p: p["functions"][0].update(name="a b"),
+        lambda p: p["functions"][0].update(name="a\0"),
+        lambda p: p["functions"][0].update(name="n" * 65),
+        lambda p: p["functions"][0].update(deadline=0),
+        lambda p: p["functions"][0].update(request=MAX_BODY + 1),
+        lambda p: p["functions"][0].update(reply=MAX_BODY + 1),
+        lambda p: p.update(functions=[{**p["functions"][0], "name": f"f{i}"} for i in range(257)]),
+    ],
+)
+def test_both_ends_refuse_a_policy_that_they_do_not_fully_understand(host, tenant, edit):
+    policy = cbor2.loads(tenant.policy.record)
+    edit(policy)
+    record, key = cbor2.dumps(policy), crypto.private_bytes(tenant.key)
+    with refused("policy refused: it is malformed"):
+        host.load_policy(signed_provision(host, tenant.signer, record, key))
+    with refused("app file refused"):
+        type(tenant.policy).decode(record, "app file")
+
+
+def test_the_largest_policy_and_heads_fit(host):
+    most = (1 << 64) - 1
+    tenant = Tenant(*(rule(f"{i:064}", memory=most, deadline=most) for i in range(256)))
+    tenant.version = most
+    client = tenant.deploy(host)
+    assert client.invoke(f"{255:064}", 1, timeout=float("inf")).value == 1
+    assert host.timeout_ms == most

@@ -1,0 +1,167 @@
+"""The provider's keys, versions and app file, with a stand-in for the builder."""
+
+import stat
+import time
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
+from wallet import App, Client, Provider, VerificationError, WalletError
+from wallet._attestation import Tcb
+from wallet._build import app as builder
+from wallet._build.built import Build, BuiltFunction, Zygote
+from wallet._protocol import app as app_module
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    def build(path):
+        zygote, code = Zygote(Path("image"), ZYGOTE), (path / "function.py").read_bytes()
+        function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
+        return Build({"score": function}, (MONITOR,), Tcb(snp=8), "Milan")
+
+    monkeypatch.setattr(builder, "build", build)
+    (folder := tmp_path / "app").mkdir()
+    (folder / "wallet.toml").touch()
+    (folder / "function.py").write_text("trade secret")
+    return folder
+
+
+@pytest.fixture
+def provider(folder):
+    return Provider(folder, test_root=chip().root)
+
+
+def call(node, app):
+    return Client(node, app, chip().root).invoke("score", 1)
+
+
+def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder):
+    app = provider.deploy(host)
+    assert bytes(App.load(folder / "wallet.app")) == bytes(app)
+    assert (app.functions, app.monitors) == (["score"], [MONITOR.hex()])
+    assert (app._platform.min_tcb, app._platform.product) == (Tcb(snp=8), "Milan")
+    [rule] = call(host, app).receipt.verify(app, test_root=chip().root).stages
+    assert (rule.memory, rule.deadline, rule.request, rule.reply) == (1 << 20, 1500, 100, 200)
+    assert host.zygotes == {ZYGOTE: Path("image")}
+    assert b"trade secret" not in b"".join([*host.bundles.values(), *host.provisions, bytes(app)])
+    assert stat.S_IMODE(provider.keys.stat().st_mode) == 0o600
+    assert {file.name for file in folder.iterdir()} == {"wallet.toml", "function.py", "wallet.app"}
+
+
+def test_a_build_s_bundles_fit_a_later_deploy(host, provider):
+    build = provider.build()
+    provider.deploy(host)
+    assert host.ask("open_bundle", ZYGOTE, build.functions["score"])[1] == b"trade secret"
+
+
+def test_nothing_is_written_beside_a_lone_function(host, folder):
+    (folder / "wallet.toml").unlink()
+    Provider(folder).deploy(host, test_root=chip().root)
+    assert [file.name for file in folder.iterdir()] == ["function.py"]
+
+
+def test_an_unchanged_app_keeps_its_app_file(host, second_host, provider, folder, monkeypatch):
+    app = provider.deploy(host)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 100)
+    for node in (host, second_host):
+        again = Provider(folder / "wallet.toml", test_root=chip().root).deploy(node)
+        assert bytes(again) == bytes(app)
+        assert call(node, app).value == 1
+
+
+def test_updates_keep_the_id_and_old_receipts(host, provider, folder, monkeypatch):
+    monkeypatch.setattr(app_module, "MAX_RETIRED", 2)
+    apps, receipts = [], []
+    for code in "abcd":
+        (folder / "function.py").write_text(code)
+        apps.append(provider.deploy(host))
+        receipts.append(call(host, apps[-1]).receipt)
+    assert len({app.id for app in apps}) == 1
+    versions = [r.verify(apps[-1], test_root=chip().root).policy.version for r in receipts[1:]]
+    assert versions == sorted({app.version for app in apps[1:]})
+    with pytest.raises(VerificationError, match="neither as current nor retired"):
+        receipts[0].verify(apps[-1], test_root=chip().root)
+    receipts[0].verify(apps[0], test_root=chip().root)
+
+
+def test_withdraw_and_deploy_again(host, provider):
+    app = provider.deploy(host)
+    provider.withdraw(host)
+    with pytest.raises(VerificationError, match="not deployed here"):
+        call(host, app)
+    assert call(host, provider.deploy(host)).value == 1
+
+
+def test_rotation_changes_the_key_but_not_the_id(host, provider):
+    old, build = provider.deploy(host), provider.build()
+    new = provider.deploy(host, rotate_key=True, build=build)
+    assert (new.id, new.version > old.version) == (old.id, True)
+    assert new._policy.app_key != old._policy.app_key
+    assert call(host, new).value == 1
+
+
+def test_a_key_file_from_a_backup_still_updates(host, provider, folder, monkeypatch):
+    provider.deploy(host)
+    backup = provider.keys.read_bytes()
+    provider.withdraw(host)
+    provider.keys.write_bytes(backup)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 100)
+    (folder / "function.py").write_text("new")
+    assert call(host, provider.deploy(host)).value == 1
+
+
+def test_a_dropped_withdrawal_or_update_is_noticed(host, second_host, provider):
+    provider.deploy(host)
+    earlier = host.load_policy(host.provisions[0])
+    for lie in (lambda _: earlier, lambda _: b"", second_host.load_policy):
+        node = mock.Mock(wraps=host, **{"load_policy.side_effect": lie})
+        with pytest.raises(VerificationError, match="sent, but is not confirmed"):
+            provider.withdraw(node)
+        with pytest.raises(VerificationError, match="refused"):
+            provider.deploy(node)
+
+
+def test_an_unaccepted_monitor_gets_nothing_but_a_withdrawal(host, provider, folder):
+    with HostMonitor(measurement=bytes(48)) as rogue:
+        with pytest.raises(VerificationError, match="measurement"):
+            provider.deploy(rogue)
+        with pytest.raises(VerificationError, match="root"):
+            Provider(folder).deploy(host)
+        for node in (rogue, host):
+            assert (node.provisions, node.bundles, node.zygotes) == ([], {}, {})
+        provider.deploy(host)
+        with pytest.raises(VerificationError, match=r"not confirmed.*measurement"):
+            provider.withdraw(rogue)
+        assert len(rogue.provisions) == 1
+
+
+def test_a_moved_app_does_not_silently_become_another(host, provider, folder):
+    app, moved = provider.deploy(host), folder.rename(folder.with_name("moved"))
+    with pytest.raises(WalletError, match="was never deployed"):
+        Provider(moved).withdraw(host)
+    with pytest.raises(WalletError, match="holds other keys"):
+        Provider(moved, test_root=chip().root).deploy(host)
+    assert Provider(moved, test_root=chip().root, keys=provider.keys).deploy(host).id == app.id
+
+
+def test_a_bad_key_file_is_refused_and_left_alone(provider):
+    provider.build()
+    keys = provider.keys.read_bytes()
+    provider.keys.chmod(0o640)
+    with pytest.raises(WalletError, match="chmod 600"):
+        provider.build()
+    provider.keys.chmod(0o600)
+    provider.keys.write_bytes(keys[:-1])
+    with pytest.raises(WalletError, match=f"{provider.keys} refused"):
+        provider.build()
+    assert provider.keys.read_bytes() == keys[:-1]
+
+
+def test_a_limit_that_no_monitor_takes_is_named(host, provider):
+    build = provider.build()
+    build.built.functions["score"] = replace(build.built.functions["score"], reply=1 << 40)
+    with pytest.raises(WalletError, match="reply limit of score"):
+        provider.deploy(host, build=build)

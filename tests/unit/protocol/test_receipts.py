@@ -1,0 +1,232 @@
+"""Not even the provider can forge a result, and a saved receipt proves one offline."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import cbor2
+import pytest
+from click.testing import CliRunner
+from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, rule
+from wallet import Receipt, VerificationError
+from wallet._cli import main
+from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol.app import Platform
+from wallet._protocol.channel import Channel
+from wallet._protocol.records import frame
+from wallet._protocol.request import Draft
+
+EVENT = {"b": 1.5, "a": ["é", None]}
+
+
+def refused(why):
+    return pytest.raises(VerificationError, match=f"^receipt refused: .*{why}")
+
+
+class Forgery:
+    """All that the app key's holder can do with a one-shot request: it learns its secret."""
+
+    def __init__(self, host, request):
+        self.host, self.request, self.schedule = host, request, request._schedule
+
+    def run(self, tenant, event=EVENT, **head):
+        """The parts of the genuine reply to a request with the same secret."""
+        keys = messages.REQUEST.decode(self.schedule.head, "request")
+        schedule = replace(self.schedule, head=messages.REQUEST.encode(**{**keys, **head}))
+        wrapped = crypto.wrap(tenant.policy.app_key, crypto.digest(schedule.head), schedule.secret)
+        prefix = frame(schedule.head) + wrapped
+        data = crypto.seal_stream(schedule.derive(b"body"), cbor2.dumps(event), prefix)
+        self.request._schedule = schedule
+        parts = self.request._unseal(self.host.invoke(data))
+        self.request._schedule = self.schedule
+        return dict(zip(("status", "output", "logs", "proof"), parts, strict=True))
+
+
+def reply_with(request, status, output, logs, proof):
+    head = messages.REPLY.encode(nonce=bytes(32))
+    outcome = messages.OUTCOME.encode(status=status, output=len(output), logs=len(logs))
+    key = request._schedule.derive(b"reply" + crypto.digest(head))
+    return crypto.seal_stream(key, frame(outcome) + output + logs + proof, frame(head))
+
+
+def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
+    request = client.seal("score", EVENT)
+    forgery = Forgery(host, request)
+    genuine = forgery.run(tenant)
+    assert request.open(reply_with(request, **genuine)).value == EVENT
+
+    proof = messages.PROOF.decode(genuine["proof"], "proof")
+    claims = crypto.Signed(proof["signed"], "receipt").unverified
+    self_signed = messages.PROOF.encode(**{**proof, "signed": crypto.sign(tenant.signer, claims)})
+    earlier = client.seal("score", EVENT)
+    for forged, why in (
+        ({"output": b"\1"}, "'output'"),
+        ({"logs": b"lies"}, "'logs'"),
+        ({"status": FAILED}, "'status'"),
+        ({"proof": b""}, "malformed"),
+        ({"proof": self_signed}, "another key"),
+        (forgery.run(tenant, event="another"), "'input'"),
+        (forgery.run(tenant, timeout=1), "'request'"),
+        (forgery.run(tenant, name="other"), "'request'"),
+        (Forgery(host, earlier).run(tenant), "'salts'"),
+    ):
+        with refused(why):
+            request.open(reply_with(request, **{**genuine, **forged}))
+
+
+def test_the_provider_cannot_answer_under_another_policy(host, tenant, client):
+    request = client.seal("score", EVENT)
+    tenant.version = 2
+    tenant.deploy(host)
+    parts = Forgery(host, request).run(tenant, policy=tenant.policy.digest)
+    with refused("'policy'"):
+        request.open(reply_with(request, **parts))
+
+
+def test_the_provider_cannot_answer_from_a_monitor_of_its_own(tenant, client):
+    app, request = tenant.app, client.seal("score", EVENT)
+    tenant.platform = Platform((bytes(48),))
+    with HostMonitor(measurement=bytes(48)) as rogue:
+        monitor = appraiser(rogue, tenant.platform).attest()
+        record = provisioning.provision(monitor, tenant.policy, tenant.key)
+        rogue.load_policy(crypto.sign(tenant.signer, record))
+        rogue.add_function(tenant.bundle(rule("score")))
+        with refused("measurement"):
+            request.open(rogue.invoke(request.data))
+        receipt = tenant.client(rogue).invoke("score", EVENT).receipt
+    with refused("measurement"):
+        receipt.verify(app, test_root=chip().root)
+
+
+def test_a_call_s_receipt_is_from_the_channel_s_monitor(host, second_host, tenant, client):
+    judge = appraiser(host)
+    channel = Channel(host, judge.attest(), tenant.policy.app)
+    channel.monitor = appraiser(second_host).attest()
+    request = Draft(tenant.policy, "score", 1, None).call(judge, channel, True)
+    with refused("channel's monitor"):
+        request.open(host.invoke(request.data))
+
+
+def test_equal_inputs_have_unrelated_digests(client):
+    def claims():
+        file = messages.RECEIPT_FILE.decode(bytes(client.invoke("score", 1).receipt), "receipt")
+        signed = messages.PROOF.decode(file["proof"], "receipt")["signed"]
+        return messages.RECEIPT.decode(crypto.Signed(signed, "receipt").unverified, "receipt")
+
+    assert len({c[key] for c in (claims(), claims()) for key in ("input", "output")}) == 4
+
+
+@pytest.fixture
+def receipt(host, client):
+    host.handler = lambda _: (RETURNED, cbor2.dumps(None), b"")
+    return client.invoke("score", EVENT).receipt
+
+
+def test_a_receipt_binds_input_output_app_root_and_time(tenant, receipt):
+    def verify(app=tenant.app, **more):
+        return receipt.verify(app, test_root=chip().root, **more)
+
+    proved = verify(input=EVENT, output=None)
+    assert (proved.stages, proved.monitor.emulated) == ((rule("score"),), True)
+    for wrong, why in (
+        ({"input": None}, "another input"),
+        ({"input": dict(reversed(EVENT.items()))}, "another input"),
+        ({"output": False}, "another output"),
+        ({"app": Tenant().app}, "another app"),
+        ({"at": datetime(3000, 1, 1, tzinfo=UTC)}, "valid"),
+    ):
+        with refused(why):
+            verify(**wrong)
+    with refused("root"):
+        receipt.verify(tenant.app)
+
+
+def test_a_receipt_outlives_its_policy_but_not_the_other_way_round(host, tenant, receipt):
+    first, root = tenant.app, chip().root
+    tenant.rules = (rule("score", memory=1),)
+    with refused("another policy"):
+        receipt.verify(tenant.app, test_root=root)
+    tenant.key, tenant.version = crypto.generate_key(), 2
+    host.restart()
+    later = tenant.deploy(host).invoke("score", EVENT).receipt
+    assert receipt.verify(tenant.app, test_root=root).policy.version == 1
+    with refused("another policy"):
+        receipt.verify(tenant.app, test_root=root, exact=True)
+    with refused("another policy"):
+        later.verify(first, test_root=root)
+
+
+def test_the_provider_cannot_backdate_code_that_the_app_file_never_listed(tenant, receipt):
+    tenant.rules, tenant.version = (replace(rule("score"), function=bytes(48)),), 2
+    with refused("neither as current nor retired"):
+        receipt.verify(tenant.app, test_root=chip().root)
+
+
+def test_a_failure_s_receipt_proves_no_result(host, tenant, client):
+    host.handler = lambda data: (FAILED, data, b"")
+    request = client.seal("score", 1)
+    status, output, logs, proof = request._unseal(host.invoke(request.data))
+    with refused("function failed"):
+        request._check_receipt(proof, status, output, logs).verify(
+            tenant.app, test_root=chip().root
+        )
+
+
+def test_a_later_format_is_named(receipt):
+    with refused("its format is 'wallet/receipt-file/2'"):
+        Receipt(bytes(receipt).replace(b"receipt-file/1", b"receipt-file/2"))
+
+
+@pytest.fixture
+def verify(tenant, receipt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    receipt.save("r")
+    tenant.app.save("a")
+    (tmp_path / "root").write_bytes(chip().root)
+
+    def run(*options, **files):
+        for option, data in files.items():
+            name = f"{option}.cbor" if option == "output" else f"{option}.json"
+            (tmp_path / name).write_bytes(data)
+            options += (f"--{option}", name)
+        return CliRunner().invoke(main, ["verify", "r", "--app", "a", *options])
+
+    return run
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_the_command_says_what_was_proved(verify, tenant, encoding):
+    text = json.dumps(EVENT, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    result = verify("--test-root", "root", input=text.encode(encoding), output=b"\xf6")
+    assert result.exit_code == 0, result.output
+    for fact in (
+        "EMULATED",
+        "ran score",
+        "in input.json",
+        tenant.app.id,
+        rule("score").function.hex(),
+    ):
+        assert fact in result.output
+    assert "NOT CHECKED" not in result.output
+
+
+def test_the_command_says_what_was_not_proved(verify, tenant):
+    assert verify("--test-root", "root").output.count("NOT CHECKED") == 2
+    tenant.version = 2
+    tenant.app.save("a")
+    assert "EARLIER than the app file's 2; the same code" in verify("--test-root", "root").output
+    tenant.previous, tenant.rules = tenant.app, (replace(rule("score"), function=bytes(48)),)
+    tenant.app.save("a")
+    assert "lists as RETIRED" in verify("--test-root", "root").output
+    assert verify("--test-root", "root", "--exact").exit_code == 1
+
+
+def test_the_command_refuses(verify):
+    for result, why in (
+        (verify(), "root"),
+        (verify("--test-root", "root", input=b"2"), "another input"),
+        (verify("--test-root", "root", input=b"{"), "input.json is not JSON"),
+        (verify("--test-root", "root", input=b"[" * 100_000), "nested too deeply"),
+        (verify("--test-root", "root", "--app", "r"), "app file refused"),
+    ):
+        assert (result.exit_code, why in result.output) == (1, True), result.output

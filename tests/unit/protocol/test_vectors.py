@@ -1,0 +1,110 @@
+"""Python reads and writes the same bytes as the Rust tests do."""
+
+from pathlib import Path
+from unittest import mock
+
+import cbor2
+import pytest
+from host_monitor import rule
+from wallet import App, Receipt
+from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol.app import issue
+from wallet._protocol.channel import Channel
+from wallet._protocol.evidence import Appraiser
+from wallet._protocol.policy import Policy
+from wallet._protocol.records import frame, unframe
+from wallet._protocol.request import Draft, Request
+from wallet._protocol.routing import Route, route
+from wallet._protocol.statement import verify_statement
+
+LINES = (Path(__file__).parents[2] / "vectors/session.txt").read_text().splitlines()
+V = {k: bytes.fromhex(v) for k, v in (x.split(" = ") for x in LINES if not x.startswith("#"))}
+APP = App(V["app_file"])
+SIGNER, APP_KEY = crypto.private_key(V["signer"]), crypto.private_key(V["app_key"])
+EVENT, VALUE = cbor2.loads(V["input"]), cbor2.loads(V["output"])
+WRAPPED = 145
+
+
+@pytest.fixture
+def appraiser():
+    node = mock.Mock()
+    node.certificates.return_value = [V["vcek"], V["intermediate"]]
+    return Appraiser(node, APP._platform, V["test_root"])
+
+
+def unwrapped(message):
+    head, rest = unframe(message, "vector")
+    secret = crypto.unwrap(APP_KEY, crypto.digest(head), bytes(rest[:WRAPPED]), "vector")
+    return crypto.Schedule(secret, head), bytes(rest[:WRAPPED]), rest[WRAPPED:]
+
+
+def test_policy_app_file_and_withdrawal():
+    policy = Policy(crypto.public_bytes(SIGNER), 1, crypto.public_bytes(APP_KEY), (rule("score"),))
+    assert (policy.record, policy.app) == (V["policy"], V["app_id"])
+    assert bytes(issue(SIGNER, policy, APP._platform)) == V["app_file"]
+    assert crypto.sign(SIGNER, provisioning.withdrawal(policy.signer, 3)) == V["withdrawal"]
+
+
+@pytest.mark.parametrize("name", ["provision", "withdrawal"])
+def test_acknowledgements(appraiser, name):
+    record = crypto.Signed(V[name], name).verify(crypto.public_bytes(SIGNER))
+    monitor = appraiser.appraise(V["evidence"])
+    assert monitor.verified.report.report_data == V["report_data"]
+    provisioning.confirm(V[f"{name}_acknowledgement"], monitor, record)
+
+
+def test_bundle():
+    schedule, _, body = unwrapped(V["bundle"])
+    assert crypto.open_stream(schedule.derive(b"body"), body, "bundle") == V["archive"]
+    measurement = crypto.digest(V["archive"])
+    assert route(V["bundle"]) == Route(V["app_id"], "score", V["zygote"], measurement)
+
+
+def test_statements(appraiser):
+    zygote = verify_statement(V["zygote_statement"], V["nonce"], appraiser)
+    function = verify_statement(V["function_statement"], V["nonce"], appraiser)
+    assert (zygote.zygote, zygote.function) == (V["zygote"], None)
+    assert (function.app, function.name, function.zygote) == (V["app_id"], "score", V["zygote"])
+    assert function.function == crypto.digest(V["archive"])
+
+
+def test_channel(appraiser, monkeypatch):
+    monkeypatch.setattr(crypto, "generate_key", lambda: crypto.private_key(V["ephemeral_key"]))
+    answers = {V["hello"]: V["welcome"], V["probe"]: V["state_open"]}
+    node = mock.Mock(open_channel=answers.get)
+    channel = Channel(node, appraiser.appraise(V["evidence"]), V["app_id"])
+    assert (channel.secret, channel.is_open()) == (V["channel_secret"], True)
+    answers[V["probe"]] = V["state_lost"]
+    assert not channel.is_open()
+    node.open_channel = mock.Mock()
+    channel.close()
+    node.open_channel.assert_called_once_with(V["close"])
+
+
+@pytest.mark.parametrize("name", ["one_shot", "call"])
+def test_request_reply_and_receipt(appraiser, name):
+    if name == "call":
+        schedule, wrapped = crypto.Schedule(V["channel_secret"], unframe(V[name], name)[0]), b""
+    else:
+        schedule, wrapped, _ = unwrapped(V[name])
+    draft = Draft(APP._policy, "score", EVENT, None)
+    request = Request(draft, schedule, wrapped, appraiser, monitor=None, receipt=True)
+    assert request.data == V[name]
+    timeout = 1500 if name == "one_shot" else None
+    assert route(V[name]) == Route(V["app_id"], "score", None, None, APP._policy.digest, timeout)
+
+    result = request.open(V[f"{name}_reply"])
+    assert (result.value, result.logs.encode()) == (VALUE, V["logs"])
+    assert bytes(result.receipt) == V[f"{name}_receipt"]
+    saved = Receipt(V[f"{name}_receipt"])
+    proved = saved.verify(APP, input=EVENT, output=VALUE, test_root=V["test_root"])
+    assert proved.stages == (rule("score"),)
+
+
+def test_a_reply_of_several_chunks():
+    schedule = crypto.Schedule(V["channel_secret"], unframe(V["bare_call"], "call")[0])
+    head = V["bare_call_reply_head"]
+    outcome = messages.OUTCOME.encode(status=0, output=150_000, logs=len(V["logs"]))
+    body = frame(outcome) + b"x" * 150_000 + V["logs"]
+    reply = crypto.seal_stream(schedule.derive(b"reply" + crypto.digest(head)), body, frame(head))
+    assert crypto.digest(reply) == V["bare_call_reply_digest"]
