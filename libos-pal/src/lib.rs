@@ -1,0 +1,100 @@
+//! The platform adaptation layer: all that the LibOS needs from below, as the trait [`Pal`].
+//!
+//! [`Gate`] implements it in a trustlet, and is the only code there that knows of the monitor.
+
+#![no_std]
+
+pub mod cpu;
+mod gate;
+
+use core::ops::Range;
+
+pub use gate::Gate;
+pub use wallet_abi::call::Clock;
+pub use wallet_abi::pal::{MAX_LOG, Registers, prot};
+pub use wallet_abi::{PAGE_SIZE, image};
+
+use wallet_abi::pal;
+
+/// Addresses below this belong to the current [`Space`].
+pub const SPACE_END: u64 = pal::COMMON_BASE;
+/// Addresses that are the same in every space, and the LibOS's to allocate.
+pub const COMMON: Range<u64> = pal::FREE_ADDRESS..pal::COMMON_END;
+
+/// An address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space(u64);
+
+impl Space {
+    /// The empty space that is current at the start.
+    pub const FIRST: Self = Self(0);
+}
+
+/// Why [`Pal::run`] returned.
+#[derive(Clone, Copy, Debug)]
+pub enum Trap {
+    /// A system call. Its number is in RAX, and RIP is past the instruction.
+    Call,
+    /// The end of a time slice.
+    Tick,
+    /// An x86 exception.
+    Fault(Fault),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fault {
+    pub vector: u64,
+    pub error: u64,
+    /// The address of a page fault.
+    pub address: u64,
+}
+
+/// Memory, address spaces, time and the life of a request.
+///
+/// Ranges are page aligned, and lie either below [`SPACE_END`] or within [`COMMON`]. No call fails
+/// for lack of memory: the platform ends a trustlet that exceeds its limit.
+pub trait Pal {
+    /// Replaces `range` by a private copy of the image from `offset`, or by zeros.
+    ///
+    /// # Safety
+    /// No Rust value may live in `range`.
+    unsafe fn map(&self, range: Range<u64>, protection: u64, offset: Option<u64>);
+
+    /// # Safety
+    /// As for [`Pal::map`].
+    unsafe fn unmap(&self, range: Range<u64>);
+
+    /// # Safety
+    /// As for [`Pal::map`].
+    unsafe fn protect(&self, range: Range<u64>, protection: u64);
+
+    /// Moves the pages of `range` to `destination`, which must not overlap it.
+    ///
+    /// # Safety
+    /// As for [`Pal::map`], in both places.
+    unsafe fn relocate(&self, range: Range<u64>, destination: u64);
+
+    /// Makes a space, empty or a copy of the current one, unless there are too many.
+    fn create_space(&self, copy: bool) -> Option<Space>;
+    fn switch_space(&self, space: Space);
+    /// Deletes a space other than the current one.
+    fn delete_space(&self, space: Space);
+
+    /// Runs the program in the current space until it needs the LibOS.
+    fn run(&self, context: &mut cpu::Context) -> Trap;
+
+    /// The host's idea of the time, which a zygote is not told.
+    fn clock(&self) -> Option<Clock>;
+    /// Gives up the processor for at most about that long.
+    fn sleep(&self, nanoseconds: u64);
+
+    /// The archive of the root file system. Offsets in it are offsets in the image.
+    fn image(&self) -> &'static [u8];
+    /// Seals the zygote. Returns in each function snapshot, with the function's archive.
+    fn await_function(&self) -> &'static [u8];
+    /// Seals the function snapshot. Returns in each trustlet, with the request's input.
+    fn await_request(&self) -> &'static [u8];
+    /// Ends the request with its result or the cause of its failure. No argument may be a constant
+    /// of the LibOS, whose page might never have been loaded.
+    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> !;
+}

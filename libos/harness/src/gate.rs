@@ -1,0 +1,199 @@
+//! The gate as a signal handler. Syscall user dispatch turns each `syscall` of the trustlet into a
+//! signal, as Linux does each exception and a timer each tick. A snapshot is a `fork`.
+
+use std::arch::{asm, x86_64::_rdtsc};
+use std::io::{Error, Write, stderr, stdout};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
+use libc::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
+use wallet_abi::call::Clock;
+use wallet_abi::pal::{self, Event, Op, Outcome, Registers, Span};
+use zerocopy::{IntoBytes, TryFromBytes};
+
+use crate::spaces::{self, Spaces};
+
+const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
+const STACK_SIZE: usize = 1 << 20;
+
+static GATE: AtomicPtr<Gate> = AtomicPtr::new(null_mut());
+/// The harness's own thread pointer, which the program replaces.
+static OWN_FS: AtomicU64 = AtomicU64::new(0);
+
+pub struct Gate {
+    pub spaces: Spaces,
+    /// Taken at the first `Ready`.
+    pub function: Option<Vec<u8>>,
+    pub inputs: Vec<Vec<u8>>,
+    pub trace: bool,
+}
+
+/// Starts the dispatch and the ticks, neither of which survives a `fork`.
+fn arm() {
+    let tick = libc::timeval { tv_sec: 0, tv_usec: 10_000 };
+    let timer = libc::itimerval { it_interval: tick, it_value: tick };
+    // SAFETY: all code of the harness lies above the trustlet, in the range that is let through.
+    let failed = unsafe {
+        libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, 1_u64, pal::COMMON_END, 1_u64 << 47, 0_u64)
+            | libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as u64)
+            | libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &raw const timer, 0_u64) as i32
+    };
+    assert!(failed == 0, "syscall user dispatch: {}", Error::last_os_error());
+}
+
+extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: signals are blocked here, so this is the only use of the gate and of the context.
+    // Nothing before the switch of FS or after it touches thread-local storage.
+    unsafe {
+        let program_fs: u64;
+        asm!("rdfsbase {}", "wrfsbase {}", out(reg) program_fs, in(reg) OWN_FS.load(Relaxed));
+        (*GATE.load(Relaxed)).serve(signal, &mut (*context).uc_mcontext.gregs);
+        asm!("wrfsbase {}", in(reg) program_fs);
+    }
+}
+
+impl Gate {
+    pub fn start(self) -> ! {
+        GATE.store(Box::into_raw(Box::new(self)), Relaxed);
+        let stack = libc::stack_t { ss_sp: vec![0_u8; STACK_SIZE].leak().as_mut_ptr().cast(), ss_flags: 0, ss_size: STACK_SIZE };
+        // SAFETY: the handler and its stack last for ever, and the image is mapped at its entry.
+        unsafe {
+            let own_fs: u64;
+            asm!("rdfsbase {}", out(reg) own_fs);
+            OWN_FS.store(own_fs, Relaxed);
+            libc::sigaltstack(&stack, null_mut());
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = on_signal as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            libc::sigaddset(&mut action.sa_mask, SIGPROF);
+            for signal in [SIGSYS, SIGPROF, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP] {
+                libc::sigaction(signal, &action, null_mut());
+            }
+            arm();
+            asm!("jmp {}", in(reg) pal::START_ENTRY, options(noreturn));
+        }
+    }
+
+    fn serve(&mut self, signal: i32, saved: &mut [i64; 23]) {
+        let get = |index: i32| saved[index as usize] as u64;
+        let (rax, rip) = (get(REG_RAX), get(REG_RIP));
+        let arguments = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(get);
+        match signal {
+            SIGSYS if rax < 0x10000 => {
+                if self.trace {
+                    let name = syscalls::Sysno::new(rax as usize).map_or("?", |call| call.name());
+                    eprintln!("{name} {arguments:x?}");
+                }
+                saved[REG_RAX as usize] = (rip << 16 | rax) as i64;
+                saved[REG_RIP as usize] = pal::SYSCALL_ENTRY as i64;
+            }
+            SIGSYS => {
+                let op = Op::try_read_from_bytes(rax.as_bytes());
+                saved[REG_RAX as usize] = op.map_or(pal::INVALID, |op| self.call(op, arguments)) as i64;
+            }
+            SIGPROF if rip >= pal::COMMON_BASE => {}
+            _ => {
+                assert!(rip < pal::COMMON_END || rip == get(libc::REG_CR2), "signal {signal} in the harness");
+                let event = event(signal, get);
+                // SAFETY: every image maps this page.
+                unsafe { (pal::EVENT_ADDRESS as *mut Event).write(event) };
+                saved[REG_RIP as usize] = pal::EVENT_ENTRY as i64;
+                saved[libc::REG_EFL as usize] = 0x202;
+            }
+        }
+    }
+
+    fn call(&mut self, op: Op, [a, b, c, d, ..]: [u64; 6]) -> u64 {
+        match op {
+            Op::Map => self.spaces.map(a, b, c, d),
+            Op::Unmap => spaces::unmap(a, b),
+            Op::Protect => spaces::protect(a, b, c),
+            Op::Move => spaces::relocate(a, b, c),
+            Op::CreateSpace => return self.spaces.create(a != 0),
+            Op::SwitchSpace => self.spaces.switch(a),
+            Op::DeleteSpace => self.spaces.delete(a),
+            // SAFETY: the LibOS under test passes its own memory.
+            Op::Clock => unsafe { (a as *mut Clock).write(clock()) },
+            Op::Sleep => std::thread::sleep(Duration::from_nanos(a)),
+            Op::Ready => return self.ready(),
+            // SAFETY: as above.
+            Op::Finish => finish(unsafe { (a as *const Outcome).read() }),
+        }
+        0
+    }
+
+    fn ready(&mut self) -> u64 {
+        if let Some(function) = self.function.take() {
+            self.spaces.place(pal::FUNCTION_ADDRESS, 0, &function);
+            return function.len() as u64;
+        }
+        let mut failed = false;
+        for input in &self.inputs {
+            let mut status = 0;
+            // SAFETY: the harness has one thread.
+            match unsafe { libc::fork() } {
+                0 => {
+                    arm();
+                    self.spaces.place(pal::INPUT_ADDRESS, 0, input);
+                    return input.len() as u64;
+                }
+                // SAFETY: writes one integer.
+                child => failed |= unsafe { libc::waitpid(child, &mut status, 0) } != child || status != 0,
+            }
+        }
+        std::process::exit(failed.into())
+    }
+}
+
+fn event(signal: i32, get: impl Fn(i32) -> u64) -> Event {
+    let registers = Registers {
+        rax: get(REG_RAX),
+        rbx: get(libc::REG_RBX),
+        rcx: get(libc::REG_RCX),
+        rdx: get(REG_RDX),
+        rsi: get(REG_RSI),
+        rdi: get(REG_RDI),
+        rbp: get(libc::REG_RBP),
+        r8: get(REG_R8),
+        r9: get(REG_R9),
+        r10: get(REG_R10),
+        r11: get(libc::REG_R11),
+        r12: get(libc::REG_R12),
+        r13: get(libc::REG_R13),
+        r14: get(libc::REG_R14),
+        r15: get(libc::REG_R15),
+        rip: get(REG_RIP),
+        rflags: get(libc::REG_EFL),
+        rsp: get(libc::REG_RSP),
+    };
+    match (signal, get(libc::REG_TRAPNO)) {
+        (SIGPROF, _) => Event { vector: pal::TICK, error: 0, address: 0, registers },
+        (_, vector) => {
+            let address = if vector == 14 { get(libc::REG_CR2) } else { 0 };
+            Event { vector, error: get(libc::REG_ERR), address, registers }
+        }
+    }
+}
+
+/// Measures the counter's rate each time, which takes two milliseconds.
+fn clock() -> Clock {
+    // SAFETY: RDTSC is allowed in ring 3.
+    let sample = || (Instant::now(), unsafe { _rdtsc() });
+    let (start, first) = sample();
+    std::thread::sleep(Duration::from_millis(2));
+    let (end, tsc) = sample();
+    let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    Clock { unix_ns, tsc, tsc_khz: (tsc - first) * 1_000_000 / (end - start).as_nanos() as u64 }
+}
+
+fn finish(outcome: Outcome) -> ! {
+    // SAFETY: the LibOS under test passes its own slices.
+    let bytes = |span: Span| unsafe { std::slice::from_raw_parts(span.address as *const u8, span.length as usize) };
+    let written = stderr().write_all(bytes(outcome.log)).and_then(|()| match outcome.failed {
+        0 => stdout().write_all(bytes(outcome.output)).and_then(|()| stdout().flush()),
+        _ => writeln!(stderr(), "failed: {}", String::from_utf8_lossy(bytes(outcome.output))),
+    });
+    std::process::exit((outcome.failed != 0 || written.is_err()).into())
+}

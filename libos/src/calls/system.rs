@@ -1,0 +1,102 @@
+//! What a program learns of the machine, and its identity and limits there.
+
+use super::{process, time};
+use crate::file::{Device, Stream};
+use crate::fs::proc;
+use crate::kernel::{NOMINAL_MEMORY, USER};
+use crate::memory::Buffer;
+use crate::prelude::*;
+
+/// There is one user and one group, so an id can only be set to that or left alone (-1).
+pub fn keep_ids(ids: &[u32]) -> Result {
+    ensure(ids.iter().all(|id| matches!(*id, USER | u32::MAX)), EPERM).map(|()| 0)
+}
+
+pub fn capget(t: &Thread, to: u64) -> Result {
+    t.write_optional(to, [0_u32; 6])
+}
+
+pub fn uname(t: &Thread, to: u64) -> Result {
+    let fields = ["Linux", "localhost", "6.1.0-wallet", "#1 Wallet LibOS", "x86_64", "(none)"];
+    let padded = fields.map(|text| {
+        let mut field = [0_u8; 65];
+        field[..text.len()].copy_from_slice(text.as_bytes());
+        field
+    });
+    t.write(to, padded)
+}
+
+pub fn sysinfo(t: &Thread, to: u64) -> Result {
+    let (uptime, memory) = (t.kernel.clock.now() / SECOND, NOMINAL_MEMORY);
+    let threads = t.kernel.scheduler.threads.borrow().len() as u64;
+    t.write(to, [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, threads, 0, 0, 1])
+}
+
+pub fn getrandom(t: &Thread, to: u64, length: u64, flags: u32) -> Result {
+    ensure(flags & !(linux::GRND_NONBLOCK | linux::GRND_RANDOM | linux::GRND_INSECURE) == 0, EINVAL)?;
+    Ok(Device::Random.read(&mut Buffer::new(t, to, length)?)? as u64)
+}
+
+pub fn prlimit(t: &Thread, id: i32, resource: u32, new: u64, old: u64) -> Result {
+    let process = process::find(t, id)?;
+    let mut limits = process.limits.borrow_mut();
+    let limit = limits.get_mut(resource as usize).ok_or(EINVAL)?;
+    let previous = *limit;
+    if let Some([soft, hard]) = t.read_optional::<[u64; 2]>(new)? {
+        ensure(soft <= hard, EINVAL)?;
+        // No hard limit rises, which keeps that on descriptors within the table's.
+        ensure(hard <= previous[1], EPERM)?;
+        *limit = [soft, hard];
+    }
+    t.write_optional(old, previous)
+}
+
+/// A `struct rusage`, with all time counted as the user's.
+pub fn usage(time: u64, resident: u64) -> [u64; 18] {
+    let mut words = [0; 18];
+    words[..2].copy_from_slice(&time::encode(time, time::MICRO));
+    words[4] = resident >> 10;
+    words
+}
+
+pub fn getrusage(t: &Thread, who: i32, to: u64) -> Result {
+    t.charge();
+    let time = match who {
+        linux::RUSAGE_CHILDREN => &t.process.children_time,
+        _ if who as u32 == linux::RUSAGE_SELF => &t.process.cpu_time,
+        _ if who as u32 == linux::RUSAGE_THREAD => &t.cpu_time,
+        _ => return Err(EINVAL),
+    };
+    t.write(to, usage(time.get(), proc::sizes(&t.process).1))
+}
+
+pub fn setpriority(t: &Thread, niceness: i32) -> Result {
+    ensure(niceness >= t.process.niceness.get(), EACCES)?;
+    t.process.niceness.set(niceness.min(19));
+    Ok(0)
+}
+
+pub fn sched_yield(t: &Thread) -> Result {
+    t.kernel.scheduler.end_slice();
+    Ok(0)
+}
+
+pub fn get_affinity(t: &Thread, id: i32, size: u64, to: u64) -> Result {
+    process::find(t, id)?;
+    ensure(size >= 8, EINVAL)?;
+    t.write(to, 1_u64).map(|_| 8)
+}
+
+pub fn set_affinity(t: &Thread, id: i32, from: u64) -> Result {
+    process::find(t, id)?;
+    ensure(t.read::<u8>(from)? & 1 != 0, EINVAL).map(|()| 0)
+}
+
+/// The least or greatest priority of a policy, given that of the real-time ones.
+pub fn priority_bound(policy: u32, real_time: u64) -> Result {
+    match policy {
+        linux::SCHED_FIFO | linux::SCHED_RR => Ok(real_time),
+        linux::SCHED_NORMAL | linux::SCHED_BATCH | linux::SCHED_IDLE => Ok(0),
+        _ => Err(EINVAL),
+    }
+}

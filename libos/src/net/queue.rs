@@ -1,0 +1,136 @@
+//! What has been sent to a socket and not yet received.
+
+use super::Address;
+use crate::file::OpenFile;
+use crate::memory::Sink;
+use crate::prelude::*;
+
+/// The bytes that a queue holds, and so the longest message: Linux's default.
+pub const CAPACITY: usize = 212_992;
+/// What each message counts for besides its bytes, so that empty ones fill a queue too.
+const OVERHEAD: usize = 32;
+
+#[derive(Default)]
+pub struct Message {
+    pub bytes: VecDeque<u8>,
+    /// The files sent along with it.
+    pub rights: Vec<Rc<OpenFile>>,
+    pub sender: Option<Address>,
+}
+
+#[derive(Default)]
+pub struct Received {
+    pub copied: usize,
+    /// More than was copied if a message was cut short.
+    pub length: usize,
+    pub rights: Vec<Rc<OpenFile>>,
+    pub sender: Option<Address>,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    messages: RefCell<VecDeque<Message>>,
+    bytes: Cell<usize>,
+    /// Whether nothing more will come.
+    pub ended: Cell<bool>,
+    /// Whether its socket is closed.
+    pub abandoned: Cell<bool>,
+    /// What the socket's next call fails with.
+    pub error: Cell<Option<Errno>>,
+    pub changes: Cell<u64>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.messages.borrow().is_empty()
+    }
+
+    pub fn room(&self) -> usize {
+        CAPACITY.saturating_sub(self.bytes.get() + OVERHEAD * self.messages.borrow().len())
+    }
+
+    /// The bytes of the first message, or of all.
+    pub fn available(&self, whole_messages: bool) -> usize {
+        let first = self.messages.borrow().front().map_or(0, |message| message.bytes.len());
+        if whole_messages { first } else { self.bytes.get() }
+    }
+
+    pub fn changed(&self) {
+        self.changes.update(|changes| changes + 1);
+    }
+
+    pub fn push(&self, message: Message) {
+        self.bytes.update(|bytes| bytes + message.bytes.len());
+        self.messages.borrow_mut().push_back(message);
+        self.changed();
+    }
+
+    pub fn end(&self) {
+        self.ended.set(true);
+        self.changed();
+    }
+
+    pub fn abandon(&self) {
+        self.abandoned.set(true);
+        self.bytes.set(0);
+        self.messages.take();
+        self.end();
+    }
+
+    /// Takes one message, or bytes up to the end of the first message that carries files.
+    pub fn receive(&self, to: &mut dyn Sink, whole_messages: bool, peek: bool) -> Result<Received> {
+        let mut messages = self.messages.borrow_mut();
+        let mut received = Received::default();
+        let mut finished = 0;
+        for message in messages.iter_mut() {
+            let (front, back) = message.bytes.as_slices();
+            let copied = match to.put(front).and_then(|count| Ok(count + to.put(back)?)) {
+                Err(_) if finished != 0 => break,
+                copied => copied?,
+            };
+            let used = if whole_messages { message.bytes.len() } else { copied };
+            finished += usize::from(used == message.bytes.len());
+            received.copied += copied;
+            received.length += used;
+            received.sender.clone_from(&message.sender);
+            received.rights.clone_from(&message.rights);
+            if !peek {
+                message.rights.clear();
+                message.bytes.drain(..used);
+            }
+            if whole_messages || to.room() == 0 || !received.rights.is_empty() {
+                break;
+            }
+        }
+        if !peek {
+            messages.drain(..finished);
+            self.bytes.update(|bytes| bytes - received.length);
+            self.changed();
+        }
+        Ok(received)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn receive(queue: &Queue, room: usize, whole_messages: bool, peek: bool) -> (Vec<u8>, usize) {
+        let mut bytes = vec![0; room];
+        let received = queue.receive(&mut &mut bytes[..], whole_messages, peek).unwrap();
+        (bytes[..received.copied].into(), received.length)
+    }
+
+    #[test]
+    fn a_stream_joins_messages_and_a_datagram_is_cut() {
+        let queue = Queue::default();
+        for text in [b"abc", b"def", b"ghi"] {
+            queue.push(Message { bytes: text.to_vec().into(), ..Message::default() });
+        }
+        assert_eq!(receive(&queue, 4, false, true), (b"abcd".into(), 4));
+        assert_eq!(receive(&queue, 4, false, false), (b"abcd".into(), 4));
+        assert_eq!(receive(&queue, 1, true, false), (b"e".into(), 2));
+        assert_eq!(receive(&queue, 9, true, false), (b"ghi".into(), 3));
+        assert_eq!(queue.room(), CAPACITY);
+    }
+}

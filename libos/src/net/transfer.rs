@@ -1,0 +1,137 @@
+//! Sending and receiving on a socket, and its readiness for either.
+
+use linux_raw_sys::net::*;
+
+use super::queue::{CAPACITY, Message, Received};
+use super::{Address, Socket, State};
+use crate::file::{OpenFile, READABLE, Stream, WRITABLE, events_where};
+use crate::memory::{Sink, Source};
+use crate::prelude::*;
+
+const MAX_UDP: usize = 65_507;
+
+impl Socket {
+    fn check_error(&self) -> Result<()> {
+        self.inbox.error.take().map_or(Ok(()), Err)
+    }
+
+    /// Takes `rights` along with the first bytes that it sends.
+    pub fn send(&self, from: &mut dyn Source, to: Option<&Address>, rights: &mut Vec<Rc<OpenFile>>) -> Result<usize> {
+        self.check_error()?;
+        ensure(!self.done_sending.get(), EPIPE)?;
+        let length = from.left();
+        let is_udp = self.kind == SOCK_DGRAM && self.family != AF_UNIX;
+        ensure(self.kind == SOCK_STREAM || length <= if is_udp { MAX_UDP } else { CAPACITY }, EMSGSIZE)?;
+        let to = to.filter(|_| self.kind == SOCK_DGRAM);
+        let outbox = match &*self.state.borrow() {
+            State::Connected(outbox) if to.is_none() => outbox.clone(),
+            _ if self.kind != SOCK_DGRAM => return Err(if self.family == AF_UNIX { ENOTCONN } else { EPIPE }),
+            _ => {
+                let peer = self.peer.borrow();
+                let target = to.or(peer.as_ref()).ok_or(EDESTADDRREQ)?.clone().concrete();
+                drop(peer);
+                return self.send_datagram(from, &target, is_udp, rights);
+            }
+        };
+        if outbox.ended.get() && (outbox.abandoned.get() || self.family == AF_UNIX) {
+            // TCP learns that its peer is gone only from the answer to one more write.
+            ensure(self.family != AF_UNIX, if self.kind == SOCK_DGRAM { ECONNREFUSED } else { EPIPE })?;
+            self.done_sending.set(true);
+            return Ok(from.take_up_to(CAPACITY)?.len());
+        }
+        let limit = if self.kind == SOCK_STREAM { outbox.room() } else { length };
+        if self.kind == SOCK_STREAM && length == 0 {
+            return Ok(0);
+        }
+        ensure(outbox.room() != 0, EAGAIN)?;
+        let bytes = from.take_up_to(limit)?;
+        let count = bytes.len();
+        outbox.push(Message { bytes: bytes.into(), rights: core::mem::take(rights), sender: None });
+        Ok(count)
+    }
+
+    fn send_datagram(&self, from: &mut dyn Source, target: &Address, is_udp: bool, rights: &mut Vec<Rc<OpenFile>>) -> Result<usize> {
+        self.bind_any()?;
+        let length = from.left();
+        let sender = self.source_for(target);
+        let receiver = match self.kernel.network.route(self, target) {
+            Err(ECONNREFUSED) if is_udp => {
+                self.inbox.error.set(self.peer.borrow().as_ref().map(|_| ECONNREFUSED));
+                self.inbox.changed();
+                None
+            }
+            found => Some(found?),
+        };
+        // UDP drops what cannot be delivered, where a Unix socket waits.
+        let full = receiver.as_ref().is_some_and(|receiver| receiver.inbox.room() == 0);
+        ensure(is_udp || !full, EAGAIN)?;
+        let bytes = from.take_up_to(length)?.into();
+        if let Some(receiver) = receiver.filter(|_| !full)
+            && !(is_udp && receiver.peer.borrow().as_ref().is_some_and(|peer| *peer != sender))
+        {
+            let sender = sender.is_bound().then_some(sender);
+            receiver.inbox.push(Message { bytes, rights: core::mem::take(rights), sender });
+        }
+        Ok(length)
+    }
+
+    pub fn receive(&self, to: &mut dyn Sink, peek: bool) -> Result<Received> {
+        ensure(self.kind == SOCK_DGRAM || self.is_connected(), ENOTCONN)?;
+        if self.inbox.is_empty() {
+            self.check_error()?;
+            ensure(self.inbox.ended.get() || (to.room() == 0 && self.kind == SOCK_STREAM), EAGAIN)?;
+        }
+        self.inbox.receive(to, self.kind != SOCK_STREAM, peek)
+    }
+}
+
+impl Stream for Socket {
+    fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        Ok(self.receive(to, false)?.copied)
+    }
+
+    fn write(&self, from: &mut dyn Source) -> Result<usize> {
+        self.send(from, None, &mut Vec::new())
+    }
+
+    fn events(&self) -> u32 {
+        let ended = self.inbox.ended.get();
+        let (writable, hung_up) = match &*self.state.borrow() {
+            State::Listening(waiting) => return events_where([(READABLE, !waiting.is_empty())]),
+            State::Idle => (true, self.kind != SOCK_DGRAM),
+            State::Connected(outbox) => {
+                let unheard = self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);
+                (outbox.room() >= CAPACITY / 4 || unheard, ended && unheard)
+            }
+        };
+        events_where([
+            (READABLE, ended || !self.inbox.is_empty()),
+            (WRITABLE, writable),
+            (linux::POLLRDHUP, ended),
+            (linux::POLLHUP, hung_up),
+            (linux::POLLERR, self.inbox.error.get().is_some()),
+        ])
+    }
+
+    fn changes(&self) -> u64 {
+        match &*self.state.borrow() {
+            State::Connected(outbox) => self.inbox.changes.get() + outbox.changes.get(),
+            _ => self.inbox.changes.get(),
+        }
+    }
+
+    fn available(&self) -> Result<usize> {
+        Ok(self.inbox.available(self.kind == SOCK_DGRAM))
+    }
+
+    fn patience(&self, writing: bool) -> u64 {
+        match self.stored(SOL_SOCKET, if writing { SO_SNDTIMEO_OLD } else { SO_RCVTIMEO_OLD }) {
+            [0, 0] => NEVER,
+            [seconds, micros] => seconds.saturating_mul(SECOND).saturating_add(micros.saturating_mul(1000)),
+        }
+    }
+
+    fn format(&self) -> u32 {
+        linux::S_IFSOCK
+    }
+}

@@ -1,0 +1,38 @@
+//! Processes and threads: their state, birth and death.
+
+pub mod delivery;
+mod frame;
+pub mod loader;
+mod process;
+pub mod signal;
+mod thread;
+pub mod timer;
+
+pub use frame::{AlternateStack, leave_handler};
+pub use process::{Process, Program};
+pub use thread::{FutexWait, Thread};
+
+use crate::fs::path::Path;
+use crate::fs::{Node, system};
+use crate::file::{Device, OpenFile};
+use crate::prelude::*;
+
+/// Starts the program that /etc/wallet/init describes: its arguments, an empty string and its
+/// environment, each ended by a NUL.
+pub fn start_first(kernel: &'static Kernel) -> Result<()> {
+    let thread = Thread::first(Process::first(kernel)?)?;
+    for (device, path, mode) in [
+        (Device::Null, "/dev/null", linux::O_RDONLY),
+        (Device::Log, "/dev/wallet/log", linux::O_WRONLY),
+        (Device::Log, "/dev/wallet/log", linux::O_WRONLY),
+    ] {
+        let node = system::Entry::at(path).map(Node::System);
+        thread.process.install(OpenFile::new(kernel, node, device.open(kernel)?, mode), 0)?;
+    }
+    let init = Path::new(b"/etc/wallet/init").find(&thread, 0)?.view(|file| file.bytes.to_vec())?;
+    let mut strings = init.split(|&byte| byte == 0);
+    let mut list = || -> Vec<Vec<u8>> { strings.by_ref().take_while(|s| !s.is_empty()).map(Vec::from).collect() };
+    let (arguments, environment) = (list(), list());
+    let path = Path::new(arguments.first().ok_or(ENOEXEC)?);
+    loader::execute(&thread, path.find(&thread, 0)?, &path.text, arguments, &environment)
+}

@@ -1,0 +1,160 @@
+//! A thread: its registers, its signal state, and the call that it is blocked in.
+
+use wallet_libos_pal::cpu::{Bases, Context, Vectors};
+use wallet_libos_pal::SPACE_END;
+
+use super::signal::Pending;
+use super::{AlternateStack, Process};
+use crate::memory::Memory;
+use crate::prelude::*;
+use crate::scheduler::Call;
+
+/// The most threads in a trustlet.
+const MAX_THREADS: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct FutexWait {
+    pub address: u64,
+    pub bits: u32,
+    /// Waiters are woken in this order.
+    pub ticket: u64,
+}
+
+pub struct Thread {
+    pub kernel: &'static Kernel,
+    pub process: Rc<Process>,
+    pub id: Cell<u32>,
+    pub name: Cell<[u8; 16]>,
+    pub memory: RefCell<Rc<Memory>>,
+    pub context: RefCell<Context>,
+    /// Stale while the thread is the last to have run: the processor has them then.
+    pub bases: Cell<Bases>,
+    vectors: RefCell<Box<Vectors>>,
+    pub call: Cell<Option<Call>>,
+    /// Whether a signal cut its last call short.
+    pub interrupted: Cell<bool>,
+    pub exited: Cell<bool>,
+    pub cpu_time: Cell<u64>,
+    /// The blocked signals.
+    pub mask: Cell<u64>,
+    /// The mask to go back to after a call that waits under another.
+    pub saved_mask: Cell<Option<u64>>,
+    pub pending: Pending,
+    pub alternate_stack: Cell<AlternateStack>,
+    /// The futex that it waits on. Whoever wakes it clears this.
+    pub futex: Cell<Option<FutexWait>>,
+    /// The futex to clear and wake when it exits, or 0.
+    pub clear_at_exit: Cell<u64>,
+}
+
+impl Thread {
+    fn new(process: Rc<Process>, id: u32, memory: Rc<Memory>) -> Rc<Self> {
+        let thread = Rc::new(Self {
+            kernel: process.kernel,
+            process,
+            id: Cell::new(id),
+            name: Cell::default(),
+            memory: RefCell::new(memory),
+            context: RefCell::default(),
+            bases: Cell::default(),
+            vectors: RefCell::new(Box::new(Vectors::initial())),
+            call: Cell::default(),
+            interrupted: Cell::default(),
+            exited: Cell::default(),
+            cpu_time: Cell::default(),
+            mask: Cell::default(),
+            saved_mask: Cell::default(),
+            pending: Pending::default(),
+            alternate_stack: Cell::default(),
+            futex: Cell::default(),
+            clear_at_exit: Cell::default(),
+        });
+        if id == thread.process.id {
+            thread.process.leader.replace(Rc::downgrade(&thread));
+        }
+        thread.kernel.scheduler.threads.borrow_mut().push_front(thread.clone());
+        thread
+    }
+
+    pub(super) fn first(process: Rc<Process>) -> Result<Rc<Self>> {
+        let (id, memory) = (process.id, Memory::empty(&process.kernel.platform)?);
+        Ok(Self::new(process, id, Rc::new(memory)))
+    }
+
+    /// Copies this thread, which is running, into a new process or into its own.
+    pub fn spawn(&self, new_process: bool, memory: Rc<Memory>) -> Result<Rc<Self>> {
+        ensure(self.kernel.scheduler.threads.borrow().len() < MAX_THREADS, EAGAIN)?;
+        let id = self.kernel.task_id()?;
+        let process = if new_process { self.process.fork(id) } else { self.process.clone() };
+        let child = Self::new(process, id, memory);
+        child.context.replace(self.context.borrow().clone());
+        child.context.borrow_mut().registers.rax = 0;
+        child.park();
+        child.name.set(self.name.get());
+        child.mask.set(self.mask.get());
+        if new_process {
+            child.alternate_stack.set(self.alternate_stack.get());
+        }
+        Ok(child)
+    }
+
+    pub fn memory(&self) -> Rc<Memory> {
+        self.memory.borrow().clone()
+    }
+
+    /// Takes the state that stays in the processor while the LibOS runs.
+    pub fn park(&self) {
+        self.vectors.borrow_mut().save();
+        self.bases.set(Bases::current());
+    }
+
+    pub fn unpark(&self) {
+        self.vectors.borrow().load();
+        self.bases.get().load();
+    }
+
+    pub fn set_name(&self, name: &[u8]) {
+        let mut padded = [0; 16];
+        let length = name.len().min(15);
+        padded[..length].copy_from_slice(&name[..length]);
+        self.name.set(padded);
+    }
+
+    /// Up to `limit` threads that wait on the futex at `address`, longest waiting first.
+    pub fn futex_waiters(&self, address: u64, bits: u32, limit: usize) -> Vec<Rc<Self>> {
+        let memory = self.memory();
+        let mut waiters = self.kernel.threads_where(|other| {
+            let waits = other.futex.get().is_some_and(|wait| wait.address == address && wait.bits & bits != 0);
+            // Shared memory has the same address in every process.
+            waits && (address >= SPACE_END || Rc::ptr_eq(&memory, &other.memory()))
+        });
+        waiters.sort_unstable_by_key(|waiter| waiter.futex.get().map(|wait| wait.ticket));
+        waiters.truncate(limit);
+        waiters
+    }
+
+    pub fn wake_futex(&self, address: u64, bits: u32, limit: usize) -> u64 {
+        let waiters = self.futex_waiters(address, bits, limit);
+        waiters.iter().for_each(|waiter| waiter.futex.set(None));
+        waiters.len() as u64
+    }
+
+    /// Takes the thread off the scheduler, and cancels its call.
+    pub(super) fn remove(&self) {
+        self.exited.set(true);
+        self.kernel.scheduler.threads.borrow_mut().retain(|other| !core::ptr::eq(&**other, self));
+        self.call.take();
+    }
+
+    /// Ends the thread, and its process if it is the last.
+    pub fn exit(&self, status: u32) {
+        let address = self.clear_at_exit.get();
+        if address != 0 && self.write(address, 0_u32).is_ok() {
+            self.wake_futex(address, u32::MAX, 1);
+        }
+        self.remove();
+        if self.process.threads().is_empty() {
+            self.process.exit(status);
+        }
+    }
+}
