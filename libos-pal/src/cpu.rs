@@ -104,7 +104,8 @@ pub fn fill_random(bytes: &mut [u8]) {
     for chunk in bytes.chunks_mut(8) {
         let mut word = 0;
         // SAFETY: every processor with SEV-SNP has RDRAND.
-        let drawn = (0..1000).any(|_| unsafe { core::arch::x86_64::_rdrand64_step(&mut word) } == 1);
+        let drawn =
+            (0..1000).any(|_| unsafe { core::arch::x86_64::_rdrand64_step(&mut word) } == 1);
         assert!(drawn, "RDRAND keeps failing");
         chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
     }

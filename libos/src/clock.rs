@@ -45,7 +45,9 @@ impl Clock {
     fn rebase_at(&self, tsc: u64, reading: Reading) {
         self.scale.set((1_000_000 << 32) / reading.tsc_khz.max(1));
         self.base.set((tsc, self.latest.get()));
-        let unix = reading.unix_ns.saturating_add(self.between(reading.tsc, tsc));
+        let unix = reading
+            .unix_ns
+            .saturating_add(self.between(reading.tsc, tsc));
         self.epoch.set(unix.saturating_sub(self.latest.get()));
     }
 
@@ -87,7 +89,11 @@ mod tests {
     use super::*;
 
     fn reading(unix_ns: u64, tsc: u64, tsc_khz: u64) -> Reading {
-        Reading { unix_ns, tsc, tsc_khz }
+        Reading {
+            unix_ns,
+            tsc,
+            tsc_khz,
+        }
     }
 
     #[test]

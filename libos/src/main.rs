@@ -41,6 +41,9 @@ fn panic(info: &PanicInfo) -> ! {
     // SAFETY: the pointer is null or comes from a leaked box, which is only ever shared.
     match unsafe { REQUEST.swap(null_mut(), Relaxed).as_ref() } {
         Some(request) => request.fail(format_args!("the LibOS {info}")),
-        None => Gate.finish(Err(core::hint::black_box(&mut { *b"the LibOS panicked" })), &[]),
+        None => Gate.finish(
+            Err(core::hint::black_box(&mut { *b"the LibOS panicked" })),
+            &[],
+        ),
     }
 }

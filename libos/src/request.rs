@@ -77,7 +77,8 @@ impl Request {
         }
         // A panic can strike while the log is borrowed.
         let log = self.log.try_borrow();
-        self.pal.finish(outcome, log.as_ref().map_or(&[], |log| log))
+        self.pal
+            .finish(outcome, log.as_ref().map_or(&[], |log| log))
     }
 
     /// Ends the zygote or the request, without a result.

@@ -44,7 +44,11 @@ impl Scheduler {
 impl Thread {
     /// Blocks until `attempt` gives something, the deadline passes (`ETIMEDOUT`) or a signal is due
     /// (`RESTART`).
-    pub async fn until<T>(&self, deadline: u64, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+    pub async fn until<T>(
+        &self,
+        deadline: u64,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
         let kernel = self.kernel;
         let ended = || match attempt() {
             Some(value) => Some(Ok(value)),
@@ -66,7 +70,11 @@ impl Thread {
     }
 
     /// Repeats `attempt` while it gives `EAGAIN`, which is also the result at the deadline.
-    pub async fn retry<T>(&self, deadline: u64, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    pub async fn retry<T>(
+        &self,
+        deadline: u64,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
         let settled = || Some(attempt()).filter(|result| !matches!(result, Err(EAGAIN)));
         match self.until(deadline, settled).await {
             Err(ETIMEDOUT) => Err(EAGAIN),
@@ -156,7 +164,9 @@ fn next(kernel: &'static Kernel) -> Rc<Thread> {
             NEVER => kernel.request.fail(format_args!(
                 "deadlock: every thread waits, without a time-out, for something that cannot happen"
             )),
-            deadline => kernel.pal.sleep(deadline.saturating_sub(kernel.clock.now())),
+            deadline => kernel
+                .pal
+                .sleep(deadline.saturating_sub(kernel.clock.now())),
         }
     }
 }

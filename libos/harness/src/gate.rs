@@ -32,15 +32,35 @@ pub struct Gate {
 
 /// Starts the dispatch and the ticks, neither of which survives a `fork`.
 fn arm() {
-    let tick = libc::timeval { tv_sec: 0, tv_usec: 10_000 };
-    let timer = libc::itimerval { it_interval: tick, it_value: tick };
+    let tick = libc::timeval {
+        tv_sec: 0,
+        tv_usec: 10_000,
+    };
+    let timer = libc::itimerval {
+        it_interval: tick,
+        it_value: tick,
+    };
     // SAFETY: all code of the harness lies above the trustlet, in the range that is let through.
     let failed = unsafe {
-        libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, 1_u64, pal::COMMON_END, 1_u64 << 47, 0_u64)
-            | libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as u64)
-            | libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &raw const timer, 0_u64) as i32
+        libc::prctl(
+            PR_SET_SYSCALL_USER_DISPATCH,
+            1_u64,
+            pal::COMMON_END,
+            1_u64 << 47,
+            0_u64,
+        ) | libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as u64)
+            | libc::syscall(
+                libc::SYS_setitimer,
+                libc::ITIMER_PROF,
+                &raw const timer,
+                0_u64,
+            ) as i32
     };
-    assert!(failed == 0, "syscall user dispatch: {}", Error::last_os_error());
+    assert!(
+        failed == 0,
+        "syscall user dispatch: {}",
+        Error::last_os_error()
+    );
 }
 
 extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
@@ -57,7 +77,11 @@ extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc
 impl Gate {
     pub fn start(self) -> ! {
         GATE.store(Box::into_raw(Box::new(self)), Relaxed);
-        let stack = libc::stack_t { ss_sp: vec![0_u8; STACK_SIZE].leak().as_mut_ptr().cast(), ss_flags: 0, ss_size: STACK_SIZE };
+        let stack = libc::stack_t {
+            ss_sp: vec![0_u8; STACK_SIZE].leak().as_mut_ptr().cast(),
+            ss_flags: 0,
+            ss_size: STACK_SIZE,
+        };
         // SAFETY: the handler and its stack last for ever, and the image is mapped at its entry.
         unsafe {
             let own_fs: u64;
@@ -91,11 +115,15 @@ impl Gate {
             }
             SIGSYS => {
                 let op = Op::try_read_from_bytes(rax.as_bytes());
-                saved[REG_RAX as usize] = op.map_or(pal::INVALID, |op| self.call(op, arguments)) as i64;
+                saved[REG_RAX as usize] =
+                    op.map_or(pal::INVALID, |op| self.call(op, arguments)) as i64;
             }
             SIGPROF if rip >= pal::COMMON_BASE => {}
             _ => {
-                assert!(rip < pal::COMMON_END || rip == get(libc::REG_CR2), "signal {signal} in the harness");
+                assert!(
+                    rip < pal::COMMON_END || rip == get(libc::REG_CR2),
+                    "signal {signal} in the harness"
+                );
                 let event = event(signal, get);
                 // SAFETY: every image maps this page.
                 unsafe { (pal::EVENT_ADDRESS as *mut Event).write(event) };
@@ -140,7 +168,10 @@ impl Gate {
                     return input.len() as u64;
                 }
                 // SAFETY: writes one integer.
-                child => failed |= unsafe { libc::waitpid(child, &mut status, 0) } != child || status != 0,
+                child => {
+                    failed |=
+                        unsafe { libc::waitpid(child, &mut status, 0) } != child || status != 0
+                }
             }
         }
         std::process::exit(failed.into())
@@ -169,10 +200,20 @@ fn event(signal: i32, get: impl Fn(i32) -> u64) -> Event {
         rsp: get(libc::REG_RSP),
     };
     match (signal, get(libc::REG_TRAPNO)) {
-        (SIGPROF, _) => Event { vector: pal::TICK, error: 0, address: 0, registers },
+        (SIGPROF, _) => Event {
+            vector: pal::TICK,
+            error: 0,
+            address: 0,
+            registers,
+        },
         (_, vector) => {
             let address = if vector == 14 { get(libc::REG_CR2) } else { 0 };
-            Event { vector, error: get(libc::REG_ERR), address, registers }
+            Event {
+                vector,
+                error: get(libc::REG_ERR),
+                address,
+                registers,
+            }
         }
     }
 }
@@ -184,16 +225,33 @@ fn clock() -> Clock {
     let (start, first) = sample();
     std::thread::sleep(Duration::from_millis(2));
     let (end, tsc) = sample();
-    let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-    Clock { unix_ns, tsc, tsc_khz: (tsc - first) * 1_000_000 / (end - start).as_nanos() as u64 }
+    let unix_ns = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64;
+    Clock {
+        unix_ns,
+        tsc,
+        tsc_khz: (tsc - first) * 1_000_000 / (end - start).as_nanos() as u64,
+    }
 }
 
 fn finish(outcome: Outcome) -> ! {
     // SAFETY: the LibOS under test passes its own slices.
-    let bytes = |span: Span| unsafe { std::slice::from_raw_parts(span.address as *const u8, span.length as usize) };
-    let written = stderr().write_all(bytes(outcome.log)).and_then(|()| match outcome.failed {
-        0 => stdout().write_all(bytes(outcome.output)).and_then(|()| stdout().flush()),
-        _ => writeln!(stderr(), "failed: {}", String::from_utf8_lossy(bytes(outcome.output))),
-    });
+    let bytes = |span: Span| unsafe {
+        std::slice::from_raw_parts(span.address as *const u8, span.length as usize)
+    };
+    let written = stderr()
+        .write_all(bytes(outcome.log))
+        .and_then(|()| match outcome.failed {
+            0 => stdout()
+                .write_all(bytes(outcome.output))
+                .and_then(|()| stdout().flush()),
+            _ => writeln!(
+                stderr(),
+                "failed: {}",
+                String::from_utf8_lossy(bytes(outcome.output))
+            ),
+        });
     std::process::exit((outcome.failed != 0 || written.is_err()).into())
 }

@@ -13,9 +13,9 @@ use std::process::ExitCode;
 
 use elf::abi::PT_LOAD;
 use elf::{ElfBytes, endian::LittleEndian};
+use wallet_abi::PAGE_SIZE;
 use wallet_abi::image::{CHUNK_SIZE, DIGEST_SIZE, Header, IMAGE_MAGIC};
 use wallet_abi::pal::{self, prot};
-use wallet_abi::PAGE_SIZE;
 use zerocopy::{FromZeros, IntoBytes};
 
 use spaces::Spaces;
@@ -49,7 +49,9 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let path = arguments.next().ok_or(USAGE)?;
     let image = File::open(&path).map_err(|error| format!("{path}: {error}"))?;
     let function = read(&arguments.next().ok_or(USAGE)?)?;
-    let inputs = arguments.map(|path| read(&path)).collect::<Result<_, _>>()?;
+    let inputs = arguments
+        .map(|path| read(&path))
+        .collect::<Result<_, _>>()?;
 
     let mut header = Header::new_zeroed();
     if image.read_exact_at(header.as_mut_bytes(), 0).is_err() || header.magic != IMAGE_MAGIC {
@@ -58,20 +60,40 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let manifest = size_of::<Header>() + header.chunks as usize * DIGEST_SIZE;
     let spaces = Spaces::new(image, (manifest as u64).next_multiple_of(CHUNK_SIZE));
     for segment in header.segments.iter().filter(|segment| segment.length != 0) {
-        spaces.map(segment.address, segment.length, segment.protection, segment.offset);
+        spaces.map(
+            segment.address,
+            segment.length,
+            segment.protection,
+            segment.offset,
+        );
     }
     if let Some(libos) = libos {
         replace_libos(&spaces, &libos)?;
     }
-    gate::Gate { spaces, function: Some(function), inputs, trace }.start()
+    gate::Gate {
+        spaces,
+        function: Some(function),
+        inputs,
+        trace,
+    }
+    .start()
 }
 
 fn replace_libos(spaces: &Spaces, libos: &[u8]) -> Result<(), Box<dyn Error>> {
     let parse = |error: elf::ParseError| format!("the LibOS: {error}");
     let elf = ElfBytes::<LittleEndian>::minimal_parse(libos).map_err(parse)?;
     spaces::unmap(pal::COMMON_BASE, pal::EVENT_ADDRESS - pal::COMMON_BASE);
-    for segment in elf.segments().into_iter().flatten().filter(|segment| segment.p_type == PT_LOAD) {
-        spaces.place(segment.p_vaddr, segment.p_memsz, elf.segment_data(&segment).map_err(parse)?);
+    for segment in elf
+        .segments()
+        .into_iter()
+        .flatten()
+        .filter(|segment| segment.p_type == PT_LOAD)
+    {
+        spaces.place(
+            segment.p_vaddr,
+            segment.p_memsz,
+            elf.segment_data(&segment).map_err(parse)?,
+        );
         if segment.p_flags & elf::abi::PF_X != 0 {
             let length = segment.p_memsz.next_multiple_of(PAGE_SIZE);
             spaces::protect(segment.p_vaddr, length, prot::READ | prot::EXECUTE);

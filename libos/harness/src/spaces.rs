@@ -34,13 +34,21 @@ fn areas(start: u64, length: u64) -> Vec<Area> {
     let hex = |text| u64::from_str_radix(text, 16).expect("a hexadecimal field");
     let parse = |line| {
         let fields: Vec<_> = str::splitn(line, 7, [' ', '-']).take(2).collect();
-        let (from, to) = (hex(fields[0]).max(start), hex(fields[1]).min(start + length));
+        let (from, to) = (
+            hex(fields[0]).max(start),
+            hex(fields[1]).min(start + length),
+        );
         let rest: Vec<_> = str::split(line, ' ').take(5).collect();
-        let bits = rest[1].bytes().zip([prot::READ, prot::WRITE, prot::EXECUTE]);
+        let bits = rest[1]
+            .bytes()
+            .zip([prot::READ, prot::WRITE, prot::EXECUTE]);
         (from < to).then(|| Area {
             start: from,
             length: to - from,
-            protection: bits.filter(|(letter, _)| *letter != b'-').map(|(_, bit)| bit).sum(),
+            protection: bits
+                .filter(|(letter, _)| *letter != b'-')
+                .map(|(_, bit)| bit)
+                .sum(),
             file_offset: (rest[4] != "0").then(|| hex(rest[2]) + from - hex(fields[0])),
         })
     };
@@ -58,7 +66,8 @@ pub fn unmap(address: u64, length: u64) {
 
 pub fn protect(address: u64, length: u64, protection: u64) {
     // SAFETY: see the module's comment.
-    let result = unsafe { libc::mprotect(address as *mut c_void, length as usize, protection as i32) };
+    let result =
+        unsafe { libc::mprotect(address as *mut c_void, length as usize, protection as i32) };
     assert!(result == 0, "mprotect: {}", Error::last_os_error());
 }
 
@@ -67,14 +76,27 @@ pub fn relocate(address: u64, length: u64, destination: u64) {
         let (from, length) = (area.start as *mut c_void, area.length as usize);
         let to = (area.start - address + destination) as *mut c_void;
         // SAFETY: see the module's comment.
-        let result = unsafe { libc::mremap(from, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, to) };
+        let result = unsafe {
+            libc::mremap(
+                from,
+                length,
+                length,
+                libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED,
+                to,
+            )
+        };
         assert!(result == to, "mremap: {}", Error::last_os_error());
     }
 }
 
 impl Spaces {
     pub fn new(image: File, body: u64) -> Self {
-        Self { image, body, current: 0, exists: std::array::from_fn(|space| space == 0) }
+        Self {
+            image,
+            body,
+            current: 0,
+            exists: std::array::from_fn(|space| space == 0),
+        }
     }
 
     pub fn map(&self, address: u64, length: u64, protection: u64, offset: u64) {
@@ -82,21 +104,40 @@ impl Spaces {
             pal::ZEROS => (MAP_ANONYMOUS, -1, 0),
             _ => (0, self.image.as_raw_fd(), self.body + offset),
         };
-        let (address, flags) = (address as *mut c_void, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | kind);
+        let (address, flags) = (
+            address as *mut c_void,
+            MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | kind,
+        );
         // SAFETY: see the module's comment.
-        let result = unsafe { libc::mmap(address, length as usize, protection as i32, flags, fd, offset as i64) };
+        let result = unsafe {
+            libc::mmap(
+                address,
+                length as usize,
+                protection as i32,
+                flags,
+                fd,
+                offset as i64,
+            )
+        };
         assert!(result == address, "mmap: {}", Error::last_os_error());
     }
 
     /// Maps at least `length` writable bytes that start with `bytes`.
     pub fn place(&self, address: u64, length: u64, bytes: &[u8]) {
-        self.map(address, length.max(bytes.len() as u64).max(1), prot::READ | prot::WRITE, pal::ZEROS);
+        self.map(
+            address,
+            length.max(bytes.len() as u64).max(1),
+            prot::READ | prot::WRITE,
+            pal::ZEROS,
+        );
         // SAFETY: just mapped.
         unsafe { std::ptr::copy(bytes.as_ptr(), address as *mut u8, bytes.len()) };
     }
 
     pub fn create(&mut self, copy: bool) -> u64 {
-        let Some(space) = self.exists.iter().position(|exists| !exists) else { return pal::EXHAUSTED };
+        let Some(space) = self.exists.iter().position(|exists| !exists) else {
+            return pal::EXHAUSTED;
+        };
         self.exists[space] = true;
         if copy {
             let pagemap = File::open("/proc/self/pagemap").expect("/proc is mounted");
@@ -109,11 +150,15 @@ impl Spaces {
 
     /// Maps the same backing at `to`, and copies the pages that were written.
     fn copy(&self, area: &Area, to: u64, pagemap: &File) {
-        let offset = area.file_offset.map_or(pal::ZEROS, |offset| offset - self.body);
+        let offset = area
+            .file_offset
+            .map_or(pal::ZEROS, |offset| offset - self.body);
         self.map(to, area.length, prot::READ | prot::WRITE, offset);
         protect(area.start, area.length, area.protection | prot::READ);
         let mut entries = vec![0; (area.length / PAGE_SIZE * 8) as usize];
-        pagemap.read_exact_at(&mut entries, area.start / PAGE_SIZE * 8).expect("a readable pagemap");
+        pagemap
+            .read_exact_at(&mut entries, area.start / PAGE_SIZE * 8)
+            .expect("a readable pagemap");
         for (page, entry) in (0..).step_by(PAGE_SIZE as usize).zip(entries.chunks(8)) {
             // Present or swapped, and not the file's own page.
             if entry[7] & 0xc0 != 0 && entry[7] & 0x20 == 0 {

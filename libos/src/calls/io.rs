@@ -16,19 +16,29 @@ pub fn offset(offset: u64) -> Result<Option<u64>> {
 pub fn offset2(given: u64, flags: u64) -> Result<Option<u64>> {
     let harmless = linux::RWF_HIPRI | linux::RWF_DSYNC | linux::RWF_SYNC;
     ensure(flags as u32 & !harmless == 0, EOPNOTSUPP)?;
-    if given == u64::MAX { Ok(None) } else { offset(given) }
+    if given == u64::MAX {
+        Ok(None)
+    } else {
+        offset(given)
+    }
 }
 
 pub async fn read(t: &Thread, fd: i32, mut to: Buffer, offset: Option<u64>) -> Result {
     let file = t.process.files.get(fd)?;
-    Ok(t.retry(file.deadline(t.kernel, false), || file.read(&mut to, offset)).await? as u64)
+    Ok(t.retry(file.deadline(t.kernel, false), || {
+        file.read(&mut to, offset)
+    })
+    .await? as u64)
 }
 
 pub async fn write(t: &Thread, fd: i32, mut from: Buffer, offset: Option<u64>) -> Result {
     let file = t.process.files.get(fd)?;
     from.check_readable()?;
     let deadline = file.deadline(t.kernel, true);
-    write_all(t, deadline, &mut from, true, |from| file.write(t.kernel, from, offset)).await
+    write_all(t, deadline, &mut from, true, |from| {
+        file.write(t.kernel, from, offset)
+    })
+    .await
 }
 
 /// Writes until all is written or something stops it, which is an error only if nothing was.
@@ -43,7 +53,11 @@ pub async fn write_all(
     loop {
         let result = t.retry(deadline, || write(from)).await;
         if result == Err(EPIPE) && sigpipe {
-            t.signal(Info::sent_by(&t.process, linux::SIGPIPE, linux::SI_USER as i32));
+            t.signal(Info::sent_by(
+                &t.process,
+                linux::SIGPIPE,
+                linux::SI_USER as i32,
+            ));
         }
         match result {
             Ok(count) if done + count < total && count != 0 => done += count,
@@ -66,12 +80,20 @@ impl Cursor {
         let file = t.process.files.get(fd)?;
         ensure(file.stream().is_none(), EINVAL)?;
         let start = t.read_optional(variable)?.unwrap_or(file.position.get());
-        offset(start).map(|_| Self { file, variable, offset: start })
+        offset(start).map(|_| Self {
+            file,
+            variable,
+            offset: start,
+        })
     }
 
     fn peek(&self, count: u64) -> Result<Vec<u8>> {
         let left = self.file.metadata().size.saturating_sub(self.offset);
-        let limit = if matches!(self.file.body, Body::Text(_)) { MAX_COPY } else { left.min(MAX_COPY) };
+        let limit = if matches!(self.file.body, Body::Text(_)) {
+            MAX_COPY
+        } else {
+            left.min(MAX_COPY)
+        };
         let mut bytes = vec![0; count.min(limit) as usize];
         let count = self.file.read(&mut &mut bytes[..], Some(self.offset))?;
         bytes.truncate(count);
@@ -82,7 +104,8 @@ impl Cursor {
         if self.variable == 0 {
             self.file.position.set(self.offset + count);
         }
-        t.write_optional(self.variable, self.offset + count).map(|_| count)
+        t.write_optional(self.variable, self.offset + count)
+            .map(|_| count)
     }
 }
 
@@ -90,14 +113,25 @@ pub async fn sendfile(t: &Thread, to: i32, from: i32, offset: u64, count: u64) -
     let (to, from) = (t.process.files.get(to)?, Cursor::new(t, (from, offset))?);
     let bytes = from.peek(count)?;
     let deadline = to.deadline(t.kernel, true);
-    let sent = write_all(t, deadline, &mut &bytes[..], true, |bytes| to.write(t.kernel, bytes, None)).await?;
+    let sent = write_all(t, deadline, &mut &bytes[..], true, |bytes| {
+        to.write(t.kernel, bytes, None)
+    })
+    .await?;
     from.advance(t, sent)
 }
 
-pub fn copy_file_range(t: &Thread, from: (i32, u64), to: (i32, u64), count: u64, flags: u32) -> Result {
+pub fn copy_file_range(
+    t: &Thread,
+    from: (i32, u64),
+    to: (i32, u64),
+    count: u64,
+    flags: u32,
+) -> Result {
     ensure(flags == 0, EINVAL)?;
     let (from, to) = (Cursor::new(t, from)?, Cursor::new(t, to)?);
-    let count = to.file.write(t.kernel, &mut &from.peek(count)?[..], Some(to.offset))? as u64;
+    let count = to
+        .file
+        .write(t.kernel, &mut &from.peek(count)?[..], Some(to.offset))? as u64;
     to.advance(t, count).and(from.advance(t, count))
 }
 
@@ -116,14 +150,18 @@ pub fn lseek(t: &Thread, fd: i32, offset: i64, whence: u32) -> Result {
         linux::SEEK_HOLE => Some(size),
         _ => None,
     };
-    let position = position.filter(|&position| position as i64 >= 0).ok_or(EINVAL)?;
+    let position = position
+        .filter(|&position| position as i64 >= 0)
+        .ok_or(EINVAL)?;
     file.position.set(position);
     Ok(position)
 }
 
 pub fn getdents(t: &Thread, fd: i32, address: u64, length: u32) -> Result {
     let file = t.process.files.get(fd)?;
-    let (Body::Folder(listing), Some(folder)) = (&file.body, &file.node) else { return Err(ENOTDIR) };
+    let (Body::Folder(listing), Some(folder)) = (&file.body, &file.node) else {
+        return Err(ENOTDIR);
+    };
     if file.position.get() == 0 {
         listing.replace(folder.children(t.kernel));
     }
@@ -154,7 +192,9 @@ pub fn getdents(t: &Thread, fd: i32, address: u64, length: u32) -> Result {
 pub fn ftruncate(t: &Thread, fd: i32, size: i64) -> Result {
     let file = t.process.files.get(fd)?;
     match &file.body {
-        Body::Tmp(inode) if size >= 0 && file.can_write() => inode.truncate(t.kernel, size as u64).map(|()| 0),
+        Body::Tmp(inode) if size >= 0 && file.can_write() => {
+            inode.truncate(t.kernel, size as u64).map(|()| 0)
+        }
         _ => Err(EINVAL),
     }
 }

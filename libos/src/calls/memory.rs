@@ -10,7 +10,15 @@ use crate::prelude::*;
 
 const PROTECTIONS: u64 = prot::READ | prot::WRITE | prot::EXECUTE;
 
-pub fn mmap(t: &Thread, address: u64, length: u64, protection: u64, flags: u32, fd: i32, offset: u64) -> Result {
+pub fn mmap(
+    t: &Thread,
+    address: u64,
+    length: u64,
+    protection: u64,
+    flags: u32,
+    fd: i32,
+    offset: u64,
+) -> Result {
     let shared = match flags & linux::MAP_TYPE {
         linux::MAP_PRIVATE => false,
         linux::MAP_SHARED | linux::MAP_SHARED_VALIDATE => true,
@@ -25,7 +33,10 @@ pub fn mmap(t: &Thread, address: u64, length: u64, protection: u64, flags: u32, 
     let mut file = None;
     if flags & linux::MAP_ANONYMOUS == 0 {
         let open = t.process.files.get(fd)?;
-        ensure(open.can_read() && (open.can_write() || !writes_through), EACCES)?;
+        ensure(
+            open.can_read() && (open.can_write() || !writes_through),
+            EACCES,
+        )?;
         file = Some(open).filter(|open| open.downcast() != Some(&Device::Zero));
     }
 
@@ -40,7 +51,11 @@ pub fn mmap(t: &Thread, address: u64, length: u64, protection: u64, flags: u32, 
                 return Ok(memory.map_shared(Rc::new(Extent::new(platform, length)?), 0..length));
             }
             Some(Body::Tmp(inode)) => {
-                let extent = inode.content()?.borrow_mut().pages(platform, part.end).map_err(|_| ENOMEM)?;
+                let extent = inode
+                    .content()?
+                    .borrow_mut()
+                    .pages(platform, part.end)
+                    .map_err(|_| ENOMEM)?;
                 return Ok(memory.map_shared(extent, part));
             }
             // Nothing can write to the other files, so sharing them is no different.
@@ -48,11 +63,20 @@ pub fn mmap(t: &Thread, address: u64, length: u64, protection: u64, flags: u32, 
         }
     }
 
-    let range = if fixed { pages(address, length)? } else { memory.find_free(address, length)? };
+    let range = if fixed {
+        pages(address, length)?
+    } else {
+        memory.find_free(address, length)?
+    };
     ensure(Memory::is_placeable(&range), ENOMEM)?;
-    ensure(flags & MAP_FIXED_NOREPLACE == 0 || memory.is_free(range.clone()), EEXIST)?;
+    ensure(
+        flags & MAP_FIXED_NOREPLACE == 0 || memory.is_free(range.clone()),
+        EEXIST,
+    )?;
     match file {
-        Some(file) => Node::of(&file).view(|view| memory.map_file(range.clone(), protection, view, offset))?,
+        Some(file) => {
+            Node::of(&file).view(|view| memory.map_file(range.clone(), protection, view, offset))?
+        }
         None => memory.map_zeros(range.clone(), protection),
     }
     Ok(range.start)
@@ -60,37 +84,58 @@ pub fn mmap(t: &Thread, address: u64, length: u64, protection: u64, flags: u32, 
 
 pub fn munmap(t: &Thread, address: u64, length: u64) -> Result {
     ensure(length != 0, EINVAL)?;
-    t.memory().unmap(pages(address, length).map_err(|_| EINVAL)?).map(|()| 0)
+    t.memory()
+        .unmap(pages(address, length).map_err(|_| EINVAL)?)
+        .map(|()| 0)
 }
 
 pub fn mprotect(t: &Thread, address: u64, length: u64, protection: u64) -> Result {
     let known = PROTECTIONS | u64::from(linux::PROT_GROWSDOWN);
     ensure(protection & !known == 0, EINVAL)?;
-    t.memory().protect(pages(address, length)?, protection & PROTECTIONS).map(|()| 0)
+    t.memory()
+        .protect(pages(address, length)?, protection & PROTECTIONS)
+        .map(|()| 0)
 }
 
-pub fn mremap(t: &Thread, address: u64, old_length: u64, length: u64, flags: u32, wanted: u64) -> Result {
+pub fn mremap(
+    t: &Thread,
+    address: u64,
+    old_length: u64,
+    length: u64,
+    flags: u32,
+    wanted: u64,
+) -> Result {
     let fixed = flags == MREMAP_MAYMOVE | MREMAP_FIXED;
-    ensure(old_length != 0 && length != 0 && (flags <= MREMAP_MAYMOVE || fixed), EINVAL)?;
+    ensure(
+        old_length != 0 && length != 0 && (flags <= MREMAP_MAYMOVE || fixed),
+        EINVAL,
+    )?;
     let (memory, old) = (t.memory(), pages(address, old_length)?);
     ensure(memory.is_mapped(old.clone()), EFAULT)?;
     let end = pages(address, length)?.end;
     let new = if fixed {
         let new = pages(wanted, length)?;
         let apart = new.end <= old.start || old.end <= new.start;
-        ensure(apart && address < SPACE_END && Memory::is_placeable(&new), EINVAL)?;
+        ensure(
+            apart && address < SPACE_END && Memory::is_placeable(&new),
+            EINVAL,
+        )?;
         memory.unmap(new.clone())?;
         memory.resize(old.clone(), end.min(old.end))?;
         new
     } else {
         match memory.resize(old.clone(), end) {
-            Err(ENOMEM) if flags == MREMAP_MAYMOVE && address < SPACE_END => memory.find_free(0, length)?,
+            Err(ENOMEM) if flags == MREMAP_MAYMOVE && address < SPACE_END => {
+                memory.find_free(0, length)?
+            }
             resized => return resized.map(|()| address),
         }
     };
     let kept = end.min(old.end) - address;
     memory.relocate(address..address + kept, new.start);
-    memory.resize(new.start..new.start + kept, new.end).map(|()| new.start)
+    memory
+        .resize(new.start..new.start + kept, new.end)
+        .map(|()| new.start)
 }
 
 pub fn madvise(t: &Thread, address: u64, length: u64, advice: u32) -> Result {

@@ -24,7 +24,9 @@ impl Target {
     fn metadata(self, t: &Thread) -> Result<Metadata> {
         match self {
             // This is how the C library does `fstat`.
-            Self::Path(fd @ 0.., address, flags) if flags & linux::AT_EMPTY_PATH != 0 && t.read::<u8>(address)? == 0 => {
+            Self::Path(fd @ 0.., address, flags)
+                if flags & linux::AT_EMPTY_PATH != 0 && t.read::<u8>(address)? == 0 =>
+            {
                 Self::Open(fd).metadata(t)
             }
             Self::Path(..) => Ok(self.node(t)?.metadata()),
@@ -59,8 +61,11 @@ pub fn stat(t: &Thread, target: Target, to: u64) -> Result {
 
 pub fn statx(t: &Thread, target: Target, to: u64) -> Result {
     let file = target.metadata(t)?;
-    let [stx_atime, stx_mtime, stx_ctime] =
-        file.times.map(|time| linux::statx_timestamp { tv_sec: time.seconds, tv_nsec: time.nanoseconds, __reserved: 0 });
+    let [stx_atime, stx_mtime, stx_ctime] = file.times.map(|time| linux::statx_timestamp {
+        tv_sec: time.seconds,
+        tv_nsec: time.nanoseconds,
+        __reserved: 0,
+    });
     let statx = linux::statx {
         stx_mask: linux::STATX_BASIC_STATS,
         stx_dev_minor: file.device as u32,
@@ -137,11 +142,16 @@ pub fn set_times(t: &Thread, target: Target, times: u64) -> Result {
     let node = target.node(t)?;
     let inode = node.writable()?;
     let now = Timestamp::now(t.kernel);
-    let given: [[i64; 2]; 2] = t.read_optional(times)?.unwrap_or([[0, linux::UTIME_NOW.into()]; 2]);
+    let given: [[i64; 2]; 2] = t
+        .read_optional(times)?
+        .unwrap_or([[0, linux::UTIME_NOW.into()]; 2]);
     let choose = |index: usize| match given[index] {
         [_, special] if special == linux::UTIME_NOW.into() => Ok(now),
         [_, special] if special == linux::UTIME_OMIT.into() => Ok(inode.times.get()[index]),
-        [seconds, nanoseconds @ 0..1_000_000_000] => Ok(Timestamp { seconds, nanoseconds: nanoseconds as u32 }),
+        [seconds, nanoseconds @ 0..1_000_000_000] => Ok(Timestamp {
+            seconds,
+            nanoseconds: nanoseconds as u32,
+        }),
         _ => Err(EINVAL),
     };
     inode.times.set([choose(0)?, choose(1)?, now]);

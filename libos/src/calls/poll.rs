@@ -12,7 +12,12 @@ pub fn milliseconds(t: &Thread, timeout: u64) -> u64 {
 }
 
 /// Waits, under the signal mask at `mask` if there is one. Gives nothing at the deadline.
-async fn wait<T>(t: &Thread, deadline: u64, mask: u64, attempt: impl FnMut() -> Option<T>) -> Result<Option<T>> {
+async fn wait<T>(
+    t: &Thread,
+    deadline: u64,
+    mask: u64,
+    attempt: impl FnMut() -> Option<T>,
+) -> Result<Option<T>> {
     t.wait_under(t.read_optional(mask)?);
     match t.until(deadline, attempt).await {
         Err(ETIMEDOUT) => Ok(None),
@@ -34,39 +39,66 @@ fn survey(t: &Thread, entries: &mut [pollfd], always: u32) -> Option<()> {
 
 pub async fn poll(t: &Thread, address: u64, count: u64, deadline: u64, mask: u64) -> Result {
     ensure(count <= t.process.descriptor_limit(), EINVAL)?;
-    let mut entries = (0..count).map(|index| t.read_nth(address, index)).collect::<Result<Vec<_>>>()?;
-    wait(t, deadline, mask, || survey(t, &mut entries, POLLERR | POLLHUP)).await?;
+    let mut entries = (0..count)
+        .map(|index| t.read_nth(address, index))
+        .collect::<Result<Vec<_>>>()?;
+    wait(t, deadline, mask, || {
+        survey(t, &mut entries, POLLERR | POLLHUP)
+    })
+    .await?;
     for (index, entry) in (0..).zip(&entries) {
         t.write_nth(address, index, *entry)?;
     }
     Ok(entries.iter().filter(|entry| entry.revents != 0).count() as u64)
 }
 
-pub async fn select(t: &Thread, count: i32, sets: [u64; 3], (timeout, unit): (u64, u64), mask: u64) -> Result {
+pub async fn select(
+    t: &Thread,
+    count: i32,
+    sets: [u64; 3],
+    (timeout, unit): (u64, u64),
+    mask: u64,
+) -> Result {
     const EVENTS: [u32; 3] = [POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI];
-    let count = u64::try_from(count).map_err(|_| EINVAL)?.min(MAX_DESCRIPTORS);
-    let duration = t.read_optional(timeout)?.map(|given| time::decode(given, unit)).transpose()?;
+    let count = u64::try_from(count)
+        .map_err(|_| EINVAL)?
+        .min(MAX_DESCRIPTORS);
+    let duration = t
+        .read_optional(timeout)?
+        .map(|given| time::decode(given, unit))
+        .transpose()?;
     let deadline = duration.map_or(NEVER, |duration| t.kernel.clock.after(duration));
     let used = || sets.into_iter().zip(EVENTS).filter(|(set, _)| *set != 0);
     let mut entries = Vec::new();
     for (set, events) in used() {
         for fd in 0..count {
             if t.read_nth::<u64>(set, fd / 64)? >> (fd % 64) & 1 != 0 {
-                entries.push(pollfd { fd: fd as i32, events: events as i16, revents: 0 });
+                entries.push(pollfd {
+                    fd: fd as i32,
+                    events: events as i16,
+                    revents: 0,
+                });
             }
         }
     }
     let waited = wait(t, deadline, mask, || survey(t, &mut entries, 0)).await;
-    t.write_optional(timeout, time::encode(deadline.saturating_sub(t.kernel.clock.now()), unit))?;
+    t.write_optional(
+        timeout,
+        time::encode(deadline.saturating_sub(t.kernel.clock.now()), unit),
+    )?;
     waited?;
     entries.retain(|entry| entry.revents != 0);
-    ensure(entries.iter().all(|entry| entry.revents != POLLNVAL as i16), EBADF)?;
+    ensure(
+        entries.iter().all(|entry| entry.revents != POLLNVAL as i16),
+        EBADF,
+    )?;
     for (set, events) in used() {
         let mut words = vec![0_u64; count.div_ceil(64) as usize];
         for entry in entries.iter().filter(|entry| entry.events == events as i16) {
             words[entry.fd as usize / 64] |= 1 << (entry.fd % 64);
         }
-        t.memory().write_bytes(set, zerocopy::IntoBytes::as_bytes(&words[..]))?;
+        t.memory()
+            .write_bytes(set, zerocopy::IntoBytes::as_bytes(&words[..]))?;
     }
     Ok(entries.len() as u64)
 }
@@ -81,12 +113,25 @@ pub fn epoll_ctl(t: &Thread, set: i32, operation: u32, fd: i32, event: u64) -> R
         linux::EPOLL_CTL_DEL => linux::epoll_event { events: 0, data: 0 },
         _ => t.read(event)?,
     };
-    set.downcast::<Epoll>().ok_or(EINVAL)?.control(&set, operation, (fd, &file), event).map(|()| 0)
+    set.downcast::<Epoll>()
+        .ok_or(EINVAL)?
+        .control(&set, operation, (fd, &file), event)
+        .map(|()| 0)
 }
 
-pub async fn epoll_wait(t: &Thread, set: i32, to: u64, limit: i32, deadline: u64, mask: u64) -> Result {
+pub async fn epoll_wait(
+    t: &Thread,
+    set: i32,
+    to: u64,
+    limit: i32,
+    deadline: u64,
+    mask: u64,
+) -> Result {
     let file = t.process.files.get(set)?;
-    let set = file.downcast::<Epoll>().filter(|_| limit > 0).ok_or(EINVAL)?;
+    let set = file
+        .downcast::<Epoll>()
+        .filter(|_| limit > 0)
+        .ok_or(EINVAL)?;
     let collect = || Some(set.collect(limit as usize)).filter(|events| !events.is_empty());
     let events = wait(t, deadline, mask, collect).await?.unwrap_or_default();
     for (index, event) in (0..).zip(&events) {

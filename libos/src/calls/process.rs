@@ -24,12 +24,26 @@ const OPTIONAL: u32 = linux::CSIGNAL
     | linux::CLONE_CHILD_SETTID
     | linux::CLONE_CHILD_CLEARTID;
 
-pub async fn clone(t: &Thread, flags: u64, stack: u64, parent_id: u64, child_id: u64, tls: u64) -> Result {
+pub async fn clone(
+    t: &Thread,
+    flags: u64,
+    stack: u64,
+    parent_id: u64,
+    child_id: u64,
+    tls: u64,
+) -> Result {
     let has = |flag: u32| flags & u64::from(flag) != 0;
     let shared = flags & !(u64::from(OPTIONAL) | linux::CLONE_CLEAR_SIGHAND);
-    ensure(shared == 0 || (shared == THREAD.into() && has(CLONE_VM)), EINVAL)?;
+    ensure(
+        shared == 0 || (shared == THREAD.into() && has(CLONE_VM)),
+        EINVAL,
+    )?;
     ensure(!has(linux::CLONE_SETTLS) || tls < COMMON.end, EPERM)?;
-    let memory = if has(CLONE_VM) { t.memory() } else { Rc::new(t.memory().fork()?) };
+    let memory = if has(CLONE_VM) {
+        t.memory()
+    } else {
+        Rc::new(t.memory().fork()?)
+    };
     let child = t.spawn(shared == 0, memory)?;
     let id = child.id.get();
     if stack != 0 {
@@ -51,12 +65,18 @@ pub async fn clone(t: &Thread, flags: u64, stack: u64, parent_id: u64, child_id:
     let process = child.process.clone();
     drop(child);
     if shared == 0 && flags & linux::CLONE_CLEAR_SIGHAND != 0 {
-        process.actions.borrow_mut().iter_mut().filter(|a| a.handler != IGNORE).for_each(|a| *a = Action::default());
+        process
+            .actions
+            .borrow_mut()
+            .iter_mut()
+            .filter(|a| a.handler != IGNORE)
+            .for_each(|a| *a = Action::default());
     }
     if shared == 0 && has(CLONE_VFORK) {
         // The child is using this thread's stack, so no handler may run on it.
         let killed = || t.due_signals() & bit(linux::SIGKILL) != 0;
-        t.uninterrupted(|| (process.independent.get() || killed()).then_some(())).await;
+        t.uninterrupted(|| (process.independent.get() || killed()).then_some(()))
+            .await;
     }
     Ok(id.into())
 }
@@ -64,12 +84,30 @@ pub async fn clone(t: &Thread, flags: u64, stack: u64, parent_id: u64, child_id:
 pub async fn clone3(t: &Thread, address: u64, size: u64) -> Result {
     ensure(size >= linux::CLONE_ARGS_SIZE_VER0.into(), EINVAL)?;
     let mut given = linux::clone_args::zeroed();
-    t.memory().read_into(address, &mut given.bytes_mut()[..linux::CLONE_ARGS_SIZE_VER0 as usize])?;
+    t.memory().read_into(
+        address,
+        &mut given.bytes_mut()[..linux::CLONE_ARGS_SIZE_VER0 as usize],
+    )?;
     let stack = given.stack.wrapping_add(given.stack_size);
-    clone(t, given.flags, stack, given.parent_tid, given.child_tid, given.tls).await
+    clone(
+        t,
+        given.flags,
+        stack,
+        given.parent_tid,
+        given.child_tid,
+        given.tls,
+    )
+    .await
 }
 
-pub fn execve(t: &Rc<Thread>, folder: i32, path: u64, arguments: u64, environment: u64, flags: u32) -> Result {
+pub fn execve(
+    t: &Rc<Thread>,
+    folder: i32,
+    path: u64,
+    arguments: u64,
+    environment: u64,
+    flags: u32,
+) -> Result {
     let path = Path::read(t, folder, path)?;
     let node = path.find(t, flags)?;
     let mut room = loader::MAX_ARGUMENTS;
@@ -79,36 +117,65 @@ pub fn execve(t: &Rc<Thread>, folder: i32, path: u64, arguments: u64, environmen
             && let address @ 1.. = t.read_nth::<u64>(array, list.len() as u64)?
         {
             let string = t.memory().read_string(address, room, E2BIG)?;
-            room = room.checked_sub(string.len() + 1 + size_of::<u64>()).ok_or(E2BIG)?;
+            room = room
+                .checked_sub(string.len() + 1 + size_of::<u64>())
+                .ok_or(E2BIG)?;
             list.push(string);
         }
         Ok(list)
     };
     let (arguments, environment) = (read_list(arguments)?, read_list(environment)?);
-    let name = if folder == linux::AT_FDCWD { path.text } else { node.path() };
+    let name = if folder == linux::AT_FDCWD {
+        path.text
+    } else {
+        node.path()
+    };
     loader::execute(t, node, &name, arguments, &environment).map(|()| 0)
 }
 
 pub fn exit(t: &Thread, code: u8, whole_process: bool) -> Result {
     let status = u32::from(code) << 8;
-    if whole_process { t.process.exit(status) } else { t.exit(status) }
+    if whole_process {
+        t.process.exit(status)
+    } else {
+        t.exit(status)
+    }
     Ok(0)
 }
 
 /// Waits for a change of state that `options` ask for, in a child that is `wanted`. Gives the
 /// child and its wait status, or with `WNOHANG` perhaps nothing.
-async fn wait(t: &Thread, wanted: impl Fn(&Process) -> bool, options: u32, usage: u64) -> Result<Option<(Rc<Process>, u32)>> {
+async fn wait(
+    t: &Thread,
+    wanted: impl Fn(&Process) -> bool,
+    options: u32,
+    usage: u64,
+) -> Result<Option<(Rc<Process>, u32)>> {
     let has = |option| options & option != 0;
     let news = |child: &Process| match (child.status.get(), child.report.get()) {
         (Some(status), _) => has(linux::WEXITED).then_some(status),
-        (None, report) => report.filter(|_| has(if child.stopped.get() { linux::WSTOPPED } else { linux::WCONTINUED })),
+        (None, report) => report.filter(|_| {
+            has(if child.stopped.get() {
+                linux::WSTOPPED
+            } else {
+                linux::WCONTINUED
+            })
+        }),
     };
     let attempt = || {
-        let children = t.kernel.processes_where(|other| other.parent.get() == t.process.id && wanted(other));
+        let children = t
+            .kernel
+            .processes_where(|other| other.parent.get() == t.process.id && wanted(other));
         ensure(!children.is_empty(), ECHILD)?;
-        children.into_iter().find_map(|child| news(&child).map(|status| (child, status))).ok_or(EAGAIN)
+        children
+            .into_iter()
+            .find_map(|child| news(&child).map(|status| (child, status)))
+            .ok_or(EAGAIN)
     };
-    let (child, status) = match t.retry(if has(linux::WNOHANG) { 0 } else { NEVER }, attempt).await {
+    let (child, status) = match t
+        .retry(if has(linux::WNOHANG) { 0 } else { NEVER }, attempt)
+        .await
+    {
         Err(EAGAIN) => return Ok(None),
         found => found?,
     };
@@ -136,14 +203,24 @@ pub fn selects(t: &Thread, id: i32, process: &Process) -> bool {
 
 pub async fn wait4(t: &Thread, id: i32, to: u64, options: u32, usage: u64) -> Result {
     ensure(options & (linux::WEXITED | linux::WNOWAIT) == 0, EINVAL)?;
-    match wait(t, |child| selects(t, id, child), options | linux::WEXITED, usage).await? {
+    match wait(
+        t,
+        |child| selects(t, id, child),
+        options | linux::WEXITED,
+        usage,
+    )
+    .await?
+    {
         Some((child, status)) => t.write_optional(to, status).map(|_| child.id.into()),
         None => Ok(0),
     }
 }
 
 pub async fn waitid(t: &Thread, kind: u32, id: i32, to: u64, options: u32, usage: u64) -> Result {
-    ensure(options & (linux::WEXITED | linux::WSTOPPED | linux::WCONTINUED) != 0, EINVAL)?;
+    ensure(
+        options & (linux::WEXITED | linux::WSTOPPED | linux::WCONTINUED) != 0,
+        EINVAL,
+    )?;
     let id = match (kind, id) {
         (linux::P_ALL, _) => -1,
         (linux::P_PID, 1..) => id,
@@ -151,22 +228,38 @@ pub async fn waitid(t: &Thread, kind: u32, id: i32, to: u64, options: u32, usage
         _ => return Err(EINVAL),
     };
     let found = wait(t, |child| selects(t, id, child), options, usage).await?;
-    t.write_optional(to, found.map(|(child, status)| child.child_info(status)).unwrap_or_default().encode())
+    t.write_optional(
+        to,
+        found
+            .map(|(child, status)| child.child_info(status))
+            .unwrap_or_default()
+            .encode(),
+    )
 }
 
 /// The process with this id or with a thread that has it. 0 is the caller's.
 pub fn find(t: &Thread, id: i32) -> Result<Rc<Process>> {
     let id = if id == 0 { t.process.id } else { id as u32 };
-    t.kernel.process(id).or_else(|_| Ok(t.kernel.thread(id)?.process.clone()))
+    t.kernel
+        .process(id)
+        .or_else(|_| Ok(t.kernel.thread(id)?.process.clone()))
 }
 
 pub fn setpgid(t: &Thread, id: i32, group: i32) -> Result {
     ensure(group >= 0, EINVAL)?;
     let process = find(t, id)?;
-    ensure([process.id, process.parent.get()].contains(&t.process.id), ESRCH)?;
+    ensure(
+        [process.id, process.parent.get()].contains(&t.process.id),
+        ESRCH,
+    )?;
     let group = if group == 0 { process.id } else { group as u32 };
-    let members = t.kernel.processes_where(|other| other.group.get() == group && other.session == process.session);
-    ensure(process.session.get() != process.id && (group == process.id || !members.is_empty()), EPERM)?;
+    let members = t
+        .kernel
+        .processes_where(|other| other.group.get() == group && other.session == process.session);
+    ensure(
+        process.session.get() != process.id && (group == process.id || !members.is_empty()),
+        EPERM,
+    )?;
     process.group.set(group);
     Ok(0)
 }
@@ -192,8 +285,16 @@ pub fn arch_prctl(t: &Thread, operation: u32, argument: u64) -> Result {
     let bases = Bases::current();
     match operation {
         SET_FS | SET_GS if argument >= COMMON.end => return Err(EPERM),
-        SET_FS => Bases { fs: argument, ..bases }.load(),
-        SET_GS => Bases { gs: argument, ..bases }.load(),
+        SET_FS => Bases {
+            fs: argument,
+            ..bases
+        }
+        .load(),
+        SET_GS => Bases {
+            gs: argument,
+            ..bases
+        }
+        .load(),
         GET_FS => return t.write(argument, bases.fs),
         GET_GS => return t.write(argument, bases.gs),
         _ => return Err(EINVAL),

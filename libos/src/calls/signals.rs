@@ -9,9 +9,25 @@ pub fn sigaction(t: &Thread, number: u32, new: u64, old: u64) -> Result {
     let previous = t.process.action(signal::check(number)?);
     if let Some([handler, flags, restorer, mask]) = t.read_optional::<[u64; 4]>(new)? {
         ensure(bit(number) & UNBLOCKABLE == 0, EINVAL)?;
-        t.process.set_action(number, Action { handler, flags, restorer, mask });
+        t.process.set_action(
+            number,
+            Action {
+                handler,
+                flags,
+                restorer,
+                mask,
+            },
+        );
     }
-    t.write_optional(old, [previous.handler, previous.flags, previous.restorer, previous.mask])
+    t.write_optional(
+        old,
+        [
+            previous.handler,
+            previous.flags,
+            previous.restorer,
+            previous.mask,
+        ],
+    )
 }
 
 pub fn sigprocmask(t: &Thread, how: u32, new: u64, old: u64) -> Result {
@@ -38,9 +54,14 @@ pub async fn suspend(t: &Thread, mask: Option<u64>) -> Result {
 
 pub async fn sigtimedwait(t: &Thread, set: u64, to: u64, timeout: u64) -> Result {
     let wanted = t.read::<u64>(set)? & !UNBLOCKABLE;
-    let taken = t.retry(time::deadline(t, timeout)?, || t.take_signal(wanted).ok_or(EAGAIN)).await;
+    let taken = t
+        .retry(time::deadline(t, timeout)?, || {
+            t.take_signal(wanted).ok_or(EAGAIN)
+        })
+        .await;
     let info = taken.map_err(never_restart)?;
-    t.write_optional(to, info.encode()).map(|_| info.number.into())
+    t.write_optional(to, info.encode())
+        .map(|_| info.number.into())
 }
 
 pub fn sigaltstack(t: &Thread, new: u64, old: u64) -> Result {
@@ -59,12 +80,16 @@ pub fn sigaltstack(t: &Thread, new: u64, old: u64) -> Result {
 
 /// Nothing for signal 0, which only tests that its target exists.
 fn outgoing(t: &Thread, number: u32, code: i32) -> Result<Option<Info>> {
-    (number != 0).then(|| Ok(Info::sent_by(&t.process, signal::check(number)?, code))).transpose()
+    (number != 0)
+        .then(|| Ok(Info::sent_by(&t.process, signal::check(number)?, code)))
+        .transpose()
 }
 
 pub fn kill(t: &Thread, id: i32, number: u32) -> Result {
     let info = outgoing(t, number, linux::SI_USER as i32)?;
-    let targets = t.kernel.processes_where(|other| process::selects(t, id, other) && (id != -1 || other.id != t.process.id));
+    let targets = t.kernel.processes_where(|other| {
+        process::selects(t, id, other) && (id != -1 || other.id != t.process.id)
+    });
     ensure(!targets.is_empty(), ESRCH)?;
     if let Some(info) = info {
         targets.iter().for_each(|target| target.signal(info));
@@ -85,7 +110,11 @@ pub fn sigqueue(t: &Thread, id: i32, number: u32, address: u64) -> Result {
     let [_, code, source, value]: [u64; 4] = t.read(address)?;
     let target = t.kernel.process(id as u32)?;
     if let Some(info) = outgoing(t, number, code as i32)? {
-        target.signal(Info { source, value, ..info });
+        target.signal(Info {
+            source,
+            value,
+            ..info
+        });
     }
     Ok(0)
 }

@@ -33,7 +33,9 @@ struct Header {
 impl Header {
     fn read(t: &Thread, address: u64) -> Result<Self> {
         let mut header = Self::new_zeroed();
-        t.memory().read_into(address, header.as_mut_bytes()).map(|()| header)
+        t.memory()
+            .read_into(address, header.as_mut_bytes())
+            .map(|()| header)
     }
 }
 
@@ -49,8 +51,17 @@ pub fn with(t: &Thread, fd: i32, action: impl FnOnce(&Socket) -> Result<()>) -> 
 fn create(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result<(Rc<Socket>, u32)> {
     let (kind, flags) = (kind & 0xf, kind & !0xf);
     ensure(matches!(family, AF_UNIX | AF_INET | AF_INET6), EAFNOSUPPORT)?;
-    ensure(matches!((family, kind), (_, SOCK_STREAM | SOCK_DGRAM) | (AF_UNIX, SOCK_SEQPACKET)), ESOCKTNOSUPPORT)?;
-    ensure(protocol == 0 || protocol == Socket::protocol(family, kind), EPROTONOSUPPORT)?;
+    ensure(
+        matches!(
+            (family, kind),
+            (_, SOCK_STREAM | SOCK_DGRAM) | (AF_UNIX, SOCK_SEQPACKET)
+        ),
+        ESOCKTNOSUPPORT,
+    )?;
+    ensure(
+        protocol == 0 || protocol == Socket::protocol(family, kind),
+        EPROTONOSUPPORT,
+    )?;
     Ok((Socket::new(t.kernel, t.process.id, family, kind), flags))
 }
 
@@ -60,38 +71,66 @@ pub fn socket(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result {
 }
 
 pub fn socketpair(t: &Thread, family: u32, kind: u32, protocol: u32, to: u64) -> Result {
-    let ((one, flags), (two, _)) = (create(t, family, kind, protocol)?, create(t, family, kind, protocol)?);
+    let ((one, flags), (two, _)) = (
+        create(t, family, kind, protocol)?,
+        create(t, family, kind, protocol)?,
+    );
     ensure(family == AF_UNIX, EOPNOTSUPP)?;
     one.join(&two);
     descriptors::install_pair(t, [(one, linux::O_RDWR), (two, linux::O_RDWR)], flags, to)
 }
 
 /// `locate` gives the inode that a path stands for.
-fn read_address(t: &Thread, socket: &Socket, from: u64, length: u32, locate: impl FnOnce(Path) -> Result) -> Result<Address> {
+fn read_address(
+    t: &Thread,
+    socket: &Socket,
+    from: u64,
+    length: u32,
+    locate: impl FnOnce(Path) -> Result,
+) -> Result<Address> {
     ensure(length <= MAX_ADDRESS, EINVAL)?;
-    let address = Address::decode(&t.memory().read_bytes(from, length as usize)?, socket.family)?;
+    let address = Address::decode(
+        &t.memory().read_bytes(from, length as usize)?,
+        socket.family,
+    )?;
     match address.path() {
-        Some(path) => Ok(Address::Unix { name: path.into(), inode: locate(Path::new(path))? }),
+        Some(path) => Ok(Address::Unix {
+            name: path.into(),
+            inode: locate(Path::new(path))?,
+        }),
         None => Ok(address),
     }
 }
 
 fn read_target(t: &Thread, socket: &Socket, from: u64, length: u32) -> Result<Address> {
     read_address(t, socket, from, length, |path| {
-        Ok(path.find(t, 0)?.writable().map_err(|_| ECONNREFUSED)?.number)
+        Ok(path
+            .find(t, 0)?
+            .writable()
+            .map_err(|_| ECONNREFUSED)?
+            .number)
     })
 }
 
 /// Writes as much of `bytes` as the program has room for, and gives their whole length.
 fn write_cut(t: &Thread, bytes: &[u8], to: u64, room: u32) -> Result<u32> {
     ensure(room as i32 >= 0, EINVAL)?;
-    t.memory().write_bytes(to, &bytes[..bytes.len().min(room as usize)])?;
+    t.memory()
+        .write_bytes(to, &bytes[..bytes.len().min(room as usize)])?;
     Ok(bytes.len() as u32)
 }
 
-fn write_address(t: &Thread, socket: &Socket, address: Option<&Address>, to: u64, length: u64) -> Result<()> {
+fn write_address(
+    t: &Thread,
+    socket: &Socket,
+    address: Option<&Address>,
+    to: u64,
+    length: u64,
+) -> Result<()> {
     if to != 0 {
-        let bytes = address.map(|address| address.encode(socket.family)).unwrap_or_default();
+        let bytes = address
+            .map(|address| address.encode(socket.family))
+            .unwrap_or_default();
         t.write(length, write_cut(t, &bytes, to, t.read(length)?)?)?;
     }
     Ok(())
@@ -122,43 +161,75 @@ pub async fn accept(t: &Thread, fd: i32, to: u64, length: u64, flags: u32) -> Re
     let file = t.process.files.get(fd)?;
     let listener = socket_of(&file)?;
     t.process.files.find_free(0..t.process.descriptor_limit())?;
-    let socket = t.retry(file.deadline(t.kernel, false), || listener.accept()).await?;
+    let socket = t
+        .retry(file.deadline(t.kernel, false), || listener.accept())
+        .await?;
     write_address(t, &socket, socket.peer.borrow().as_ref(), to, length)?;
     descriptors::install(t, socket, linux::O_RDWR, flags)
 }
 
 pub fn name(t: &Thread, fd: i32, to: u64, length: u64, of_peer: bool) -> Result {
     with(t, fd, |socket| {
-        let address = if of_peer { socket.peer.borrow().clone() } else { Some(socket.local.borrow().clone()) };
+        let address = if of_peer {
+            socket.peer.borrow().clone()
+        } else {
+            Some(socket.local.borrow().clone())
+        };
         write_address(t, socket, Some(&address.ok_or(ENOTCONN)?), to, length)
     })
 }
 
 pub fn setsockopt(t: &Thread, fd: i32, level: u32, name: u32, from: u64, length: u32) -> Result {
-    with(t, fd, |socket| socket.set_option(level, name, &t.memory().read_bytes(from, length.min(16) as usize)?))
+    with(t, fd, |socket| {
+        socket.set_option(
+            level,
+            name,
+            &t.memory().read_bytes(from, length.min(16) as usize)?,
+        )
+    })
 }
 
 pub fn getsockopt(t: &Thread, fd: i32, level: u32, name: u32, to: u64, length: u64) -> Result {
     with(t, fd, |socket| {
         let room = t.read(length)?;
-        t.write(length, write_cut(t, &socket.option(level, name)?, to, room)?.min(room)).map(drop)
+        t.write(
+            length,
+            write_cut(t, &socket.option(level, name)?, to, room)?.min(room),
+        )
+        .map(drop)
     })
 }
 
 fn deadline(t: &Thread, file: &OpenFile, flags: u32, writing: bool) -> Result {
     ensure(flags & MSG_OOB == 0, EOPNOTSUPP)?;
     ensure(flags & MSG_ERRQUEUE == 0, EAGAIN)?;
-    Ok(if flags & MSG_DONTWAIT == 0 { file.deadline(t.kernel, writing) } else { 0 })
+    Ok(if flags & MSG_DONTWAIT == 0 {
+        file.deadline(t.kernel, writing)
+    } else {
+        0
+    })
 }
 
-pub async fn send(t: &Thread, fd: i32, mut from: Buffer, flags: u32, (name, length): (u64, u32), mut rights: Vec<Rc<OpenFile>>) -> Result {
+pub async fn send(
+    t: &Thread,
+    fd: i32,
+    mut from: Buffer,
+    flags: u32,
+    (name, length): (u64, u32),
+    mut rights: Vec<Rc<OpenFile>>,
+) -> Result {
     let file = t.process.files.get(fd)?;
     let socket = socket_of(&file)?;
     ensure(rights.is_empty() || socket.family == AF_UNIX, EINVAL)?;
-    let to = (name != 0 && length != 0).then(|| read_target(t, socket, name, length)).transpose()?;
+    let to = (name != 0 && length != 0)
+        .then(|| read_target(t, socket, name, length))
+        .transpose()?;
     from.check_readable()?;
     let (deadline, sigpipe) = (deadline(t, &file, flags, true)?, flags & MSG_NOSIGNAL == 0);
-    io::write_all(t, deadline, &mut from, sigpipe, |from| socket.send(from, to.as_ref(), &mut rights)).await
+    io::write_all(t, deadline, &mut from, sigpipe, |from| {
+        socket.send(from, to.as_ref(), &mut rights)
+    })
+    .await
 }
 
 pub async fn sendmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
@@ -169,17 +240,35 @@ pub async fn sendmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
         let start = header.control.saturating_add(offset);
         let control: cmsghdr = t.read(start)?;
         let length = control.cmsg_len as u64;
-        ensure((CONTROL_HEADER..=header.control_length - offset).contains(&length), EINVAL)?;
-        ensure((control.cmsg_level as u32, control.cmsg_type as u32) == (SOL_SOCKET, SCM_RIGHTS), EINVAL)?;
+        ensure(
+            (CONTROL_HEADER..=header.control_length - offset).contains(&length),
+            EINVAL,
+        )?;
+        ensure(
+            (control.cmsg_level as u32, control.cmsg_type as u32) == (SOL_SOCKET, SCM_RIGHTS),
+            EINVAL,
+        )?;
         let count = (length - CONTROL_HEADER) / 4;
         ensure(count + rights.len() as u64 <= MAX_RIGHTS, EINVAL)?;
         for index in 0..count {
-            rights.push(t.process.files.get(t.read_nth(start + CONTROL_HEADER, index)?)?);
+            rights.push(
+                t.process
+                    .files
+                    .get(t.read_nth(start + CONTROL_HEADER, index)?)?,
+            );
         }
         offset += length.next_multiple_of(8);
     }
     let from = Buffer::gather(t, header.parts, header.part_count)?;
-    send(t, fd, from, flags, (header.name, header.name_length[0]), rights).await
+    send(
+        t,
+        fd,
+        from,
+        flags,
+        (header.name, header.name_length[0]),
+        rights,
+    )
+    .await
 }
 
 pub async fn sendmmsg(t: &Thread, fd: i32, array: u64, count: u32, flags: u32) -> Result {
@@ -195,23 +284,47 @@ pub async fn sendmmsg(t: &Thread, fd: i32, array: u64, count: u32, flags: u32) -
 }
 
 /// Gives the call's result too.
-async fn receive(t: &Thread, file: &OpenFile, mut to: Buffer, flags: u32) -> Result<(u64, Received)> {
+async fn receive(
+    t: &Thread,
+    file: &OpenFile,
+    mut to: Buffer,
+    flags: u32,
+) -> Result<(u64, Received)> {
     let socket = socket_of(file)?;
     let (deadline, peek) = (deadline(t, file, flags, false)?, flags & MSG_PEEK != 0);
     let mut received = t.retry(deadline, || socket.receive(&mut to, peek)).await?;
     if socket.kind != SOCK_STREAM {
-        let count = if flags & MSG_TRUNC == 0 { received.copied } else { received.length };
+        let count = if flags & MSG_TRUNC == 0 {
+            received.copied
+        } else {
+            received.length
+        };
         return Ok((count as u64, received));
     }
     let mut total = received.copied;
-    while flags & MSG_WAITALL != 0 && !peek && to.room() != 0 && received.copied != 0 && received.rights.is_empty() {
-        received = t.retry(deadline, || socket.receive(&mut to, false)).await.unwrap_or_default();
+    while flags & MSG_WAITALL != 0
+        && !peek
+        && to.room() != 0
+        && received.copied != 0
+        && received.rights.is_empty()
+    {
+        received = t
+            .retry(deadline, || socket.receive(&mut to, false))
+            .await
+            .unwrap_or_default();
         total += received.copied;
     }
     Ok((total as u64, received))
 }
 
-pub async fn recvfrom(t: &Thread, fd: i32, to: Buffer, flags: u32, name: u64, length: u64) -> Result {
+pub async fn recvfrom(
+    t: &Thread,
+    fd: i32,
+    to: Buffer,
+    flags: u32,
+    name: u64,
+    length: u64,
+) -> Result {
     let file = t.process.files.get(fd)?;
     let (count, received) = receive(t, &file, to, flags).await?;
     write_address(t, socket_of(&file)?, received.sender.as_ref(), name, length).map(|()| count)
@@ -224,23 +337,56 @@ pub async fn recvmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
     let (count, received) = receive(t, &file, to, flags).await?;
     if header.name != 0 {
         let family = socket_of(&file)?.family;
-        let bytes = received.sender.map(|sender| sender.encode(family)).unwrap_or_default();
+        let bytes = received
+            .sender
+            .map(|sender| sender.encode(family))
+            .unwrap_or_default();
         header.name_length[0] = write_cut(t, &bytes, header.name, header.name_length[0])?;
     }
     let room = header.control_length.saturating_sub(CONTROL_HEADER) / 4;
-    let on_exec = if flags & MSG_CMSG_CLOEXEC == 0 { 0 } else { linux::O_CLOEXEC };
+    let on_exec = if flags & MSG_CMSG_CLOEXEC == 0 {
+        0
+    } else {
+        linux::O_CLOEXEC
+    };
     let fitting = received.rights.iter().take(room as usize);
-    let fds: Vec<_> = fitting.map_while(|file| t.process.install(file.clone(), on_exec).ok().map(|fd| fd as i32)).collect();
+    let fds: Vec<_> = fitting
+        .map_while(|file| {
+            t.process
+                .install(file.clone(), on_exec)
+                .ok()
+                .map(|fd| fd as i32)
+        })
+        .collect();
     let mut control = Vec::new();
     if !fds.is_empty() {
         let cmsg_len = CONTROL_HEADER as usize + 4 * fds.len();
-        control.extend(cmsghdr { cmsg_len, cmsg_level: SOL_SOCKET as i32, cmsg_type: SCM_RIGHTS as i32 }.bytes());
+        control.extend(
+            cmsghdr {
+                cmsg_len,
+                cmsg_level: SOL_SOCKET as i32,
+                cmsg_type: SCM_RIGHTS as i32,
+            }
+            .bytes(),
+        );
         control.extend(fds.as_bytes());
     }
     t.memory().write_bytes(header.control, &control)?;
-    header.control_length = header.control_length.min(control.len().next_multiple_of(8) as u64);
+    header.control_length = header
+        .control_length
+        .min(control.len().next_multiple_of(8) as u64);
     header.flags[0] = flags & MSG_CMSG_CLOEXEC
-        | if received.copied < received.length { MSG_TRUNC } else { 0 }
-        | if fds.len() < received.rights.len() { MSG_CTRUNC } else { 0 };
-    t.memory().write_bytes(address, header.as_bytes()).map(|()| count)
+        | if received.copied < received.length {
+            MSG_TRUNC
+        } else {
+            0
+        }
+        | if fds.len() < received.rights.len() {
+            MSG_CTRUNC
+        } else {
+            0
+        };
+    t.memory()
+        .write_bytes(address, header.as_bytes())
+        .map(|()| count)
 }

@@ -17,7 +17,14 @@ pub fn capget(t: &Thread, to: u64) -> Result {
 }
 
 pub fn uname(t: &Thread, to: u64) -> Result {
-    let fields = ["Linux", "localhost", "6.1.0-wallet", "#1 Wallet LibOS", "x86_64", "(none)"];
+    let fields = [
+        "Linux",
+        "localhost",
+        "6.1.0-wallet",
+        "#1 Wallet LibOS",
+        "x86_64",
+        "(none)",
+    ];
     let padded = fields.map(|text| {
         let mut field = [0_u8; 65];
         field[..text.len()].copy_from_slice(text.as_bytes());
@@ -29,11 +36,19 @@ pub fn uname(t: &Thread, to: u64) -> Result {
 pub fn sysinfo(t: &Thread, to: u64) -> Result {
     let (uptime, memory) = (t.kernel.clock.now() / SECOND, NOMINAL_MEMORY);
     let threads = t.kernel.scheduler.threads.borrow().len() as u64;
-    t.write(to, [uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, threads, 0, 0, 1])
+    t.write(
+        to,
+        [
+            uptime, 0, 0, 0, memory, memory, 0, 0, 0, 0, threads, 0, 0, 1,
+        ],
+    )
 }
 
 pub fn getrandom(t: &Thread, to: u64, length: u64, flags: u32) -> Result {
-    ensure(flags & !(linux::GRND_NONBLOCK | linux::GRND_RANDOM | linux::GRND_INSECURE) == 0, EINVAL)?;
+    ensure(
+        flags & !(linux::GRND_NONBLOCK | linux::GRND_RANDOM | linux::GRND_INSECURE) == 0,
+        EINVAL,
+    )?;
     Ok(Device::Random.read(&mut Buffer::new(t, to, length)?)? as u64)
 }
 

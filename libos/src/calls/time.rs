@@ -14,7 +14,9 @@ const MAX_TIMERS: i32 = 1024;
 
 pub fn decode([seconds, fraction]: [i64; 2], unit: u64) -> Result {
     ensure(seconds >= 0 && (fraction as u64) < SECOND / unit, EINVAL)?;
-    Ok((seconds as u64).saturating_mul(SECOND).saturating_add(fraction as u64 * unit))
+    Ok((seconds as u64)
+        .saturating_mul(SECOND)
+        .saturating_add(fraction as u64 * unit))
 }
 
 pub fn encode(nanoseconds: u64, unit: u64) -> [u64; 2] {
@@ -23,13 +25,18 @@ pub fn encode(nanoseconds: u64, unit: u64) -> [u64; 2] {
 
 /// The end of the time-out at `address`, a `timespec` or null.
 pub fn deadline(t: &Thread, address: u64) -> Result {
-    t.read_optional(address)?.map_or(Ok(NEVER), |given| Ok(t.kernel.clock.after(decode(given, NANO)?)))
+    t.read_optional(address)?.map_or(Ok(NEVER), |given| {
+        Ok(t.kernel.clock.after(decode(given, NANO)?))
+    })
 }
 
 fn base(clock: i32) -> Result<Base> {
     match clock as u32 {
         linux::CLOCK_REALTIME | linux::CLOCK_REALTIME_COARSE | linux::CLOCK_TAI => Ok(Base::Unix),
-        linux::CLOCK_MONOTONIC | linux::CLOCK_MONOTONIC_RAW | linux::CLOCK_MONOTONIC_COARSE | linux::CLOCK_BOOTTIME => Ok(Base::Monotonic),
+        linux::CLOCK_MONOTONIC
+        | linux::CLOCK_MONOTONIC_RAW
+        | linux::CLOCK_MONOTONIC_COARSE
+        | linux::CLOCK_BOOTTIME => Ok(Base::Monotonic),
         linux::CLOCK_PROCESS_CPUTIME_ID | linux::CLOCK_THREAD_CPUTIME_ID => Ok(Base::Cpu),
         _ if clock < 0 => Ok(Base::Cpu),
         _ => Err(EINVAL),
@@ -49,7 +56,10 @@ fn read_clock(t: &Thread, clock: i32) -> Result {
     };
     let time = match (id, of_thread) {
         (0, true) => Ok(t.cpu_time.get()),
-        (_, true) => t.kernel.thread(id as u32).map(|thread| thread.cpu_time.get()),
+        (_, true) => t
+            .kernel
+            .thread(id as u32)
+            .map(|thread| thread.cpu_time.get()),
         (_, false) => process::find(t, id).map(|process| process.cpu_time.get()),
     };
     time.map_err(|_| EINVAL)
@@ -76,7 +86,15 @@ pub fn time(t: &Thread, to: u64) -> Result {
 
 pub fn times(t: &Thread, to: u64) -> Result {
     t.charge();
-    t.write_optional(to, [t.process.cpu_time.get() / TICK, 0, t.process.children_time.get() / TICK, 0])?;
+    t.write_optional(
+        to,
+        [
+            t.process.cpu_time.get() / TICK,
+            0,
+            t.process.children_time.get() / TICK,
+            0,
+        ],
+    )?;
     Ok(t.kernel.clock.now() / TICK)
 }
 
@@ -99,20 +117,33 @@ pub async fn sleep(t: &Thread, clock: i32, flags: u32, time: u64, left: u64) -> 
         return Ok(0);
     }
     if flags & linux::TIMER_ABSTIME == 0 {
-        t.write_optional(left, encode(deadline.saturating_sub(t.kernel.clock.now()), NANO))?;
+        t.write_optional(
+            left,
+            encode(deadline.saturating_sub(t.kernel.clock.now()), NANO),
+        )?;
     }
     Err(EINTR)
 }
 
 /// Writes `schedule` to `old`, then reads it from `new`: both an interval and a time, or null.
-fn exchange(t: &Thread, schedule: &mut Schedule, base: Base, flags: u32, [new, old]: [u64; 2], unit: u64) -> Result {
+fn exchange(
+    t: &Thread,
+    schedule: &mut Schedule,
+    base: Base,
+    flags: u32,
+    [new, old]: [u64; 2],
+    unit: u64,
+) -> Result {
     let given = t.read_optional::<[[i64; 2]; 2]>(new)?;
     let left = schedule.left(base.now(&t.process));
     t.write_optional(old, [encode(schedule.interval, unit), encode(left, unit)])?;
     if let Some([interval, time]) = given {
         *schedule = match (decode(interval, unit)?, decode(time, unit)?) {
             (_, 0) => Schedule::IDLE,
-            (interval, time) => Schedule { next: moment(t, base, flags, time), interval },
+            (interval, time) => Schedule {
+                next: moment(t, base, flags, time),
+                interval,
+            },
         };
     }
     Ok(0)
@@ -126,20 +157,42 @@ fn with_itimer(t: &Thread, which: u32, action: impl FnOnce(&mut Timer) -> Result
         linux::ITIMER_PROF => (Base::Cpu, linux::SIGPROF),
         _ => return Err(EINVAL),
     };
-    let info = Info { number, code: linux::SI_KERNEL as i32, ..Info::default() };
-    let idle = Timer { base, schedule: Schedule::IDLE, info, thread: None, overruns: 0 };
-    action(t.process.timers.borrow_mut().entry(!(which as i32)).or_insert(idle))
+    let info = Info {
+        number,
+        code: linux::SI_KERNEL as i32,
+        ..Info::default()
+    };
+    let idle = Timer {
+        base,
+        schedule: Schedule::IDLE,
+        info,
+        thread: None,
+        overruns: 0,
+    };
+    action(
+        t.process
+            .timers
+            .borrow_mut()
+            .entry(!(which as i32))
+            .or_insert(idle),
+    )
 }
 
 pub fn itimer(t: &Thread, which: u32, new: u64, old: u64) -> Result {
-    with_itimer(t, which, |timer| exchange(t, &mut timer.schedule, timer.base, 0, [new, old], MICRO))
+    with_itimer(t, which, |timer| {
+        exchange(t, &mut timer.schedule, timer.base, 0, [new, old], MICRO)
+    })
 }
 
 pub fn alarm(t: &Thread, seconds: u32) -> Result {
     with_itimer(t, linux::ITIMER_REAL, |timer| {
         let now = t.kernel.clock.now();
         let left = timer.schedule.left(now).div_ceil(SECOND);
-        let next = if seconds == 0 { NEVER } else { now + u64::from(seconds) * SECOND };
+        let next = if seconds == 0 {
+            NEVER
+        } else {
+            now + u64::from(seconds) * SECOND
+        };
         timer.schedule = Schedule { next, interval: 0 };
         Ok(left)
     })
@@ -148,7 +201,9 @@ pub fn alarm(t: &Thread, seconds: u32) -> Result {
 pub fn timer_create(t: &Thread, clock: i32, event: u64, to: u64) -> Result {
     let base = base(clock)?;
     let mut timers = t.process.timers.borrow_mut();
-    let id = (0..MAX_TIMERS).find(|id| !timers.contains_key(id)).ok_or(EAGAIN)?;
+    let id = (0..MAX_TIMERS)
+        .find(|id| !timers.contains_key(id))
+        .ok_or(EAGAIN)?;
     // The start of a `struct sigevent`.
     let default = [id as u32, 0, linux::SIGALRM, linux::SIGEV_SIGNAL, 0];
     let [low, high, number, how, thread] = t.read_optional(event)?.unwrap_or(default);
@@ -160,13 +215,33 @@ pub fn timer_create(t: &Thread, clock: i32, event: u64, to: u64) -> Result {
     };
     t.write(to, id)?;
     let value = u64::from(high) << 32 | u64::from(low);
-    let info = Info { number, code: linux::SI_TIMER, source: id as u64, value };
-    timers.insert(id, Timer { base, schedule: Schedule::IDLE, info, thread, overruns: 0 });
+    let info = Info {
+        number,
+        code: linux::SI_TIMER,
+        source: id as u64,
+        value,
+    };
+    timers.insert(
+        id,
+        Timer {
+            base,
+            schedule: Schedule::IDLE,
+            info,
+            thread,
+            overruns: 0,
+        },
+    );
     Ok(0)
 }
 
 pub fn timer(t: &Thread, id: i32) -> Result<Timer> {
-    t.process.timers.borrow().get(&id).copied().filter(|_| id >= 0).ok_or(EINVAL)
+    t.process
+        .timers
+        .borrow()
+        .get(&id)
+        .copied()
+        .filter(|_| id >= 0)
+        .ok_or(EINVAL)
 }
 
 pub fn timer_set(t: &Thread, id: i32, flags: u32, new: u64, old: u64) -> Result {
@@ -185,7 +260,11 @@ pub fn timer_delete(t: &Thread, id: i32) -> Result {
 pub fn timerfd_create(t: &Thread, clock: i32, flags: u32) -> Result {
     let base = base(clock)?;
     ensure(base != Base::Cpu, EINVAL)?;
-    let counter = TimerCounter { kernel: t.kernel, base, schedule: Cell::new(Schedule::IDLE) };
+    let counter = TimerCounter {
+        kernel: t.kernel,
+        base,
+        schedule: Cell::new(Schedule::IDLE),
+    };
     descriptors::install(t, Rc::new(counter), linux::O_RDONLY, flags)
 }
 

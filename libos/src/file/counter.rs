@@ -14,7 +14,11 @@ pub struct EventCounter {
 
 impl EventCounter {
     pub fn new(count: u64, semaphore: bool) -> Self {
-        Self { count: Cell::new(count), semaphore, changes: Cell::new(0) }
+        Self {
+            count: Cell::new(count),
+            semaphore,
+            changes: Cell::new(0),
+        }
     }
 }
 

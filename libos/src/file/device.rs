@@ -25,7 +25,11 @@ pub enum Device {
 
 impl Device {
     pub fn open(self, kernel: &'static Kernel) -> Result<Body> {
-        let outcome = |failed| Outcome { kernel, failed, content: RefCell::default() };
+        let outcome = |failed| Outcome {
+            kernel,
+            failed,
+            content: RefCell::default(),
+        };
         Ok(match self {
             Self::Function => {
                 kernel.request.await_function(&kernel.clock)?;
@@ -69,7 +73,8 @@ impl Stream for Log {
 
     fn write(&self, from: &mut dyn Source) -> Result<usize> {
         let count = from.left();
-        self.0.log(&from.take_up_to(wallet_libos_pal::MAX_LOG as usize)?);
+        self.0
+            .log(&from.take_up_to(wallet_libos_pal::MAX_LOG as usize)?);
         Ok(count)
     }
 }
@@ -85,7 +90,9 @@ impl Outcome {
     /// Only `close` calls this, so a process that dies halfway through sends no partial result.
     pub fn finish(&self) {
         let request = self.kernel.request;
-        self.content.borrow_mut().with(|bytes| request.finish(if self.failed { Err(bytes) } else { Ok(bytes) }))
+        self.content
+            .borrow_mut()
+            .with(|bytes| request.finish(if self.failed { Err(bytes) } else { Ok(bytes) }))
     }
 }
 

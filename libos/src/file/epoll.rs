@@ -36,7 +36,11 @@ pub struct Epoll {
 /// Whether no chain of sets that starts at `file` and goes on by `next` is longer than `limit`.
 fn within(file: &OpenFile, limit: u32, next: fn(&Epoll) -> Vec<Weak<OpenFile>>) -> bool {
     file.downcast::<Epoll>().is_none_or(|set| {
-        limit != 0 && next(set).iter().filter_map(Weak::upgrade).all(|f| within(&f, limit - 1, next))
+        limit != 0
+            && next(set)
+                .iter()
+                .filter_map(Weak::upgrade)
+                .all(|f| within(&f, limit - 1, next))
     })
 }
 
@@ -60,7 +64,9 @@ impl Epoll {
         };
         let mut interests = self.interests.borrow_mut();
         interests.retain(|other| other.file.strong_count() != 0);
-        let index = interests.iter().position(|other| other.fd == fd && other.file.ptr_eq(&interest.file));
+        let index = interests
+            .iter()
+            .position(|other| other.fd == fd && other.file.ptr_eq(&interest.file));
         match (operation, index) {
             (linux::EPOLL_CTL_ADD, Some(_)) => return Err(EEXIST),
             (linux::EPOLL_CTL_ADD, None) => interests.push(interest),
@@ -70,9 +76,18 @@ impl Epoll {
             _ => return Err(EINVAL),
         }
         drop(interests);
-        if let Some(inner) = file.downcast::<Self>().filter(|_| operation == linux::EPOLL_CTL_ADD) {
+        if let Some(inner) = file
+            .downcast::<Self>()
+            .filter(|_| operation == linux::EPOLL_CTL_ADD)
+        {
             // A loop is a chain without end, so this refuses loops too.
-            let members = |set: &Self| set.interests.borrow().iter().map(|i| i.file.clone()).collect();
+            let members = |set: &Self| {
+                set.interests
+                    .borrow()
+                    .iter()
+                    .map(|i| i.file.clone())
+                    .collect()
+            };
             let holders = |set: &Self| set.holders.borrow().clone();
             if !within(file, MAX_DEPTH, members) || !within(this, MAX_DEPTH, holders) {
                 self.interests.borrow_mut().pop();
@@ -89,8 +104,13 @@ impl Epoll {
         let mut found = Vec::new();
         for index in 0..interests.len() {
             let interest = &mut interests[index];
-            let Some((events, changes)) = interest.due() else { continue };
-            found.push(linux::epoll_event { events, data: interest.data });
+            let Some((events, changes)) = interest.due() else {
+                continue;
+            };
+            found.push(linux::epoll_event {
+                events,
+                data: interest.data,
+            });
             if interest.events & linux::EPOLLONESHOT != 0 {
                 interest.events = 0;
             } else if interest.events & linux::EPOLLET != 0 {
@@ -108,11 +128,18 @@ impl Epoll {
 
 impl Stream for Epoll {
     fn events(&self) -> u32 {
-        if self.interests.borrow().iter().any(|i| i.due().is_some()) { READABLE } else { 0 }
+        if self.interests.borrow().iter().any(|i| i.due().is_some()) {
+            READABLE
+        } else {
+            0
+        }
     }
 
     fn changes(&self) -> u64 {
         let interests = self.interests.borrow();
-        interests.iter().filter_map(Interest::due).fold(0, |sum, (_, changes)| sum.wrapping_add(changes))
+        interests
+            .iter()
+            .filter_map(Interest::due)
+            .fold(0, |sum, (_, changes)| sum.wrapping_add(changes))
     }
 }

@@ -80,7 +80,8 @@ pub struct OpenFile {
 
 impl OpenFile {
     pub fn new(kernel: &Kernel, node: Option<Node>, body: Body, flags: u32) -> Rc<Self> {
-        let once = linux::O_CLOEXEC | linux::O_CREAT | linux::O_EXCL | linux::O_TRUNC | linux::O_NOCTTY;
+        let once =
+            linux::O_CLOEXEC | linux::O_CREAT | linux::O_EXCL | linux::O_TRUNC | linux::O_NOCTTY;
         Rc::new(Self {
             node,
             body,
@@ -120,7 +121,10 @@ impl OpenFile {
 
     /// When a read or write that starts now gives up.
     pub fn deadline(&self, kernel: &Kernel, writing: bool) -> u64 {
-        match self.stream().map_or(NEVER, |stream| stream.patience(writing)) {
+        match self
+            .stream()
+            .map_or(NEVER, |stream| stream.patience(writing))
+        {
             _ if self.has(linux::O_NONBLOCK) => 0,
             NEVER => NEVER,
             patience => kernel.clock.after(patience),
@@ -162,7 +166,12 @@ impl OpenFile {
         Ok(count)
     }
 
-    pub fn write(&self, kernel: &'static Kernel, from: &mut dyn Source, offset: Option<u64>) -> Result<usize> {
+    pub fn write(
+        &self,
+        kernel: &'static Kernel,
+        from: &mut dyn Source,
+        offset: Option<u64>,
+    ) -> Result<usize> {
         ensure(self.can_write(), EBADF)?;
         let start = self.start(offset)?;
         let inode = match &self.body {
@@ -171,7 +180,11 @@ impl OpenFile {
             _ => return Err(EBADF),
         };
         let mut content = inode.content()?.borrow_mut();
-        let start = if self.has(linux::O_APPEND) { content.size() } else { start };
+        let start = if self.has(linux::O_APPEND) {
+            content.size()
+        } else {
+            start
+        };
         let count = content.write(&kernel.platform, start, from)?;
         inode.modified(Timestamp::now(kernel));
         if offset.is_none() {
@@ -183,5 +196,8 @@ impl OpenFile {
 
 /// The union of the events whose condition holds.
 pub fn events_where<const N: usize>(conditions: [(u32, bool); N]) -> u32 {
-    conditions.iter().filter(|(_, holds)| *holds).fold(0, |all, (events, _)| all | events)
+    conditions
+        .iter()
+        .filter(|(_, holds)| *holds)
+        .fold(0, |all, (events, _)| all | events)
 }

@@ -48,7 +48,9 @@ impl Pipe {
     }
 
     fn room(&self) -> usize {
-        self.capacity.get().saturating_sub(self.bytes.borrow().len())
+        self.capacity
+            .get()
+            .saturating_sub(self.bytes.borrow().len())
     }
 
     fn changed(&self) {
@@ -65,13 +67,16 @@ pub struct PipeEnd {
 impl PipeEnd {
     fn roles(&self) -> impl Iterator<Item = &Ends> {
         let reader = self.reads.then_some(&self.pipe.readers);
-        reader.into_iter().chain(self.writes.then_some(&self.pipe.writers))
+        reader
+            .into_iter()
+            .chain(self.writes.then_some(&self.pipe.writers))
     }
 }
 
 impl Drop for PipeEnd {
     fn drop(&mut self) {
-        self.roles().for_each(|ends| ends.open.update(|count| count - 1));
+        self.roles()
+            .for_each(|ends| ends.open.update(|count| count - 1));
         if self.pipe.readers.open.get() + self.pipe.writers.open.get() == 0 {
             self.pipe.bytes.take();
         }
@@ -82,7 +87,10 @@ impl Drop for PipeEnd {
 impl Stream for PipeEnd {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
         let mut bytes = self.pipe.bytes.borrow_mut();
-        ensure(!bytes.is_empty() || to.room() == 0 || self.pipe.writers.open.get() == 0, EAGAIN)?;
+        ensure(
+            !bytes.is_empty() || to.room() == 0 || self.pipe.writers.open.get() == 0,
+            EAGAIN,
+        )?;
         let (front, back) = bytes.as_slices();
         let count = to.put(front)? + to.put(back)?;
         bytes.drain(..count);
@@ -100,10 +108,18 @@ impl Stream for PipeEnd {
     }
 
     fn events(&self) -> u32 {
-        let Pipe { readers, writers, bytes, .. } = &*self.pipe;
+        let Pipe {
+            readers,
+            writers,
+            bytes,
+            ..
+        } = &*self.pipe;
         super::events_where([
             (READABLE, self.reads && !bytes.borrow().is_empty()),
-            (linux::POLLHUP, writers.open.get() == 0 && writers.opened.get() != 0),
+            (
+                linux::POLLHUP,
+                writers.open.get() == 0 && writers.opened.get() != 0,
+            ),
             (WRITABLE, self.writes && self.pipe.room() >= ATOMIC),
             (linux::POLLERR, readers.open.get() == 0),
         ])

@@ -18,7 +18,11 @@ pub struct Table(RefCell<Vec<Option<Slot>>>);
 impl Table {
     fn with<T>(&self, fd: i32, action: impl FnOnce(&mut Slot) -> T) -> Result<T> {
         let mut slots = self.0.borrow_mut();
-        slots.get_mut(fd as usize).and_then(Option::as_mut).map(action).ok_or(EBADF)
+        slots
+            .get_mut(fd as usize)
+            .and_then(Option::as_mut)
+            .map(action)
+            .ok_or(EBADF)
     }
 
     pub fn get(&self, fd: i32) -> Result<Rc<OpenFile>> {
@@ -36,7 +40,9 @@ impl Table {
     /// The lowest free descriptor in `range`.
     pub fn find_free(&self, mut range: Range<u64>) -> Result {
         let slots = self.0.borrow();
-        range.find(|&fd| slots.get(fd as usize).is_none_or(Option::is_none)).ok_or(EMFILE)
+        range
+            .find(|&fd| slots.get(fd as usize).is_none_or(Option::is_none))
+            .ok_or(EMFILE)
     }
 
     /// `fd` is below [`MAX_DESCRIPTORS`].
@@ -44,18 +50,28 @@ impl Table {
         let mut slots = self.0.borrow_mut();
         let length = slots.len().max(fd as usize + 1);
         slots.resize(length, None);
-        slots[fd as usize] = Some(Slot { file, close_on_exec });
+        slots[fd as usize] = Some(Slot {
+            file,
+            close_on_exec,
+        });
     }
 
     pub fn remove(&self, fd: i32) -> Result<Rc<OpenFile>> {
-        let slot = self.0.borrow_mut().get_mut(fd as usize).and_then(Option::take);
+        let slot = self
+            .0
+            .borrow_mut()
+            .get_mut(fd as usize)
+            .and_then(Option::take);
         Ok(slot.ok_or(EBADF)?.file)
     }
 
     /// The descriptors that are open.
     pub fn numbers(&self) -> Vec<u32> {
         let slots = self.0.borrow();
-        (0..).zip(slots.iter()).filter_map(|(fd, slot)| slot.as_ref().map(|_| fd)).collect()
+        (0..)
+            .zip(slots.iter())
+            .filter_map(|(fd, slot)| slot.as_ref().map(|_| fd))
+            .collect()
     }
 
     pub fn clear(&self) {

@@ -32,12 +32,21 @@ fn part<T>(whole: &[T], start: u64, length: u64) -> &[T] {
 impl Entry {
     pub fn root(archive: &'static [u8], in_image: bool) -> Option<Self> {
         let record = records(archive)?.first()?;
-        Some(Self { archive, record, index: 0, in_image })
+        Some(Self {
+            archive,
+            record,
+            index: 0,
+            in_image,
+        })
     }
 
     fn at(self, index: u32) -> Option<Self> {
         let record = records(self.archive)?.get(index as usize)?;
-        Some(Self { record, index, ..self })
+        Some(Self {
+            record,
+            index,
+            ..self
+        })
     }
 
     pub fn mode(self) -> u32 {
@@ -45,7 +54,11 @@ impl Entry {
     }
 
     fn name_of(self, record: &ArchiveEntry) -> &'static [u8] {
-        part(self.archive, record.name_offset.into(), record.name_length.into())
+        part(
+            self.archive,
+            record.name_offset.into(),
+            record.name_length.into(),
+        )
     }
 
     pub fn name(self) -> &'static [u8] {
@@ -54,7 +67,8 @@ impl Entry {
 
     /// Nothing for the root. A parent comes before its children, so going up always ends.
     pub fn parent(self) -> Option<Self> {
-        self.at(self.record.parent).filter(|parent| parent.index < self.index)
+        self.at(self.record.parent)
+            .filter(|parent| parent.index < self.index)
     }
 
     /// The data of a file or the target of a link.
@@ -81,7 +95,9 @@ impl Entry {
     }
 
     pub fn child(self, name: &[u8]) -> Option<Self> {
-        let found = self.child_records().binary_search_by(|r| self.name_of(r).cmp(name));
+        let found = self
+            .child_records()
+            .binary_search_by(|r| self.name_of(r).cmp(name));
         self.at(self.record.start as u32 + found.ok()? as u32)
     }
 }
@@ -94,7 +110,11 @@ mod tests {
 
     /// A root with the files `a` and `b`, where `b` holds "hi".
     fn sample() -> Vec<u8> {
-        let header = ArchiveHeader { magic: ARCHIVE_MAGIC, version: ARCHIVE_VERSION, entries: 3 };
+        let header = ArchiveHeader {
+            magic: ARCHIVE_MAGIC,
+            version: ARCHIVE_VERSION,
+            entries: 3,
+        };
         let entry = |name_offset, mode, start, size| ArchiveEntry {
             name_offset,
             name_length: 1,
@@ -128,7 +148,10 @@ mod tests {
             damaged[index] = 0xff;
             let found = read(damaged, b"b");
             assert!(found.is_none_or(|bytes| bytes.len() <= 2));
-            assert!(index >= 12 || found.is_none(), "a wrong header was accepted");
+            assert!(
+                index >= 12 || found.is_none(),
+                "a wrong header was accepted"
+            );
             assert_ne!(read(sample()[..index].to_vec(), b"b"), Some(&b"hi"[..]));
         }
     }

@@ -17,7 +17,9 @@ impl Owner {
     fn is(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Process(a), Self::Process(b)) => a == b,
-            (Self::Description(a), Self::Description(b)) | (Self::Flock(a), Self::Flock(b)) => a.ptr_eq(b),
+            (Self::Description(a), Self::Description(b)) | (Self::Flock(a), Self::Flock(b)) => {
+                a.ptr_eq(b)
+            }
             _ => false,
         }
     }
@@ -41,7 +43,9 @@ pub struct Lock {
 
 impl Lock {
     fn overlaps(&self, other: &Self) -> bool {
-        self.file == other.file && self.range.start < other.range.end && other.range.start < self.range.end
+        self.file == other.file
+            && self.range.start < other.range.end
+            && other.range.start < self.range.end
     }
 }
 
@@ -54,8 +58,12 @@ impl Locks {
         let is_flock = |lock: &Lock| matches!(lock.owner, Owner::Flock(_));
         let mut locks = self.0.borrow_mut();
         locks.retain(|held| held.owner.exists());
-        let mut rivals = locks.iter().filter(|held| !held.owner.is(&wanted.owner) && is_flock(held) == is_flock(wanted));
-        rivals.find(|held| held.overlaps(wanted) && (held.exclusive || wanted.exclusive)).cloned()
+        let mut rivals = locks
+            .iter()
+            .filter(|held| !held.owner.is(&wanted.owner) && is_flock(held) == is_flock(wanted));
+        rivals
+            .find(|held| held.overlaps(wanted) && (held.exclusive || wanted.exclusive))
+            .cloned()
     }
 
     pub fn acquire(&self, wanted: &Lock) -> Result<()> {
@@ -68,18 +76,30 @@ impl Locks {
     /// Frees the range of `freed` from its owner's locks.
     pub fn release(&self, freed: &Lock) {
         let mut locks = self.0.borrow_mut();
-        let hit: Vec<_> = locks.extract_if(.., |held| held.owner.is(&freed.owner) && held.overlaps(freed)).collect();
+        let hit: Vec<_> = locks
+            .extract_if(.., |held| {
+                held.owner.is(&freed.owner) && held.overlaps(freed)
+            })
+            .collect();
         for held in hit {
-            let rest = [held.range.start..freed.range.start, freed.range.end..held.range.end];
+            let rest = [
+                held.range.start..freed.range.start,
+                freed.range.end..held.range.end,
+            ];
             let rest = rest.into_iter().filter(|range| !range.is_empty());
-            locks.extend(rest.map(|range| Lock { range, ..held.clone() }));
+            locks.extend(rest.map(|range| Lock {
+                range,
+                ..held.clone()
+            }));
         }
     }
 
     /// Frees a process's record locks, on one file or on all.
     pub fn release_all(&self, process: u32, file: Option<(u64, u64)>) {
         let owner = Owner::Process(process);
-        self.0.borrow_mut().retain(|held| !held.owner.is(&owner) || file.is_some_and(|file| file != held.file));
+        self.0
+            .borrow_mut()
+            .retain(|held| !held.owner.is(&owner) || file.is_some_and(|file| file != held.file));
     }
 }
 
@@ -88,7 +108,12 @@ mod tests {
     use super::*;
 
     fn lock(process: u32, range: Range<u64>, exclusive: bool) -> Lock {
-        Lock { file: (1, 1), owner: Owner::Process(process), range, exclusive }
+        Lock {
+            file: (1, 1),
+            owner: Owner::Process(process),
+            range,
+            exclusive,
+        }
     }
 
     #[test]

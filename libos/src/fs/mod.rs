@@ -29,7 +29,10 @@ pub struct Timestamp {
 impl Timestamp {
     pub fn now(kernel: &Kernel) -> Self {
         let now = kernel.clock.unix();
-        Self { seconds: (now / SECOND) as i64, nanoseconds: (now % SECOND) as u32 }
+        Self {
+            seconds: (now / SECOND) as i64,
+            nanoseconds: (now % SECOND) as u32,
+        }
     }
 }
 
@@ -47,7 +50,13 @@ pub struct Metadata {
 
 impl Metadata {
     fn new(device: u64, inode: u64, mode: u32) -> Self {
-        Self { device, inode, mode, links: 1, ..Self::default() }
+        Self {
+            device,
+            inode,
+            mode,
+            links: 1,
+            ..Self::default()
+        }
     }
 }
 
@@ -63,11 +72,15 @@ pub enum Node {
 
 impl Node {
     pub fn root(kernel: &Kernel) -> Result<Self> {
-        archive::Entry::root(kernel.pal.image(), true).map(Self::Archive).ok_or(ENOENT)
+        archive::Entry::root(kernel.pal.image(), true)
+            .map(Self::Archive)
+            .ok_or(ENOENT)
     }
 
     pub fn of(file: &Rc<OpenFile>) -> Self {
-        file.node.clone().unwrap_or_else(|| Self::Anonymous(file.clone()))
+        file.node
+            .clone()
+            .unwrap_or_else(|| Self::Anonymous(file.clone()))
     }
 
     fn is_root(&self) -> bool {
@@ -107,12 +120,18 @@ impl Node {
             _ => 0,
         };
         let (device, inode) = self.id();
-        Metadata { size, ..Metadata::new(device, inode, self.mode()) }
+        Metadata {
+            size,
+            ..Metadata::new(device, inode, self.mode())
+        }
     }
 
     /// Checks for all of `wanted`, of `R_OK`, `W_OK` and `X_OK`.
     pub fn permit(&self, wanted: u32) -> Result<()> {
-        ensure(wanted & linux::W_OK == 0 || !matches!(self, Self::Archive(_)), EROFS)?;
+        ensure(
+            wanted & linux::W_OK == 0 || !matches!(self, Self::Archive(_)),
+            EROFS,
+        )?;
         ensure(self.mode() >> 6 & wanted == wanted, EACCES)
     }
 
@@ -134,7 +153,8 @@ impl Node {
             (b"..", _) => self.parent(kernel),
             (_, Self::Archive(entry)) => {
                 let over = self.is_root().then(|| system::child(kernel, None, name));
-                over.flatten().or_else(|| entry.child(name).map(Self::Archive))
+                over.flatten()
+                    .or_else(|| entry.child(name).map(Self::Archive))
             }
             (_, Self::Tmp(inode)) => inode.child(name).ok().map(Self::Tmp),
             (_, Self::System(entry)) => system::child(kernel, Some(*entry), name),
@@ -149,15 +169,25 @@ impl Node {
         all.extend(self.parent(kernel).map(|parent| (b"..".into(), parent)));
         match self {
             Self::Archive(entry) => {
-                let over = if self.is_root() { system::children(kernel, None) } else { Vec::new() };
-                let shown = entry.children().filter(|c| over.iter().all(|(name, _)| name != c.name()));
+                let over = if self.is_root() {
+                    system::children(kernel, None)
+                } else {
+                    Vec::new()
+                };
+                let shown = entry
+                    .children()
+                    .filter(|c| over.iter().all(|(name, _)| name != c.name()));
                 all.extend(shown.map(|child| (child.name().into(), Self::Archive(child))));
                 all.extend(over);
             }
             Self::Tmp(inode) => {
                 if let Ok(children) = inode.children() {
                     let children = children.borrow();
-                    all.extend(children.iter().map(|(n, child)| (n.to_vec(), Self::Tmp(child.clone()))));
+                    all.extend(
+                        children
+                            .iter()
+                            .map(|(n, child)| (n.to_vec(), Self::Tmp(child.clone()))),
+                    );
                 }
             }
             Self::System(entry) => all.extend(system::children(kernel, Some(*entry))),
@@ -170,7 +200,9 @@ impl Node {
         let within = match self {
             Self::Archive(entry) => entry.parent().map(Self::Archive),
             Self::System(entry) => entry.parent().map(Self::System),
-            Self::Tmp(inode) if Rc::ptr_eq(inode, &kernel.shm) => system::Entry::at("/dev").map(Self::System),
+            Self::Tmp(inode) if Rc::ptr_eq(inode, &kernel.shm) => {
+                system::Entry::at("/dev").map(Self::System)
+            }
             Self::Tmp(inode) if Rc::ptr_eq(inode, &kernel.tmp) => None,
             Self::Tmp(inode) => return inode.parent().map(Self::Tmp),
             Self::Anonymous(_) => return None,
@@ -188,12 +220,13 @@ impl Node {
                 let name = |e: archive::Entry| if e.index == 0 { mount } else { e.name() }.into();
                 successors(Some(*entry), |e| e.parent()).map(name).collect()
             }
-            Self::Tmp(inode) => {
-                successors(Some(inode.clone()), |i| i.parent()).map(|i| i.name().to_vec()).collect()
-            }
-            Self::System(entry) => {
-                successors(Some(*entry), |e| e.parent()).map(|e| e.name()).chain([Vec::new()]).collect()
-            }
+            Self::Tmp(inode) => successors(Some(inode.clone()), |i| i.parent())
+                .map(|i| i.name().to_vec())
+                .collect(),
+            Self::System(entry) => successors(Some(*entry), |e| e.parent())
+                .map(|e| e.name())
+                .chain([Vec::new()])
+                .collect(),
             Self::Anonymous(file) => {
                 let kind = match self.format() {
                     linux::S_IFIFO => "pipe",
@@ -229,10 +262,20 @@ impl Node {
     pub fn view<T>(&self, action: impl FnOnce(&FileView) -> T) -> Result<T> {
         ensure(self.format() == linux::S_IFREG, ENODEV)?;
         let (path, inode) = (self.path().into(), self.id().1);
-        let lend = |bytes: &[u8], image_offset| action(&FileView { path, inode, bytes, image_offset });
+        let lend = |bytes: &[u8], image_offset| {
+            action(&FileView {
+                path,
+                inode,
+                bytes,
+                image_offset,
+            })
+        };
         match self {
             Self::Archive(entry) => Ok(lend(entry.bytes(), entry.image_offset())),
-            Self::Tmp(inode) => Ok(inode.content()?.borrow_mut().with(|bytes| lend(bytes, None))),
+            Self::Tmp(inode) => Ok(inode
+                .content()?
+                .borrow_mut()
+                .with(|bytes| lend(bytes, None))),
             _ => Err(ENODEV),
         }
     }

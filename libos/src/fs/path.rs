@@ -22,11 +22,17 @@ pub struct Place {
 
 impl Path {
     pub fn new(text: &[u8]) -> Self {
-        Self { folder: linux::AT_FDCWD, text: text.into() }
+        Self {
+            folder: linux::AT_FDCWD,
+            text: text.into(),
+        }
     }
 
     pub fn read(thread: &Thread, folder: i32, address: u64) -> Result<Self> {
-        Ok(Self { folder, text: thread.read_path(address)? })
+        Ok(Self {
+            folder,
+            text: thread.read_path(address)?,
+        })
     }
 
     fn start(&self, thread: &Thread) -> Result<Node> {
@@ -61,8 +67,16 @@ impl Place {
             }
             None => (b"/", b"."),
         };
-        let folder = if folder.is_empty() { start } else { walk(thread, start, folder, true, &mut 0)? };
-        Ok(Self { folder, name: name.into(), slash: path.ends_with(b"/") })
+        let folder = if folder.is_empty() {
+            start
+        } else {
+            walk(thread, start, folder, true, &mut 0)?
+        };
+        Ok(Self {
+            folder,
+            name: name.into(),
+            slash: path.ends_with(b"/"),
+        })
     }
 
     pub fn get(&self, kernel: &Kernel) -> Result<Node> {
@@ -81,7 +95,8 @@ impl Place {
         match self.get(kernel) {
             Ok(_) => Err(EEXIST),
             Err(ENOENT) if !self.slash || inode.is_folder() => {
-                self.writable_folder()?.link(&self.name, inode, Timestamp::now(kernel))
+                self.writable_folder()?
+                    .link(&self.name, inode, Timestamp::now(kernel))
             }
             Err(error) => Err(error),
         }
@@ -96,16 +111,32 @@ impl Place {
 
 /// An inode in no folder yet, with the process's umask applied.
 pub fn new_inode(thread: &Thread, kind: Kind, permissions: u32) -> Rc<Inode> {
-    let umask = if matches!(kind, Kind::Link(_)) { 0 } else { thread.process.umask.get() };
+    let umask = if matches!(kind, Kind::Link(_)) {
+        0
+    } else {
+        thread.process.umask.get()
+    };
     let kernel = thread.kernel;
-    Inode::new(kernel.serial(), kind, permissions & !umask, Timestamp::now(kernel))
+    Inode::new(
+        kernel.serial(),
+        kind,
+        permissions & !umask,
+        Timestamp::now(kernel),
+    )
 }
 
 fn walk(thread: &Thread, start: Node, path: &[u8], follow: bool, links: &mut u32) -> Result<Node> {
     ensure(!path.is_empty(), ENOENT)?;
-    let mut node = if path[0] == b'/' { Node::root(thread.kernel)? } else { start };
+    let mut node = if path[0] == b'/' {
+        Node::root(thread.kernel)?
+    } else {
+        start
+    };
     let slash = path.ends_with(b"/");
-    let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
+    let mut names = path
+        .split(|&byte| byte == b'/')
+        .filter(|name| !name.is_empty())
+        .peekable();
     while let Some(name) = names.next() {
         let child = node.child(thread.kernel, name)?;
         if child.format() != linux::S_IFLNK || !(follow || slash || names.peek().is_some()) {

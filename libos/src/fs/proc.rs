@@ -28,7 +28,11 @@ fn cpuid(leaf: u32) -> [u32; 4] {
 }
 
 pub fn cpuinfo(_: &Kernel, _: u32) -> Result<Vec<u8>> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_matches(['\0', ' ']).to_owned();
+    let text = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .trim_matches(['\0', ' '])
+            .to_owned()
+    };
     let [levels, b, c, d] = cpuid(0);
     let vendor = text([b, d, c].bytes());
     let name = text([0x8000_0002, 0x8000_0003, 0x8000_0004].map(cpuid).bytes());
@@ -38,8 +42,15 @@ pub fn cpuinfo(_: &Kernel, _: u32) -> Result<Vec<u8>> {
     let mut flags = Vec::new();
     for (leaf, register, names) in FLAGS {
         let bits = cpuid(leaf)[register];
-        let named = names.split(' ').enumerate().filter(|(_, name)| *name != "-");
-        flags.extend(named.filter(|(bit, _)| bits >> bit & 1 != 0).map(|(_, name)| name));
+        let named = names
+            .split(' ')
+            .enumerate()
+            .filter(|(_, name)| *name != "-");
+        flags.extend(
+            named
+                .filter(|(bit, _)| bits >> bit & 1 != 0)
+                .map(|(_, name)| name),
+        );
     }
     Ok(format!(
         "processor\t: 0\nvendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\n\
@@ -53,9 +64,19 @@ pub fn cpuinfo(_: &Kernel, _: u32) -> Result<Vec<u8>> {
 
 pub fn meminfo(_: &Kernel, _: u32) -> Result<Vec<u8>> {
     let whole = ["MemTotal", "MemFree", "MemAvailable"].map(|name| (name, NOMINAL_MEMORY >> 10));
-    let none = ["Buffers", "Cached", "Active", "Inactive", "SwapTotal", "SwapFree", "Shmem"];
+    let none = [
+        "Buffers",
+        "Cached",
+        "Active",
+        "Inactive",
+        "SwapTotal",
+        "SwapFree",
+        "Shmem",
+    ];
     let lines = whole.into_iter().chain(none.map(|name| (name, 0)));
-    Ok(lines.flat_map(|(name, size)| format!("{name}: {size} kB\n").into_bytes()).collect())
+    Ok(lines
+        .flat_map(|(name, size)| format!("{name}: {size} kB\n").into_bytes())
+        .collect())
 }
 
 pub fn system_stat(kernel: &Kernel, _: u32) -> Result<Vec<u8>> {
@@ -75,20 +96,30 @@ pub fn cmdline(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
 
 fn mappings(process: &Process) -> Vec<(Range<u64>, Mapping)> {
     let thread = process.threads().pop();
-    thread.map(|thread| thread.memory().mappings(0..SPACE_END)).unwrap_or_default()
+    thread
+        .map(|thread| thread.memory().mappings(0..SPACE_END))
+        .unwrap_or_default()
 }
 
 pub fn maps(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     for (Range { start, end }, mapping) in mappings(&*kernel.process(id)?) {
-        let [r, w, x] = [(prot::READ, 'r'), (prot::WRITE, 'w'), (prot::EXECUTE, 'x')]
-            .map(|(bit, letter)| if mapping.protection & bit != 0 { letter } else { '-' });
+        let [r, w, x] =
+            [(prot::READ, 'r'), (prot::WRITE, 'w'), (prot::EXECUTE, 'x')].map(|(bit, letter)| {
+                if mapping.protection & bit != 0 {
+                    letter
+                } else {
+                    '-'
+                }
+            });
         let (offset, inode, name) = match &mapping.file {
             Some(file) => (start.wrapping_add(file.bias), file.inode, &*file.path),
             None if end == STACK.end => (0, 0, &b"[stack]"[..]),
             None => (0, 0, &b""[..]),
         };
-        text.extend(format!("{start:08x}-{end:08x} {r}{w}{x}p {offset:08x} 00:00 {inode} ").bytes());
+        text.extend(
+            format!("{start:08x}-{end:08x} {r}{w}{x}p {offset:08x} 00:00 {inode} ").bytes(),
+        );
         text.extend(name);
         text.push(b'\n');
     }
@@ -98,10 +129,15 @@ pub fn maps(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
 /// Bytes mapped, and bytes mapped writable. Only the monitor knows which pages are resident, so
 /// the second stands in for that.
 pub fn sizes(process: &Process) -> (u64, u64) {
-    mappings(process).iter().fold((0, 0), |(all, writable), (range, mapping)| {
-        let size = range.end - range.start;
-        (all + size, writable + size * u64::from(mapping.protection & prot::WRITE != 0))
-    })
+    mappings(process)
+        .iter()
+        .fold((0, 0), |(all, writable), (range, mapping)| {
+            let size = range.end - range.start;
+            (
+                all + size,
+                writable + size * u64::from(mapping.protection & prot::WRITE != 0),
+            )
+        })
 }
 
 fn state(process: &Process) -> &'static str {
@@ -134,7 +170,12 @@ pub fn stat(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
 
 pub fn statm(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
     let (size, resident) = sizes(&*kernel.process(id)?);
-    Ok(format!("{} {1} 0 0 0 {1} 0\n", size / PAGE_SIZE, resident / PAGE_SIZE).into())
+    Ok(format!(
+        "{} {1} 0 0 0 {1} 0\n",
+        size / PAGE_SIZE,
+        resident / PAGE_SIZE
+    )
+    .into())
 }
 
 pub fn status(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {

@@ -106,12 +106,16 @@ fn entries(folder: Option<Entry>) -> impl Iterator<Item = Entry> {
 
 pub fn children(kernel: &Kernel, folder: Option<Entry>) -> Vec<(Vec<u8>, Node)> {
     let all = entries(folder).flat_map(|entry| entry.instances(kernel));
-    all.filter_map(|entry| Some((entry.name(), entry.node(kernel)?))).collect()
+    all.filter_map(|entry| Some((entry.name(), entry.node(kernel)?)))
+        .collect()
 }
 
 pub fn child(kernel: &Kernel, folder: Option<Entry>, name: &[u8]) -> Option<Node> {
     let found = entries(folder).find_map(|entry| match TREE[entry.index].1 {
-        NUMBER => entry.instances(kernel).into_iter().find(|one| one.name() == name),
+        NUMBER => entry
+            .instances(kernel)
+            .into_iter()
+            .find(|one| one.name() == name),
         fixed => (fixed.as_bytes() == name).then_some(entry),
     });
     found?.node(kernel)
@@ -119,12 +123,19 @@ pub fn child(kernel: &Kernel, folder: Option<Entry>, name: &[u8]) -> Option<Node
 
 impl Entry {
     pub fn at(path: &str) -> Option<Self> {
-        (0..TREE.len()).map(|index| Self { index, numbers: [0; 2] }).find(|entry| entry.is_at(path))
+        (0..TREE.len())
+            .map(|index| Self {
+                index,
+                numbers: [0; 2],
+            })
+            .find(|entry| entry.is_at(path))
     }
 
     fn is_at(self, path: &str) -> bool {
         let (folder, name, _) = TREE[self.index];
-        path.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')) == Some(name)
+        path.strip_prefix(folder)
+            .and_then(|rest| rest.strip_prefix('/'))
+            == Some(name)
     }
 
     pub fn kind(self) -> Kind {
@@ -142,13 +153,23 @@ impl Entry {
         let [id, _] = self.numbers;
         let all = match self.slot() {
             None => vec![self.numbers],
-            Some(0) => kernel.processes.borrow().keys().map(|&id| [id, 0]).collect(),
+            Some(0) => kernel
+                .processes
+                .borrow()
+                .keys()
+                .map(|&id| [id, 0])
+                .collect(),
             Some(_) => {
                 let open = kernel.process(id).map(|process| process.files.numbers());
-                open.unwrap_or_default().into_iter().map(|fd| [id, fd]).collect()
+                open.unwrap_or_default()
+                    .into_iter()
+                    .map(|fd| [id, fd])
+                    .collect()
             }
         };
-        all.into_iter().map(|numbers| Self { numbers, ..self }).collect()
+        all.into_iter()
+            .map(|numbers| Self { numbers, ..self })
+            .collect()
     }
 
     fn node(self, kernel: &Kernel) -> Option<Node> {

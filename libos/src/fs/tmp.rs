@@ -41,7 +41,12 @@ impl Inode {
     }
 
     pub fn root(number: u64, path: &[u8]) -> Rc<Self> {
-        let root = Self::new(number, Kind::Folder(Children::default()), 0o1777, Timestamp::default());
+        let root = Self::new(
+            number,
+            Kind::Folder(Children::default()),
+            0o1777,
+            Timestamp::default(),
+        );
         root.links.set(1);
         root.place.borrow_mut().1 = path.into();
         root
@@ -117,11 +122,14 @@ impl Inode {
     }
 
     pub fn changed(&self, now: Timestamp) {
-        self.times.update(|[accessed, modified, _]| [accessed, modified, now]);
+        self.times
+            .update(|[accessed, modified, _]| [accessed, modified, now]);
     }
 
     pub fn truncate(&self, kernel: &'static Kernel, size: u64) -> Result<()> {
-        self.content()?.borrow_mut().resize(&kernel.platform, size)?;
+        self.content()?
+            .borrow_mut()
+            .resize(&kernel.platform, size)?;
         self.modified(Timestamp::now(kernel));
         Ok(())
     }
@@ -131,7 +139,9 @@ impl Inode {
         ensure(self.is_linked(), ENOENT)?;
         ensure(self.child(name).is_err(), EEXIST)?;
         let name: Rc<[u8]> = name.into();
-        self.children()?.borrow_mut().insert(name.clone(), child.clone());
+        self.children()?
+            .borrow_mut()
+            .insert(name.clone(), child.clone());
         child.place.replace((Rc::downgrade(self), name));
         child.links.update(|links| links + 1);
         child.changed(now);
@@ -159,7 +169,13 @@ impl Inode {
     }
 
     /// Moves a child to the folder `to`, in place of whatever is called `new_name` there.
-    pub fn rename(&self, name: &[u8], to: &Rc<Self>, new_name: &[u8], now: Timestamp) -> Result<()> {
+    pub fn rename(
+        &self,
+        name: &[u8],
+        to: &Rc<Self>,
+        new_name: &[u8],
+        now: Timestamp,
+    ) -> Result<()> {
         let child = self.child(name)?;
         ensure(to.is_linked(), ENOENT)?;
         let mut ancestors = core::iter::successors(Some(to.clone()), |folder| folder.parent());
@@ -178,10 +194,17 @@ impl Inode {
 mod tests {
     use super::*;
 
-    const NOW: Timestamp = Timestamp { seconds: 1, nanoseconds: 0 };
+    const NOW: Timestamp = Timestamp {
+        seconds: 1,
+        nanoseconds: 0,
+    };
 
     fn add(parent: &Rc<Inode>, name: &[u8], folder: bool) -> Rc<Inode> {
-        let kind = if folder { Kind::Folder(Children::default()) } else { Kind::Socket };
+        let kind = if folder {
+            Kind::Folder(Children::default())
+        } else {
+            Kind::Socket
+        };
         let child = Inode::new(9, kind, 0o700, NOW);
         parent.link(name, &child, NOW).unwrap();
         child

@@ -13,7 +13,9 @@ impl Memory {
         let range = address..address.checked_add(length as u64).ok_or(EFAULT)?;
         let needed = if write { prot::WRITE } else { u64::MAX };
         let allowed = if address < SPACE_END {
-            self.mappings.borrow().covers(range, |mapping| mapping.protection & needed != 0)
+            self.mappings
+                .borrow()
+                .covers(range, |mapping| mapping.protection & needed != 0)
         } else {
             self.is_shared(range)
         };
@@ -80,7 +82,9 @@ impl Thread {
 
     /// Gives 0, which is then the result of many calls.
     pub fn write<T: Plain>(&self, address: u64, value: T) -> Result {
-        self.memory().write_bytes(address, value.bytes()).map(|()| 0)
+        self.memory()
+            .write_bytes(address, value.bytes())
+            .map(|()| 0)
     }
 
     pub fn write_nth<T: Plain>(&self, address: u64, index: u64, value: T) -> Result {
@@ -89,11 +93,16 @@ impl Thread {
 
     /// Does nothing if the pointer is null.
     pub fn write_optional<T: Plain>(&self, address: u64, value: T) -> Result {
-        if address == 0 { Ok(0) } else { self.write(address, value) }
+        if address == 0 {
+            Ok(0)
+        } else {
+            self.write(address, value)
+        }
     }
 
     pub fn read_path(&self, address: u64) -> Result<Vec<u8>> {
-        self.memory().read_string(address, linux::PATH_MAX as usize, ENAMETOOLONG)
+        self.memory()
+            .read_string(address, linux::PATH_MAX as usize, ENAMETOOLONG)
     }
 }
 
@@ -171,7 +180,11 @@ impl Buffer {
             *length = (*length).min(MAX_TRANSFER - total);
             total += *length;
         }
-        Ok(Self { memory: thread.memory(), parts, left: total as usize })
+        Ok(Self {
+            memory: thread.memory(),
+            parts,
+            left: total as usize,
+        })
     }
 
     /// Fails now if taking the bytes would, so that a bad write changes nothing.
@@ -207,7 +220,9 @@ impl Sink for Buffer {
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<usize> {
-        self.advance(bytes.len(), |memory, at, part| memory.write_bytes(at, &bytes[part]))
+        self.advance(bytes.len(), |memory, at, part| {
+            memory.write_bytes(at, &bytes[part])
+        })
     }
 }
 
@@ -217,6 +232,8 @@ impl Source for Buffer {
     }
 
     fn take(&mut self, bytes: &mut [u8]) -> Result<usize> {
-        self.advance(bytes.len(), |memory, at, part| memory.read_into(at, &mut bytes[part]))
+        self.advance(bytes.len(), |memory, at, part| {
+            memory.read_into(at, &mut bytes[part])
+        })
     }
 }

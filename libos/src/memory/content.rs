@@ -52,7 +52,12 @@ impl Content {
         Ok(())
     }
 
-    pub fn write(&mut self, platform: &'static Platform, at: u64, from: &mut dyn Source) -> Result<usize> {
+    pub fn write(
+        &mut self,
+        platform: &'static Platform,
+        at: u64,
+        from: &mut dyn Source,
+    ) -> Result<usize> {
         if from.left() == 0 {
             return Ok(0);
         }
@@ -72,14 +77,19 @@ impl Content {
             }
             ensure(Rc::strong_count(extent) == 1, ENOSPC)?;
         }
-        let capacity = (4 * needed).next_power_of_two().clamp(MIN_CAPACITY, MAX_SIZE);
+        let capacity = (4 * needed)
+            .next_power_of_two()
+            .clamp(MIN_CAPACITY, MAX_SIZE);
         let larger = Rc::new(Extent::new(platform, capacity).map_err(|_| ENOSPC)?);
         let size = self.size();
         match self {
             Self::Heap(bytes) => larger.with_mut(0..size, |pages| pages.copy_from_slice(bytes)),
             Self::Pages { extent, .. } => extent.move_into(&larger),
         }
-        *self = Self::Pages { extent: larger.clone(), size };
+        *self = Self::Pages {
+            extent: larger.clone(),
+            size,
+        };
         Ok(larger)
     }
 }

@@ -65,7 +65,9 @@ pub struct Memory {
 /// The pages that hold `length` bytes from the page boundary `start`.
 pub fn pages(start: u64, length: u64) -> Result<Range<u64>> {
     ensure(start.is_multiple_of(PAGE_SIZE), EINVAL)?;
-    let end = start.checked_add(length).and_then(|end| end.checked_next_multiple_of(PAGE_SIZE));
+    let end = start
+        .checked_add(length)
+        .and_then(|end| end.checked_next_multiple_of(PAGE_SIZE));
     Ok(start..end.ok_or(ENOMEM)?)
 }
 
@@ -99,7 +101,10 @@ impl Memory {
     /// The private mappings, cut to `range`.
     pub fn mappings(&self, range: Range<u64>) -> Vec<(Range<u64>, Mapping)> {
         let mappings = self.mappings.borrow();
-        mappings.within(range).map(|(part, mapping)| (part, mapping.clone())).collect()
+        mappings
+            .within(range)
+            .map(|(part, mapping)| (part, mapping.clone()))
+            .collect()
     }
 
     /// Whether a program may place a mapping there.
@@ -112,7 +117,10 @@ impl Memory {
     }
 
     fn is_shared(&self, range: Range<u64>) -> bool {
-        self.windows.borrow().iter().any(|window| contains(&window.range, &range))
+        self.windows
+            .borrow()
+            .iter()
+            .any(|window| contains(&window.range, &range))
     }
 
     pub fn is_mapped(&self, range: Range<u64>) -> bool {
@@ -123,14 +131,24 @@ impl Memory {
     pub fn find_free(&self, hint: u64, length: u64) -> Result<Range<u64>> {
         match pages(hint - hint % PAGE_SIZE, length) {
             Ok(range) if self.is_free(range.clone()) => Ok(range),
-            _ => self.mappings.borrow().find_free(AUTOMATIC, pages(0, length)?.end).ok_or(ENOMEM),
+            _ => self
+                .mappings
+                .borrow()
+                .find_free(AUTOMATIC, pages(0, length)?.end)
+                .ok_or(ENOMEM),
         }
     }
 
     /// `range` must be placeable, here and in `map_file`.
     pub fn map_zeros(&self, range: Range<u64>, protection: u64) {
         self.space.map(range.clone(), protection, None);
-        self.mappings.borrow_mut().insert(range, Mapping { protection, file: None });
+        self.mappings.borrow_mut().insert(
+            range,
+            Mapping {
+                protection,
+                file: None,
+            },
+        );
     }
 
     /// Pages past the end of the file are zeros.
@@ -141,7 +159,8 @@ impl Memory {
         self.map_zeros(filled.end..range.end, protection);
         let bias = offset.wrapping_sub(range.start);
         if let Some(start) = file.image_offset {
-            self.space.map(filled.clone(), protection, Some(start.wrapping_add(offset)));
+            self.space
+                .map(filled.clone(), protection, Some(start.wrapping_add(offset)));
         } else {
             self.space.map(filled.clone(), READ_WRITE, None);
             self.space.write(filled.start, bytes);
@@ -153,7 +172,9 @@ impl Memory {
             bias,
             image_bias: file.image_offset.map(|start| start.wrapping_add(bias)),
         });
-        self.mappings.borrow_mut().insert(filled, Mapping { protection, file });
+        self.mappings
+            .borrow_mut()
+            .insert(filled, Mapping { protection, file });
     }
 
     /// Opens a window on `part` of an extent, and gives its address.
@@ -178,12 +199,21 @@ impl Memory {
     /// Takes `range` out of the tightest window that holds it.
     fn close_window(&self, range: Range<u64>) -> Option<Rc<Extent>> {
         let mut windows = self.windows.borrow_mut();
-        let holding = windows.iter().enumerate().filter(|(_, w)| contains(&w.range, &range));
+        let holding = windows
+            .iter()
+            .enumerate()
+            .filter(|(_, w)| contains(&w.range, &range));
         let (index, _) = holding.min_by_key(|(_, w)| w.range.end - w.range.start)?;
-        let Window { range: whole, extent } = windows.swap_remove(index);
+        let Window {
+            range: whole,
+            extent,
+        } = windows.swap_remove(index);
         let rest = [whole.start..range.start, range.end..whole.end];
         for range in rest.into_iter().filter(|range| !range.is_empty()) {
-            windows.push(Window { range, extent: extent.clone() });
+            windows.push(Window {
+                range,
+                extent: extent.clone(),
+            });
         }
         Some(extent)
     }
@@ -193,7 +223,13 @@ impl Memory {
         for (part, mapping) in self.mappings(range) {
             if mapping.protection != protection {
                 self.space.protect(part.clone(), protection);
-                self.mappings.borrow_mut().insert(part, Mapping { protection, ..mapping });
+                self.mappings.borrow_mut().insert(
+                    part,
+                    Mapping {
+                        protection,
+                        ..mapping
+                    },
+                );
             }
         }
         Ok(())
@@ -225,7 +261,13 @@ impl Memory {
             return ensure(fits, ENOMEM);
         }
         ensure(self.is_free(old.end..new_end), ENOMEM)?;
-        let protection = self.mappings.borrow().get(old.end - 1).ok_or(EFAULT)?.1.protection;
+        let protection = self
+            .mappings
+            .borrow()
+            .get(old.end - 1)
+            .ok_or(EFAULT)?
+            .1
+            .protection;
         self.map_zeros(old.end..new_end, protection);
         Ok(())
     }
@@ -241,7 +283,10 @@ impl Memory {
             }
             let mut mappings = self.mappings.borrow_mut();
             mappings.remove(part.clone());
-            mappings.insert(part.start.wrapping_add(shift)..part.end.wrapping_add(shift), mapping);
+            mappings.insert(
+                part.start.wrapping_add(shift)..part.end.wrapping_add(shift),
+                mapping,
+            );
         }
     }
 

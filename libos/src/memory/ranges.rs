@@ -10,7 +10,9 @@ pub struct RangeMap<V> {
 
 impl<V: Clone + PartialEq> RangeMap<V> {
     pub const fn new() -> Self {
-        Self { entries: BTreeMap::new() }
+        Self {
+            entries: BTreeMap::new(),
+        }
     }
 
     /// The whole entry that holds `address`.
@@ -21,7 +23,9 @@ impl<V: Clone + PartialEq> RangeMap<V> {
 
     /// The parts of entries that lie within `range`, in order.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &V)> {
-        let first = self.get(range.start).map_or(range.start, |(entry, _)| entry.start);
+        let first = self
+            .get(range.start)
+            .map_or(range.start, |(entry, _)| entry.start);
         self.entries
             .range(first..range.end)
             .map(move |(&start, (end, value))| (start.max(range.start)..range.end.min(*end), value))
@@ -109,7 +113,10 @@ mod tests {
             let cells = |range: Range<u64>| range.start as usize..range.end as usize;
             let part = &model[cells(range.clone())];
             assert_eq!(map.is_free(range.clone()), part.iter().all(Option::is_none));
-            assert_eq!(map.covers(range.clone(), |_| true), part.iter().all(Option::is_some));
+            assert_eq!(
+                map.covers(range.clone(), |_| true),
+                part.iter().all(Option::is_some)
+            );
             let length = range.end - range.start;
             let mut candidates = (4..=60 - length).rev().map(|start| start..start + length);
             let highest = candidates.find(|c| model[cells(c.clone())].iter().all(Option::is_none));

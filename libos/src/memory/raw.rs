@@ -214,7 +214,13 @@ macro_rules! plain {
 }
 
 plain!(u8, u16, u32, i32, u64, i64);
-plain!(linux::stat, linux::statx, linux::statfs, linux::pollfd, linux::epoll_event);
+plain!(
+    linux::stat,
+    linux::statx,
+    linux::statfs,
+    linux::pollfd,
+    linux::epoll_event
+);
 plain!(linux::clone_args, net::cmsghdr, net::ucred);
 
 // SAFETY: an array adds no padding.

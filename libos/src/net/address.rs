@@ -10,12 +10,19 @@ use crate::prelude::*;
 pub enum Address {
     /// A path, an abstract name (which starts with a NUL), or empty for none. A path stands for
     /// the inode that it led to; other names have 0.
-    Unix { name: Vec<u8>, inode: u64 },
+    Unix {
+        name: Vec<u8>,
+        inode: u64,
+    },
     Inet(SocketAddr),
 }
 
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
-    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(EINVAL)
+    bytes
+        .get(offset..)
+        .and_then(<[u8]>::first_chunk)
+        .copied()
+        .ok_or(EINVAL)
 }
 
 impl Address {
@@ -24,14 +31,20 @@ impl Address {
         match family {
             AF_INET => Self::Inet((Ipv4Addr::UNSPECIFIED, 0).into()),
             AF_INET6 => Self::Inet((Ipv6Addr::UNSPECIFIED, 0).into()),
-            _ => Self::Unix { name: Vec::new(), inode: 0 },
+            _ => Self::Unix {
+                name: Vec::new(),
+                inode: 0,
+            },
         }
     }
 
     pub fn decode(bytes: &[u8], family: u32) -> Result<Self> {
         let given = u32::from(u16::from_le_bytes(field(bytes, 0)?));
         if family == AF_UNIX {
-            ensure(given == family && bytes.len() <= size_of::<sockaddr_un>(), EINVAL)?;
+            ensure(
+                given == family && bytes.len() <= size_of::<sockaddr_un>(),
+                EINVAL,
+            )?;
             let mut name = bytes[2..].to_vec();
             if let Some(end @ 1..) = name.iter().position(|&byte| byte == 0) {
                 name.truncate(end);
@@ -43,7 +56,9 @@ impl Address {
             AF_INET => IpAddr::from(field::<4>(bytes, 4)?),
             _ => IpAddr::from(field::<16>(bytes, 8)?),
         };
-        Ok(Self::Inet((ip.to_canonical(), u16::from_be_bytes(field(bytes, 2)?)).into()))
+        Ok(Self::Inet(
+            (ip.to_canonical(), u16::from_be_bytes(field(bytes, 2)?)).into(),
+        ))
     }
 
     /// As a socket of `family` shows it.
@@ -104,9 +119,15 @@ impl Address {
         match (self, target) {
             (Self::Inet(own), Self::Inet(target)) => {
                 let family = own.is_ipv4() == target.is_ipv4() || (dual && own.is_ipv6());
-                own.port() == target.port() && (own.ip() == target.ip() || (own.ip().is_unspecified() && family))
+                own.port() == target.port()
+                    && (own.ip() == target.ip() || (own.ip().is_unspecified() && family))
             }
-            (Self::Unix { inode: own @ 1.., .. }, Self::Unix { inode, .. }) => own == inode,
+            (
+                Self::Unix {
+                    inode: own @ 1.., ..
+                },
+                Self::Unix { inode, .. },
+            ) => own == inode,
             _ => self == target,
         }
     }
@@ -122,7 +143,10 @@ mod tests {
 
     #[test]
     fn addresses_survive_encoding_and_cut_ones_are_refused() {
-        let unix = |name: &[u8]| Address::Unix { name: name.into(), inode: 0 };
+        let unix = |name: &[u8]| Address::Unix {
+            name: name.into(),
+            inode: 0,
+        };
         for (address, family) in [
             (inet("127.0.0.1:80"), AF_INET),
             (inet("127.0.0.1:80"), AF_INET6),

@@ -31,7 +31,10 @@ impl Network {
     fn find(&self, wanted: impl Fn(&Socket) -> bool) -> Option<Rc<Socket>> {
         let mut bound = self.bound.borrow_mut();
         bound.retain(|socket| socket.strong_count() != 0);
-        bound.iter().filter_map(Weak::upgrade).find(|socket| wanted(socket))
+        bound
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|socket| wanted(socket))
     }
 
     /// The socket that takes the connections or datagrams of `from` for `target`.
@@ -119,12 +122,23 @@ impl Socket {
     }
 
     fn is_taken(&self, address: &Address) -> bool {
-        let both = |other: &Self, name| [self, other].iter().all(|s| s.stored(SOL_SOCKET, name) != [0; 2]);
-        let shares = |other: &Self| {
-            self.family != AF_UNIX && (both(other, SO_REUSEPORT) || (both(other, SO_REUSEADDR) && !other.is_listening()))
+        let both = |other: &Self, name| {
+            [self, other]
+                .iter()
+                .all(|s| s.stored(SOL_SOCKET, name) != [0; 2])
         };
-        let overlaps = |other: &Self| other.covers(address) || address.covers(&other.local.borrow(), self.is_dual());
-        self.kernel.network.find(|other| self.meets(other) && overlaps(other) && !shares(other)).is_some()
+        let shares = |other: &Self| {
+            self.family != AF_UNIX
+                && (both(other, SO_REUSEPORT)
+                    || (both(other, SO_REUSEADDR) && !other.is_listening()))
+        };
+        let overlaps = |other: &Self| {
+            other.covers(address) || address.covers(&other.local.borrow(), self.is_dual())
+        };
+        self.kernel
+            .network
+            .find(|other| self.meets(other) && overlaps(other) && !shares(other))
+            .is_some()
     }
 
     /// Port 0, or an empty name, asks for any that is free.
@@ -132,10 +146,16 @@ impl Socket {
         ensure(!self.local.borrow().is_bound(), EINVAL)?;
         ensure(address.is_local(), EADDRNOTAVAIL)?;
         let network = &self.kernel.network;
-        let mut attempts = if address.is_bound() { 0 } else { EPHEMERAL_PORTS.len() };
+        let mut attempts = if address.is_bound() {
+            0
+        } else {
+            EPHEMERAL_PORTS.len()
+        };
         while !address.is_bound() || self.is_taken(&address) {
             attempts = attempts.checked_sub(1).ok_or(EADDRINUSE)?;
-            network.ports_tried.update(|tried| (tried + 1) % EPHEMERAL_PORTS.len());
+            network
+                .ports_tried
+                .update(|tried| (tried + 1) % EPHEMERAL_PORTS.len());
             let port = EPHEMERAL_PORTS.start() + network.ports_tried.get() as u16;
             match &mut address {
                 Address::Inet(address) => address.set_port(port),
@@ -150,13 +170,19 @@ impl Socket {
     /// Gives a TCP or UDP socket a port, unless it has one.
     fn bind_any(&self) -> Result<()> {
         let local = self.local.borrow().clone();
-        if self.family == AF_UNIX || local.is_bound() { Ok(()) } else { self.bind(local) }
+        if self.family == AF_UNIX || local.is_bound() {
+            Ok(())
+        } else {
+            self.bind(local)
+        }
     }
 
     /// Its address, as `target` sees it.
     fn source_for(&self, target: &Address) -> Address {
         match (self.local.borrow().clone(), target) {
-            (Address::Inet(own), Address::Inet(to)) if own.ip().is_unspecified() => Address::Inet((to.ip(), own.port()).into()),
+            (Address::Inet(own), Address::Inet(to)) if own.ip().is_unspecified() => {
+                Address::Inet((to.ip(), own.port()).into())
+            }
             (own, _) => own,
         }
     }
@@ -164,7 +190,10 @@ impl Socket {
     pub fn listen(&self) -> Result<()> {
         ensure(self.kind != SOCK_DGRAM, EOPNOTSUPP)?;
         self.bind_any()?;
-        ensure(self.local.borrow().is_bound() && !self.is_connected(), EINVAL)?;
+        ensure(
+            self.local.borrow().is_bound() && !self.is_connected(),
+            EINVAL,
+        )?;
         if !self.is_listening() {
             self.state.replace(State::Listening(VecDeque::new()));
         }
@@ -174,7 +203,11 @@ impl Socket {
     pub fn accept(&self) -> Result<Rc<Self>> {
         match &mut *self.state.borrow_mut() {
             State::Listening(waiting) => waiting.pop_front().ok_or(EAGAIN),
-            _ => Err(if self.kind == SOCK_DGRAM { EOPNOTSUPP } else { EINVAL }),
+            _ => Err(if self.kind == SOCK_DGRAM {
+                EOPNOTSUPP
+            } else {
+                EINVAL
+            }),
         }
     }
 
@@ -186,7 +219,10 @@ impl Socket {
         let found = self.kernel.network.route(self, &target);
         if let Err(error) = found {
             // UDP needs nobody to be there yet.
-            ensure(error == ECONNREFUSED && self.kind == SOCK_DGRAM && self.family != AF_UNIX, error)?;
+            ensure(
+                error == ECONNREFUSED && self.kind == SOCK_DGRAM && self.family != AF_UNIX,
+                error,
+            )?;
         }
         self.bind_any()?;
         self.local.replace(self.source_for(&target));
@@ -203,9 +239,15 @@ impl Socket {
     fn admit(&self, client: &Self, target: Address) -> Result<()> {
         let server = Self::new(self.kernel, self.process, self.family, self.kind);
         server.options.replace(self.options.borrow().clone());
-        server.local.replace(if self.family == AF_UNIX { self.local.borrow().clone() } else { target });
+        server.local.replace(if self.family == AF_UNIX {
+            self.local.borrow().clone()
+        } else {
+            target
+        });
         match &mut *self.state.borrow_mut() {
-            State::Listening(waiting) if waiting.len() < BACKLOG => waiting.push_back(server.clone()),
+            State::Listening(waiting) if waiting.len() < BACKLOG => {
+                waiting.push_back(server.clone())
+            }
             _ => return Err(ECONNREFUSED),
         }
         server.join(client);

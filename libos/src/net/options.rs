@@ -20,8 +20,14 @@ fn settable(level: u32, name: u32) -> Result<(usize, u32)> {
         (SOL_SOCKET, SO_LINGER) => Ok((8, 0)),
         (SOL_SOCKET, SO_SNDBUF | SO_RCVBUF) => Ok((4, CAPACITY as u32)),
         (IP, IP_TTL) | (IPV6, IPV6_UNICAST_HOPS) => Ok((4, 64)),
-        (SOL_SOCKET, SO_REUSEADDR | SO_REUSEPORT | SO_KEEPALIVE | SO_BROADCAST | SO_OOBINLINE | SO_PRIORITY)
-        | (TCP, TCP_NODELAY | TCP_CORK | TCP_QUICKACK | TCP_KEEPIDLE | TCP_KEEPINTVL | TCP_KEEPCNT)
+        (
+            SOL_SOCKET,
+            SO_REUSEADDR | SO_REUSEPORT | SO_KEEPALIVE | SO_BROADCAST | SO_OOBINLINE | SO_PRIORITY,
+        )
+        | (
+            TCP,
+            TCP_NODELAY | TCP_CORK | TCP_QUICKACK | TCP_KEEPIDLE | TCP_KEEPINTVL | TCP_KEEPCNT,
+        )
         | (TCP, TCP_USER_TIMEOUT | TCP_DEFER_ACCEPT | TCP_NOTSENT_LOWAT)
         | (IP, IP_TOS | IP_RECVERR)
         | (IPV6, IPV6_V6ONLY | IPV6_RECVERR | IPV6_TCLASS) => Ok((4, 0)),
@@ -41,7 +47,11 @@ impl Socket {
 
     /// The value that an option was set to, or zeros.
     pub(super) fn stored(&self, level: u32, name: u32) -> [u64; 2] {
-        self.options.borrow().get(&(level, name)).copied().unwrap_or_default()
+        self.options
+            .borrow()
+            .get(&(level, name))
+            .copied()
+            .unwrap_or_default()
     }
 
     pub fn option(&self, level: u32, name: u32) -> Result<Vec<u8>> {
@@ -50,8 +60,12 @@ impl Socket {
             (SOL_SOCKET, SO_DOMAIN) => self.family,
             (SOL_SOCKET, SO_PROTOCOL) => Self::protocol(self.family, self.kind),
             (SOL_SOCKET, SO_ERROR) => self.inbox.error.take().map_or(0, |error| error.0),
-            (SOL_SOCKET, SO_ACCEPTCONN) => matches!(*self.state.borrow(), State::Listening(_)).into(),
-            (SOL_SOCKET, SO_PEERCRED) => return Ok([self.peer_process.get(), USER, USER].bytes().into()),
+            (SOL_SOCKET, SO_ACCEPTCONN) => {
+                matches!(*self.state.borrow(), State::Listening(_)).into()
+            }
+            (SOL_SOCKET, SO_PEERCRED) => {
+                return Ok([self.peer_process.get(), USER, USER].bytes().into());
+            }
             _ => {
                 let (length, default) = settable(level, name)?;
                 let words = self.options.borrow().get(&(level, name)).copied();

@@ -51,8 +51,16 @@ impl Queue {
 
     /// The bytes of the first message, or of all.
     pub fn available(&self, whole_messages: bool) -> usize {
-        let first = self.messages.borrow().front().map_or(0, |message| message.bytes.len());
-        if whole_messages { first } else { self.bytes.get() }
+        let first = self
+            .messages
+            .borrow()
+            .front()
+            .map_or(0, |message| message.bytes.len());
+        if whole_messages {
+            first
+        } else {
+            self.bytes.get()
+        }
     }
 
     pub fn changed(&self) {
@@ -88,7 +96,11 @@ impl Queue {
                 Err(_) if finished != 0 => break,
                 copied => copied?,
             };
-            let used = if whole_messages { message.bytes.len() } else { copied };
+            let used = if whole_messages {
+                message.bytes.len()
+            } else {
+                copied
+            };
             finished += usize::from(used == message.bytes.len());
             received.copied += copied;
             received.length += used;
@@ -117,7 +129,9 @@ mod tests {
 
     fn receive(queue: &Queue, room: usize, whole_messages: bool, peek: bool) -> (Vec<u8>, usize) {
         let mut bytes = vec![0; room];
-        let received = queue.receive(&mut &mut bytes[..], whole_messages, peek).unwrap();
+        let received = queue
+            .receive(&mut &mut bytes[..], whole_messages, peek)
+            .unwrap();
         (bytes[..received.copied].into(), received.length)
     }
 
@@ -125,7 +139,10 @@ mod tests {
     fn a_stream_joins_messages_and_a_datagram_is_cut() {
         let queue = Queue::default();
         for text in [b"abc", b"def", b"ghi"] {
-            queue.push(Message { bytes: text.to_vec().into(), ..Message::default() });
+            queue.push(Message {
+                bytes: text.to_vec().into(),
+                ..Message::default()
+            });
         }
         assert_eq!(receive(&queue, 4, false, true), (b"abcd".into(), 4));
         assert_eq!(receive(&queue, 4, false, false), (b"abcd".into(), 4));

@@ -16,16 +16,30 @@ impl Socket {
     }
 
     /// Takes `rights` along with the first bytes that it sends.
-    pub fn send(&self, from: &mut dyn Source, to: Option<&Address>, rights: &mut Vec<Rc<OpenFile>>) -> Result<usize> {
+    pub fn send(
+        &self,
+        from: &mut dyn Source,
+        to: Option<&Address>,
+        rights: &mut Vec<Rc<OpenFile>>,
+    ) -> Result<usize> {
         self.check_error()?;
         ensure(!self.done_sending.get(), EPIPE)?;
         let length = from.left();
         let is_udp = self.kind == SOCK_DGRAM && self.family != AF_UNIX;
-        ensure(self.kind == SOCK_STREAM || length <= if is_udp { MAX_UDP } else { CAPACITY }, EMSGSIZE)?;
+        ensure(
+            self.kind == SOCK_STREAM || length <= if is_udp { MAX_UDP } else { CAPACITY },
+            EMSGSIZE,
+        )?;
         let to = to.filter(|_| self.kind == SOCK_DGRAM);
         let outbox = match &*self.state.borrow() {
             State::Connected(outbox) if to.is_none() => outbox.clone(),
-            _ if self.kind != SOCK_DGRAM => return Err(if self.family == AF_UNIX { ENOTCONN } else { EPIPE }),
+            _ if self.kind != SOCK_DGRAM => {
+                return Err(if self.family == AF_UNIX {
+                    ENOTCONN
+                } else {
+                    EPIPE
+                });
+            }
             _ => {
                 let peer = self.peer.borrow();
                 let target = to.or(peer.as_ref()).ok_or(EDESTADDRREQ)?.clone().concrete();
@@ -35,42 +49,76 @@ impl Socket {
         };
         if outbox.ended.get() && (outbox.abandoned.get() || self.family == AF_UNIX) {
             // TCP learns that its peer is gone only from the answer to one more write.
-            ensure(self.family != AF_UNIX, if self.kind == SOCK_DGRAM { ECONNREFUSED } else { EPIPE })?;
+            ensure(
+                self.family != AF_UNIX,
+                if self.kind == SOCK_DGRAM {
+                    ECONNREFUSED
+                } else {
+                    EPIPE
+                },
+            )?;
             self.done_sending.set(true);
             return Ok(from.take_up_to(CAPACITY)?.len());
         }
-        let limit = if self.kind == SOCK_STREAM { outbox.room() } else { length };
+        let limit = if self.kind == SOCK_STREAM {
+            outbox.room()
+        } else {
+            length
+        };
         if self.kind == SOCK_STREAM && length == 0 {
             return Ok(0);
         }
         ensure(outbox.room() != 0, EAGAIN)?;
         let bytes = from.take_up_to(limit)?;
         let count = bytes.len();
-        outbox.push(Message { bytes: bytes.into(), rights: core::mem::take(rights), sender: None });
+        outbox.push(Message {
+            bytes: bytes.into(),
+            rights: core::mem::take(rights),
+            sender: None,
+        });
         Ok(count)
     }
 
-    fn send_datagram(&self, from: &mut dyn Source, target: &Address, is_udp: bool, rights: &mut Vec<Rc<OpenFile>>) -> Result<usize> {
+    fn send_datagram(
+        &self,
+        from: &mut dyn Source,
+        target: &Address,
+        is_udp: bool,
+        rights: &mut Vec<Rc<OpenFile>>,
+    ) -> Result<usize> {
         self.bind_any()?;
         let length = from.left();
         let sender = self.source_for(target);
         let receiver = match self.kernel.network.route(self, target) {
             Err(ECONNREFUSED) if is_udp => {
-                self.inbox.error.set(self.peer.borrow().as_ref().map(|_| ECONNREFUSED));
+                self.inbox
+                    .error
+                    .set(self.peer.borrow().as_ref().map(|_| ECONNREFUSED));
                 self.inbox.changed();
                 None
             }
             found => Some(found?),
         };
         // UDP drops what cannot be delivered, where a Unix socket waits.
-        let full = receiver.as_ref().is_some_and(|receiver| receiver.inbox.room() == 0);
+        let full = receiver
+            .as_ref()
+            .is_some_and(|receiver| receiver.inbox.room() == 0);
         ensure(is_udp || !full, EAGAIN)?;
         let bytes = from.take_up_to(length)?.into();
         if let Some(receiver) = receiver.filter(|_| !full)
-            && !(is_udp && receiver.peer.borrow().as_ref().is_some_and(|peer| *peer != sender))
+            && !(is_udp
+                && receiver
+                    .peer
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|peer| *peer != sender))
         {
             let sender = sender.is_bound().then_some(sender);
-            receiver.inbox.push(Message { bytes, rights: core::mem::take(rights), sender });
+            receiver.inbox.push(Message {
+                bytes,
+                rights: core::mem::take(rights),
+                sender,
+            });
         }
         Ok(length)
     }
@@ -79,7 +127,10 @@ impl Socket {
         ensure(self.kind == SOCK_DGRAM || self.is_connected(), ENOTCONN)?;
         if self.inbox.is_empty() {
             self.check_error()?;
-            ensure(self.inbox.ended.get() || (to.room() == 0 && self.kind == SOCK_STREAM), EAGAIN)?;
+            ensure(
+                self.inbox.ended.get() || (to.room() == 0 && self.kind == SOCK_STREAM),
+                EAGAIN,
+            )?;
         }
         self.inbox.receive(to, self.kind != SOCK_STREAM, peek)
     }
@@ -100,7 +151,8 @@ impl Stream for Socket {
             State::Listening(waiting) => return events_where([(READABLE, !waiting.is_empty())]),
             State::Idle => (true, self.kind != SOCK_DGRAM),
             State::Connected(outbox) => {
-                let unheard = self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);
+                let unheard =
+                    self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);
                 (outbox.room() >= CAPACITY / 4 || unheard, ended && unheard)
             }
         };
@@ -125,9 +177,18 @@ impl Stream for Socket {
     }
 
     fn patience(&self, writing: bool) -> u64 {
-        match self.stored(SOL_SOCKET, if writing { SO_SNDTIMEO_OLD } else { SO_RCVTIMEO_OLD }) {
+        match self.stored(
+            SOL_SOCKET,
+            if writing {
+                SO_SNDTIMEO_OLD
+            } else {
+                SO_RCVTIMEO_OLD
+            },
+        ) {
             [0, 0] => NEVER,
-            [seconds, micros] => seconds.saturating_mul(SECOND).saturating_add(micros.saturating_mul(1000)),
+            [seconds, micros] => seconds
+                .saturating_mul(SECOND)
+                .saturating_add(micros.saturating_mul(1000)),
         }
     }
 

@@ -50,7 +50,11 @@ fn handle(thread: &Thread, info: Info, action: Action, fault: Fault) {
     if frame::enter_handler(thread, info, action, fault).is_err() {
         return thread.process.exit(SIGSEGV);
     }
-    let own = if action.has(linux::SA_NODEFER) { 0 } else { bit(info.number) };
+    let own = if action.has(linux::SA_NODEFER) {
+        0
+    } else {
+        bit(info.number)
+    };
     thread.set_mask(thread.mask.get() | action.mask | own);
     if action.has(linux::SA_RESETHAND) {
         thread.process.set_action(info.number, Action::default());
@@ -59,7 +63,11 @@ fn handle(thread: &Thread, info: Info, action: Action, fault: Fault) {
 
 pub fn fault(thread: &Thread, fault: Fault) {
     let rip = thread.context.borrow().registers.rip;
-    let mapped = || thread.memory().is_mapped(fault.address..fault.address.saturating_add(1));
+    let mapped = || {
+        thread
+            .memory()
+            .is_mapped(fault.address..fault.address.saturating_add(1))
+    };
     let (number, code, source) = match fault.vector {
         0 => (SIGFPE, linux::FPE_INTDIV, rip),
         1 => (SIGTRAP, linux::TRAP_TRACE, rip),
@@ -81,6 +89,16 @@ pub fn fault(thread: &Thread, fault: Fault) {
         thread.kernel.request.log(line.as_bytes());
         thread.process.exit(number);
     } else {
-        handle(thread, Info { number, code: code as i32, source, value: 0 }, action, fault);
+        handle(
+            thread,
+            Info {
+                number,
+                code: code as i32,
+                source,
+                value: 0,
+            },
+            action,
+            fault,
+        );
     }
 }

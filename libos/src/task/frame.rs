@@ -113,7 +113,9 @@ pub fn enter_handler(thread: &Thread, info: Info, action: Action, fault: Fault) 
 pub fn leave_handler(thread: &Thread) -> Result {
     let mut context = thread.context.borrow_mut();
     let mut frame = Frame::new_zeroed();
-    thread.memory().read_into(context.registers.rsp.wrapping_sub(8), frame.as_mut_bytes())?;
+    thread
+        .memory()
+        .read_into(context.registers.rsp.wrapping_sub(8), frame.as_mut_bytes())?;
     if let Some(area) = thread.read_optional(frame.vectors)? {
         Vectors::import(area, &mut context);
     }

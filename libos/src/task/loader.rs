@@ -44,7 +44,9 @@ pub fn execute(
 ) -> Result<()> {
     let mut current = path.to_vec();
     for depth in 0.. {
-        let Some(mut words) = view_program(&node, |file| Ok(script_line(file.bytes)))? else { break };
+        let Some(mut words) = view_program(&node, |file| Ok(script_line(file.bytes)))? else {
+            break;
+        };
         ensure(depth < MAX_SCRIPTS, ELOOP)?;
         let interpreter = words.first().ok_or(ENOEXEC)?.clone();
         node = Path::new(&interpreter).find(thread, 0)?;
@@ -56,10 +58,14 @@ pub fn execute(
     let program = view_program(&node, |file| load(&memory, file, PROGRAM_BASE))?;
     memory.start_heap(program.end);
     let interpreter = match &program.interpreter {
-        Some(path) => Some(view_program(&Path::new(path).find(thread, 0)?, |file| load(&memory, file, 0))?),
+        Some(path) => Some(view_program(&Path::new(path).find(thread, 0)?, |file| {
+            load(&memory, file, 0)
+        })?),
         None => None,
     };
-    let base = interpreter.as_ref().map_or(0, |interpreter| interpreter.base);
+    let base = interpreter
+        .as_ref()
+        .map_or(0, |interpreter| interpreter.base);
     let stack = build_stack(&memory, &program, base, path, [&arguments, environment])?;
 
     let mut context = Context::default();
@@ -69,8 +75,15 @@ pub fn execute(
     thread.context.replace(context);
     thread.memory.replace(Rc::new(memory));
     thread.set_name(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-    let command_line = arguments.iter().flat_map(|argument| argument.iter().chain(&[0])).copied().collect();
-    thread.process.program.replace(Program { node, command_line });
+    let command_line = arguments
+        .iter()
+        .flat_map(|argument| argument.iter().chain(&[0]))
+        .copied()
+        .collect();
+    thread
+        .process
+        .program
+        .replace(Program { node, command_line });
     forget_old_program(thread);
     Ok(())
 }
@@ -83,24 +96,45 @@ fn view_program<T>(node: &Node, action: impl FnOnce(&FileView) -> Result<T>) -> 
 /// The interpreter that a script names, and its one argument if it has one.
 fn script_line(bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
     let start = bytes[..bytes.len().min(MAX_SCRIPT_LINE)].strip_prefix(b"#!")?;
-    let line = start.split(|&byte| byte == b'\n' || byte == 0).next()?.trim_ascii();
-    let words = line.splitn(2, u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let line = start
+        .split(|&byte| byte == b'\n' || byte == 0)
+        .next()?
+        .trim_ascii();
+    let words = line
+        .splitn(2, u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
     Some(words.map(|word| word.trim_ascii().into()).collect())
 }
 
 fn load(memory: &Memory, file: &FileView, hint: u64) -> Result<Loaded> {
     let elf = ElfBytes::<LittleEndian>::minimal_parse(file.bytes).map_err(|_| ENOEXEC)?;
     let header = elf.ehdr;
-    ensure(header.class == Class::ELF64 && header.e_machine == EM_X86_64, ENOEXEC)?;
+    ensure(
+        header.class == Class::ELF64 && header.e_machine == EM_X86_64,
+        ENOEXEC,
+    )?;
     let all = elf.segments().ok_or(ENOEXEC)?;
-    let segments: Vec<_> = all.iter().filter(|segment| segment.p_type == PT_LOAD).collect();
+    let segments: Vec<_> = all
+        .iter()
+        .filter(|segment| segment.p_type == PT_LOAD)
+        .collect();
     for segment in &segments {
-        let small = [segment.p_vaddr, segment.p_memsz, segment.p_offset].iter().all(|&n| n < SPACE_END);
+        let small = [segment.p_vaddr, segment.p_memsz, segment.p_offset]
+            .iter()
+            .all(|&n| n < SPACE_END);
         let congruent = segment.p_vaddr % PAGE_SIZE == segment.p_offset % PAGE_SIZE;
-        ensure(small && congruent && segment.p_filesz <= segment.p_memsz, ENOEXEC)?;
+        ensure(
+            small && congruent && segment.p_filesz <= segment.p_memsz,
+            ENOEXEC,
+        )?;
     }
     let start = segments.iter().map(|s| s.p_vaddr).min().ok_or(ENOEXEC)? & !(PAGE_SIZE - 1);
-    let length = segments.iter().map(|s| s.p_vaddr + s.p_memsz).max().ok_or(ENOEXEC)? - start;
+    let length = segments
+        .iter()
+        .map(|s| s.p_vaddr + s.p_memsz)
+        .max()
+        .ok_or(ENOEXEC)?
+        - start;
     let place = match header.e_type {
         ET_EXEC => pages(start, length)?,
         ET_DYN => memory.find_free(hint, length)?,
@@ -113,24 +147,47 @@ fn load(memory: &Memory, file: &FileView, hint: u64) -> Result<Loaded> {
     }
     let entry = base.wrapping_add(header.e_entry);
     ensure(place.contains(&entry), ENOEXEC)?;
-    let holder = segments.iter().find(|s| (s.p_offset..s.p_offset + s.p_filesz).contains(&header.e_phoff));
-    let interpreter = all.iter().find(|segment| segment.p_type == PT_INTERP).map(|segment| {
-        let bytes = elf.segment_data(&segment).map_err(|_| ENOEXEC)?;
-        Ok(core::ffi::CStr::from_bytes_until_nul(bytes).map_err(|_| ENOEXEC)?.to_bytes().into())
-    });
+    let holder = segments
+        .iter()
+        .find(|s| (s.p_offset..s.p_offset + s.p_filesz).contains(&header.e_phoff));
+    let interpreter = all
+        .iter()
+        .find(|segment| segment.p_type == PT_INTERP)
+        .map(|segment| {
+            let bytes = elf.segment_data(&segment).map_err(|_| ENOEXEC)?;
+            Ok(core::ffi::CStr::from_bytes_until_nul(bytes)
+                .map_err(|_| ENOEXEC)?
+                .to_bytes()
+                .into())
+        });
     Ok(Loaded {
         base,
         end: place.end,
         entry,
-        headers: holder.map_or(0, |s| base.wrapping_add(s.p_vaddr + header.e_phoff - s.p_offset)),
+        headers: holder.map_or(0, |s| {
+            base.wrapping_add(s.p_vaddr + header.e_phoff - s.p_offset)
+        }),
         header_count: header.e_phnum.into(),
         interpreter: interpreter.transpose()?,
     })
 }
 
-fn load_segment(memory: &Memory, file: &FileView, segment: &ProgramHeader, address: u64) -> Result<()> {
-    let bits = [(PF_R, prot::READ), (PF_W, prot::WRITE), (PF_X, prot::EXECUTE)];
-    let protection = bits.iter().filter(|(flag, _)| segment.p_flags & flag != 0).map(|(_, bit)| bit).sum();
+fn load_segment(
+    memory: &Memory,
+    file: &FileView,
+    segment: &ProgramHeader,
+    address: u64,
+) -> Result<()> {
+    let bits = [
+        (PF_R, prot::READ),
+        (PF_W, prot::WRITE),
+        (PF_X, prot::EXECUTE),
+    ];
+    let protection = bits
+        .iter()
+        .filter(|(flag, _)| segment.p_flags & flag != 0)
+        .map(|(_, bit)| bit)
+        .sum();
     let slack = address % PAGE_SIZE;
     let filled = pages(address - slack, slack + segment.p_filesz)?;
     let whole = pages(address - slack, slack + segment.p_memsz)?;
@@ -144,11 +201,20 @@ fn load_segment(memory: &Memory, file: &FileView, segment: &ProgramHeader, addre
 }
 
 /// Lays out the arguments, the environment and the auxiliary vector. Gives the stack pointer.
-fn build_stack(memory: &Memory, program: &Loaded, interpreter: u64, path: &[u8], lists: [&[Vec<u8>]; 2]) -> Result {
+fn build_stack(
+    memory: &Memory,
+    program: &Loaded,
+    interpreter: u64,
+    path: &[u8],
+    lists: [&[Vec<u8>]; 2],
+) -> Result {
     let mut random = [0; 16];
     cpu::fill_random(&mut random);
     let extras: [&[u8]; 3] = [path, b"x86_64", &random];
-    let strings = lists.iter().flat_map(|list| list.iter().map(Vec::as_slice)).chain(extras);
+    let strings = lists
+        .iter()
+        .flat_map(|list| list.iter().map(Vec::as_slice))
+        .chain(extras);
     let mut next = STACK.end - 8 - strings.map(|string| string.len() as u64 + 1).sum::<u64>();
     let bottom = next;
     let mut push = |string: &[u8]| {
@@ -183,7 +249,11 @@ fn build_stack(memory: &Memory, program: &Loaded, interpreter: u64, path: &[u8],
         (AT_SECURE, 0),
         (AT_NULL, 0),
     ];
-    words.extend(auxiliary.into_iter().flat_map(|(key, value)| [key.into(), value]));
+    words.extend(
+        auxiliary
+            .into_iter()
+            .flat_map(|(key, value)| [key.into(), value]),
+    );
     let stack = (bottom - words.as_bytes().len() as u64) & !15;
     memory.write_bytes(stack, words.as_bytes())?;
     Ok(stack)
@@ -191,7 +261,11 @@ fn build_stack(memory: &Memory, program: &Loaded, interpreter: u64, path: &[u8],
 
 fn forget_old_program(thread: &Rc<Thread>) {
     let process = &thread.process;
-    process.threads().iter().filter(|other| !Rc::ptr_eq(other, thread)).for_each(|other| other.remove());
+    process
+        .threads()
+        .iter()
+        .filter(|other| !Rc::ptr_eq(other, thread))
+        .for_each(|other| other.remove());
     thread.id.set(process.id);
     process.leader.replace(Rc::downgrade(thread));
     process.independent.set(true);
@@ -200,7 +274,12 @@ fn forget_old_program(thread: &Rc<Thread>) {
             drop(process.close(fd as i32));
         }
     }
-    for action in process.actions.borrow_mut().iter_mut().filter(|action| action.handler != IGNORE) {
+    for action in process
+        .actions
+        .borrow_mut()
+        .iter_mut()
+        .filter(|action| action.handler != IGNORE)
+    {
         *action = Action::default();
     }
     // The timers of `setitimer`, which have negative keys, are kept.
@@ -218,7 +297,10 @@ mod tests {
     #[test]
     fn a_script_line_has_at_most_one_argument() {
         let words = |text: &str| script_line(text.as_bytes()).map(|words| words.join(&b'|'));
-        assert_eq!(words("#! /usr/bin/env  a b \necho"), Some(b"/usr/bin/env|a b".into()));
+        assert_eq!(
+            words("#! /usr/bin/env  a b \necho"),
+            Some(b"/usr/bin/env|a b".into())
+        );
         assert_eq!(words("#!/bin/sh\r\n"), Some(b"/bin/sh".into()));
         assert_eq!(words("#!\n"), Some(Vec::new()));
         assert_eq!(words("echo"), None);

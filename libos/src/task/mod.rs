@@ -12,9 +12,9 @@ pub use frame::{AlternateStack, leave_handler};
 pub use process::{Process, Program};
 pub use thread::{FutexWait, Thread};
 
+use crate::file::{Device, OpenFile};
 use crate::fs::path::Path;
 use crate::fs::{Node, system};
-use crate::file::{Device, OpenFile};
 use crate::prelude::*;
 
 /// Starts the program that /etc/wallet/init describes: its arguments, an empty string and its
@@ -27,12 +27,28 @@ pub fn start_first(kernel: &'static Kernel) -> Result<()> {
         (Device::Log, "/dev/wallet/log", linux::O_WRONLY),
     ] {
         let node = system::Entry::at(path).map(Node::System);
-        thread.process.install(OpenFile::new(kernel, node, device.open(kernel)?, mode), 0)?;
+        thread
+            .process
+            .install(OpenFile::new(kernel, node, device.open(kernel)?, mode), 0)?;
     }
-    let init = Path::new(b"/etc/wallet/init").find(&thread, 0)?.view(|file| file.bytes.to_vec())?;
+    let init = Path::new(b"/etc/wallet/init")
+        .find(&thread, 0)?
+        .view(|file| file.bytes.to_vec())?;
     let mut strings = init.split(|&byte| byte == 0);
-    let mut list = || -> Vec<Vec<u8>> { strings.by_ref().take_while(|s| !s.is_empty()).map(Vec::from).collect() };
+    let mut list = || -> Vec<Vec<u8>> {
+        strings
+            .by_ref()
+            .take_while(|s| !s.is_empty())
+            .map(Vec::from)
+            .collect()
+    };
     let (arguments, environment) = (list(), list());
     let path = Path::new(arguments.first().ok_or(ENOEXEC)?);
-    loader::execute(&thread, path.find(&thread, 0)?, &path.text, arguments, &environment)
+    loader::execute(
+        &thread,
+        path.find(&thread, 0)?,
+        &path.text,
+        arguments,
+        &environment,
+    )
 }

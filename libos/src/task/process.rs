@@ -82,12 +82,19 @@ impl Process {
 
     fn register(self) -> Rc<Self> {
         let process = Rc::new(self);
-        process.kernel.processes.borrow_mut().insert(process.id, process.clone());
+        process
+            .kernel
+            .processes
+            .borrow_mut()
+            .insert(process.id, process.clone());
         process
     }
 
     pub(super) fn first(kernel: &'static Kernel) -> Result<Rc<Self>> {
-        let program = Program { node: Node::root(kernel)?, command_line: Rc::default() };
+        let program = Program {
+            node: Node::root(kernel)?,
+            command_line: Rc::default(),
+        };
         Ok(Self::new(kernel, kernel.task_id()?, program).register())
     }
 
@@ -108,11 +115,17 @@ impl Process {
     }
 
     pub fn threads(&self) -> Vec<Rc<Thread>> {
-        self.kernel.threads_where(|thread| thread.process.id == self.id)
+        self.kernel
+            .threads_where(|thread| thread.process.id == self.id)
     }
 
     pub fn name(&self) -> String {
-        let name = self.leader.borrow().upgrade().map(|leader| leader.name.get()).unwrap_or_default();
+        let name = self
+            .leader
+            .borrow()
+            .upgrade()
+            .map(|leader| leader.name.get())
+            .unwrap_or_default();
         String::from_utf8_lossy(&name).trim_end_matches('\0').into()
     }
 
@@ -129,7 +142,9 @@ impl Process {
 
     pub fn close(&self, fd: i32) -> Result<Rc<OpenFile>> {
         let file = self.files.remove(fd)?;
-        self.kernel.locks.release_all(self.id, Some(Node::of(&file).id()));
+        self.kernel
+            .locks
+            .release_all(self.id, Some(Node::of(&file).id()));
         Ok(file)
     }
 
@@ -138,8 +153,14 @@ impl Process {
         if self.id == FIRST {
             let request = self.kernel.request;
             match status & 0x7f {
-                0 => request.fail(format_args!("the function's process exited with status {} before it answered", status >> 8)),
-                number => request.fail(format_args!("the function's process was killed by signal {number} ({})", signal::name(number))),
+                0 => request.fail(format_args!(
+                    "the function's process exited with status {} before it answered",
+                    status >> 8
+                )),
+                number => request.fail(format_args!(
+                    "the function's process was killed by signal {number} ({})",
+                    signal::name(number)
+                )),
             }
         }
         self.threads().iter().for_each(|thread| thread.remove());
@@ -148,7 +169,10 @@ impl Process {
         self.kernel.locks.release_all(self.id, None);
         self.independent.set(true);
         self.status.set(Some(status));
-        for child in self.kernel.processes_where(|other| other.parent.get() == self.id) {
+        for child in self
+            .kernel
+            .processes_where(|other| other.parent.get() == self.id)
+        {
             child.parent.set(INIT);
             if child.status.get().is_some() {
                 child.reap();
@@ -179,7 +203,8 @@ impl Process {
 
     fn tell_parent(&self, status: u32) {
         if let Ok(parent) = self.kernel.process(self.parent.get())
-            && (self.status.get().is_some() || !parent.action(linux::SIGCHLD).has(linux::SA_NOCLDSTOP))
+            && (self.status.get().is_some()
+                || !parent.action(linux::SIGCHLD).has(linux::SA_NOCLDSTOP))
         {
             parent.signal(self.child_info(status));
         }
@@ -193,6 +218,9 @@ impl Process {
             0x7f => (linux::CLD_STOPPED, status >> 8),
             number => (linux::CLD_KILLED, number),
         };
-        Info { value: value.into(), ..Info::sent_by(self, linux::SIGCHLD, code as i32) }
+        Info {
+            value: value.into(),
+            ..Info::sent_by(self, linux::SIGCHLD, code as i32)
+        }
     }
 }

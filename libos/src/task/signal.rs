@@ -28,7 +28,10 @@ pub fn name(number: u32) -> &'static str {
     let names = "SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV \
         SIGUSR2 SIGPIPE SIGALRM SIGTERM SIGSTKFLT SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU \
         SIGURG SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS";
-    names.split(' ').nth(number as usize - 1).unwrap_or("real-time")
+    names
+        .split(' ')
+        .nth(number as usize - 1)
+        .unwrap_or("real-time")
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,12 +65,22 @@ pub struct Info {
 
 impl Info {
     pub fn sent_by(sender: &Process, number: u32, code: i32) -> Self {
-        Self { number, code, source: u64::from(USER) << 32 | u64::from(sender.id), value: 0 }
+        Self {
+            number,
+            code,
+            source: u64::from(USER) << 32 | u64::from(sender.id),
+            value: 0,
+        }
     }
 
     pub fn encode(self) -> [u64; 16] {
         let mut words = [0; 16];
-        words[..4].copy_from_slice(&[self.number.into(), (self.code as u32).into(), self.source, self.value]);
+        words[..4].copy_from_slice(&[
+            self.number.into(),
+            (self.code as u32).into(),
+            self.source,
+            self.value,
+        ]);
         words
     }
 }
@@ -98,7 +111,8 @@ impl Pending {
         let mut queue = self.queue.borrow_mut();
         let index = queue.iter().position(|info| info.number == number)?;
         let info = queue.remove(index);
-        self.set.set(queue.iter().fold(0, |set, info| set | bit(info.number)));
+        self.set
+            .set(queue.iter().fold(0, |set, info| set | bit(info.number)));
         Some(info)
     }
 
@@ -121,13 +135,19 @@ impl Process {
 
     fn discard(&self, signals: u64) {
         self.pending.discard(signals);
-        self.threads().iter().for_each(|thread| thread.pending.discard(signals));
+        self.threads()
+            .iter()
+            .for_each(|thread| thread.pending.discard(signals));
     }
 
     /// The signals that the first thread leaves to the others. As on Linux it takes all that it
     /// can, which Python relies on.
     fn left_by_leader(&self) -> u64 {
-        let leader = self.leader.borrow().upgrade().filter(|leader| !leader.exited.get());
+        let leader = self
+            .leader
+            .borrow()
+            .upgrade()
+            .filter(|leader| !leader.exited.get());
         leader.map_or(u64::MAX, |leader| leader.mask.get())
     }
 
@@ -166,7 +186,9 @@ impl Thread {
     }
 
     pub fn take_signal(&self, wanted: u64) -> Option<Info> {
-        self.pending.take(wanted).or_else(|| self.process.pending.take(wanted))
+        self.pending
+            .take(wanted)
+            .or_else(|| self.process.pending.take(wanted))
     }
 
     pub fn set_mask(&self, mask: u64) {
@@ -190,7 +212,11 @@ mod tests {
     fn only_real_time_signals_queue() {
         let pending = Pending::default();
         for (value, number) in (0..).zip([40, 10, 40, 10]) {
-            pending.add(Info { number, value, ..Info::default() });
+            pending.add(Info {
+                number,
+                value,
+                ..Info::default()
+            });
         }
         assert!(pending.take(bit(11)).is_none());
         let taken = core::iter::from_fn(|| pending.take(u64::MAX));

@@ -1,7 +1,7 @@
 //! A thread: its registers, its signal state, and the call that it is blocked in.
 
-use wallet_libos_pal::cpu::{Bases, Context, Vectors};
 use wallet_libos_pal::SPACE_END;
+use wallet_libos_pal::cpu::{Bases, Context, Vectors};
 
 use super::signal::Pending;
 use super::{AlternateStack, Process};
@@ -72,7 +72,12 @@ impl Thread {
         if id == thread.process.id {
             thread.process.leader.replace(Rc::downgrade(&thread));
         }
-        thread.kernel.scheduler.threads.borrow_mut().push_front(thread.clone());
+        thread
+            .kernel
+            .scheduler
+            .threads
+            .borrow_mut()
+            .push_front(thread.clone());
         thread
     }
 
@@ -83,9 +88,16 @@ impl Thread {
 
     /// Copies this thread, which is running, into a new process or into its own.
     pub fn spawn(&self, new_process: bool, memory: Rc<Memory>) -> Result<Rc<Self>> {
-        ensure(self.kernel.scheduler.threads.borrow().len() < MAX_THREADS, EAGAIN)?;
+        ensure(
+            self.kernel.scheduler.threads.borrow().len() < MAX_THREADS,
+            EAGAIN,
+        )?;
         let id = self.kernel.task_id()?;
-        let process = if new_process { self.process.fork(id) } else { self.process.clone() };
+        let process = if new_process {
+            self.process.fork(id)
+        } else {
+            self.process.clone()
+        };
         let child = Self::new(process, id, memory);
         child.context.replace(self.context.borrow().clone());
         child.context.borrow_mut().registers.rax = 0;
@@ -124,7 +136,10 @@ impl Thread {
     pub fn futex_waiters(&self, address: u64, bits: u32, limit: usize) -> Vec<Rc<Self>> {
         let memory = self.memory();
         let mut waiters = self.kernel.threads_where(|other| {
-            let waits = other.futex.get().is_some_and(|wait| wait.address == address && wait.bits & bits != 0);
+            let waits = other
+                .futex
+                .get()
+                .is_some_and(|wait| wait.address == address && wait.bits & bits != 0);
             // Shared memory has the same address in every process.
             waits && (address >= SPACE_END || Rc::ptr_eq(&memory, &other.memory()))
         });
@@ -142,7 +157,11 @@ impl Thread {
     /// Takes the thread off the scheduler, and cancels its call.
     pub(super) fn remove(&self) {
         self.exited.set(true);
-        self.kernel.scheduler.threads.borrow_mut().retain(|other| !core::ptr::eq(&**other, self));
+        self.kernel
+            .scheduler
+            .threads
+            .borrow_mut()
+            .retain(|other| !core::ptr::eq(&**other, self));
         self.call.take();
     }
 

@@ -12,11 +12,16 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub const IDLE: Self = Self { next: NEVER, interval: 0 };
+    pub const IDLE: Self = Self {
+        next: NEVER,
+        interval: 0,
+    };
 
     /// Moves past `now`, and tells how many times the timer has fired.
     pub fn expire(&mut self, now: u64) -> u64 {
-        let Some(late) = now.checked_sub(self.next) else { return 0 };
+        let Some(late) = now.checked_sub(self.next) else {
+            return 0;
+        };
         let Some(missed) = late.checked_div(self.interval) else {
             self.next = NEVER;
             return 1;
@@ -27,7 +32,11 @@ impl Schedule {
 
     /// The time left, where 0 means that it is idle.
     pub fn left(self, now: u64) -> u64 {
-        if self.next == NEVER { 0 } else { self.next.saturating_sub(now).max(1000) }
+        if self.next == NEVER {
+            0
+        } else {
+            self.next.saturating_sub(now).max(1000)
+        }
     }
 }
 
@@ -53,7 +62,11 @@ pub struct Timer {
 
 impl Base {
     pub fn now(self, process: &Process) -> u64 {
-        if self == Self::Cpu { process.cpu_time.get() } else { process.kernel.clock.now() }
+        if self == Self::Cpu {
+            process.cpu_time.get()
+        } else {
+            process.kernel.clock.now()
+        }
     }
 }
 
@@ -84,7 +97,10 @@ mod tests {
 
     #[test]
     fn a_late_timer_keeps_its_phase() {
-        let mut schedule = Schedule { next: 100, interval: 30 };
+        let mut schedule = Schedule {
+            next: 100,
+            interval: 30,
+        };
         assert_eq!(schedule.expire(99), 0);
         assert_eq!(schedule.expire(165), 3);
         assert_eq!(schedule.next, 190);
