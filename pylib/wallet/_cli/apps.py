@@ -39,7 +39,7 @@ _keys = click.option(
 
 
 @dataclass(frozen=True)
-class _Target:
+class Target:
     """A node as the user named it: by its URL, or by its name on this machine."""
 
     node: str
@@ -71,7 +71,7 @@ def deploy(
     built = builder.build(path, lock=True)
     for function in built.functions.values():
         note_omissions(function)
-    provider, target = Provider(path, keys=keys), _Target(node, test_root)
+    provider, target = Provider(path, keys=keys), Target(node, test_root)
     app = _provision(provider, built, target, rotate_key)
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
     if rotate_key:
@@ -83,7 +83,7 @@ def deploy(
         )
 
 
-def _provision(provider: Provider, built: builder.Build, target: _Target, rotate: bool) -> App:
+def _provision(provider: Provider, built: builder.Build, target: Target, rotate: bool) -> App:
     with target.connect() as (remote, root):
         app = provider.deploy(remote, test_root=root, rotate_key=rotate, build=Build({}, {}, built))
     names = ", ".join(built.functions)
@@ -94,7 +94,7 @@ def _provision(provider: Provider, built: builder.Build, target: _Target, rotate
 
 
 def _watch(
-    provider: Provider, built: builder.Build, target: _Target, app: App, settings: Path
+    provider: Provider, built: builder.Build, target: Target, app: App, settings: Path
 ) -> None:
     """Keep `built` deployed. Of later edits, only those to [platform] in `settings` count."""
     note("watching the node; Ctrl-C stops that and leaves the app deployed")
@@ -140,7 +140,7 @@ def _with_platform(built: builder.Build, settings: Path) -> builder.Build:
 @_test_root
 def withdraw(path: Path, node: str, keys: Path | None, test_root: Path | None) -> None:
     """Have the node's monitor wipe the key and the policy of the app at PATH."""
-    with _Target(node, test_root).connect() as (remote, root):
+    with Target(node, test_root).connect() as (remote, root):
         Provider(path, keys=keys).withdraw(remote, test_root=root)
     note(f"the monitor at {remote.url} has confirmed that it wiped the app")
     note("another node may keep it: only `wallet deploy --rotate-key` shuts those out")
@@ -158,6 +158,6 @@ def invoke(name: str, app_file: Path, node: str, test_root: Path | None, **optio
     app = App.load(app_file)
     if name not in app.functions:
         raise click.UsageError(f"the app's entry points are: {', '.join(app.functions) or 'none'}")
-    with _Target(node, test_root).connect() as (remote, root), Client(remote, app, root) as client:
+    with Target(node, test_root).connect() as (remote, root), Client(remote, app, root) as client:
         receipts = calls.invoke_each(client, name, events, options["timeout"], options["receipt"])
     calls.finish(receipts, len(events), app, root)
