@@ -27,6 +27,7 @@ _COMMANDS: dict[str, str] = {
     "invoke": "apps",
     # Evidence.
     "verify": "verify",
+    "measure": "measure",
     "report": "report",
 }
 

@@ -54,6 +54,7 @@ def report() -> None:
 @report.command()
 @click.argument("report_file", metavar="REPORT", type=_FILE)
 @click.option("--certs", type=_FILE, multiple=True, help="DER, PEM or a certificate table.")
+@click.option("--node", metavar="URL", help="Take certificates from this node, by URL or name.")
 @click.option("--crl", "crls", type=_FILE, multiple=True, help="AMD's revocation list.")
 @click.option("--offline", is_flag=True, help="Do not ask AMD's key server or its cache.")
 @click.option("--test-root", type=_FILE, help="Also trust this root of an emulated platform.")
@@ -77,6 +78,7 @@ def report() -> None:
 def verify(
     report_file: BinaryIO,
     certs: tuple[BinaryIO, ...],
+    node: str | None,
     crls: tuple[BinaryIO, ...],
     offline: bool,
     test_root: BinaryIO | None,
@@ -106,6 +108,10 @@ def verify(
         certificates = [_read(file, lambda data: load_certificates([data])) for file in certs]
         lists = [_read(file, load_crl) for file in crls]
         root = _read(test_root, lambda data: load_certificates([data])) if test_root else None
+        if node is not None:
+            offered, own_root = _ask_node(node)
+            certificates += offered
+            root = own_root if root is None else root
         if root is None and not offline:
             certificates = kds.complete(raw, certificates)
         at = at or datetime.now(UTC)
@@ -130,12 +136,22 @@ def verify(
 def _read(file: BinaryIO, parse: Callable[[bytes], object]) -> bytes:
     """The file's bytes, parsed once here so that a refusal can name the file."""
     data = file.read(MAX_FILE_SIZE + 1)
+    name = getattr(file, "name", "standard input")
+    if not data:
+        raise WalletError(f"{name} is empty")
     try:
         parse(data)
     except Refusal as refusal:
-        name = getattr(file, "name", "standard input")
         raise Refusal(refusal.check, refusal.expected, f"{refusal.found} in {name}") from None
     return data
+
+
+def _ask_node(node: str) -> tuple[list[bytes], bytes | None]:
+    """The node's certificates, and its test root if it was booted on this machine."""
+    from wallet._cli.apps import Target  # Slow to import.
+
+    with Target(node, None).connect() as (remote, root):
+        return remote.certificates(), root.read_bytes() if root else None
 
 
 def _failed_check(error: WalletError) -> dict[str, str]:

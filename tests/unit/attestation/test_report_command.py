@@ -102,11 +102,13 @@ def test_a_mistyped_option_is_a_usage_error_and_never_a_skipped_check(flags):
 
 
 @pytest.mark.parametrize("flag", ["--certs", "--crl", "--test-root"])
-def test_the_file_that_cannot_be_read_is_named(flag):
+def test_the_file_that_cannot_be_read_is_named(flag, tmp_path):
     case = Genuine(MILAN)
     result = verify(case, flag, case.folder / "expected.json")
     assert result.exit_code == 1
     assert "expected.json" in result.stderr
+    (tmp_path / "saved").touch()
+    assert "saved is empty" in verify(case, flag, tmp_path / "saved").stderr
 
 
 def test_missing_certificates_are_sought_unless_offline():

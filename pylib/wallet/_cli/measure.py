@@ -1,0 +1,56 @@
+"""`wallet measure`: the measurements that reports and receipts should show, with no key or node."""
+
+import json
+from pathlib import Path
+
+import click
+
+from wallet._attestation import launch
+from wallet._build import firmware
+from wallet._errors import WalletError
+
+_JSON_VERSION = 1
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path), required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def measure(path: Path | None, as_json: bool) -> None:
+    """Print the launch digest of an IGVM file, or the measurements of a function or app.
+
+    Without PATH, measure the firmware that was built on this machine.
+    """
+    path = path or firmware.locate().igvm
+    if (igvm := _read_igvm(path)) is not None:
+        digest = launch.launch_digest(igvm).hex()
+        click.echo(json.dumps({"format": _JSON_VERSION, "monitor": digest}) if as_json else digest)
+        return
+
+    # Imported late: whoever only checks a firmware should not need the builders.
+    from wallet._build.app import build
+    from wallet._cli.build import note_omissions
+
+    functions = {}
+    for name, function in build(path).functions.items():
+        note_omissions(function)
+        functions[name] = {
+            "function": function.measurement.hex(),
+            "zygote": function.zygote.measurement.hex(),
+        }
+    if as_json:
+        click.echo(json.dumps({"format": _JSON_VERSION, "functions": functions}))
+        return
+    for name, digests in functions.items():
+        click.echo("\n".join([name, *(f"  {part:<9} {text}" for part, text in digests.items())]))
+
+
+def _read_igvm(path: Path) -> bytes | None:
+    """The file's contents if it is, or is named as, an IGVM file."""
+    if path.is_dir() or path.suffix in (".py", ".js", ".toml"):
+        return None
+    try:
+        with path.open("rb") as file:
+            data = file.read(launch.MAX_FILE_SIZE + 1)
+    except OSError as error:
+        raise WalletError(f"cannot read {path}: {error.strerror}") from error
+    return data if data.startswith(launch.MAGIC) or path.suffix == ".igvm" else None

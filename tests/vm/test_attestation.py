@@ -1,0 +1,37 @@
+"""The verifier and the predicted launch digest, against a booted node's reports."""
+
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+from wallet._cli import main
+from wallet._protocol.messages import EVIDENCE
+
+
+def wallet(*arguments, input=None, **environment):
+    runner = CliRunner(env=environment, catch_exceptions=False)
+    return runner.invoke(main, list(map(str, arguments)), input=input)
+
+
+@pytest.fixture(scope="module")
+def report(node):
+    with node.remote() as remote:
+        return EVIDENCE.decode(remote.attest_monitor(os.urandom(32)), "evidence")["report"]
+
+
+def test_the_emulator_measures_what_wallet_measure_predicts(node, report):
+    predicted = wallet("measure").stdout.strip()
+    flags = "--node", node.url, "--measurement", predicted, "--json"
+    verdict = json.loads(wallet("report", "verify", "-", *flags, input=report).stdout)
+    assert verdict["verified"], verdict
+    assert (verdict["measurement"], verdict["emulated"], verdict["vmpl"]) == (predicted, True, 0)
+
+
+def test_a_node_that_was_not_booted_here_brings_certificates_but_no_trust(node, report, tmp_path):
+    command = "report", "verify", "-", "--node", node.url
+    elsewhere = {"input": report, "WALLET_HOME": str(tmp_path)}
+    refused = wallet(*command, **elsewhere)
+    assert refused.exit_code == 1
+    assert "root check failed" in refused.stderr
+    assert "EMULATED" in wallet(*command, "--test-root", node.test_root, **elsewhere).stdout
