@@ -15,9 +15,13 @@ export PATH=/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8
 mount -t configfs config /sys/kernel/config
 mount -t tmpfs -o size=50% store /store
 
-# QEMU's fixed address for its user network. There is no route: the guest only answers.
+# QEMU's fixed address for its user network. Only the operator gives it a route out.
 ip link set lo up
 ip address add 10.0.2.15/24 dev eth0
 ip link set eth0 up
+case "$wallet_network" in *public* | */*)
+    ip route add default via 10.0.2.2
+    echo "nameserver 10.0.2.3" >/etc/resolv.conf
+esac
 
 python3 -m wallet._agent >/dev/hvc0 2>&1

@@ -36,6 +36,8 @@ class BuiltFunction:
     timeout: float
     request: int
     reply: int
+    network: tuple[str, ...] = ()
+    storage: bool = False
     # Each file's size, and why each of the others is not there. A prebuilt app has neither.
     packed: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
     left_out: dict[str, str] = field(default_factory=dict, repr=False, compare=False)

@@ -76,6 +76,7 @@ def _key(recipe: Recipe) -> str:
     """A name for what was asked. It is a digest, as a requirement's URL may hold a password."""
     wanted, constraints = recipe.requirements.wanted, recipe.requirements.constraints
     asked = [sorted(set(part)) for part in (wanted, constraints, recipe.debian)]
+    asked += [["storage"]] * recipe.storage
     return f"python3.11-{content_key(json.dumps(asked))}"
 
 

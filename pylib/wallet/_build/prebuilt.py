@@ -19,6 +19,7 @@ INDEX = "wallet-build.json"
 _VERSION = 1
 _IMAGE, _ARCHIVE = ".zygote", ".function"
 _LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
+_LIMITS |= {"storage": bool}
 
 
 def save(app: Build, folder: Path) -> None:
@@ -65,7 +66,8 @@ def load(folder: Path) -> Build:
 
 def _entry(function: BuiltFunction) -> dict[str, Any]:
     entry = {"zygote": function.zygote.measurement.hex(), "function": function.measurement.hex()}
-    return entry | {key: kind(getattr(function, key)) for key, kind in _LIMITS.items()}
+    limits = {key: kind(getattr(function, key)) for key, kind in _LIMITS.items()}
+    return {**entry, **limits, "network": function.network}
 
 
 def _function(folder: Path, name: str, entry: dict[str, Any]) -> BuiltFunction:
@@ -74,6 +76,7 @@ def _function(folder: Path, name: str, entry: dict[str, Any]) -> BuiltFunction:
         name,
         Zygote.of(folder.absolute() / (zygote.hex() + _IMAGE)),
         (folder / (archive.hex() + _ARCHIVE)).read_bytes(),
+        network=tuple(map(str, entry["network"])),
         **{key: entry[key] for key in _LIMITS},
     )
     if any(type(entry[key]) is not kind for key, kind in _LIMITS.items()):

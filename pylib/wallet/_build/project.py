@@ -8,7 +8,7 @@ from pathlib import Path
 from wallet._build import config
 from wallet._build.function import Selection, handler_source, select
 from wallet._build.requirements import read_requirements
-from wallet._build.zygote import Recipe
+from wallet._build.zygote import CERTIFICATES, Recipe
 from wallet._errors import WalletError
 from wallet._progress import note
 
@@ -105,5 +105,6 @@ def _source(
     if not {file, file.removesuffix(".py") + "/__init__.py"} & set(selection.files):
         why = selection.left_out.get(file)
         raise blame("handler", f"{file} is left out: {why}" if why else f"{path} has no {file}")
-    recipe = Recipe(read_requirements(requirements), settings.debian, settings.preload)
+    debian = [*settings.debian, CERTIFICATES] if settings.network else settings.debian
+    recipe = Recipe(read_requirements(requirements), debian, settings.preload, settings.storage)
     return Source(name, handler, selection, recipe, settings, blame)

@@ -42,6 +42,8 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         timeout=settings.timeout,
         request=settings.max_request,
         reply=settings.max_reply,
+        network=tuple(settings.network),
+        storage=settings.storage,
         packed={name: file.stat().st_size for name, file in source.selection.files.items()},
         left_out=source.selection.left_out,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wallet._build import cpython, wheels
 from wallet._build.archive import File, Folder, Link, Tree, scan
@@ -19,6 +19,10 @@ from wallet._progress import step
 
 _BOOTSTRAP = cpython.SOURCES / "_wallet"
 _CBOR = "cbor2>=6,<7"  # for the bootstrap
+_CRYPTOGRAPHY = "cryptography"  # for `storage` and `nosql`
+CERTIFICATES = "ca-certificates"
+_OWN_WHEELS = ("cbor2", _CRYPTOGRAPHY, "cffi", "pycparser")
+_STORAGE_MODULES = ("_wallet.app_store", "_wallet.store.objects", "_wallet.store.tables")
 _BUILDERS = ("archive.py", "image.py", "manifest.py", "wheels.py", "zygote.py")
 _ENVIRONMENT = (
     "HOME=/tmp",
@@ -50,6 +54,7 @@ class Recipe:
     requirements: Requirements
     debian: Sequence[str] = ()
     preload: Sequence[str] | None = None
+    storage: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,13 @@ def resolve(recipe: Recipe) -> Pins:
     constraints = [*recipe.requirements.constraints, _CBOR]
     chosen = wheels.resolve(python, replace(recipe.requirements, constraints=constraints))
     # Apart, because pip wants a hash on every requirement if the provider gave one on any.
-    if not any(wheel.name == "cbor2" for wheel in chosen):
-        chosen += wheels.resolve(python, Requirements(wanted=[_CBOR]))
+    names = {wheel.name for wheel in chosen}
+    own = {"cbor2": _CBOR} | ({_CRYPTOGRAPHY: _CRYPTOGRAPHY} if recipe.storage else {})
+    missing = Requirements(
+        wanted=[line for name, line in own.items() if name not in names],
+        constraints=["{}=={}".format(*parse_wheel_filename(wheel.file)) for wheel in chosen],
+    )
+    chosen += [wheel for wheel in wheels.resolve(python, missing) if wheel.name not in names]
     return Pins(tuple(packages), tuple(sorted(chosen)))
 
 
@@ -85,7 +95,7 @@ def build_image(recipe: Recipe, pins: Pins, libos: Path) -> Path:
     key = content_key(
         *(Path(__file__).with_name(name) for name in _BUILDERS),
         *(_BOOTSTRAP, libos, python.root.name),
-        repr((pins.wheels, recipe.preload, sorted(_required(recipe)))),
+        repr((pins.wheels, recipe.preload, recipe.storage, sorted(_required(recipe)))),
     )
     return cached("zygotes", key, build) / "zygote.img"
 
@@ -98,16 +108,22 @@ def root_tree(recipe: Recipe, pins: Pins, scratch: Path) -> Tree:
         if f"{_LIBRARIES}/{library}" in root:
             root[f"{_LIBRARIES}/{library.partition('/')[2]}"] = Link(library)
 
+    if authorities := sorted(python.root.glob("usr/share/ca-certificates/mozilla/*.crt")):
+        bundle = b"".join(file.read_bytes().rstrip() + b"\n" for file in authorities)
+        root["etc/ssl/certs/ca-certificates.crt"] = File(bundle)
+
     required, guessed = _required(recipe), set[str]()
     for wheel in pins.wheels:
-        # The provider's index need not have the bootstrap's wheel.
-        source = Requirements() if wheel.name == "cbor2" else recipe.requirements
+        # The provider's index need not have the bootstrap's wheels.
+        own = wheel.name in _OWN_WHEELS and wheel.name not in required
+        source = Requirements() if own else recipe.requirements
         files = wheels.install(python, wheel, source)
         root |= scan(files)
         if wheel.name in required:
             guessed.update(_top_level_modules(files / SITE_PACKAGES))
     # A guess may fail to import; what the provider lists must not.
     preload = recipe.preload if recipe.preload is not None else [f"{m}?" for m in sorted(guessed)]
+    preload = [*preload, *_STORAGE_MODULES] if recipe.storage else preload
     root["etc/wallet/preload"] = File("".join(f"{name}\n" for name in preload).encode())
     arguments = (f"/{PROGRAM}", "-Pc", "import _wallet.bootstrap; _wallet.bootstrap.main()")
     init = "".join(f"{string}\0" for string in (*arguments, "", *_ENVIRONMENT))
@@ -128,8 +144,9 @@ def _top_level_modules(site_packages: Path) -> Iterable[str]:
 
 def _bootstrap(python: Interpreter, scratch: Path) -> Tree:
     package = scratch / SITE_PACKAGES / _BOOTSTRAP.name
-    package.mkdir(parents=True)
-    for source in _BOOTSTRAP.glob("*.py"):
-        shutil.copyfile(source, package / source.name)
+    for source in (*_BOOTSTRAP.glob("*.py"), *_BOOTSTRAP.glob("*/*.py")):
+        target = package / source.relative_to(_BOOTSTRAP)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
     python.precompile(scratch)
     return scan(scratch)

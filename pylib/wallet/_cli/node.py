@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ import click
 from wallet import _node
 from wallet._build.firmware import locate
 from wallet._errors import WalletError
+from wallet._network import HOST_NAME, Network
 from wallet._node import logs as node_logs
 from wallet._node import state
 from wallet._progress import note
@@ -54,10 +56,33 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 )
 @click.option("--gdb", type=click.IntRange(1, 65535), metavar="PORT", help="Serve gdb here.")
 @click.option("--paused", is_flag=True, help="Wait for gdb before the first instruction.")
+@click.option("--network", "public", is_flag=True, help="Let functions reach public addresses.")
+@click.option(
+    "--subnet",
+    "subnets",
+    type=IPv4Network,
+    multiple=True,
+    metavar="CIDR",
+    help="Let functions reach these addresses, even if they are private.",
+)
+@click.option(
+    "--host-port",
+    "host_ports",
+    type=click.IntRange(1, 65535),
+    multiple=True,
+    metavar="PORT",
+    help=f"Let functions reach this port of 127.0.0.1, as {HOST_NAME}.",
+)
+@click.option(
+    "--storage",
+    metavar="FOLDER|URL",
+    help="For apps' encrypted data: a folder, by default in WALLET_HOME, or an S3 bucket's URL.",
+)
 def up(name: str, listen: tuple[str, int], **options: Any) -> None:
     """Boot a node on emulated SEV-SNP, leave it running, and print its URL."""
     try:
-        settings = _node.Settings(host=listen[0], port=listen[1], **options)
+        network = Network(*map(options.pop, ("public", "subnets", "host_ports")))
+        settings = _node.Settings(host=listen[0], port=listen[1], network=network, **options)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     node = _node.up(name, settings)
@@ -105,6 +130,7 @@ def _report(node: _node.RunningNode) -> dict[str, Any]:
     report: dict[str, Any] = {"name": node.name, "url": node.url, "pid": node.pid}
     report |= {"emulated": True, "test_root": str(node.test_root)}
     report |= {"cpus": node.cpus, "memory": node.memory, "gdb": node.gdb}
+    report |= {"network": node.network, "storage": node.storage}
     try:
         report |= {"firmware": node.firmware or str(locate().igvm), "current": node.is_current()}
         with node.remote() as remote:
@@ -119,6 +145,8 @@ def _describe(report: dict[str, Any]) -> str:
         "platform": _node.EMULATED,
         "machine": f"{report['cpus']} vCPUs, {report['memory'] >> 20} MiB, process {report['pid']}",
         "test root": report["test_root"],
+        "network": report["network"] or "none for functions",
+        "storage": report["storage"],
     }
     if "firmware" in report:
         stale = "" if report["current"] else " (rebuilt since this node booted)"

@@ -10,15 +10,17 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wallet._build import guest_image
 from wallet._build.firmware import locate
 from wallet._errors import Unavailable, WalletError
+from wallet._network import Network
 from wallet._node import logs, qemu, shelf, state
 from wallet._node.state import RunningNode
 from wallet._progress import note, step
+from wallet._storage import location
 
 MEMORY_RANGE = range(2 << 30, (16 << 30) + 1, 2 << 20)
 _BOOT_SECONDS = 300
@@ -36,6 +38,8 @@ class Settings:
     firmware: Path | None = None
     gdb: int | None = None
     paused: bool = False
+    network: Network = field(default_factory=Network)
+    storage: str | None = None  # a folder or a bucket's URL; by default WALLET_HOME/storage
 
     def __post_init__(self) -> None:
         if self.memory not in MEMORY_RANGE:
@@ -64,11 +68,11 @@ def booted(settings: Settings | None = None) -> Iterator[RunningNode]:
 
 
 @contextmanager
-def session(name: str = state.DEFAULT) -> Iterator[RunningNode]:
-    """The node `name` if it is up, and otherwise a node for the length of the block."""
+def session(name: str = state.DEFAULT, settings: Settings | None = None) -> Iterator[RunningNode]:
+    """The node `name` if it is up, and otherwise one with `settings` for the block."""
     node = state.find(name)
     if node is None:
-        with booted() as node:
+        with booted(settings) as node:
             yield node
         return
     option = state.name_option(name)
@@ -106,6 +110,7 @@ def _start(
     from wallet._emulator import machine_arguments, test_chain
 
     folder = state.folder(name)
+    storage = location.prepare(settings.storage)
     igvm = (settings.firmware or locate().igvm).absolute()
     firmware_key = state.firmware_key(igvm)
     guest = guest_image.build()
@@ -118,7 +123,7 @@ def _start(
         *machine_arguments(
             locate().emulator, igvm, cpus=settings.cpus, memory=settings.memory, folder=folder
         ),
-        *qemu.guest_arguments(guest, folder, settings.host, port, digest),
+        *qemu.guest_arguments(guest, folder, settings.host, port, digest, settings.network, storage),
     ]
     if settings.gdb is not None:
         command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
@@ -155,6 +160,8 @@ def _start(
         firmware=str(igvm) if settings.firmware else None,
         firmware_key=firmware_key,
         guest_key=guest_image.source_key(),
+        network=str(settings.network),
+        storage=storage,
     )
     return node, process
 

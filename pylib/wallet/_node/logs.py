@@ -9,7 +9,7 @@ from wallet._errors import WalletError
 from wallet._node.state import RunningNode, name_option
 from wallet._tools import run
 
-SOURCES = ("emulator", "monitor", "guest", "agent", "qemu")
+SOURCES = ("emulator", "monitor", "guest", "agent", "storage", "qemu")
 
 _LAST_LINES = 12
 # OVMF clears the screen and moves the cursor, which would do so to the user's terminal.

@@ -1,7 +1,10 @@
 """The guest's part of QEMU's command line: what it boots, and its few devices."""
 
+import shlex
+import sys
 from pathlib import Path
 
+from wallet import _network
 from wallet._agent import api
 from wallet._build.guest_image import GuestImage
 from wallet._node import shelf
@@ -22,10 +25,18 @@ _VIRTIO = "disable-legacy=on,iommu_platform=on"
 
 
 def guest_arguments(
-    guest: GuestImage, folder: Path, host: str, port: int, token_digest: str
+    guest: GuestImage, folder: Path, host: str, port: int, token_digest: str, network: _network.Network, storage: str,
 ) -> list[str]:
-    """Logs go to `folder`. The agent at `host`:`port` is the only way in, and none leads out."""
+    """Logs go to `folder`. The agent at `host`:`port` is the only way in.
+
+    Without a `network`, the only way out is to the service for the location `storage`.
+    """
     kernel_arguments = " ".join([*_KERNEL_ARGUMENTS, f"{api.TOKEN_ARGUMENT}={token_digest}"])
+    kernel_arguments += f" {_network.KERNEL_ARGUMENT}={network}"
+    service = [sys.executable, "-Pm", "wallet._storage.service", storage, f"{folder}/storage.log"]
+    outward = "restrict={},guestfwd=tcp:{}:{}-cmd:{}".format(
+        "off" if network else "on", *_network.STORAGE_SERVICE, _escaped(shlex.join(service))
+    )
     forward = f"tcp:{host}:{port}-{api.GUEST_ADDRESS}:{api.GUEST_PORT}"
     arguments = ["-display", "none", "-no-reboot", "-no-user-config"]
     arguments += ["-kernel", str(guest.kernel), "-initrd", str(guest.initrd)]
@@ -40,10 +51,10 @@ def guest_arguments(
         *("-serial", "chardev:guest", "-serial", "chardev:monitor"),
         *("-device", f"virtio-serial-pci,max_ports=1,{_VIRTIO}"),
         *("-device", "virtconsole,chardev=agent"),
-        *("-netdev", f"user,id=net,restrict=on,ipv6=off,hostfwd={forward}"),
+        *("-netdev", f"user,id=net,{outward},ipv6=off,hostfwd={forward}"),
         *("-device", f"virtio-net-pci,netdev=net,romfile=,{_VIRTIO}"),
     ]
 
 
-def _escaped(path: Path) -> str:
+def _escaped(path: Path | str) -> str:
     return str(path).replace(",", ",,")

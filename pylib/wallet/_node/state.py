@@ -47,6 +47,8 @@ class RunningNode:
     firmware: str | None  # None for the current build, whichever checkout asks
     firmware_key: str
     guest_key: str
+    network: str = ""  # as `Network.parse` reads it
+    storage: str = ""  # its location
 
     @property
     def folder(self) -> Path:

@@ -1,4 +1,4 @@
-"""Takes a monitor call to its end, giving it what it stops for: time, chunks, memory or room."""
+"""Takes a monitor call to its end, giving it what it stops for: time, chunks, I/O or memory."""
 
 import time
 from collections.abc import Callable
@@ -40,8 +40,12 @@ class Calls:
         *,
         argument: int = 0,
         fill: Callable[[int], None] | None = None,
+        relay: Callable[[bytes, int], bytes] | None = None,
     ) -> Answer:
-        """The call's last answer. `fill` gives the monitor a chunk of the handle's zygote."""
+        """The call's last answer.
+
+        `fill` gives the monitor a chunk of the handle's zygote, and `relay` answers a trustlet's I/O.
+        """
         room = _ROOM.get(op, 0)
         waits = iter(_BUSY_WAITS_SECONDS)
         maybe_taken = False
@@ -61,6 +65,10 @@ class Calls:
                     time.sleep(answer.value / 1e9)
                 elif answer.status is Status.NEED_CHUNK and fill:
                     fill(answer.value)
+                elif answer.status is Status.IO and relay:
+                    data = relay(answer.output, answer.value)
+                    # Room costs time in every call, so keep only what the last one needed.
+                    room = max(_ROOM[Op.RUN], len(answer.output))
                 elif answer.status is Status.NEED_BUFFER:
                     room = answer.value
                 elif answer.status is Status.NEED_MEMORY:

@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import SupportsBytes
 
 from wallet._errors import VerificationError
+from wallet._protocol.routing import route
 from wallet.guest._calls import Calls, Deleted
 from wallet.guest._device import Op
 from wallet.guest._image import Image
+from wallet.guest._relay import Relay, node_network
 
 # In chunks. Each costs the monitor a hash and 64 KiB, so read far ahead only in a sequential run.
 _LEAST_READ_AHEAD = 2
@@ -45,11 +47,17 @@ class Trustlet(Process):
 
     def invoke(self, request: bytes) -> bytes:
         """The sealed reply to a sealed request."""
+        # No I/O is asked for until the monitor has found the request's head authentic.
+        relay = Relay(node_network(), lambda: route(request).app)
         try:
-            return self._calls.make(Op.INVOKE, self._handle, request, fill=self._fill).output
+            return self._calls.make(
+                Op.INVOKE, self._handle, request, fill=self._fill, relay=relay.answer
+            ).output
         except KeyboardInterrupt:
             self.rollback()  # or it would stay in the middle of this request
             raise
+        finally:
+            relay.close()
 
     def rollback(self) -> None:
         """Return to the clean snapshot now, rather than at the start of the next request."""

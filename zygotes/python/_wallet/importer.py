@@ -12,6 +12,8 @@ from importlib.machinery import FileFinder, ModuleSpec
 from types import ModuleType
 
 _PACKAGE = "_function"
+# SeBS copies these modules into each function. Here a function's own come first.
+_PROVIDED = f"{os.path.dirname(__file__)}/provided"
 
 
 class _SpecInPackage(ModuleSpec):
@@ -75,10 +77,11 @@ def add_function_folder(folder: str) -> None:
             del sys.modules[name]
 
     package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
-    package.__path__ = [folder]
+    package.__path__ = [folder, _PROVIDED]
     sys.meta_path.insert(0, _Aliases())
     sys.path_hooks.insert(0, find_in)
     sys.path.insert(0, folder)
+    sys.path.append(_PROVIDED)
 
 
 def import_handler_module(folder: str, name: str) -> ModuleType:

@@ -1,0 +1,88 @@
+"""The node's storage service, on the host. It has no key, and sees only ciphertext and tokens.
+
+QEMU starts one for each stream that the guest opens, with the stream as standard input, so there
+is no listener for others to reach and no process that outlives the node. The guest says first
+whose stream it is; all after that is the trustlet's, and hostile.
+"""
+
+import os
+import socket
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedIOBase
+
+from wallet._storage import location as locations
+from wallet._storage.shared import wire
+from wallet._storage.shared.wire import Backend, StorageError
+
+MAX_OBJECT = 5 << 30
+_BUFFER = 256 << 10
+
+
+def serve(connection: socket.socket, location: str) -> None:
+    """Answer requests until the stream ends."""
+    with suppress(ConnectionError), connection, connection.makefile("rwb", _BUFFER) as stream:
+        try:
+            backend = locations.backend(location, wire.read_exactly(stream, locations.APP_ID_SIZE))
+            while stream.peek(1):
+                _answer(stream, backend)
+                stream.flush()
+        except OSError as error:
+            # In the middle of a body, closing is the only way to say that it is not whole.
+            print(f"a stream broke off: {error}", file=sys.stderr)
+
+
+def _answer(stream: BufferedIOBase, backend: Backend) -> None:
+    version, verb, path, *extra = (*wire.read_frame(stream).decode("latin-1").split(" ", 3), "", "")
+    body = wire.read_body(stream) if verb == "PUT" else iter(())
+    in_body = False
+    try:
+        if version != wire.VERSION or len(extra) != 2 or not wire.PATH.fullmatch(path):
+            raise StorageError(f"this is not a request of version {wire.VERSION} for a valid path")
+        if verb == "PUT":
+            backend.put(path, _limited(body))
+        elif verb == "DELETE":
+            backend.delete(path)
+        elif verb in ("GET", "SCAN"):
+            for found, pieces in backend.get(path) if verb == "GET" else backend.scan(path):
+                in_body = True
+                wire.write_frame(stream, f"OBJECT {found}".encode())
+                wire.write_body(stream, pieces)
+                in_body = False
+        else:
+            raise StorageError("the verbs are PUT, GET, SCAN and DELETE")
+    except OSError as error:
+        if in_body or isinstance(error, wire.BrokenStream):
+            raise
+        deque(body, maxlen=0)
+        # `strerror` leaves out the host's file names.
+        wire.write_frame(stream, f"ERROR {error.strerror or error}".encode())
+    else:
+        wire.write_frame(stream, b"DONE")
+
+
+def _limited(body: Iterator[bytes]) -> Iterator[bytes]:
+    size = 0
+    for piece in body:
+        size += len(piece)
+        if size > MAX_OBJECT:
+            raise StorageError(f"an object has at most {MAX_OBJECT >> 20} MiB")
+        yield piece
+
+
+def main(location: str, log: str) -> None:
+    # QEMU makes the stream standard output and error too.
+    with open(log, "a") as file:
+        for descriptor in (sys.stdout.fileno(), sys.stderr.fileno()):
+            os.dup2(file.fileno(), descriptor)
+    connection = socket.socket(fileno=sys.stdin.fileno())
+    connection.setblocking(True)
+    if connection.family == socket.AF_INET:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    serve(connection, location)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

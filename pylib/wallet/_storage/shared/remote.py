@@ -1,0 +1,69 @@
+"""The client of the node's storage service. Nothing that the service says is trusted."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase
+
+from . import wire
+from .wire import Entry, StorageError
+
+_MAX_STREAMS = 8
+_BUFFER = 256 << 10  # each read or write leaves the trustlet, so few and large is quicker
+
+
+class Remote:
+    """A `wire.Backend` over streams from `connect`. Threads and forked children may share it."""
+
+    def __init__(self, connect: Callable[[], socket.socket]) -> None:
+        self._connect = connect
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def put(self, path: str, pieces: Iterable[bytes]) -> None:
+        list(self._ask("PUT", path, pieces))
+
+    def get(self, path: str) -> Iterator[Entry]:
+        return self._ask("GET", path)
+
+    def scan(self, path: str) -> Iterator[Entry]:
+        return self._ask("SCAN", path)
+
+    def delete(self, path: str) -> None:
+        list(self._ask("DELETE", path))
+
+    def _reset(self) -> None:
+        self._idle: list[BufferedIOBase] = []
+        self._places = threading.Semaphore(_MAX_STREAMS)
+
+    def _ask(self, verb: str, path: str, body: Iterable[bytes] | None = None) -> Iterator[Entry]:
+        with self._stream() as stream:
+            wire.write_frame(stream, f"{wire.VERSION} {verb} {path}".encode())
+            if body is not None:
+                wire.write_body(stream, body)
+            stream.flush()
+            while (line := wire.read_frame(stream).decode(errors="replace")) != "DONE":
+                word, _, rest = line.partition(" ")
+                if word != "OBJECT":
+                    raise StorageError(f"the node's storage failed: {rest!r:.300}")
+                yield rest, wire.read_body(stream)
+
+    @contextmanager
+    def _stream(self) -> Iterator[BufferedIOBase]:
+        """A stream that is used again only if its exchange ran to the end."""
+        with self._places:
+            try:
+                stream = self._idle.pop()
+            except IndexError:
+                with self._connect() as connection:
+                    connection.settimeout(None)  # whatever default the function has set
+                    stream = connection.makefile("rwb", _BUFFER)
+            try:
+                yield stream
+            except BaseException:
+                with suppress(OSError):
+                    stream.close()
+                raise
+            self._idle.append(stream)

@@ -1,0 +1,70 @@
+"""The stream between a trustlet and the node's storage service, and what stands behind it."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from typing import Protocol
+
+VERSION = "1"
+MAX_FRAME = 1 << 20
+MAX_DEPTH = 24  # so that a path fits in an S3 key
+PATH = re.compile(rf"[0-9a-f]{{32}}(/[0-9a-f]{{32}}){{0,{MAX_DEPTH - 1}}}")
+
+_LENGTH = struct.Struct(">I")
+
+# A stored object's path and its bytes. They must be read to their end before the next one's.
+Entry = tuple[str, Iterator[bytes]]
+
+
+class StorageError(OSError):
+    """The node's storage failed, or refused."""
+
+
+class BrokenStream(StorageError):
+    """The stream is out of step, and of no more use."""
+
+
+class Backend(Protocol):
+    """Holds one app's ciphertext, by paths that match `PATH`."""
+
+    def put(self, path: str, pieces: Iterable[bytes]) -> None:
+        """Replace the object at `path`, whole or not at all."""
+
+    def get(self, path: str) -> Iterator[Entry]:
+        """The object at `path`, if there is one."""
+
+    def scan(self, path: str) -> Iterator[Entry]:
+        """Every object below `path`, in any order."""
+
+    def delete(self, path: str) -> None:
+        """Remove the object at `path`, if there is one."""
+
+
+def write_frame(stream: BufferedIOBase, data: bytes) -> None:
+    stream.write(_LENGTH.pack(len(data)) + data)
+
+
+def write_body(stream: BufferedIOBase, pieces: Iterable[bytes]) -> None:
+    """A frame for each piece, then an empty one."""
+    for piece in filter(None, pieces):
+        write_frame(stream, piece)
+    write_frame(stream, b"")
+
+
+def read_frame(stream: BufferedIOBase) -> bytes:
+    (length,) = _LENGTH.unpack(read_exactly(stream, _LENGTH.size))
+    if length > MAX_FRAME:
+        raise BrokenStream(f"a frame has {length} bytes, and the limit is {MAX_FRAME}")
+    return read_exactly(stream, length)
+
+
+def read_body(stream: BufferedIOBase) -> Iterator[bytes]:
+    return iter(lambda: read_frame(stream), b"")
+
+
+def read_exactly(stream: BufferedIOBase, length: int) -> bytes:
+    data = stream.read(length)
+    if len(data) < length:
+        raise BrokenStream("the storage stream ended early: see `wallet logs storage` on the node")
+    return data

@@ -1,0 +1,231 @@
+"""Does the network and storage I/O of one request, as abi/src/io.rs lays it out.
+
+The monitor has checked the app's policy. This checks what the node's operator allows, and takes
+every field as hostile. No socket blocks, and a wait holds up only the request's own thread.
+"""
+
+import enum
+import errno
+import logging
+import os
+import re
+import select
+import socket
+import struct
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
+from ipaddress import IPv4Address
+
+from wallet import _network
+from wallet._network import Network
+
+MAX_DATA = 1 << 20
+MAX_SOCKETS = 256
+MAX_STORAGE_STREAMS = 16  # each is a process on the host
+HEADER = struct.Struct("<IIQ")
+RESULT = struct.Struct("<q")
+POLLFD = struct.Struct("<iHH")
+
+_NAME = re.compile(rb"[A-Za-z0-9._-]{1,253}")
+_MAX_NAMES = 256
+_MAX_REFUSALS_LOGGED = 4
+# A longer wait ends early, so that a withdrawn or deleted trustlet does not keep its sockets.
+_LONGEST_WAIT_SECONDS = 60
+_log = logging.getLogger(__name__)
+
+
+class Kind(enum.IntEnum):
+    RESOLVE = 1
+    CONNECT_TCP = 2
+    CONNECT_UDP = 3
+    CONNECT_STORAGE = 4
+    SEND = 5
+    RECEIVE = 6
+    SHUTDOWN = 7
+    CLOSE = 8
+    ERROR = 9
+    POLL = 10
+
+
+@cache
+def node_network() -> Network:
+    """What the operator allowed at boot. Linux hands init that argument in its environment."""
+    return Network.parse(os.environ.get(_network.KERNEL_ARGUMENT, ""))
+
+
+class Relay:
+    """The sockets of one request. `app` gives the id of the app whose storage it may use."""
+
+    def __init__(self, network: Network, app: Callable[[], bytes]) -> None:
+        self._network = network
+        self._app = app
+        self._sockets: dict[int, socket.socket] = {}
+        self._storage: set[int] = set()
+        self._addresses: dict[str, list[IPv4Address]] = {}
+        self._refusals = 0
+
+    def close(self) -> None:
+        while self._sockets:
+            self._sockets.popitem()[1].close()
+
+    def answer(self, request: bytes, nanoseconds_left: int) -> bytes:
+        """The answer to a header and its data. It waits no longer than the time that is left."""
+        seconds = min(nanoseconds_left / 1e9, _LONGEST_WAIT_SECONDS)
+        try:
+            if not HEADER.size <= len(request) <= HEADER.size + MAX_DATA:
+                raise _failure(errno.EINVAL)
+            kind, number, argument = HEADER.unpack_from(request)
+            result, data = self._serve(kind, number, argument, request[HEADER.size :], seconds)
+        except OSError as error:
+            result, data = -(error.errno or errno.ETIMEDOUT), b""  # a time-out has no number
+        return RESULT.pack(result) + data
+
+    def _serve(
+        self, kind: int, number: int, argument: int, data: bytes, seconds: float
+    ) -> tuple[int, bytes]:
+        match kind:
+            case Kind.RESOLVE:
+                found = b"".join(address.packed for address in self._resolve(_name(data), seconds))
+                return len(found), found
+            case Kind.CONNECT_TCP | Kind.CONNECT_UDP:
+                style = socket.SOCK_STREAM if kind == Kind.CONNECT_TCP else socket.SOCK_DGRAM
+                self._connect(number, style, _name(data), argument, seconds)
+            case Kind.CONNECT_STORAGE:
+                self._connect_storage(number, seconds)
+            case Kind.SEND:
+                return self._socket(number).send(data, socket.MSG_NOSIGNAL), b""
+            case Kind.RECEIVE:
+                received = self._socket(number).recv(min(argument, MAX_DATA))
+                return len(received), received
+            case Kind.SHUTDOWN if argument <= socket.SHUT_RDWR:
+                self._socket(number).shutdown(argument)
+            case Kind.CLOSE:
+                self._socket(number).close()
+                del self._sockets[number]
+                self._storage.discard(number)
+            case Kind.ERROR:
+                return self._socket(number).getsockopt(socket.SOL_SOCKET, socket.SO_ERROR), b""
+            case Kind.POLL:
+                return self._poll(data, min(argument / 1e9, seconds))
+            case _:
+                raise _failure(errno.EINVAL)
+        return 0, b""
+
+    def _socket(self, number: int) -> socket.socket:
+        if number not in self._sockets:
+            raise _failure(errno.EBADF)
+        return self._sockets[number]
+
+    def _resolve(self, name: str, seconds: float) -> list[IPv4Address]:
+        """The addresses of `name` that the node permits. They hold for the rest of the request."""
+        if name == _network.HOST_NAME and self._network.host_ports:
+            return [_network.HOST_ADDRESS]
+        if name == _network.HOST_NAME or not self._network.leaves_host:
+            raise self._refuse(name)
+        if name not in self._addresses:
+            if len(self._addresses) >= _MAX_NAMES:
+                self._addresses.clear()
+            self._addresses[name] = [*filter(self._network.permits, _look_up(name, seconds))]
+        if not self._addresses[name]:
+            raise self._refuse(name)
+        return self._addresses[name]
+
+    def _connect(self, number: int, style: int, name: str, port: int, seconds: float) -> None:
+        if not 0 < port < 1 << 16:
+            raise _failure(errno.EINVAL)
+        if name == _network.HOST_NAME and port not in self._network.host_ports:
+            raise self._refuse(f"{name}:{port}")
+        # To the address that was checked, never to the name, which could resolve otherwise now.
+        address = str(self._resolve(name, seconds)[0])
+
+        def start(stream: socket.socket) -> None:
+            stream.setblocking(False)
+            with suppress(BlockingIOError):
+                stream.connect((address, port))
+
+        self._open(number, style, start)
+
+    def _connect_storage(self, number: int, seconds: float) -> None:
+        if len(self._storage) >= MAX_STORAGE_STREAMS:
+            raise _failure(errno.EMFILE)
+
+        def start(stream: socket.socket) -> None:
+            stream.settimeout(seconds)
+            stream.connect(_network.STORAGE_SERVICE)
+            # Ahead of any byte of the trustlet's, so that it cannot choose whose objects it gets.
+            stream.sendall(self._app())
+            stream.setblocking(False)
+
+        self._open(number, socket.SOCK_STREAM, start)
+        self._storage.add(number)
+
+    def _open(self, number: int, style: int, start: Callable[[socket.socket], None]) -> None:
+        if number >= MAX_SOCKETS or number in self._sockets:
+            raise _failure(errno.EBADF)
+        stream = socket.socket(socket.AF_INET, style)
+        try:
+            if style == socket.SOCK_STREAM:
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            start(stream)
+        except BaseException:
+            stream.close()
+            raise
+        self._sockets[number] = stream
+
+    def _poll(self, data: bytes, seconds: float) -> tuple[int, bytes]:
+        if len(data) % POLLFD.size or len(data) > 4 * MAX_SOCKETS * POLLFD.size:
+            raise _failure(errno.EINVAL)
+        entries = [(number, events) for number, events, _ in POLLFD.iter_unpack(data)]
+        wanted: dict[int, int] = {}
+        for number, events in entries:
+            if number >= 0:
+                wanted[number] = wanted.get(number, 0) | events
+        poller = select.poll()
+        for number in wanted.keys() & self._sockets.keys():
+            poller.register(self._sockets[number], wanted[number])
+        ready = dict(poller.poll(seconds * 1000 if wanted.keys() <= self._sockets.keys() else 0))
+
+        def outcome(number: int, events: int) -> int:
+            if number not in self._sockets:
+                return select.POLLNVAL if number >= 0 else 0
+            always = select.POLLERR | select.POLLHUP
+            return ready.get(self._sockets[number].fileno(), 0) & (events | always)
+
+        filled = [(*entry, outcome(*entry)) for entry in entries]
+        count = sum(bool(found) for _, _, found in filled)
+        return count, b"".join(POLLFD.pack(*entry) for entry in filled)
+
+    def _refuse(self, destination: str) -> OSError:
+        self._refusals += 1
+        if self._refusals <= _MAX_REFUSALS_LOGGED:
+            _log.info("this node does not let functions reach %s: see `wallet up`", destination)
+        return _failure(errno.ENETUNREACH)
+
+
+def _failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def _name(data: bytes) -> str:
+    if not _NAME.fullmatch(data):
+        raise _failure(errno.EINVAL)
+    return data.decode().lower().removesuffix(".")
+
+
+def _look_up(name: str, seconds: float) -> list[IPv4Address]:
+    """The C library's resolver takes no deadline, so it runs in a thread that can be left."""
+    found: Future[list[IPv4Address]] = Future()
+
+    def ask() -> None:
+        try:
+            answers = socket.getaddrinfo(name.encode(), None, socket.AF_INET, socket.SOCK_STREAM)
+            found.set_result([IPv4Address(answer[4][0]) for answer in answers])
+        except OSError as error:
+            unknown = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
+            found.set_exception(_failure(errno.ENOENT if unknown else errno.EAGAIN))
+
+    threading.Thread(target=ask, daemon=True).start()
+    return found.result(seconds)

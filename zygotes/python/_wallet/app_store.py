@@ -1,0 +1,32 @@
+"""The app's stored data as a trustlet reaches it: through two files in /dev/wallet."""
+
+import socket
+
+try:
+    from _wallet.store.remote import Remote
+    from _wallet.store.store import Store
+except ModuleNotFoundError as error:
+    raise ImportError("storage and nosql need `storage = true` in wallet.toml") from error
+
+_DEVICE = "/dev/wallet"
+
+
+def _key() -> bytes:
+    try:
+        with open(f"{_DEVICE}/storage-key", "rb", buffering=0) as file:
+            return file.readall()
+    except PermissionError:
+        raise PermissionError(
+            "storage needs `storage = true` in wallet.toml, and works only during a request, "
+            "not while the function is imported"
+        ) from None
+
+
+def _connect() -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(None)
+    connection.connect(f"{_DEVICE}/storage")
+    return connection
+
+
+STORE = Store(_key, Remote(_connect))
