@@ -41,7 +41,7 @@ def test_a_functions_measurement_covers_its_code_and_data_but_not_its_place(tmp_
         folder.mkdir(parents=True)
         (folder / "function.py").write_bytes(code)
         (folder / "model.bin").write_bytes(model)
-        result = json.loads(measure(folder, "--json").stdout)["functions"]["score"]
+        result = json.loads(measure(folder, "--json").stdout)["functions"]["function"]
         assert {file.name for file in folder.iterdir()} == {"function.py", "model.bin"}
         return result
 
@@ -50,8 +50,8 @@ def test_a_functions_measurement_covers_its_code_and_data_but_not_its_place(tmp_
     assert first == same
     assert len({result["function"] for result in (first, *others)}) == 3
     assert {result["zygote"] for result in others} == {first["zygote"]}
-    archive = build(tmp_path / "a/score").functions["score"].archive
+    archive = build(tmp_path / "a/score").functions["function"].archive
     assert first["function"] == hashlib.sha384(archive).hexdigest()
     assert measure(tmp_path / "a/score").stdout == (
-        f"score\n  function  {first['function']}\n  zygote    {first['zygote']}\n"
+        f"function\n  function  {first['function']}\n  zygote    {first['zygote']}\n"
     )
