@@ -63,6 +63,9 @@ _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
 _Module = Annotated[str, _spelled(_MODULE, "the name of a module")]
 _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
+_Destination = Annotated[
+    str, _spelled(r"(\*|(\*\.)?[a-z0-9._-]+):(\*|[0-9]+)", 'HOST:PORT, such as "example.com:443"')
+]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
 
 
@@ -80,6 +83,8 @@ class Function(_Table):
     preload: list[_Module] | None = None
     include: list[str] = []
     exclude: list[str] = []
+    network: Annotated[list[_Destination], Field(max_length=64)] = []
+    storage: bool = False
     entry: bool = True
     memory: Annotated[int, _size("16M", "256G")] = 1 << 30
     timeout: Annotated[float, Field(ge=0.001, le=MAX_TIMEOUT)] = 300

@@ -25,7 +25,6 @@ _COMMANDS: dict[str, str] = {
     "deploy": "apps",
     "withdraw": "apps",
     "invoke": "apps",
-    "storage": "storage",
     # Evidence.
     "verify": "verify",
     "measure": "measure",

@@ -123,7 +123,9 @@ def _start(
         *machine_arguments(
             locate().emulator, igvm, cpus=settings.cpus, memory=settings.memory, folder=folder
         ),
-        *qemu.guest_arguments(guest, folder, settings.host, port, digest, settings.network, storage),
+        *qemu.guest_arguments(
+            guest, folder, settings.host, port, digest, settings.network, storage
+        ),
     ]
     if settings.gdb is not None:
         command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]

@@ -25,7 +25,13 @@ _VIRTIO = "disable-legacy=on,iommu_platform=on"
 
 
 def guest_arguments(
-    guest: GuestImage, folder: Path, host: str, port: int, token_digest: str, network: _network.Network, storage: str,
+    guest: GuestImage,
+    folder: Path,
+    host: str,
+    port: int,
+    token_digest: str,
+    network: _network.Network,
+    storage: str,
 ) -> list[str]:
     """Logs go to `folder`. The agent at `host`:`port` is the only way in.
 

@@ -44,7 +44,7 @@ class Calls:
     ) -> Answer:
         """The call's last answer.
 
-        `fill` gives the monitor a chunk of the handle's zygote, and `relay` answers a trustlet's I/O.
+        `fill` gives the monitor a chunk of the handle's zygote, and `relay` answers its I/O.
         """
         room = _ROOM.get(op, 0)
         waits = iter(_BUSY_WAITS_SECONDS)
