@@ -1,10 +1,12 @@
 //! [`Pal`] as calls to the gate, and the entry points at which the gate comes back.
 
+use alloc::vec::Vec;
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 use core::ops::Range;
 
 use wallet_abi::image::{CHUNK_SIZE, MAX_CHUNKS};
+use wallet_abi::io;
 use wallet_abi::pal::{self, Event, Op, Outcome, Span};
 
 use crate::cpu::Context;
@@ -171,6 +173,20 @@ impl Pal for Gate {
 
     fn sleep(&self, nanoseconds: u64) {
         call_plain(Op::Sleep, nanoseconds);
+    }
+
+    fn relay(&self, header: io::Header, data: &[u8], room: usize) -> Option<Vec<u8>> {
+        // Not zeroed, so that a short answer dirties few pages.
+        let mut answer = Vec::<u8>::with_capacity(room);
+        let request = io::Request { header, data: span(data), answer: Span { address: answer.as_mut_ptr() as u64, length: room as u64 } };
+        // SAFETY: the monitor writes only the answer.
+        let length = unsafe { call(Op::Io, [&raw const request as u64, 0, 0, 0]) };
+        if length == io::FORBIDDEN {
+            return None;
+        }
+        // SAFETY: it has written the answer, as far as there was room.
+        unsafe { answer.set_len(room.min(length as usize)) };
+        Some(answer)
     }
 
     fn image(&self) -> &'static [u8] {

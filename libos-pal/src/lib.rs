@@ -4,15 +4,18 @@
 
 #![no_std]
 
+extern crate alloc;
+
 pub mod cpu;
 mod gate;
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 pub use gate::Gate;
 pub use wallet_abi::call::Clock;
 pub use wallet_abi::pal::{MAX_LOG, Registers, prot};
-pub use wallet_abi::{PAGE_SIZE, image};
+pub use wallet_abi::{PAGE_SIZE, image, io};
 
 use wallet_abi::pal;
 
@@ -87,6 +90,9 @@ pub trait Pal {
     fn clock(&self) -> Option<Clock>;
     /// Gives up the processor for at most about that long.
     fn sleep(&self, nanoseconds: u64);
+    /// Makes a request for network or storage, whose `data` must not lie in the image. Gives at
+    /// most `room` bytes of the answer, or nothing if the function's policy forbids the request.
+    fn relay(&self, header: io::Header, data: &[u8], room: usize) -> Option<Vec<u8>>;
 
     /// The archive of the root file system. Offsets in it are offsets in the image.
     fn image(&self) -> &'static [u8];

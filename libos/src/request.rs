@@ -1,5 +1,6 @@
 //! The stages from zygote to finished request, and the log that goes out with the result.
 
+use alloc::collections::BTreeSet;
 use core::fmt;
 
 use wallet_libos_pal::{MAX_LOG, Pal};
@@ -14,8 +15,7 @@ pub struct Request {
     function: Cell<Option<&'static [u8]>>,
     input: Cell<Option<&'static [u8]>>,
     log: RefCell<Vec<u8>>,
-    /// The unimplemented calls that the log already lists.
-    listed: RefCell<Vec<u64>>,
+    noted: RefCell<BTreeSet<String>>,
 }
 
 impl Request {
@@ -25,7 +25,7 @@ impl Request {
             function: Cell::default(),
             input: Cell::default(),
             log: RefCell::default(),
-            listed: RefCell::default(),
+            noted: RefCell::default(),
         }
     }
 
@@ -41,7 +41,7 @@ impl Request {
         self.function.set(Some(self.pal.await_function()));
         clock.rebase(self.pal.clock());
         self.log.borrow_mut().clear();
-        self.listed.borrow_mut().clear();
+        self.noted.borrow_mut().clear();
         Ok(())
     }
 
@@ -60,14 +60,18 @@ impl Request {
         append(&mut self.log.borrow_mut(), bytes);
     }
 
-    /// Lists a system call in the log, the first time that it is made.
-    pub(crate) fn note_unimplemented(&self, number: u64) {
-        if !self.listed.borrow().contains(&number) {
-            self.listed.borrow_mut().push(number);
-            let name = syscalls::Sysno::new(number as usize).map_or("unknown", |call| call.name());
-            let line = format!("[wallet: system call {number} ({name}) is not implemented]\n");
+    /// Adds a line of the LibOS's own to the log, unless it is there already.
+    pub(crate) fn note(&self, text: fmt::Arguments) {
+        let line = format!("[wallet: {text}]\n");
+        if !self.noted.borrow().contains(&line) {
             self.log(line.as_bytes());
+            self.noted.borrow_mut().insert(line);
         }
+    }
+
+    /// Whether this is a trustlet, not a zygote or a function snapshot.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.input.get().is_some()
     }
 
     pub(crate) fn finish(&self, outcome: core::result::Result<&[u8], &[u8]>) -> ! {

@@ -36,6 +36,9 @@ impl Scheduler {
         self.wake_at.update(|earliest| earliest.min(deadline));
     }
 
+    /// Asks for another round at once.
+    pub fn note_progress(&self) { self.progressed.set(true); }
+
     pub fn end_slice(&self) {
         self.slice_end.set(0);
     }
@@ -65,7 +68,7 @@ impl Thread {
     /// Blocks until `attempt` gives something, whatever signals arrive.
     pub async fn uninterrupted<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> T {
         let value = core::future::poll_fn(|_| attempt().map_or(Poll::Pending, Poll::Ready)).await;
-        self.kernel.scheduler.progressed.set(true);
+        self.kernel.scheduler.note_progress();
         value
     }
 
@@ -159,16 +162,23 @@ fn next(kernel: &'static Kernel) -> Rc<Thread> {
                 return thread;
             }
         }
-        match scheduler.wake_at.get() {
-            _ if scheduler.progressed.get() => {}
-            NEVER => kernel.request.fail(format_args!(
-                "deadlock: every thread waits, without a time-out, for something that cannot happen"
-            )),
-            deadline => kernel
-                .pal
-                .sleep(deadline.saturating_sub(kernel.clock.now())),
+        if !scheduler.progressed.get() {
+            idle(kernel, scheduler.wake_at.get());
         }
     }
+}
+
+fn idle(kernel: &Kernel, deadline: u64) {
+    let time = deadline.saturating_sub(kernel.clock.now());
+    if time == 0 || kernel.network.relay.poll(kernel, time) {
+        return;
+    }
+    if deadline == NEVER {
+        kernel.request.fail(format_args!(
+            "deadlock: every thread waits, without a time-out, for something that cannot happen"
+        ));
+    }
+    kernel.pal.sleep(time);
 }
 
 fn run_slice(thread: &Rc<Thread>) {

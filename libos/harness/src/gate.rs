@@ -10,9 +10,11 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
 use wallet_abi::call::Clock;
+use wallet_abi::io;
 use wallet_abi::pal::{self, Event, Op, Outcome, Registers, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
+use crate::relay::Relay;
 use crate::spaces::{self, Spaces};
 
 const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
@@ -27,7 +29,10 @@ pub struct Gate {
     /// Taken at the first `Ready`.
     pub function: Option<Vec<u8>>,
     pub inputs: Vec<Vec<u8>>,
-    pub trace: bool,
+    pub relay: Relay,
+/// Whether the second `Ready` has returned.
+pub serving: bool,
+pub trace: bool,
 }
 
 /// Starts the dispatch and the ticks, neither of which survives a `fork`.
@@ -146,13 +151,24 @@ impl Gate {
             Op::Clock => unsafe { (a as *mut Clock).write(clock()) },
             Op::Sleep => std::thread::sleep(Duration::from_nanos(a)),
             Op::Ready => return self.ready(),
+// SAFETY: as above.
+Op::Io => return self.io(unsafe { (a as *const io::Request).read() }),
             // SAFETY: as above.
             Op::Finish => finish(unsafe { (a as *const Outcome).read() }),
         }
         0
     }
 
-    fn ready(&mut self) -> u64 {
+    fn io(&mut self, request: io::Request) -> u64 {
+    let answer = self.serving.then(|| self.relay.serve(request.header, bytes(request.data)));
+    let Some(answer) = answer.flatten() else { return io::FORBIDDEN };
+    let length = answer.len().min(request.answer.length as usize);
+    // SAFETY: the LibOS under test has made that much room.
+    unsafe { std::ptr::copy(answer.as_ptr(), request.answer.address as *mut u8, length) };
+    length as u64
+}
+
+fn ready(&mut self) -> u64 {
         if let Some(function) = self.function.take() {
             self.spaces.place(pal::FUNCTION_ADDRESS, 0, &function);
             return function.len() as u64;
@@ -163,8 +179,7 @@ impl Gate {
             // SAFETY: the harness has one thread.
             match unsafe { libc::fork() } {
                 0 => {
-                    arm();
-                    self.spaces.place(pal::INPUT_ADDRESS, 0, input);
+                    arm(); self.serving = true; self.spaces.place(pal::INPUT_ADDRESS, 0, input);
                     return input.len() as u64;
                 }
                 // SAFETY: writes one integer.
@@ -236,11 +251,12 @@ fn clock() -> Clock {
     }
 }
 
+fn bytes(span: Span) -> &'static [u8] {
+    // SAFETY: the LibOS under test passes its own slices, and waits while they are used.
+    unsafe { std::slice::from_raw_parts(span.address as *const u8, span.length as usize) }
+}
+
 fn finish(outcome: Outcome) -> ! {
-    // SAFETY: the LibOS under test passes its own slices.
-    let bytes = |span: Span| unsafe {
-        std::slice::from_raw_parts(span.address as *const u8, span.length as usize)
-    };
     let written = stderr()
         .write_all(bytes(outcome.log))
         .and_then(|()| match outcome.failed {

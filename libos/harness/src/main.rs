@@ -4,6 +4,7 @@
 //! and encrypts nothing, and Wallet never runs a function this way.
 
 mod gate;
+mod relay;
 mod spaces;
 
 use std::error::Error;
@@ -21,12 +22,13 @@ use zerocopy::{FromZeros, IntoBytes};
 use spaces::Spaces;
 
 const USAGE: &str = "\
-usage: wallet-libos-harness [--trace] [--libos ELF] IMAGE FUNCTION_ARCHIVE INPUT...
+usage: wallet-libos-harness [OPTION]... IMAGE FUNCTION_ARCHIVE INPUT...
 
 Serves each INPUT (a file of CBOR) from a fresh copy of the function snapshot. Results go to
 stdout as CBOR; logs and failures go to stderr.
 
   --libos ELF  run this LibOS in place of the image's
+  --port PORT  let the function reach this loopback port, as that of the host harness.test
   --trace      print each system call of the program";
 
 fn main() -> ExitCode {
@@ -39,9 +41,11 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let read = |path: &str| fs::read(path).map_err(|error| format!("{path}: {error}"));
     let mut arguments = std::env::args().skip(1).peekable();
     let (mut trace, mut libos) = (false, None);
-    while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
+    let mut relay = relay::Relay::default();
+while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
         match option.as_str() {
-            "--trace" => trace = true,
+            "--port" => relay.ports.push(arguments.next().ok_or(USAGE)?.parse()?),
+"--trace" => trace = true,
             "--libos" => libos = Some(read(&arguments.next().ok_or(USAGE)?)?),
             _ => return Err(USAGE.into()),
         }
@@ -73,8 +77,7 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     gate::Gate {
         spaces,
         function: Some(function),
-        inputs,
-        trace,
+        inputs, relay, serving: false, trace,
     }
     .start()
 }

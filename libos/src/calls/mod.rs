@@ -35,7 +35,8 @@ pub fn start(t: &Rc<Thread>) -> Started {
     let r = t.context.borrow().registers;
     let (number, a, b, c, d, e, f) = (r.rax, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9);
     let unimplemented = || {
-        t.kernel.request.note_unimplemented(number);
+        let name = Sysno::new(number as usize).map_or("unknown", |call| call.name());
+        t.kernel.request.note(format_args!("system call {number} ({name}) is not implemented"));
         Err(ENOSYS)
     };
     let Some(call) = Sysno::new(number as usize) else { return Started::Done(unimplemented()) };
@@ -159,7 +160,7 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::socketpair => sockets::socketpair(t, a as _, b as _, c as _, d),
         Sysno::bind => sockets::bind(t, n, b, c as _),
         Sysno::listen => sockets::with(t, n, |socket| socket.listen()),
-        Sysno::connect => sockets::connect(t, n, b, c as _),
+        Sysno::connect => blocking!(t, sockets::connect(t, n, b, c as _)),
         Sysno::accept => blocking!(t, sockets::accept(t, n, b, c, 0)),
         Sysno::accept4 => blocking!(t, sockets::accept(t, n, b, c, d as _)),
         Sysno::shutdown => sockets::with(t, n, |socket| socket.shutdown(b as _)),

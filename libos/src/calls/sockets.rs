@@ -8,7 +8,7 @@ use crate::file::OpenFile;
 use crate::fs::Kind;
 use crate::fs::path::Path;
 use crate::memory::{Buffer, Plain, Sink};
-use crate::net::{Address, Received, Socket};
+use crate::net::{Address, Received, STORAGE, Socket};
 use crate::prelude::*;
 
 /// The size of `struct sockaddr_storage`.
@@ -103,9 +103,7 @@ fn read_address(
 }
 
 fn read_target(t: &Thread, socket: &Socket, from: u64, length: u32) -> Result<Address> {
-    read_address(t, socket, from, length, |path| {
-        Ok(path
-            .find(t, 0)?
+    read_address(t, socket, from, length, |path| { if path.text == STORAGE { return Ok(0); } Ok(path.find(t, 0)?
             .writable()
             .map_err(|_| ECONNREFUSED)?
             .number)
@@ -147,14 +145,16 @@ pub fn bind(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
     })
 }
 
-pub fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
-    with(t, fd, |socket| {
+pub async fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
+    let file = t.process.files.get(fd)?;
+    let socket = socket_of(&file)?;
         if socket.kind == SOCK_DGRAM && t.read::<u16>(from)? == AF_UNSPEC as u16 {
-            socket.peer.take();
-            return Ok(());
-        }
-        socket.connect(read_target(t, socket, from, length)?)
-    })
+            socket.peer.take(); return Ok(0); }
+    socket.connect(read_target(t, socket, from, length)?)?;
+    match t.retry(file.deadline(t.kernel, true), || socket.connection_outcome()).await {
+        Err(EAGAIN) => Err(EINPROGRESS),
+        outcome => outcome.map(|()| 0).map_err(never_restart),
+    }
 }
 
 pub async fn accept(t: &Thread, fd: i32, to: u64, length: u64, flags: u32) -> Result {

@@ -19,9 +19,9 @@ pub enum Device {
     Function,
     /// Opening it seals the function snapshot. It holds the input.
     Request,
-    Result,
-    Error,
-}
+    Result, Error,
+/// The app's storage key, if the function's policy grants storage.
+StorageKey, }
 
 impl Device {
     pub fn open(self, kernel: &'static Kernel) -> Result<Body> {
@@ -38,7 +38,8 @@ impl Device {
             Self::Request => Body::Constant(kernel.request.await_input(&kernel.clock)?),
             Self::Result => Body::Stream(Rc::new(outcome(false))),
             Self::Error => Body::Stream(Rc::new(outcome(true))),
-            Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
+            Self::StorageKey => Body::Text(crate::net::storage_key(kernel)?),
+Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),
         })
     }

@@ -49,6 +49,7 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
     ("/dev/wallet", "request", Kind::Device(Device::Request)),
     ("/dev/wallet", "result", Kind::Device(Device::Result)),
+    ("/dev/wallet", "storage-key", Kind::Device(Device::StorageKey)),
     ("/proc", NUMBER, Kind::Folder),
     ("/proc", "cpuinfo", Kind::Text(proc::cpuinfo)),
     ("/proc", "loadavg", Kind::Fixed("0.00 0.00 0.00 1/1 2\n")),

@@ -119,6 +119,11 @@ pub trait Source {
     /// Fills as much of `bytes` as it can, and tells how much.
     fn take(&mut self, bytes: &mut [u8]) -> Result<usize>;
 
+    /// Up to `limit` bytes, which stay to be taken.
+    fn peek(&self, limit: usize) -> Result<Vec<u8>>;
+    /// Drops bytes that were peeked at.
+    fn skip(&mut self, count: usize);
+
     fn take_up_to(&mut self, limit: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.left().min(limit)];
         self.take(&mut bytes)?;
@@ -127,6 +132,11 @@ pub trait Source {
 }
 
 impl Source for &[u8] {
+    fn peek(&self, limit: usize) -> Result<Vec<u8>> { { *self }.take_up_to(limit) }
+
+    fn skip(&mut self, count: usize) { *self = &self[count..]; }
+
+
     fn left(&self) -> usize {
         self.len()
     }
@@ -154,6 +164,7 @@ impl Sink for &mut [u8] {
 }
 
 /// The unused rest of a program's buffer, which may be in several parts.
+#[derive(Clone)]
 pub struct Buffer {
     memory: Rc<Memory>,
     /// Addresses and lengths, last part first.
@@ -227,6 +238,11 @@ impl Sink for Buffer {
 }
 
 impl Source for Buffer {
+    fn peek(&self, limit: usize) -> Result<Vec<u8>> { self.clone().take_up_to(limit) }
+
+    fn skip(&mut self, count: usize) { _ = self.advance(count, |_, _, _| Ok(())); }
+
+
     fn left(&self) -> usize {
         self.left
     }

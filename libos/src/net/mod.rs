@@ -1,28 +1,39 @@
-//! Sockets within the trustlet: Unix sockets, and TCP and UDP on loopback.
+//! Sockets: Unix sockets, TCP and UDP on loopback, and those that the guest relays.
 //!
-//! There are no packets. A socket has an inbox, and to send is to append to another's. Every
-//! destination goes through [`Network::route`], which refuses those outside the trustlet.
+//! There are no packets. A socket has an inbox, and to send within the trustlet is to append to
+//! another's.
 
 mod address;
 mod options;
 mod queue;
+mod relay;
+mod resolver;
 mod transfer;
 
+use core::net::Ipv4Addr;
 use core::ops::RangeInclusive;
 
 pub use address::Address;
 use linux_raw_sys::net::*;
 use queue::Queue;
 pub use queue::Received;
+pub use relay::storage_key;
+use relay::{Relay, Remote};
+use wallet_libos_pal::io;
 
 use crate::prelude::*;
 
+/// The path of the Unix socket that leads to the node's storage service.
+pub const STORAGE: &[u8] = b"/dev/wallet/storage";
+/// What a relayed socket shows as its own address: RFC 7600's dummy.
+const OUTWARD: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 32768..=60999;
 /// Connections that may wait to be accepted, whatever `listen` asks for.
 const BACKLOG: usize = 4096;
 
 #[derive(Default)]
 pub struct Network {
+pub relay: Relay,
     bound: RefCell<Vec<Weak<Socket>>>,
     ports_tried: Cell<usize>,
 }
@@ -39,7 +50,7 @@ impl Network {
 
     /// The socket that takes the connections or datagrams of `from` for `target`.
     fn route(&self, from: &Socket, target: &Address) -> Result<Rc<Socket>> {
-        ensure(target.is_local(), ENETUNREACH)?;
+        
         let open = |socket: &Socket| socket.kind == SOCK_DGRAM || socket.is_listening();
         let found = self.find(|socket| from.meets(socket) && open(socket) && socket.covers(target));
         let socket = found.ok_or(ECONNREFUSED)?;
@@ -54,6 +65,8 @@ enum State {
     Listening(VecDeque<Rc<Socket>>),
     /// With the peer's inbox.
     Connected(Rc<Queue>),
+/// A stream to the outside.
+Relayed(Rc<Remote>),
 }
 
 pub struct Socket {
@@ -67,6 +80,8 @@ pub struct Socket {
     peer_process: Cell<u32>,
     state: RefCell<State>,
     inbox: Rc<Queue>,
+/// For each outside peer that it has sent datagrams to, the guest's socket.
+remotes: RefCell<Vec<Rc<Remote>>>,
     /// Whether it was shut down for writing.
     done_sending: Cell<bool>,
     options: RefCell<BTreeMap<(u32, u32), [u64; 2]>>,
@@ -84,7 +99,7 @@ impl Socket {
             process,
             peer_process: Cell::new(0),
             state: RefCell::new(State::Idle),
-            inbox: Rc::default(),
+            inbox: Rc::default(), remotes: RefCell::default(),
             done_sending: Cell::new(false),
             options: RefCell::default(),
         })
@@ -105,7 +120,7 @@ impl Socket {
     }
 
     fn is_connected(&self) -> bool {
-        matches!(*self.state.borrow(), State::Connected(_))
+        matches!(*self.state.borrow(), State::Connected(_) | State::Relayed(_))
     }
 
     /// Whether the two draw on the same names: TCP and UDP have their own ports.
@@ -181,7 +196,8 @@ impl Socket {
     fn source_for(&self, target: &Address) -> Address {
         match (self.local.borrow().clone(), target) {
             (Address::Inet(own), Address::Inet(to)) if own.ip().is_unspecified() => {
-                Address::Inet((to.ip(), own.port()).into())
+                let ip = if target.is_local() { to.ip() } else { OUTWARD.into() };
+Address::Inet((ip, own.port()).into())
             }
             (own, _) => own,
         }
@@ -211,12 +227,16 @@ impl Socket {
         }
     }
 
-    /// Succeeds or fails at once, since the peer is in the same trustlet.
+    /// Within the trustlet this succeeds or fails at once. Otherwise see `connection_outcome`.
     pub fn connect(&self, target: Address) -> Result<()> {
         let target = target.concrete();
-        ensure(self.kind == SOCK_DGRAM || !self.is_connected(), EISCONN)?;
+        ensure(!self.is_connecting(), EALREADY)?;
+ensure(self.kind == SOCK_DGRAM || !self.is_connected(), EISCONN)?;
         ensure(!self.is_listening(), EINVAL)?;
-        let found = self.kernel.network.route(self, &target);
+        if !target.is_local() || target.path() == Some(STORAGE) {
+    return self.connect_outside(target);
+}
+let found = self.kernel.network.route(self, &target);
         if let Err(error) = found {
             // UDP needs nobody to be there yet.
             ensure(
@@ -234,6 +254,35 @@ impl Socket {
                 Ok(())
             }
         }
+    }
+
+    fn connect_outside(&self, target: Address) -> Result<()> {
+        let kind = match (self.family, self.kind) {
+            (AF_UNIX, SOCK_STREAM) => Some(io::Kind::ConnectStorage),
+            (AF_UNIX, _) => return Err(EPROTOTYPE),
+            (_, SOCK_STREAM) => Some(io::Kind::ConnectTcp),
+            // Not until it sends: the C library connects UDP sockets only to rank addresses.
+            _ => None,
+        };
+        self.bind_any()?;
+        if let Some(kind) = kind {
+            let remote = self.kernel.network.relay.connect(self.kernel, kind, &target, &self.inbox)?;
+            self.state.replace(State::Relayed(remote));
+        }
+        self.local.replace(self.source_for(&target));
+        self.peer.replace(Some(target));
+        Ok(())
+    }
+
+    fn is_connecting(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Relayed(remote) if remote.connecting.get())
+    }
+
+    /// How `connect` ended, or `EAGAIN` if it has not.
+    pub fn connection_outcome(&self) -> Result<()> {
+        self.refresh();
+        ensure(!self.is_connecting(), EAGAIN)?;
+        self.check_error()
     }
 
     fn admit(&self, client: &Self, target: Address) -> Result<()> {
@@ -262,6 +311,7 @@ impl Socket {
             return Ok(());
         }
         ensure(self.peer.borrow().is_some(), ENOTCONN)?;
+if let State::Relayed(remote) = &*self.state.borrow() { remote.shutdown(how)?; }
         if how != SHUT_WR {
             self.inbox.end();
         }

@@ -1,9 +1,10 @@
 //! Sending and receiving on a socket, and its readiness for either.
 
 use linux_raw_sys::net::*;
+use wallet_libos_pal::io;
 
 use super::queue::{CAPACITY, Message, Received};
-use super::{Address, Socket, State};
+use super::{Address, Socket, State, resolver};
 use crate::file::{OpenFile, READABLE, Stream, WRITABLE, events_where};
 use crate::memory::{Sink, Source};
 use crate::prelude::*;
@@ -11,7 +12,14 @@ use crate::prelude::*;
 const MAX_UDP: usize = 65_507;
 
 impl Socket {
-    fn check_error(&self) -> Result<()> {
+    /// Asks the guest for news, if there can be any.
+    pub(super) fn refresh(&self) {
+        if matches!(*self.state.borrow(), State::Relayed(_)) || !self.remotes.borrow().is_empty() {
+            self.kernel.network.relay.refresh(self.kernel);
+        }
+    }
+
+    pub(super) fn check_error(&self) -> Result<()> {
         self.inbox.error.take().map_or(Ok(()), Err)
     }
 
@@ -33,7 +41,11 @@ impl Socket {
         let to = to.filter(|_| self.kind == SOCK_DGRAM);
         let outbox = match &*self.state.borrow() {
             State::Connected(outbox) if to.is_none() => outbox.clone(),
-            _ if self.kind != SOCK_DGRAM => {
+            State::Relayed(remote) => {
+    if !remote.writable.get() { self.refresh(); self.check_error()?; }
+    return remote.send(from);
+}
+_ if self.kind != SOCK_DGRAM => {
                 return Err(if self.family == AF_UNIX {
                     ENOTCONN
                 } else {
@@ -87,8 +99,16 @@ impl Socket {
         rights: &mut Vec<Rc<OpenFile>>,
     ) -> Result<usize> {
         self.bind_any()?;
-        let length = from.left();
-        let sender = self.source_for(target);
+        if !target.is_local() { return self.send_outside(from, target); }
+let length = from.left();
+if *target == resolver::ADDRESS {
+    let resolve = |name: &str| self.kernel.network.relay.resolve(self.kernel, name);
+    if let Some(reply) = resolver::answer(&from.take_up_to(length)?, resolve) {
+        self.inbox.push(Message { bytes: reply.into(), rights: Vec::new(), sender: Some(resolver::ADDRESS) });
+    }
+    return Ok(length);
+}
+let sender = self.source_for(target);
         let receiver = match self.kernel.network.route(self, target) {
             Err(ECONNREFUSED) if is_udp => {
                 self.inbox
@@ -123,7 +143,17 @@ impl Socket {
         Ok(length)
     }
 
-    pub fn receive(&self, to: &mut dyn Sink, peek: bool) -> Result<Received> {
+    fn send_outside(&self, from: &mut dyn Source, target: &Address) -> Result<usize> {
+    self.refresh();
+    let mut remotes = self.remotes.borrow_mut();
+    if let Some(remote) = remotes.iter().find(|remote| remote.peer == *target) { return remote.send(from); }
+    let remote = self.kernel.network.relay.connect(self.kernel, io::Kind::ConnectUdp, target, &self.inbox)?;
+    remotes.push(remote.clone());
+    remote.send(from)
+}
+
+pub fn receive(&self, to: &mut dyn Sink, peek: bool) -> Result<Received> {
+if self.inbox.is_empty() { self.refresh(); }
         ensure(self.kind == SOCK_DGRAM || self.is_connected(), ENOTCONN)?;
         if self.inbox.is_empty() {
             self.check_error()?;
@@ -146,10 +176,12 @@ impl Stream for Socket {
     }
 
     fn events(&self) -> u32 {
-        let ended = self.inbox.ended.get();
+        self.refresh();
+let ended = self.inbox.ended.get();
         let (writable, hung_up) = match &*self.state.borrow() {
             State::Listening(waiting) => return events_where([(READABLE, !waiting.is_empty())]),
-            State::Idle => (true, self.kind != SOCK_DGRAM),
+            State::Relayed(remote) => (remote.writable.get(), ended && self.done_sending.get()),
+State::Idle => (true, self.kind != SOCK_DGRAM),
             State::Connected(outbox) => {
                 let unheard =
                     self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);

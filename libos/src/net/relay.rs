@@ -1,0 +1,232 @@
+//! Sockets that the guest relays to the network or to its storage service.
+//!
+//! Asking the guest is slow, so readiness is remembered. One poll covers all relayed sockets, and
+//! what has arrived goes straight to their inboxes. The guest can answer anything.
+
+use core::net::{IpAddr, SocketAddr};
+
+use linux::{POLLERR, POLLHUP, POLLIN, POLLOUT, pollfd};
+use wallet_libos_pal::io::{Header, Kind, MAX_SOCKETS};
+
+use super::Address;
+use super::queue::{Message, Queue};
+use crate::memory::{Plain, Source};
+use crate::prelude::*;
+
+/// The most that one request sends or receives. Any datagram fits.
+const MAX_TRANSFER: usize = 128 << 10;
+/// How stale the known readiness may get while threads are running.
+const POLL_INTERVAL: u64 = SECOND / 100;
+/// Linux's highest error number that has a meaning.
+const MAX_ERRNO: i64 = 133;
+
+#[derive(Default)]
+pub struct Relay {
+    /// By the number that the guest knows them by.
+    remotes: RefCell<Vec<Weak<Remote>>>,
+    /// The names that have been resolved, latest first. A policy lists names, not addresses.
+    names: RefCell<VecDeque<(IpAddr, String)>>,
+    polled: Cell<u64>,
+}
+
+/// The guest's answer, a result and at most `room` bytes of data, or nothing if it is forbidden.
+fn ask(kernel: &Kernel, kind: Kind, (socket, argument): (u32, u64), data: &[u8], room: usize) -> Option<Result<(usize, Vec<u8>)>> {
+    let header = Header { kind: kind as u32, socket, argument };
+    Some(decode(kernel.pal.relay(header, data, size_of::<i64>() + room)?))
+}
+
+fn decode(mut answer: Vec<u8>) -> Result<(usize, Vec<u8>)> {
+    match i64::from_le_bytes(*answer.first_chunk().ok_or(EIO)?) {
+        result @ 0.. => Ok((result as usize, answer.split_off(size_of::<i64>()))),
+        error if error >= -MAX_ERRNO => Err(Errno(-error as u32)),
+        _ => Err(EIO),
+    }
+}
+
+/// Says in the log why `host` is out of reach, if that is someone's choice.
+fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<T> {
+    let reason = match answer {
+        None if !kernel.request.is_serving() => "there is no network until the handler is called",
+        None => "the function's `network` in wallet.toml does not list it",
+        Some(Err(ENETUNREACH)) => "the node does not allow it (see `wallet up --network`)",
+        Some(result) => return result,
+    };
+    kernel.request.note(format_args!("cannot reach {host}: {reason}"));
+    answer.unwrap_or(Err(EACCES))
+}
+
+pub fn storage_key(kernel: &Kernel) -> Result<Vec<u8>> {
+    Ok(ask(kernel, Kind::StorageKey, (0, 0), &[], 64).ok_or(EACCES)??.1)
+}
+
+impl Relay {
+    /// The IPv4 addresses of `name`: at most 16, so that they fit in a DNS reply.
+    pub fn resolve(&self, kernel: &Kernel, name: &str) -> Result<Vec<[u8; 4]>> {
+        let (_, data) = explain(kernel, name, ask(kernel, Kind::Resolve, (0, 0), name.as_bytes(), 16 * 4))?;
+        let addresses = data.as_chunks().0.to_vec();
+        let mut names = self.names.borrow_mut();
+        for &address in &addresses {
+            let entry = (address.into(), name.into());
+            names.retain(|other| *other != entry);
+            names.push_front(entry);
+        }
+        Ok(addresses)
+    }
+
+    fn free_number(&self) -> Result<u32> {
+        let mut remotes = self.remotes.borrow_mut();
+        let number = remotes.iter().position(|remote| remote.strong_count() == 0).unwrap_or(remotes.len());
+        ensure(number < MAX_SOCKETS as usize, EMFILE)?;
+        if number == remotes.len() {
+            remotes.push(Weak::new());
+        }
+        Ok(number as u32)
+    }
+
+    /// Starts a connection of the `kind` given, to `peer` or, for a Unix address, to storage.
+    pub(super) fn connect(&self, kernel: &'static Kernel, kind: Kind, peer: &Address, inbox: &Rc<Queue>) -> Result<Rc<Remote>> {
+        let number = self.free_number()?;
+        match peer {
+            Address::Inet(peer) => self.connect_host(kernel, kind, number, *peer)?,
+            Address::Unix { .. } => drop(ask(kernel, kind, (number, 0), &[], 0).ok_or(EACCES)??),
+        }
+        let datagrams = kind == Kind::ConnectUdp;
+        let remote = Rc::new(Remote {
+            kernel,
+            number,
+            peer: peer.clone(),
+            datagrams,
+            inbox: inbox.clone(),
+            connecting: Cell::new(!datagrams),
+            writable: Cell::new(datagrams),
+        });
+        self.remotes.borrow_mut()[number as usize] = Rc::downgrade(&remote);
+        Ok(remote)
+    }
+
+    fn connect_host(&self, kernel: &Kernel, kind: Kind, number: u32, peer: SocketAddr) -> Result<()> {
+        ensure(peer.is_ipv4(), ENETUNREACH)?;
+        let (names, dotted) = (self.names.borrow(), format!("{}", peer.ip()));
+        let known = || names.iter().filter(|(ip, _)| *ip == peer.ip()).map(|(_, name)| name);
+        let attempt = |host: &String| ask(kernel, kind, (number, peer.port().into()), host.as_bytes(), 0);
+        let answer = known().chain([&dotted]).find_map(attempt);
+        let host = format!("{}:{}", known().next().unwrap_or(&dotted), peer.port());
+        explain(kernel, &host, answer).map(drop)
+    }
+
+    /// Brings all relayed sockets up to date, unless that was done just now.
+    pub fn refresh(&self, kernel: &Kernel) {
+        if kernel.clock.now() - self.polled.get() >= POLL_INTERVAL {
+            self.poll(kernel, 0);
+        }
+    }
+
+    /// Waits for news, for at most `timeout`. Gives false at once if there can be none.
+    pub fn poll(&self, kernel: &Kernel, timeout: u64) -> bool {
+        let mut remotes: Vec<_> = self.remotes.borrow().iter().filter_map(Weak::upgrade).collect();
+        remotes.retain(|remote| remote.awaited() != 0);
+        if remotes.is_empty() {
+            return false;
+        }
+        let mut list = Vec::new();
+        for remote in &remotes {
+            list.extend(pollfd { fd: remote.number as i32, events: remote.awaited() as i16, revents: 0 }.bytes());
+        }
+        let answer = ask(kernel, Kind::Poll, (0, timeout.min(SECOND)), &list, list.len());
+        let (_, list) = answer.and_then(Result::ok).unwrap_or_default();
+        for (remote, entry) in remotes.iter().zip(list.chunks_exact(size_of::<pollfd>())) {
+            remote.update(u16::from_le_bytes([entry[6], entry[7]]).into());
+        }
+        self.polled.set(kernel.clock.now());
+        kernel.scheduler.note_progress();
+        true
+    }
+}
+
+/// One socket of the guest's.
+pub struct Remote {
+    kernel: &'static Kernel,
+    number: u32,
+    pub peer: Address,
+    datagrams: bool,
+    inbox: Rc<Queue>,
+    pub connecting: Cell<bool>,
+    pub writable: Cell<bool>,
+}
+
+impl Remote {
+    fn ask(&self, kind: Kind, argument: u64, data: &[u8], room: usize) -> Result<(usize, Vec<u8>)> {
+        ask(self.kernel, kind, (self.number, argument), data, room).ok_or(EACCES)?
+    }
+
+    fn awaited(&self) -> u32 {
+        let receives = !self.connecting.get() && !self.inbox.ended.get() && self.inbox.room() != 0;
+        crate::file::events_where([(POLLIN, receives), (POLLOUT, !self.writable.get())])
+    }
+
+    fn update(&self, events: u32) {
+        let events = if events & (POLLERR | POLLHUP) == 0 { events } else { self.awaited() };
+        if events & POLLOUT != 0 {
+            self.writable.set(true);
+            self.inbox.changed();
+            if self.connecting.take() {
+                match self.ask(Kind::Error, 0, &[], 0) {
+                    Ok((0, _)) => {}
+                    Ok((error, _)) => self.fail(Errno(error.min(MAX_ERRNO as usize) as u32)),
+                    Err(error) => self.fail(error),
+                }
+            }
+        }
+        if events & self.awaited() & POLLIN != 0 {
+            match self.ask(Kind::Receive, MAX_TRANSFER as u64, &[], MAX_TRANSFER) {
+                Ok((_, bytes)) if bytes.is_empty() && !self.datagrams => self.inbox.end(),
+                Ok((_, bytes)) => {
+                    let sender = self.datagrams.then(|| self.peer.clone());
+                    self.inbox.push(Message { bytes: bytes.into(), rights: Vec::new(), sender });
+                }
+                Err(EAGAIN) => {}
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    fn fail(&self, error: Errno) {
+        self.inbox.error.set(Some(error));
+        if self.datagrams { self.inbox.changed() } else { self.inbox.end() }
+    }
+
+    pub fn send(&self, from: &mut dyn Source) -> Result<usize> {
+        ensure(self.writable.get(), EAGAIN)?;
+        let bytes = from.peek(MAX_TRANSFER)?;
+        let sent = self.ask(Kind::Send, 0, &bytes, 0).map(|(count, _)| count.min(bytes.len()));
+        if sent.map_or_else(|error| error == EAGAIN, |count| count < bytes.len()) {
+            self.writable.set(false);
+        }
+        sent.inspect(|&count| from.skip(count))
+    }
+
+    pub fn shutdown(&self, how: u32) -> Result<()> {
+        self.ask(Kind::Shutdown, how.into(), &[], 0).map(drop)
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        drop(self.ask(Kind::Close, 0, &[], 0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_guest_cannot_answer_with_an_error_of_the_libos() {
+        let answer = |result: i64| decode([&result.to_le_bytes()[..], b"data"].concat());
+        assert_eq!(answer(4), Ok((4, b"data".into())));
+        assert_eq!(answer(-11), Err(EAGAIN));
+        assert_eq!(answer(-i64::from(RESTART.0)), Err(EIO));
+        assert_eq!(answer(i64::MIN), Err(EIO));
+        assert_eq!(decode(vec![0; 7]), Err(EIO));
+    }
+}

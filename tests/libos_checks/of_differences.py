@@ -1,0 +1,80 @@
+"""What holds in a trustlet and not on Linux. The tests judge what those without `check_` do."""
+
+import ctypes
+import mmap
+import os
+import random
+import socket
+import threading
+import time
+from pathlib import Path
+
+from support import fails, fork, syscall, wait
+
+
+def check_only_tmp_is_writable_and_it_starts_empty():
+    assert os.listdir("/tmp") == os.listdir("/dev/shm") == []
+    for path in ("/new", "/function/function.py", "/usr/lib/new"):
+        with fails("EROFS"):
+            Path(path).write_text("")
+    Path("/tmp/left-behind").write_text("")
+
+
+def check_a_generator_cannot_rely_on_wipe_on_fork():
+    with fails("EINVAL"):
+        mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE).madvise(18)
+
+
+def check_no_arguments_make_the_libos_panic():
+    # All but the calls that wait, signal or make processes, which would not come back.
+    skipped = {7, 15, 23, 34, 35, 56, 57, 58, 62, 128, 130, 200, 202, 230, 234, 270, 271, 435}
+    chosen = random.Random(1)
+    scratch = mmap.mmap(-1, 8192)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(scratch))
+    edges = [0, 1, 2, 3, 8, 4096, -1, -100, -4096, (1 << 31) - 1, 1 << 31, (1 << 63) - 1, 1 << 63]
+    values = [*edges, 1 << 39, 1 << 40, start, start, start, start + 8190, 50, 51, 52]
+
+    def try_calls(numbers):
+        os.dup2(os.open("/tmp/file", os.O_RDWR | os.O_CREAT), 50)
+        os.dup2(socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK).detach(), 51)
+        os.dup2(os.eventfd(0, os.EFD_NONBLOCK), 52)
+        for number in numbers:
+            for _ in range(60):
+                scratch[:128] = b"".join(
+                    (chosen.choice(edges) % 2**64).to_bytes(8, "little") for _ in range(16)
+                )
+                syscall(number, *chosen.choices(values, k=6))
+
+    # A child may well wreck itself, but a panic would end the whole request.
+    numbers = [number for number in range(335) if number not in skipped]
+    ends = [wait(fork(lambda n=n: try_calls(numbers[n : n + 20]))) for n in range(0, 335, 20)]
+    assert 0 in ends
+
+
+def fresh():
+    return os.urandom(16), time.time(), time.monotonic()
+
+
+def unimplemented():
+    print("before")
+    return [syscall(101) for _ in range(2)]
+
+
+def crash():
+    print("last words")
+    ctypes.string_at(8, 1)
+
+
+def leave():
+    reply = os.open("/dev/wallet/result", os.O_WRONLY)
+    os.write(reply, b"\x01")
+    os._exit(7)
+
+
+def deadlock():
+    threading.Event().wait()
+
+
+def chatter():
+    print("x" * (3 << 20))
+    return "done"

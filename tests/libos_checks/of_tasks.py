@@ -1,0 +1,121 @@
+"""Threads, signals, timers and processes."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support import fails, fork, wait
+
+
+def check_a_spinning_thread_is_preempted():
+    done = []
+
+    def spin():
+        while not done:
+            pass
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    time.sleep(0.05)
+    done.append(True)
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+def check_each_thread_keeps_its_floating_point_state():
+    libm = ctypes.CDLL("libm.so.6")
+    barrier = threading.Barrier(4)
+
+    def round_as(mode):
+        libm.fesetround(mode)
+        barrier.wait()
+        time.sleep(0.01)
+        return libm.fegetround()
+
+    modes = [0, 0x400, 0x800, 0xC00]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(round_as, modes)) == modes
+
+
+def check_waits_time_out():
+    start = time.monotonic()
+    assert not threading.Event().wait(0.05)
+    assert signal.sigtimedwait([signal.SIGUSR1], 0.05) is None
+    assert time.monotonic() - start >= 0.1
+
+
+def check_a_timer_interrupts_a_read_and_a_loop():
+    def ring(*_):
+        raise TimeoutError
+
+    def spin():
+        total = 0.0
+        while True:
+            total += 1.5
+
+    signal.signal(signal.SIGALRM, ring)
+    reader, _writer = os.pipe()
+    interrupted = 0
+    for action in (lambda: os.read(reader, 1), spin):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            action()
+        except TimeoutError:
+            interrupted += 1
+    assert interrupted == 2
+
+
+def check_a_blocked_signal_waits():
+    seen = []
+    signal.signal(signal.SIGUSR1, lambda *_: seen.append(1))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    os.kill(os.getpid(), signal.SIGUSR1)
+    assert (seen, signal.sigpending()) == ([], {signal.SIGUSR1})
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+    assert seen == [1]
+
+
+def check_stopping_and_killing_a_child():
+    child = fork(signal.pause)
+    os.kill(child, signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1])
+    os.kill(child, signal.SIGKILL)
+    assert wait(child) == -signal.SIGKILL
+    with fails("ECHILD"):
+        os.wait()
+
+
+def check_subprocesses_and_scripts():
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "script")
+        script.write_text(
+            f"#!{sys.executable} -S\nimport os, sys\n"
+            "print(sys.argv[1], os.environ['X'], len(sys.stdin.read()))\nsys.exit(3)"
+        )
+        with fails("EACCES"):
+            subprocess.run([script])
+        script.chmod(0o755)
+        done = subprocess.run(
+            [script, "a b"], input=b"x" * 100_000, env={"X": "y"}, capture_output=True
+        )
+        assert (done.returncode, done.stdout) == (3, b"a b y 100000\n")
+        script.write_bytes(Path(sys.executable).read_bytes()[:100])
+        with fails("ENOEXEC"):
+            subprocess.run([script])
+
+
+def check_a_pool_of_processes():
+    with multiprocessing.Pool(2) as pool:
+        assert pool.map(abs, range(-20, 0)) == list(range(20, 0, -1))
+
+
+def check_many_children_in_turn():
+    assert [wait(fork(lambda code=code: os._exit(code))) for code in range(70)] == list(range(70))
