@@ -39,6 +39,7 @@ _SYSTEM: Tree = {
     "etc/hosts": File(b"127.0.0.1 localhost\n"),
     "etc/localtime": Link("/usr/share/zoneinfo/Etc/UTC"),
     "etc/passwd": File(b"root:x:0:0::/:/bin/sh\nfunction:x:1000:1000::/tmp:/bin/sh\n"),
+    "etc/resolv.conf": File(b"nameserver 127.0.0.53\n"),  # the LibOS answers there
     "usr/bin/python": Link("python3.11"),
     "usr/bin/python3": Link("python3.11"),
 }
