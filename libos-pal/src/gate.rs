@@ -178,7 +178,14 @@ impl Pal for Gate {
     fn relay(&self, header: io::Header, data: &[u8], room: usize) -> Option<Vec<u8>> {
         // Not zeroed, so that a short answer dirties few pages.
         let mut answer = Vec::<u8>::with_capacity(room);
-        let request = io::Request { header, data: span(data), answer: Span { address: answer.as_mut_ptr() as u64, length: room as u64 } };
+        let request = io::Request {
+            header,
+            data: span(data),
+            answer: Span {
+                address: answer.as_mut_ptr() as u64,
+                length: room as u64,
+            },
+        };
         // SAFETY: the monitor writes only the answer.
         let length = unsafe { call(Op::Io, [&raw const request as u64, 0, 0, 0]) };
         if length == io::FORBIDDEN {

@@ -37,7 +37,9 @@ impl Scheduler {
     }
 
     /// Asks for another round at once.
-    pub fn note_progress(&self) { self.progressed.set(true); }
+    pub fn note_progress(&self) {
+        self.progressed.set(true);
+    }
 
     pub fn end_slice(&self) {
         self.slice_end.set(0);

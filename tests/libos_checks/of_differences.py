@@ -5,6 +5,7 @@ import mmap
 import os
 import random
 import socket
+import struct
 import threading
 import time
 from pathlib import Path
@@ -26,29 +27,50 @@ def check_a_generator_cannot_rely_on_wipe_on_fork():
 
 
 def check_no_arguments_make_the_libos_panic():
-    # All but the calls that wait, signal or make processes, which would not come back.
-    skipped = {7, 15, 23, 34, 35, 56, 57, 58, 62, 128, 130, 200, 202, 230, 234, 270, 271, 435}
+    # Calls that wait, signal, exit or make processes would not come back.
+    skipped = {
+        7,
+        15,
+        23,
+        34,
+        35,
+        56,
+        57,
+        58,
+        60,
+        62,
+        128,
+        129,
+        130,
+        200,
+        202,
+        230,
+        231,
+        234,
+        270,
+        271,
+    }
+    # These may well wreck their caller, but a panic would end the whole request.
+    wrecking = {9, 10, 11, 12, 13, 25, 28, 37, 38, 158}
     chosen = random.Random(1)
     scratch = mmap.mmap(-1, 8192)
     start = ctypes.addressof(ctypes.c_char.from_buffer(scratch))
-    edges = [0, 1, 2, 3, 8, 4096, -1, -100, -4096, (1 << 31) - 1, 1 << 31, (1 << 63) - 1, 1 << 63]
+    edges = [0, 1, 2, 3, 8, 4096, -1, -100, -4096, (1 << 31) - 1, 1 << 31, (1 << 63) - 1, -1 << 63]
     values = [*edges, 1 << 39, 1 << 40, start, start, start, start + 8190, 50, 51, 52]
 
     def try_calls(numbers):
-        os.dup2(os.open("/tmp/file", os.O_RDWR | os.O_CREAT), 50)
-        os.dup2(socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK).detach(), 51)
-        os.dup2(os.eventfd(0, os.EFD_NONBLOCK), 52)
         for number in numbers:
+            os.closerange(3, 1024)
+            os.dup2(os.memfd_create(""), 50)
+            os.dup2(socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK).detach(), 51)
+            os.dup2(os.eventfd(0, os.EFD_NONBLOCK), 52)
             for _ in range(60):
-                scratch[:128] = b"".join(
-                    (chosen.choice(edges) % 2**64).to_bytes(8, "little") for _ in range(16)
-                )
+                struct.pack_into("16q", scratch, 0, *chosen.choices(edges, k=16))
                 syscall(number, *chosen.choices(values, k=6))
 
-    # A child may well wreck itself, but a panic would end the whole request.
-    numbers = [number for number in range(335) if number not in skipped]
-    ends = [wait(fork(lambda n=n: try_calls(numbers[n : n + 20]))) for n in range(0, 335, 20)]
-    assert 0 in ends
+    for number in wrecking:
+        wait(fork(lambda number=number: try_calls([number])))
+    assert wait(fork(lambda: try_calls(sorted(set(range(335)) - skipped - wrecking)))) == 0
 
 
 def fresh():

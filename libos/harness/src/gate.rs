@@ -30,9 +30,9 @@ pub struct Gate {
     pub function: Option<Vec<u8>>,
     pub inputs: Vec<Vec<u8>>,
     pub relay: Relay,
-/// Whether the second `Ready` has returned.
-pub serving: bool,
-pub trace: bool,
+    /// Whether the second `Ready` has returned.
+    pub serving: bool,
+    pub trace: bool,
 }
 
 /// Starts the dispatch and the ticks, neither of which survives a `fork`.
@@ -151,8 +151,8 @@ impl Gate {
             Op::Clock => unsafe { (a as *mut Clock).write(clock()) },
             Op::Sleep => std::thread::sleep(Duration::from_nanos(a)),
             Op::Ready => return self.ready(),
-// SAFETY: as above.
-Op::Io => return self.io(unsafe { (a as *const io::Request).read() }),
+            // SAFETY: as above.
+            Op::Io => return self.io(unsafe { (a as *const io::Request).read() }),
             // SAFETY: as above.
             Op::Finish => finish(unsafe { (a as *const Outcome).read() }),
         }
@@ -160,15 +160,19 @@ Op::Io => return self.io(unsafe { (a as *const io::Request).read() }),
     }
 
     fn io(&mut self, request: io::Request) -> u64 {
-    let answer = self.serving.then(|| self.relay.serve(request.header, bytes(request.data)));
-    let Some(answer) = answer.flatten() else { return io::FORBIDDEN };
-    let length = answer.len().min(request.answer.length as usize);
-    // SAFETY: the LibOS under test has made that much room.
-    unsafe { std::ptr::copy(answer.as_ptr(), request.answer.address as *mut u8, length) };
-    length as u64
-}
+        let answer = self
+            .serving
+            .then(|| self.relay.serve(request.header, bytes(request.data)));
+        let Some(answer) = answer.flatten() else {
+            return io::FORBIDDEN;
+        };
+        let length = answer.len().min(request.answer.length as usize);
+        // SAFETY: the LibOS under test has made that much room.
+        unsafe { std::ptr::copy(answer.as_ptr(), request.answer.address as *mut u8, length) };
+        length as u64
+    }
 
-fn ready(&mut self) -> u64 {
+    fn ready(&mut self) -> u64 {
         if let Some(function) = self.function.take() {
             self.spaces.place(pal::FUNCTION_ADDRESS, 0, &function);
             return function.len() as u64;
@@ -179,7 +183,9 @@ fn ready(&mut self) -> u64 {
             // SAFETY: the harness has one thread.
             match unsafe { libc::fork() } {
                 0 => {
-                    arm(); self.serving = true; self.spaces.place(pal::INPUT_ADDRESS, 0, input);
+                    arm();
+                    self.serving = true;
+                    self.spaces.place(pal::INPUT_ADDRESS, 0, input);
                     return input.len() as u64;
                 }
                 // SAFETY: writes one integer.

@@ -42,10 +42,10 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1).peekable();
     let (mut trace, mut libos) = (false, None);
     let mut relay = relay::Relay::default();
-while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
+    while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
         match option.as_str() {
             "--port" => relay.ports.push(arguments.next().ok_or(USAGE)?.parse()?),
-"--trace" => trace = true,
+            "--trace" => trace = true,
             "--libos" => libos = Some(read(&arguments.next().ok_or(USAGE)?)?),
             _ => return Err(USAGE.into()),
         }
@@ -77,7 +77,10 @@ while let Some(option) = arguments.next_if(|argument| argument.starts_with('-'))
     gate::Gate {
         spaces,
         function: Some(function),
-        inputs, relay, serving: false, trace,
+        inputs,
+        relay,
+        serving: false,
+        trace,
     }
     .start()
 }

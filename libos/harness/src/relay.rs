@@ -20,14 +20,20 @@ pub struct Relay {
 }
 
 fn outcome(result: isize) -> i64 {
-    if result < 0 { -i64::from(Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)) } else { result as i64 }
+    if result < 0 {
+        -i64::from(Error::last_os_error().raw_os_error().unwrap_or(libc::EIO))
+    } else {
+        result as i64
+    }
 }
 
 impl Relay {
     /// The answer, or nothing if the request is forbidden.
     pub fn serve(&mut self, header: Header, data: &[u8]) -> Option<Vec<u8>> {
         let fd = self.fd(header.socket);
-        let port = u16::try_from(header.argument).ok().filter(|port| data == HOST && self.ports.contains(port));
+        let port = u16::try_from(header.argument)
+            .ok()
+            .filter(|port| data == HOST && self.ports.contains(port));
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         let mut reply = Vec::new();
         let result = match Kind::try_read_from_bytes(header.kind.as_bytes()).ok()? {
@@ -38,28 +44,43 @@ impl Relay {
             Kind::Resolve | Kind::StorageKey | Kind::ConnectStorage => return None,
             Kind::ConnectTcp => {
                 let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port?));
-                self.sockets.insert(header.socket, socket.map(OwnedFd::from));
+                self.sockets
+                    .insert(header.socket, socket.map(OwnedFd::from));
                 0
             }
             Kind::ConnectUdp => {
                 let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port");
                 let connected = socket.connect((Ipv4Addr::LOCALHOST, port?));
-                self.sockets.insert(header.socket, connected.map(|()| socket.into()));
+                self.sockets
+                    .insert(header.socket, connected.map(|()| socket.into()));
                 0
             }
             // SAFETY: the pointer and length are a slice's.
-            Kind::Send => outcome(unsafe { libc::send(fd, data.as_ptr().cast(), data.len(), flags) }),
+            Kind::Send => {
+                outcome(unsafe { libc::send(fd, data.as_ptr().cast(), data.len(), flags) })
+            }
             Kind::Receive => {
                 reply.resize(header.argument as usize, 0);
                 // SAFETY: as above.
-                let result = outcome(unsafe { libc::recv(fd, reply.as_mut_ptr().cast(), reply.len(), flags) });
+                let result = outcome(unsafe {
+                    libc::recv(fd, reply.as_mut_ptr().cast(), reply.len(), flags)
+                });
                 reply.truncate(result.max(0) as usize);
                 result
             }
             // SAFETY: touches no memory.
-            Kind::Shutdown => outcome(unsafe { libc::shutdown(fd, header.argument as i32) } as isize),
+            Kind::Shutdown => {
+                outcome(unsafe { libc::shutdown(fd, header.argument as i32) } as isize)
+            }
             Kind::Close => self.sockets.remove(&header.socket).map(|_| 0)?,
-            Kind::Error => self.sockets.get(&header.socket)?.as_ref().err().and_then(Error::raw_os_error).unwrap_or(0).into(),
+            Kind::Error => self
+                .sockets
+                .get(&header.socket)?
+                .as_ref()
+                .err()
+                .and_then(Error::raw_os_error)
+                .unwrap_or(0)
+                .into(),
             Kind::Poll => {
                 reply.extend(data);
                 self.poll(&mut reply, header.argument)
@@ -69,7 +90,10 @@ impl Relay {
     }
 
     fn fd(&self, socket: u32) -> i32 {
-        self.sockets.get(&socket).and_then(|socket| socket.as_ref().ok()).map_or(-1, AsRawFd::as_raw_fd)
+        self.sockets
+            .get(&socket)
+            .and_then(|socket| socket.as_ref().ok())
+            .map_or(-1, AsRawFd::as_raw_fd)
     }
 
     fn poll(&self, list: &mut [u8], nanoseconds: u64) -> i64 {
@@ -81,11 +105,19 @@ impl Relay {
         };
         let mut polled: Vec<_> = entries.iter().map(translate).collect();
         let failed = polled.iter().any(|entry| entry.fd < 0);
-        let timeout = if failed { 0 } else { nanoseconds.div_ceil(1_000_000) as i32 };
+        let timeout = if failed {
+            0
+        } else {
+            nanoseconds.div_ceil(1_000_000) as i32
+        };
         // SAFETY: the pointer and length are a vector's.
         let count = unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as u64, timeout) };
         for (entry, polled) in entries.iter_mut().zip(polled) {
-            entry[6] = if polled.fd < 0 { libc::POLLERR } else { polled.revents } as u8;
+            entry[6] = if polled.fd < 0 {
+                libc::POLLERR
+            } else {
+                polled.revents
+            } as u8;
         }
         outcome(count as isize)
     }

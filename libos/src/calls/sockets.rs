@@ -103,7 +103,12 @@ fn read_address(
 }
 
 fn read_target(t: &Thread, socket: &Socket, from: u64, length: u32) -> Result<Address> {
-    read_address(t, socket, from, length, |path| { if path.text == STORAGE { return Ok(0); } Ok(path.find(t, 0)?
+    read_address(t, socket, from, length, |path| {
+        if path.text == STORAGE {
+            return Ok(0);
+        }
+        Ok(path
+            .find(t, 0)?
             .writable()
             .map_err(|_| ECONNREFUSED)?
             .number)
@@ -148,10 +153,17 @@ pub fn bind(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
 pub async fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
     let file = t.process.files.get(fd)?;
     let socket = socket_of(&file)?;
-        if socket.kind == SOCK_DGRAM && t.read::<u16>(from)? == AF_UNSPEC as u16 {
-            socket.peer.take(); return Ok(0); }
+    if socket.kind == SOCK_DGRAM && t.read::<u16>(from)? == AF_UNSPEC as u16 {
+        socket.peer.take();
+        return Ok(0);
+    }
     socket.connect(read_target(t, socket, from, length)?)?;
-    match t.retry(file.deadline(t.kernel, true), || socket.connection_outcome()).await {
+    match t
+        .retry(file.deadline(t.kernel, true), || {
+            socket.connection_outcome()
+        })
+        .await
+    {
         Err(EAGAIN) => Err(EINPROGRESS),
         outcome => outcome.map(|()| 0).map_err(never_restart),
     }

@@ -19,9 +19,11 @@ pub enum Device {
     Function,
     /// Opening it seals the function snapshot. It holds the input.
     Request,
-    Result, Error,
-/// The app's storage key, if the function's policy grants storage.
-StorageKey, }
+    Result,
+    Error,
+    /// The app's storage key, if the function's policy grants storage.
+    StorageKey,
+}
 
 impl Device {
     pub fn open(self, kernel: &'static Kernel) -> Result<Body> {
@@ -39,7 +41,7 @@ impl Device {
             Self::Result => Body::Stream(Rc::new(outcome(false))),
             Self::Error => Body::Stream(Rc::new(outcome(true))),
             Self::StorageKey => Body::Text(crate::net::storage_key(kernel)?),
-Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
+            Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),
         })
     }

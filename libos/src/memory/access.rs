@@ -132,10 +132,13 @@ pub trait Source {
 }
 
 impl Source for &[u8] {
-    fn peek(&self, limit: usize) -> Result<Vec<u8>> { { *self }.take_up_to(limit) }
+    fn peek(&self, limit: usize) -> Result<Vec<u8>> {
+        { *self }.take_up_to(limit)
+    }
 
-    fn skip(&mut self, count: usize) { *self = &self[count..]; }
-
+    fn skip(&mut self, count: usize) {
+        *self = &self[count..];
+    }
 
     fn left(&self) -> usize {
         self.len()
@@ -238,10 +241,13 @@ impl Sink for Buffer {
 }
 
 impl Source for Buffer {
-    fn peek(&self, limit: usize) -> Result<Vec<u8>> { self.clone().take_up_to(limit) }
+    fn peek(&self, limit: usize) -> Result<Vec<u8>> {
+        self.clone().take_up_to(limit)
+    }
 
-    fn skip(&mut self, count: usize) { _ = self.advance(count, |_, _, _| Ok(())); }
-
+    fn skip(&mut self, count: usize) {
+        _ = self.advance(count, |_, _, _| Ok(()));
+    }
 
     fn left(&self) -> usize {
         self.left

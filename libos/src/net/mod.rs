@@ -33,7 +33,7 @@ const BACKLOG: usize = 4096;
 
 #[derive(Default)]
 pub struct Network {
-pub relay: Relay,
+    pub relay: Relay,
     bound: RefCell<Vec<Weak<Socket>>>,
     ports_tried: Cell<usize>,
 }
@@ -50,7 +50,6 @@ impl Network {
 
     /// The socket that takes the connections or datagrams of `from` for `target`.
     fn route(&self, from: &Socket, target: &Address) -> Result<Rc<Socket>> {
-        
         let open = |socket: &Socket| socket.kind == SOCK_DGRAM || socket.is_listening();
         let found = self.find(|socket| from.meets(socket) && open(socket) && socket.covers(target));
         let socket = found.ok_or(ECONNREFUSED)?;
@@ -65,8 +64,8 @@ enum State {
     Listening(VecDeque<Rc<Socket>>),
     /// With the peer's inbox.
     Connected(Rc<Queue>),
-/// A stream to the outside.
-Relayed(Rc<Remote>),
+    /// A stream to the outside.
+    Relayed(Rc<Remote>),
 }
 
 pub struct Socket {
@@ -80,8 +79,8 @@ pub struct Socket {
     peer_process: Cell<u32>,
     state: RefCell<State>,
     inbox: Rc<Queue>,
-/// For each outside peer that it has sent datagrams to, the guest's socket.
-remotes: RefCell<Vec<Rc<Remote>>>,
+    /// For each outside peer that it has sent datagrams to, the guest's socket.
+    remotes: RefCell<Vec<Rc<Remote>>>,
     /// Whether it was shut down for writing.
     done_sending: Cell<bool>,
     options: RefCell<BTreeMap<(u32, u32), [u64; 2]>>,
@@ -99,7 +98,8 @@ impl Socket {
             process,
             peer_process: Cell::new(0),
             state: RefCell::new(State::Idle),
-            inbox: Rc::default(), remotes: RefCell::default(),
+            inbox: Rc::default(),
+            remotes: RefCell::default(),
             done_sending: Cell::new(false),
             options: RefCell::default(),
         })
@@ -120,7 +120,10 @@ impl Socket {
     }
 
     fn is_connected(&self) -> bool {
-        matches!(*self.state.borrow(), State::Connected(_) | State::Relayed(_))
+        matches!(
+            *self.state.borrow(),
+            State::Connected(_) | State::Relayed(_)
+        )
     }
 
     /// Whether the two draw on the same names: TCP and UDP have their own ports.
@@ -196,8 +199,12 @@ impl Socket {
     fn source_for(&self, target: &Address) -> Address {
         match (self.local.borrow().clone(), target) {
             (Address::Inet(own), Address::Inet(to)) if own.ip().is_unspecified() => {
-                let ip = if target.is_local() { to.ip() } else { OUTWARD.into() };
-Address::Inet((ip, own.port()).into())
+                let ip = if target.is_local() {
+                    to.ip()
+                } else {
+                    OUTWARD.into()
+                };
+                Address::Inet((ip, own.port()).into())
             }
             (own, _) => own,
         }
@@ -231,12 +238,12 @@ Address::Inet((ip, own.port()).into())
     pub fn connect(&self, target: Address) -> Result<()> {
         let target = target.concrete();
         ensure(!self.is_connecting(), EALREADY)?;
-ensure(self.kind == SOCK_DGRAM || !self.is_connected(), EISCONN)?;
+        ensure(self.kind == SOCK_DGRAM || !self.is_connected(), EISCONN)?;
         ensure(!self.is_listening(), EINVAL)?;
         if !target.is_local() || target.path() == Some(STORAGE) {
-    return self.connect_outside(target);
-}
-let found = self.kernel.network.route(self, &target);
+            return self.connect_outside(target);
+        }
+        let found = self.kernel.network.route(self, &target);
         if let Err(error) = found {
             // UDP needs nobody to be there yet.
             ensure(
@@ -266,7 +273,11 @@ let found = self.kernel.network.route(self, &target);
         };
         self.bind_any()?;
         if let Some(kind) = kind {
-            let remote = self.kernel.network.relay.connect(self.kernel, kind, &target, &self.inbox)?;
+            let remote =
+                self.kernel
+                    .network
+                    .relay
+                    .connect(self.kernel, kind, &target, &self.inbox)?;
             self.state.replace(State::Relayed(remote));
         }
         self.local.replace(self.source_for(&target));
@@ -311,7 +322,9 @@ let found = self.kernel.network.route(self, &target);
             return Ok(());
         }
         ensure(self.peer.borrow().is_some(), ENOTCONN)?;
-if let State::Relayed(remote) = &*self.state.borrow() { remote.shutdown(how)?; }
+        if let State::Relayed(remote) = &*self.state.borrow() {
+            remote.shutdown(how)?;
+        }
         if how != SHUT_WR {
             self.inbox.end();
         }

@@ -30,9 +30,23 @@ pub struct Relay {
 }
 
 /// The guest's answer, a result and at most `room` bytes of data, or nothing if it is forbidden.
-fn ask(kernel: &Kernel, kind: Kind, (socket, argument): (u32, u64), data: &[u8], room: usize) -> Option<Result<(usize, Vec<u8>)>> {
-    let header = Header { kind: kind as u32, socket, argument };
-    Some(decode(kernel.pal.relay(header, data, size_of::<i64>() + room)?))
+fn ask(
+    kernel: &Kernel,
+    kind: Kind,
+    (socket, argument): (u32, u64),
+    data: &[u8],
+    room: usize,
+) -> Option<Result<(usize, Vec<u8>)>> {
+    let header = Header {
+        kind: kind as u32,
+        socket,
+        argument,
+    };
+    Some(decode(kernel.pal.relay(
+        header,
+        data,
+        size_of::<i64>() + room,
+    )?))
 }
 
 fn decode(mut answer: Vec<u8>) -> Result<(usize, Vec<u8>)> {
@@ -51,18 +65,26 @@ fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<
         Some(Err(ENETUNREACH)) => "the node does not allow it (see `wallet up --network`)",
         Some(result) => return result,
     };
-    kernel.request.note(format_args!("cannot reach {host}: {reason}"));
+    kernel
+        .request
+        .note(format_args!("cannot reach {host}: {reason}"));
     answer.unwrap_or(Err(EACCES))
 }
 
 pub fn storage_key(kernel: &Kernel) -> Result<Vec<u8>> {
-    Ok(ask(kernel, Kind::StorageKey, (0, 0), &[], 64).ok_or(EACCES)??.1)
+    Ok(ask(kernel, Kind::StorageKey, (0, 0), &[], 64)
+        .ok_or(EACCES)??
+        .1)
 }
 
 impl Relay {
     /// The IPv4 addresses of `name`: at most 16, so that they fit in a DNS reply.
     pub fn resolve(&self, kernel: &Kernel, name: &str) -> Result<Vec<[u8; 4]>> {
-        let (_, data) = explain(kernel, name, ask(kernel, Kind::Resolve, (0, 0), name.as_bytes(), 16 * 4))?;
+        let (_, data) = explain(
+            kernel,
+            name,
+            ask(kernel, Kind::Resolve, (0, 0), name.as_bytes(), 16 * 4),
+        )?;
         let addresses = data.as_chunks().0.to_vec();
         let mut names = self.names.borrow_mut();
         for &address in &addresses {
@@ -75,7 +97,10 @@ impl Relay {
 
     fn free_number(&self) -> Result<u32> {
         let mut remotes = self.remotes.borrow_mut();
-        let number = remotes.iter().position(|remote| remote.strong_count() == 0).unwrap_or(remotes.len());
+        let number = remotes
+            .iter()
+            .position(|remote| remote.strong_count() == 0)
+            .unwrap_or(remotes.len());
         ensure(number < MAX_SOCKETS as usize, EMFILE)?;
         if number == remotes.len() {
             remotes.push(Weak::new());
@@ -84,7 +109,13 @@ impl Relay {
     }
 
     /// Starts a connection of the `kind` given, to `peer` or, for a Unix address, to storage.
-    pub(super) fn connect(&self, kernel: &'static Kernel, kind: Kind, peer: &Address, inbox: &Rc<Queue>) -> Result<Rc<Remote>> {
+    pub(super) fn connect(
+        &self,
+        kernel: &'static Kernel,
+        kind: Kind,
+        peer: &Address,
+        inbox: &Rc<Queue>,
+    ) -> Result<Rc<Remote>> {
         let number = self.free_number()?;
         match peer {
             Address::Inet(peer) => self.connect_host(kernel, kind, number, *peer)?,
@@ -104,11 +135,30 @@ impl Relay {
         Ok(remote)
     }
 
-    fn connect_host(&self, kernel: &Kernel, kind: Kind, number: u32, peer: SocketAddr) -> Result<()> {
+    fn connect_host(
+        &self,
+        kernel: &Kernel,
+        kind: Kind,
+        number: u32,
+        peer: SocketAddr,
+    ) -> Result<()> {
         ensure(peer.is_ipv4(), ENETUNREACH)?;
         let (names, dotted) = (self.names.borrow(), format!("{}", peer.ip()));
-        let known = || names.iter().filter(|(ip, _)| *ip == peer.ip()).map(|(_, name)| name);
-        let attempt = |host: &String| ask(kernel, kind, (number, peer.port().into()), host.as_bytes(), 0);
+        let known = || {
+            names
+                .iter()
+                .filter(|(ip, _)| *ip == peer.ip())
+                .map(|(_, name)| name)
+        };
+        let attempt = |host: &String| {
+            ask(
+                kernel,
+                kind,
+                (number, peer.port().into()),
+                host.as_bytes(),
+                0,
+            )
+        };
         let answer = known().chain([&dotted]).find_map(attempt);
         let host = format!("{}:{}", known().next().unwrap_or(&dotted), peer.port());
         explain(kernel, &host, answer).map(drop)
@@ -123,16 +173,34 @@ impl Relay {
 
     /// Waits for news, for at most `timeout`. Gives false at once if there can be none.
     pub fn poll(&self, kernel: &Kernel, timeout: u64) -> bool {
-        let mut remotes: Vec<_> = self.remotes.borrow().iter().filter_map(Weak::upgrade).collect();
+        let mut remotes: Vec<_> = self
+            .remotes
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         remotes.retain(|remote| remote.awaited() != 0);
         if remotes.is_empty() {
             return false;
         }
         let mut list = Vec::new();
         for remote in &remotes {
-            list.extend(pollfd { fd: remote.number as i32, events: remote.awaited() as i16, revents: 0 }.bytes());
+            list.extend(
+                pollfd {
+                    fd: remote.number as i32,
+                    events: remote.awaited() as i16,
+                    revents: 0,
+                }
+                .bytes(),
+            );
         }
-        let answer = ask(kernel, Kind::Poll, (0, timeout.min(SECOND)), &list, list.len());
+        let answer = ask(
+            kernel,
+            Kind::Poll,
+            (0, timeout.min(SECOND)),
+            &list,
+            list.len(),
+        );
         let (_, list) = answer.and_then(Result::ok).unwrap_or_default();
         for (remote, entry) in remotes.iter().zip(list.chunks_exact(size_of::<pollfd>())) {
             remote.update(u16::from_le_bytes([entry[6], entry[7]]).into());
@@ -165,7 +233,11 @@ impl Remote {
     }
 
     fn update(&self, events: u32) {
-        let events = if events & (POLLERR | POLLHUP) == 0 { events } else { self.awaited() };
+        let events = if events & (POLLERR | POLLHUP) == 0 {
+            events
+        } else {
+            self.awaited()
+        };
         if events & POLLOUT != 0 {
             self.writable.set(true);
             self.inbox.changed();
@@ -182,7 +254,11 @@ impl Remote {
                 Ok((_, bytes)) if bytes.is_empty() && !self.datagrams => self.inbox.end(),
                 Ok((_, bytes)) => {
                     let sender = self.datagrams.then(|| self.peer.clone());
-                    self.inbox.push(Message { bytes: bytes.into(), rights: Vec::new(), sender });
+                    self.inbox.push(Message {
+                        bytes: bytes.into(),
+                        rights: Vec::new(),
+                        sender,
+                    });
                 }
                 Err(EAGAIN) => {}
                 Err(error) => self.fail(error),
@@ -192,13 +268,19 @@ impl Remote {
 
     fn fail(&self, error: Errno) {
         self.inbox.error.set(Some(error));
-        if self.datagrams { self.inbox.changed() } else { self.inbox.end() }
+        if self.datagrams {
+            self.inbox.changed()
+        } else {
+            self.inbox.end()
+        }
     }
 
     pub fn send(&self, from: &mut dyn Source) -> Result<usize> {
         ensure(self.writable.get(), EAGAIN)?;
         let bytes = from.peek(MAX_TRANSFER)?;
-        let sent = self.ask(Kind::Send, 0, &bytes, 0).map(|(count, _)| count.min(bytes.len()));
+        let sent = self
+            .ask(Kind::Send, 0, &bytes, 0)
+            .map(|(count, _)| count.min(bytes.len()));
         if sent.map_or_else(|error| error == EAGAIN, |count| count < bytes.len()) {
             self.writable.set(false);
         }

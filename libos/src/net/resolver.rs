@@ -7,7 +7,10 @@ use wallet_libos_pal::io::MAX_NAME;
 use super::Address;
 use crate::prelude::*;
 
-pub const ADDRESS: Address = Address::Inet(SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53)));
+pub const ADDRESS: Address = Address::Inet(SocketAddr::V4(SocketAddrV4::new(
+    Ipv4Addr::new(127, 0, 0, 53),
+    53,
+)));
 
 const HEADER: usize = 12;
 /// Type A and class IN.
@@ -37,10 +40,29 @@ pub fn answer(query: &[u8], resolve: impl FnOnce(&str) -> Result<Vec<[u8; 4]>>) 
     };
     let mut reply = query[..query.len() - rest.len() + 5].to_vec();
     // A recursive answer to one question.
-    reply[2..HEADER].copy_from_slice(&[0x81, 0x80 | code, 0, 1, 0, addresses.len() as u8, 0, 0, 0, 0]);
+    reply[2..HEADER].copy_from_slice(&[
+        0x81,
+        0x80 | code,
+        0,
+        1,
+        0,
+        addresses.len() as u8,
+        0,
+        0,
+        0,
+        0,
+    ]);
     for address in addresses {
         // The question's name by reference, its type and class, a minute to live, and 4 bytes.
-        reply.extend([&[0xc0, HEADER as u8][..], &ADDRESS_QUESTION, &[0, 0, 0, 60, 0, 4], &address].concat());
+        reply.extend(
+            [
+                &[0xc0, HEADER as u8][..],
+                &ADDRESS_QUESTION,
+                &[0, 0, 0, 60, 0, 4],
+                &address,
+            ]
+            .concat(),
+        );
     }
     Some(reply)
 }
@@ -53,7 +75,10 @@ mod tests {
 
     #[test]
     fn answers_with_the_addresses_of_the_name() {
-        let reply = answer(QUERY, |name| ensure(name == "a.test", ENOENT).map(|()| vec![[1, 2, 3, 4]])).unwrap();
+        let reply = answer(QUERY, |name| {
+            ensure(name == "a.test", ENOENT).map(|()| vec![[1, 2, 3, 4]])
+        })
+        .unwrap();
         assert_eq!(reply[..8], *b"id\x81\x80\0\x01\0\x01");
         assert!(reply.ends_with(&[0, 4, 1, 2, 3, 4]));
         assert_eq!(answer(QUERY, |_| Err(EACCES)).unwrap()[3], 0x83);

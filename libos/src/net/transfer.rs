@@ -42,10 +42,13 @@ impl Socket {
         let outbox = match &*self.state.borrow() {
             State::Connected(outbox) if to.is_none() => outbox.clone(),
             State::Relayed(remote) => {
-    if !remote.writable.get() { self.refresh(); self.check_error()?; }
-    return remote.send(from);
-}
-_ if self.kind != SOCK_DGRAM => {
+                if !remote.writable.get() {
+                    self.refresh();
+                    self.check_error()?;
+                }
+                return remote.send(from);
+            }
+            _ if self.kind != SOCK_DGRAM => {
                 return Err(if self.family == AF_UNIX {
                     ENOTCONN
                 } else {
@@ -99,16 +102,22 @@ _ if self.kind != SOCK_DGRAM => {
         rights: &mut Vec<Rc<OpenFile>>,
     ) -> Result<usize> {
         self.bind_any()?;
-        if !target.is_local() { return self.send_outside(from, target); }
-let length = from.left();
-if *target == resolver::ADDRESS {
-    let resolve = |name: &str| self.kernel.network.relay.resolve(self.kernel, name);
-    if let Some(reply) = resolver::answer(&from.take_up_to(length)?, resolve) {
-        self.inbox.push(Message { bytes: reply.into(), rights: Vec::new(), sender: Some(resolver::ADDRESS) });
-    }
-    return Ok(length);
-}
-let sender = self.source_for(target);
+        if !target.is_local() {
+            return self.send_outside(from, target);
+        }
+        let length = from.left();
+        if *target == resolver::ADDRESS {
+            let resolve = |name: &str| self.kernel.network.relay.resolve(self.kernel, name);
+            if let Some(reply) = resolver::answer(&from.take_up_to(length)?, resolve) {
+                self.inbox.push(Message {
+                    bytes: reply.into(),
+                    rights: Vec::new(),
+                    sender: Some(resolver::ADDRESS),
+                });
+            }
+            return Ok(length);
+        }
+        let sender = self.source_for(target);
         let receiver = match self.kernel.network.route(self, target) {
             Err(ECONNREFUSED) if is_udp => {
                 self.inbox
@@ -144,16 +153,25 @@ let sender = self.source_for(target);
     }
 
     fn send_outside(&self, from: &mut dyn Source, target: &Address) -> Result<usize> {
-    self.refresh();
-    let mut remotes = self.remotes.borrow_mut();
-    if let Some(remote) = remotes.iter().find(|remote| remote.peer == *target) { return remote.send(from); }
-    let remote = self.kernel.network.relay.connect(self.kernel, io::Kind::ConnectUdp, target, &self.inbox)?;
-    remotes.push(remote.clone());
-    remote.send(from)
-}
+        self.refresh();
+        let mut remotes = self.remotes.borrow_mut();
+        if let Some(remote) = remotes.iter().find(|remote| remote.peer == *target) {
+            return remote.send(from);
+        }
+        let remote = self.kernel.network.relay.connect(
+            self.kernel,
+            io::Kind::ConnectUdp,
+            target,
+            &self.inbox,
+        )?;
+        remotes.push(remote.clone());
+        remote.send(from)
+    }
 
-pub fn receive(&self, to: &mut dyn Sink, peek: bool) -> Result<Received> {
-if self.inbox.is_empty() { self.refresh(); }
+    pub fn receive(&self, to: &mut dyn Sink, peek: bool) -> Result<Received> {
+        if self.inbox.is_empty() {
+            self.refresh();
+        }
         ensure(self.kind == SOCK_DGRAM || self.is_connected(), ENOTCONN)?;
         if self.inbox.is_empty() {
             self.check_error()?;
@@ -177,11 +195,11 @@ impl Stream for Socket {
 
     fn events(&self) -> u32 {
         self.refresh();
-let ended = self.inbox.ended.get();
+        let ended = self.inbox.ended.get();
         let (writable, hung_up) = match &*self.state.borrow() {
             State::Listening(waiting) => return events_where([(READABLE, !waiting.is_empty())]),
             State::Relayed(remote) => (remote.writable.get(), ended && self.done_sending.get()),
-State::Idle => (true, self.kind != SOCK_DGRAM),
+            State::Idle => (true, self.kind != SOCK_DGRAM),
             State::Connected(outbox) => {
                 let unheard =
                     self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);

@@ -82,7 +82,10 @@ pub fn fault(thread: &Thread, fault: Fault) {
     let action = thread.process.action(number);
     // The instruction would only fault again, so the signal cannot be blocked or ignored.
     if matches!(action.handler, DEFAULT | IGNORE) || thread.mask.get() & bit(number) != 0 {
-        thread.kernel.request.note(format_args!("process {} had exception {} at {rip:#x}, address {:#x}", thread.process.id, fault.vector, fault.address));
+        thread.kernel.request.note(format_args!(
+            "process {} had exception {} at {rip:#x}, address {:#x}",
+            thread.process.id, fault.vector, fault.address
+        ));
         thread.process.exit(number);
     } else {
         handle(
