@@ -26,8 +26,8 @@ CALLS = f"""
 """
 
 
-@pytest.mark.parametrize(("cpus", "memory"), [(1, 2 * GIB), (8, 16 * GIB)])
-def test_the_smallest_and_the_largest_node_use_their_memory(cpus, memory):
+def check_size(node):
+    """Checks that Linux has the node's vCPUs and memory. Returns the highest address it tried."""
     script = """
         import ctypes, mmap, os, struct
         size = 64 << 20
@@ -40,25 +40,29 @@ def test_the_smallest_and_the_largest_node_use_their_memory(cpus, memory):
         total = os.sysconf("SC_PHYS_PAGES") * 4096
         print((area[:] == pattern, len(os.sched_getaffinity(0)), total, highest))
     """
-    with _node.booted(_node.Settings(cpus=cpus, memory=memory)) as node:
-        intact, online, total, highest = python(node, script)
-    assert (intact, online) == (True, cpus)
-    assert 0.8 * memory < total <= memory
-    assert (highest > 4 * GIB) == (memory > 4 * GIB)
+    intact, online, total, highest = python(node, script)
+    assert (intact, online) == (True, node.cpus)
+    assert 0.8 * node.memory < total <= node.memory
+    return highest
 
 
-def test_linux_can_replace_a_vcpu(node):
-    script = """
-        import os, subprocess
-        for state in "0101":
-            with open("/sys/devices/system/cpu/cpu1/online", "w") as switch:
+def test_the_smallest_node_boots():
+    with _node.booted(_node.Settings(cpus=1, memory=2 * GIB)) as node:
+        check_size(node)
+
+
+def test_the_largest_node_boots_and_can_replace_a_vcpu():
+    # Only once: Linux 6.12 never releases the GHCB of a vCPU that it takes offline, and has two.
+    replace = f"""
+        for state in "01":
+            with open("/sys/devices/system/cpu/cpu7/online", "w") as switch:
                 switch.write(state)
-        os.sched_setaffinity(0, {1})
-        print(b"VMSA" in subprocess.check_output("dmesg"))
+        os.sched_setaffinity(0, [7])
+        print((svsm(0, {QUERY_PROTOCOL}, 1)[:2], "VMSA" in os.popen("dmesg").read()))
     """
-    assert python(node, script) is False
-    query = f"os.sched_setaffinity(0, {{1}}); print(svsm(0, {QUERY_PROTOCOL}, 1)[:2])"
-    assert probe(node, query) == (0, 1 << 32 | 1)
+    with _node.booted(_node.Settings(cpus=8, memory=16 * GIB)) as node:
+        assert check_size(node) > 4 * GIB
+        assert probe(node, replace) == ((0, 1 << 32 | 1), False)
 
 
 def test_the_guest_has_only_the_keys_of_its_own_vmpls(node):

@@ -173,7 +173,7 @@ impl<P: Platform> Svsm<P> {
 
     /// SVSM_CORE_DELETE_VCPU (SVSM 6.5). A vCPU cannot delete itself.
     pub(crate) fn delete_vcpu(&self, vmsa: u64) -> Result<(), Error> {
-        let page = Page::small(vmsa)?;
+        let page = Page::small(vmsa).or(Err(Error::InvalidParameter))?;
         let mut record = self.record.write();
         record
             .require(page.range(), State::Vmsa)

@@ -147,7 +147,7 @@ fn no_call_takes_a_page_of_the_monitor_or_the_pool() {
                 guest.create_vcpu(PAGE, address),
             ];
             assert_eq!(codes, [INVALID_ADDRESS; 6], "{address:#x}");
-            assert_ne!(guest.call(DELETE_VCPU, address, 0, 0), SUCCESS);
+            assert_eq!(guest.call(DELETE_VCPU, address, 0, 0), INVALID_PARAMETER);
             assert_eq!(
                 guest.svsm.read_guest(address, &mut [0]),
                 Err(Error::InvalidAddress)
