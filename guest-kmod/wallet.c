@@ -17,6 +17,8 @@
 #include <linux/timekeeping.h>
 #include <linux/uaccess.h>
 #include <linux/xarray.h>
+#include <asm/set_memory.h>
+#include <asm/tlbflush.h>
 #include <asm/tsc.h>
 
 #include "svsm.h"
@@ -109,6 +111,31 @@ static int call_once(struct wallet_call *call, struct wallet_reply *reply)
 	return error;
 }
 
+static void flush_tlb(void *unused)
+{
+	__flush_tlb_all();
+}
+
+/*
+ * Takes a block out of the kernel's map of all memory. Linux reads a few bytes past the end of a
+ * page on purpose (load_unaligned_zeropad, as in every TCP checksum). It recovers from a page
+ * fault there, but a read that the RMP refuses ends the VM. set_memory_np() is not exported.
+ */
+static int unmap_block(struct page *block)
+{
+	unsigned long start = (unsigned long)page_address(block), address;
+	unsigned int level;
+
+	lookup_address(start, &level);
+	/* Changing one page's caching and changing it back has Linux split the large page. */
+	if (level == PG_LEVEL_1G && (set_memory_uc(start, 1) || set_memory_wb(start, 1)))
+		return -ENOMEM;
+	for (address = start; address < start + BLOCK_BYTES; address += page_level_size(level))
+		native_set_pte(lookup_address(address, &level), native_make_pte(0));
+	on_each_cpu(flush_tlb, NULL, 1);
+	return 0;
+}
+
 /* Gives the monitor one block, for good. */
 static bool donate_block(void)
 {
@@ -124,7 +151,7 @@ static bool donate_block(void)
 		return false;
 
 	call.argument = page_to_phys(block);
-	error = call_once(&call, &reply);
+	error = unmap_block(block) ?: call_once(&call, &reply);
 	if (!error && reply.status == WALLET_STATUS_DONE)
 		return true;
 	/* The block is not freed: the monitor may have taken part of it, and a touch is fatal. */

@@ -15,6 +15,11 @@ _probe = os.open("/dev/probe", os.O_RDWR)
 SCRATCH = int(open("/sys/module/probe/parameters/scratch").read())
 def read_physical(address, length): return os.pread(_probe, length, address)
 def write_scratch(data, offset=0): os.pwrite(_probe, data, offset)
+def stray_read_faults(address):
+    try:
+        return bool(fcntl.ioctl(_probe, 0x400857B1, bytearray(struct.pack("<Q", address))))
+    except OSError:
+        return True
 def svsm(protocol, call, rcx=0, rdx=0, r8=0, r9=0):
     registers = bytearray(struct.pack("<5Q", protocol << 32 | call, rcx, rdx, r8, r9))
     fcntl.ioctl(_probe, 0xC02857B0, registers)

@@ -2,40 +2,97 @@
 /*
  * /dev/probe, for tests only: lets a test do what a hostile guest kernel could.
  *
- * read() at an offset reads that guest-physical address, as private memory. write() fills a
- * scratch page, whose address is the parameter `scratch`. ioctl() makes an SVSM call with a
- * struct svsm_registers.
+ * read() at an offset reads that guest-physical address as private memory, and fails with EACCES
+ * if the read never completes. write() fills a scratch page, whose address is the parameter
+ * `scratch`. ioctl() makes an SVSM call, or a stray read.
  */
 #include <linux/fs.h>
+#include <linux/hrtimer.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <linux/vmalloc.h>
+#include <asm/irq_regs.h>
 
 #include "svsm.h"
 
 #define PROBE_IOCTL_SVSM _IOWR('W', 0xB0, struct svsm_registers)
+/* Reads a guest-physical address by the kernel's own map, as a read past a page's end would. */
+#define PROBE_IOCTL_STRAY _IOW('W', 0xB1, u64)
+
+#define TICK_MS 20
+#define STUCK_TICKS 5
 
 static unsigned long scratch;
 module_param(scratch, ulong, 0444);
 
+/* A mapping of its own, since wallet.ko removes the kernel's for what it donates. */
+static void *map(u64 address)
+{
+	struct page *page = pfn_to_page(PHYS_PFN(address));
+
+	if (page_is_ram(PHYS_PFN(address)))
+		return vmap(&page, 1, VM_MAP, PAGE_KERNEL);
+	return (void __force *)ioremap_encrypted(address, PAGE_SIZE);
+}
+
+struct attempt {
+	struct hrtimer timer;
+	const void *from;
+	int ticks;
+};
+
+/* A host retries a read that the RMP refuses for ever, so end it by zeroing its count. */
+static enum hrtimer_restart give_up(struct hrtimer *timer)
+{
+	struct attempt *attempt = container_of(timer, struct attempt, timer);
+	struct pt_regs *regs = get_irq_regs();
+
+	if (regs && regs->si == (unsigned long)attempt->from && regs->cx == PAGE_SIZE &&
+	    ++attempt->ticks >= STUCK_TICKS)
+		regs->cx = 0;
+	hrtimer_forward_now(timer, ms_to_ktime(TICK_MS));
+	return HRTIMER_RESTART;
+}
+
+/* Returns false if not one byte could be read. */
+static bool copy_page_or_give_up(void *to, const void *from)
+{
+	struct attempt attempt = { .from = from };
+	unsigned long count = PAGE_SIZE;
+
+	hrtimer_init_on_stack(&attempt.timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
+	attempt.timer.function = give_up;
+	preempt_disable();
+	hrtimer_start(&attempt.timer, ms_to_ktime(TICK_MS), HRTIMER_MODE_REL_PINNED_HARD);
+	asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(count) : : "memory");
+	preempt_enable();
+	hrtimer_cancel(&attempt.timer);
+	return from != attempt.from;
+}
+
 static ssize_t probe_read(struct file *file, char __user *to, size_t length, loff_t *position)
 {
 	u64 address = *position & PAGE_MASK;
-	bool ram = page_is_ram(PHYS_PFN(address));
-	void *page = ram ? phys_to_virt(address) : (void __force *)ioremap_encrypted(address, PAGE_SIZE);
 	loff_t offset = offset_in_page(*position);
+	void *page = map(address), *copy;
 	ssize_t result;
-	void *copy;
 
 	if (!page)
 		return -ENXIO;
-	/* Copied first, so that the kernel itself makes the access and hardening does not object. */
-	copy = kmemdup(page, PAGE_SIZE, GFP_KERNEL);
-	result = copy ? simple_read_from_buffer(to, length, &offset, copy, PAGE_SIZE) : -ENOMEM;
+	copy = kzalloc(PAGE_SIZE, GFP_KERNEL);
+	if (!copy)
+		result = -ENOMEM;
+	else if (!copy_page_or_give_up(copy, page))
+		result = -EACCES;
+	else
+		result = simple_read_from_buffer(to, length, &offset, copy, PAGE_SIZE);
 	kfree(copy);
-	if (!ram)
+	if (page_is_ram(PHYS_PFN(address)))
+		vunmap(page);
+	else
 		iounmap((void __iomem __force *)page);
 	return result;
 }
@@ -50,8 +107,12 @@ static long probe_ioctl(struct file *file, unsigned int command, unsigned long a
 {
 	struct svsm_registers registers;
 	void __user *user = (void __user *)argument;
+	u64 address, word;
 	int error;
 
+	if (command == PROBE_IOCTL_STRAY)
+		return get_user(address, (u64 __user *)user) ?:
+			copy_from_kernel_nofault(&word, phys_to_virt(address), sizeof(word));
 	if (command != PROBE_IOCTL_SVSM)
 		return -ENOTTY;
 	if (copy_from_user(&registers, user, sizeof(registers)))
