@@ -11,6 +11,12 @@ os.environ["WALLET_KDS_URL"] = ""
 
 @pytest.fixture(scope="session")
 def node():
-    """A RunningNode for the whole run. A test that stops or wrecks a node boots its own."""
+    """A RunningNode for the whole run. A test that stops or wrecks a node boots its own.
+
+    To save the boot, WALLET_TEST_NODE names a node that is up.
+    """
+    if name := os.environ.get("WALLET_TEST_NODE"):
+        yield _node.require(name)
+        return
     with _node.booted() as running:
         yield running
