@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import subprocess
 import threading
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 import cbor2
 from amd_evidence import Forger
 from wallet import Client, VerificationError
+from wallet._build import manifest
 from wallet._protocol import crypto, provisioning
 from wallet._protocol.app import Platform, issue
 from wallet._protocol.evidence import Appraiser
@@ -17,7 +19,16 @@ from wallet._protocol.policy import Policy, Rule
 from wallet._protocol.routing import route
 
 MONITOR = crypto.digest(b"monitor")
-ZYGOTE = crypto.digest(b"zygote")
+# A real manifest, so that the tests of the monitor's core can load it: two chunks in one segment.
+MANIFEST = b"".join(
+    [
+        manifest.PREFIX.pack(manifest.MAGIC, manifest.VERSION, 2),
+        manifest.SEGMENT.pack(1 << 39, 2 * manifest.CHUNK_SIZE, 7, 0),
+        bytes((manifest.SEGMENTS - 1) * manifest.SEGMENT.size),
+        *(crypto.digest(bytes([fill]) * manifest.CHUNK_SIZE) for fill in (1, 2)),
+    ]
+)
+ZYGOTE = crypto.digest(MANIFEST)
 PLATFORM = Platform((MONITOR,))
 RETURNED, FAILED, STOPPED = range(3)
 
@@ -146,6 +157,7 @@ class Tenant:
     def __init__(self, *rules):
         self.signer, self.key = crypto.generate_key(), crypto.generate_key()
         self.rules = rules or (rule("score"), rule("other"))
+        self.storage_key = os.urandom(32)
         self.version = 1
         self.platform = PLATFORM
         self.previous = None
@@ -159,8 +171,9 @@ class Tenant:
     def app(self):
         return issue(self.signer, self.policy, self.platform, self.previous)
 
-    def provision(self, node):
-        record = provisioning.provision(appraiser(node).attest(), self.policy, self.key)
+    def provision(self, node, monitor=None):
+        monitor = monitor or appraiser(node, self.platform).attest()
+        record = provisioning.provision(monitor, self.policy, self.key, self.storage_key)
         return crypto.sign(self.signer, record)
 
     def withdrawal(self, version):

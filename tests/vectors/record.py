@@ -8,6 +8,7 @@ from unittest import mock
 
 import cbor2
 from host_monitor import (
+    MANIFEST,
     RETURNED,
     ZYGOTE,
     HostMonitor,
@@ -17,7 +18,7 @@ from host_monitor import (
     chip,
     rule,
 )
-from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol import crypto, messages
 from wallet._protocol.channel import Channel
 from wallet._protocol.records import unframe
 from wallet._protocol.request import Draft
@@ -30,7 +31,8 @@ HEADER = """\
 
 
 def record(node):
-    tenant, nonce, event = Tenant(rule("score")), bytes(range(32)), {"b": 1, "a": b"\0"}
+    listed = rule("score", network=("example.com:443", "*.example.org:*"), storage=True)
+    tenant, nonce, event = Tenant(listed), bytes(range(32)), {"b": 1, "a": b"\0"}
     policy, output, logs = tenant.policy, cbor2.dumps([0.5, "ok"]), b"printed\n"
     yield "test_root", chip().root
     yield "intermediate", chip().intermediate
@@ -44,12 +46,14 @@ def record(node):
 
     yield "signer", crypto.private_bytes(tenant.signer)
     yield "app_key", crypto.private_bytes(tenant.key)
+    yield "storage_key", tenant.storage_key
     yield "app_id", policy.app
+    yield "manifest", MANIFEST
     yield "zygote", ZYGOTE
     yield "archive", archive("score")
     yield "policy", policy.record
     yield "app_file", bytes(tenant.app)
-    provision = crypto.sign(tenant.signer, provisioning.provision(monitor, policy, tenant.key))
+    provision = tenant.provision(node, monitor)
     yield "provision", provision
     yield "provision_acknowledgement", node.load_policy(provision)
     bundle = tenant.bundle(policy.rules[0])
@@ -99,7 +103,7 @@ def record(node):
     tenant.version = 2
     yield (
         "update",
-        crypto.sign(tenant.signer, provisioning.provision(monitor, tenant.policy, tenant.key)),
+        tenant.provision(node, monitor),
     )
     yield "withdrawal", tenant.withdrawal(3)
     yield "withdrawal_acknowledgement", node.load_policy(tenant.withdrawal(3))

@@ -49,6 +49,11 @@ impl Driver {
             [b"load_policy", message] => vec![protocol.load_policy(message)?.acknowledgement],
             [b"open_channel", message] => vec![protocol.open_channel(message, random)?],
             [b"allows", handle] => vec![vec![protocol.allows(&functions[number(handle)]).into()]],
+            [b"storage_key", handle] => Vec::from_iter(
+                protocol
+                    .storage_key(&functions[number(handle)])
+                    .map(|key| key.to_vec()),
+            ),
             [b"open_bundle", zygote, mut bundle] => {
                 let zygote = zygote.try_into().unwrap();
                 functions.push(protocol.open_bundle(zygote, &mut bundle, &mut body)?);

@@ -4,7 +4,7 @@
 //! during public-key work, nor while a [`Source`] or [`Sink`] runs. Each byte of a source is read
 //! once, so it may be memory that the guest or a trustlet still changes.
 //!
-//! The state takes under 12 MiB of heap (see [`limits`]) and a call up to 256 KiB more. Keys are
+//! The state takes under 13 MiB of heap (see [`limits`]) and a call up to 256 KiB more. Keys are
 //! wiped from the heap when their last user is done. Copies that the compiler leaves on the stack
 //! and in registers are the caller's to keep from other VMPLs.
 
@@ -29,6 +29,7 @@ mod cose;
 mod crypto;
 mod error;
 mod identity;
+mod network;
 mod platform;
 mod policy;
 mod provision;
@@ -56,6 +57,10 @@ pub mod limits {
     pub const REMEMBERED_APPS: usize = 4096;
     /// Functions in one policy.
     pub const FUNCTIONS: usize = 256;
+    /// Network patterns of one function.
+    pub const PATTERNS: u64 = 64;
+    /// Bytes of all network patterns in one policy, counting one more for each.
+    pub const NETWORK: usize = 16 << 10;
     /// Channels. One more evicts the least recently used.
     pub const CHANNELS: usize = 2048;
     /// Bytes of a provision or withdrawal.
@@ -83,9 +88,16 @@ impl Protocol {
         })
     }
 
-    /// Whether its app's policy still lists `function`, with the same measurements and limits.
+    /// Whether its app's policy still lists `function`, with the same measurements, limits and rights.
     pub fn allows(&self, function: &Function) -> bool {
         let app = self.state.lock().app(&function.app);
         app.is_ok_and(|app| app.policy.rule_for(function).is_some())
+    }
+
+    /// The app's storage key, if the policy in force lists `function` and grants it storage.
+    pub fn storage_key(&self, function: &Function) -> Option<zeroize::Zeroizing<[u8; 32]>> {
+        let app = self.state.lock().app(&function.app).ok()?;
+        let rule = app.policy.rule_for(function)?;
+        rule.function.storage.then(|| app.storage_key.clone())
     }
 }

@@ -4,6 +4,7 @@ use crate::{
     Digest,
     crypto::{PublicKey, hash},
     limits,
+    network::Network,
     record::Reader,
 };
 use alloc::vec::Vec;
@@ -47,13 +48,27 @@ pub struct Limits {
 
 /// A function as a policy lists it. Outside this crate, one comes only from a bundle that passed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Function {
     pub app: Digest,
     pub name: Name,
     pub zygote: Digest,
     pub measurement: Digest,
     pub limits: Limits,
+    /// Whether it may use the app's storage.
+    pub storage: bool,
+    pub(crate) network: Network,
+}
+
+impl Function {
+    /// Whether it may resolve `host`, which can be any bytes. Case is ignored.
+    pub fn allows_host(&self, host: &[u8]) -> bool {
+        self.network.allows(host, None)
+    }
+
+    /// Whether it may connect to `port` of `host`, a name or an address in dotted decimal.
+    pub fn allows_destination(&self, host: &[u8], port: u16) -> bool {
+        self.network.allows(host, Some(port))
+    }
 }
 
 pub(crate) struct Rule {
@@ -86,12 +101,14 @@ impl Policy {
             let count = usize::try_from(reader.array("functions")?).ok()?;
             (count <= limits::FUNCTIONS).then_some(())?;
             policy.rules.reserve_exact(count);
+            let mut room = limits::NETWORK;
             for _ in 0..count {
                 let rule = Rule::parse(reader, policy.app)?;
                 policy
                     .rule_named(&rule.function.name)
                     .is_none()
                     .then_some(())?;
+                room = room.checked_sub(rule.function.network.size())?;
                 policy.rules.push(rule);
             }
             Some(policy)
@@ -111,7 +128,7 @@ impl Policy {
 
 impl Rule {
     fn parse(reader: &mut Reader, app: Digest) -> Option<Self> {
-        reader.map(8)?;
+        reader.map(10)?;
         let name = Name::new(reader.text("name")?)?;
         let zygote = reader.fixed("zygote")?;
         let measurement = reader.fixed("function")?;
@@ -122,6 +139,11 @@ impl Rule {
             request_bytes: positive(reader, "request", limits::BODY)?,
             reply_bytes: positive(reader, "reply", limits::BODY)?,
         };
+        let patterns = reader
+            .array("network")
+            .filter(|&count| count <= limits::PATTERNS)?;
+        let network = Network::new((0..patterns).map(|_| reader.element()))?;
+        let storage = reader.flag("storage")?;
         Some(Self {
             function: Function {
                 app,
@@ -129,6 +151,8 @@ impl Rule {
                 zygote,
                 measurement,
                 limits,
+                storage,
+                network,
             },
             entry,
         })

@@ -3,7 +3,7 @@
 use crate::{
     Digest, Error, Protocol,
     cose::Signed,
-    crypto::{PublicKey, SealingKey, hash},
+    crypto::{PublicKey, SealingKey, Secret, hash},
     limits,
     policy::Policy,
     record::{Reader, Writer},
@@ -24,7 +24,7 @@ enum Order<'a> {
     Provision {
         monitor: Digest,
         policy: &'a [u8],
-        app_key: &'a [u8],
+        keys: &'a [u8],
     },
     Withdrawal {
         signer: PublicKey,
@@ -38,7 +38,7 @@ impl<'a> Order<'a> {
             Some(Self::Provision {
                 monitor: reader.fixed("monitor")?,
                 policy: reader.bytes("policy")?,
-                app_key: reader.bytes("app_key")?,
+                keys: reader.bytes("keys")?,
             })
         });
         provision.or_else(|| {
@@ -63,7 +63,7 @@ impl Protocol {
             Order::Provision {
                 monitor,
                 policy,
-                app_key,
+                keys,
             } => {
                 let policy = Policy::parse(policy).ok_or(Error::PolicyMalformed)?;
                 if !signed.is_by(&policy.signer) {
@@ -72,9 +72,13 @@ impl Protocol {
                 if monitor != self.identity.id {
                     return Err(Error::PolicyForAnotherMonitor);
                 }
-                let key = self.app_key(&policy, app_key).ok_or(Error::PolicyKey)?;
+                let (key, storage_key) = self.keys(&policy, keys).ok_or(Error::PolicyKey)?;
                 let change = self.acknowledge(policy.app, &signed)?;
-                let app = Arc::new(App { policy, key });
+                let app = Arc::new(App {
+                    policy,
+                    key,
+                    storage_key,
+                });
                 self.state.lock().load(app)?;
                 Ok(change)
             }
@@ -89,10 +93,12 @@ impl Protocol {
         }
     }
 
-    /// The private half of the policy's app key, if it was wrapped for this very policy.
-    fn app_key(&self, policy: &Policy, wrapped: &[u8]) -> Option<SealingKey> {
-        let scalar = self.identity.sealing_key.open(&policy.digest, wrapped)?;
-        SealingKey::from_bytes(&scalar).filter(|key| key.public() == policy.app_key)
+    /// The policy's private app key and the storage key, if they were wrapped for this very policy.
+    fn keys(&self, policy: &Policy, wrapped: &[u8]) -> Option<(SealingKey, Secret)> {
+        let keys = self.identity.sealing_key.open(&policy.digest, wrapped)?;
+        let (scalar, storage_key) = keys.split_last_chunk()?;
+        let key = SealingKey::from_bytes(scalar).filter(|key| key.public() == policy.app_key)?;
+        Some((key, Secret::new(*storage_key)))
     }
 
     /// Signed before the change, so that nothing can fail after it, and released only with it.

@@ -32,6 +32,11 @@ impl<'a> Reader<'a> {
         self.value(key)?.array().ok()?
     }
 
+    /// The next element of an array of text.
+    pub fn element(&mut self) -> Option<&'a str> {
+        self.0.str().ok()
+    }
+
     pub fn bytes(&mut self, key: &str) -> Option<&'a [u8]> {
         self.value(key)?.bytes().ok()
     }

@@ -16,6 +16,7 @@ pub(crate) type ChannelId = [u8; 16];
 pub(crate) struct App {
     pub policy: Policy,
     pub key: SealingKey,
+    pub storage_key: Secret,
 }
 
 /// The latest that an app's signer has said.

@@ -103,3 +103,19 @@ fn a_closed_channel_takes_no_call() {
         Some(Error::RequestUnknownChannel)
     );
 }
+
+#[test]
+fn a_function_has_its_rights_until_it_is_withdrawn() {
+    let Session {
+        protocol, function, ..
+    } = Session::start();
+    assert!(function.allows_host(b"example.com") && !function.allows_host(b"example.net"));
+    assert!(function.allows_destination(b"a.example.org", 80));
+    assert!(!function.allows_destination(b"example.com", 80));
+    assert_eq!(
+        protocol.storage_key(&function).unwrap()[..],
+        vector("storage_key")
+    );
+    protocol.load_policy(&vector("withdrawal")).unwrap();
+    assert!(protocol.storage_key(&function).is_none());
+}

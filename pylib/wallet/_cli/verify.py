@@ -58,6 +58,8 @@ def verify(
     ]
     for stage in proved.stages:
         rows += [("function", stage.function.hex()), ("zygote", stage.zygote.hex())]
+        if uses := [*stage.network, *["storage"] * stage.storage]:
+            rows += [("could use", f"{', '.join(uses)}; what came from there is NOT PROVED")]
     rows += [("monitor", proved.monitor.report.measurement.hex()), ("TCB", str(proved.monitor.tcb))]
     for name, text in rows:
         click.echo(f"  {name:<9} {text}")

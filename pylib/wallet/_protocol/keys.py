@@ -1,5 +1,6 @@
 """A provider's private keys, and the version of its latest policy."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,7 @@ from wallet._protocol.policy import Policy, Rule
 from wallet._protocol.records import Record, Refused
 
 # `policy` is the digest of the policy with that `version`, or empty after a withdrawal.
-_KEYS = Record("keys", signer=48, app_key=48, version=int, policy=bytes)
+_KEYS = Record("keys", signer=48, app_key=48, storage_key=32, version=int, policy=bytes)
 _WHAT = "key file"
 
 
@@ -23,6 +24,8 @@ class Keys:
         self._path = path
         if not path.exists():
             self.signer, self.app_key = crypto.generate_key(), crypto.generate_key()
+            # Rotation leaves it alone, or stored data could no longer be read.
+            self.storage_key = os.urandom(32)
             self._version, self._policy = 0, b""
             self._save()
             return
@@ -35,6 +38,7 @@ class Keys:
             self.app_key = crypto.private_key(keys["app_key"])
         except ValueError:
             raise Refused(what, "it does not hold P-384 keys") from None
+        self.storage_key = keys["storage_key"]
         self._version, self._policy = keys["version"], keys["policy"]
 
     @property
@@ -67,6 +71,7 @@ class Keys:
         record = _KEYS.encode(
             signer=crypto.private_bytes(self.signer),
             app_key=crypto.private_bytes(self.app_key),
+            storage_key=self.storage_key,
             version=self._version,
             policy=self._policy,
         )

@@ -27,6 +27,8 @@ POLICY = Record(
             "deadline": int,
             "request": int,
             "reply": int,
+            "network": [str],
+            "storage": bool,
         }
     ],
 )
@@ -38,7 +40,7 @@ APP = Record(
     min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
     retired=[_STAGE],
 )
-PROVISION = Record("provision", monitor=DIGEST, policy=bytes, app_key=bytes)
+PROVISION = Record("provision", monitor=DIGEST, policy=bytes, keys=bytes)
 WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)
 ACKNOWLEDGEMENT = Record("acknowledgement", message=DIGEST)
 BUNDLE = Record("bundle", app=DIGEST, name=str, zygote=DIGEST, function=DIGEST)

@@ -8,9 +8,12 @@ from typing import Self
 from wallet._errors import WalletError
 from wallet._protocol import crypto
 from wallet._protocol.messages import POLICY
+from wallet._protocol.network import check_pattern
 from wallet._protocol.records import Refused
 
 MAX_FUNCTIONS = 256
+MAX_PATTERNS = 64
+MAX_NETWORK = 16 << 10
 MAX_BODY = 256 << 20
 _MAX_NUMBER = (1 << 64) - 1
 
@@ -30,6 +33,9 @@ class Rule:
     deadline: int = 300_000
     request: int = MAX_BODY
     reply: int = MAX_BODY
+    # The `host:port` patterns that it may reach.
+    network: tuple[str, ...] = ()
+    storage: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", self.name):
@@ -40,6 +46,10 @@ class Rule:
             most = MAX_BODY if key in ("request", "reply") else _MAX_NUMBER
             if not 1 <= getattr(self, key) <= most:
                 raise WalletError(f"the {key} limit of {self.name} is not from 1 to {most}")
+        if len(self.network) > MAX_PATTERNS:
+            raise WalletError(f"{self.name} has more than {MAX_PATTERNS} network patterns")
+        for pattern in self.network:
+            check_pattern(pattern)
 
     @property
     def stage(self) -> Stage:
@@ -61,13 +71,17 @@ class Policy:
             raise WalletError(f"an app has at most {MAX_FUNCTIONS} functions")
         if len(self.functions) != len(self.rules):
             raise WalletError("two functions have the same name")
+        if sum(len(pattern) + 1 for rule in self.rules for pattern in rule.network) > MAX_NETWORK:
+            raise WalletError(f"the network patterns of all functions exceed {MAX_NETWORK} bytes")
 
     @classmethod
     def decode(cls, record: bytes, what: str) -> Self:
         keys = POLICY.decode(record, what)
         crypto.public_key(keys["app_key"], what)
         try:
-            rules = tuple(Rule(**rule) for rule in keys.pop("functions"))
+            rules = tuple(
+                Rule(**rule | {"network": tuple(rule["network"])}) for rule in keys.pop("functions")
+            )
             return cls(**keys, rules=rules)
         except WalletError as error:
             raise Refused(what, str(error)) from error
@@ -78,7 +92,7 @@ class Policy:
             signer=self.signer,
             version=self.version,
             app_key=self.app_key,
-            functions=[asdict(rule) for rule in self.rules],
+            functions=[asdict(rule) | {"network": list(rule.network)} for rule in self.rules],
         )
 
     @cached_property

@@ -83,7 +83,7 @@ class Provider:
                 node.add_zygote(image, measurement)
 
             policy = keys.policy(rules, rotate=rotate_key)
-            record = provisioning.provision(monitor, policy, keys.app_key)
+            record = provisioning.provision(monitor, policy, keys.app_key, keys.storage_key)
             provisioning.confirm(
                 node.load_policy(crypto.sign(keys.signer, record)), monitor, record
             )
@@ -136,6 +136,8 @@ def _rule(function: builder.BuiltFunction) -> Rule:
         deadline=math.ceil(function.timeout * 1000),
         request=function.request,
         reply=function.reply,
+        network=function.network,
+        storage=function.storage,
     )
 
 

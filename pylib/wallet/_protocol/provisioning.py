@@ -18,10 +18,13 @@ def bundle(app: bytes, app_key: bytes, rule: Rule, archive: bytes) -> bytes:
     return crypto.seal_stream(schedule.derive(b"body"), archive, frame(schedule.head) + wrapped)
 
 
-def provision(monitor: Attested, policy: Policy, app_key: crypto.PrivateKey) -> bytes:
-    """The record that gives `policy` and `app_key` to `monitor`, and to no other."""
-    wrapped = crypto.wrap(monitor.sealing_key, policy.digest, crypto.private_bytes(app_key))
-    return PROVISION.encode(monitor=monitor.id, policy=policy.record, app_key=wrapped)
+def provision(
+    monitor: Attested, policy: Policy, app_key: crypto.PrivateKey, storage_key: bytes
+) -> bytes:
+    """The record that gives `policy` and the two keys to `monitor`, and to no other."""
+    keys = crypto.private_bytes(app_key) + storage_key
+    wrapped = crypto.wrap(monitor.sealing_key, policy.digest, keys)
+    return PROVISION.encode(monitor=monitor.id, policy=policy.record, keys=wrapped)
 
 
 def withdrawal(signer: bytes, version: int) -> bytes:

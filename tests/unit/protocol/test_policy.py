@@ -17,8 +17,8 @@ def refused(why):
 def signed_provision(host, signer, policy, key, info=None):
     """A provision of any bytes as a policy."""
     monitor = appraiser(host).attest()
-    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key)
-    record = messages.PROVISION.encode(monitor=monitor.id, policy=policy, app_key=wrapped)
+    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key + bytes(32))
+    record = messages.PROVISION.encode(monitor=monitor.id, policy=policy, keys=wrapped)
     return crypto.sign(signer, record)
 
 
@@ -121,7 +121,15 @@ def test_rotation_shuts_out_a_node_that_dropped_the_withdrawal(host, second_host
 
 
 @pytest.mark.parametrize(
-    "change", [{"function": bytes(48)}, {"zygote": bytes(48)}, {"memory": 1}, {"name": "renamed"}]
+    "change",
+    [
+        {"function": bytes(48)},
+        {"zygote": bytes(48)},
+        {"memory": 1},
+        {"network": ("a:1",)},
+        {"storage": True},
+        {"name": "renamed"},
+    ],
 )
 def test_a_function_that_the_policy_dropped_serves_nothing(host, tenant, client, change):
     changed, kept = (host.handle(tenant.policy.app, name) for name in ("score", "other"))
@@ -188,10 +196,18 @@ def test_the_monitor_enforces_entry_points_and_the_input_limit(host):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda p: p.update(network=[]),
+        lambda p: p.update(chains=[]),
         lambda p: p.update(type="wallet/policy/2"),
         lambda p: p.update(version=0),
-        lambda p: p["functions"][0].update(storage=True),
+        lambda p: p["functions"][0].update(secrets=[]),
+        lambda p: p["functions"][0].update(network=["a"]),
+        lambda p: p["functions"][0].update(network=["a:1"] * 65),
+        lambda p: p.update(
+            functions=[
+                {**p["functions"][0], "name": f"f{i}", "network": ["abcde:1"] * 64}
+                for i in range(33)
+            ]
+        ),
         lambda p: p["functions"][0].pop("memory"),
         lambda p: p["functions"][0].update(name="other"),
         lambda p: p["functions"][0].update(name=""),
@@ -216,8 +232,26 @@ def test_both_ends_refuse_a_policy_that_they_do_not_fully_understand(host, tenan
 
 def test_the_largest_policy_and_heads_fit(host):
     most = (1 << 64) - 1
-    tenant = Tenant(*(rule(f"{i:064}", memory=most, deadline=most) for i in range(256)))
+    tenant = Tenant(
+        *(rule(f"{i:064}", memory=most, deadline=most, network=("a:1",) * 16) for i in range(256))
+    )
     tenant.version = most
     client = tenant.deploy(host)
     assert client.invoke(f"{255:064}", 1, timeout=float("inf")).value == 1
     assert host.timeout_ms == most
+
+
+def test_the_storage_key_goes_only_where_the_policy_in_force_grants_it(host):
+    tenant, other = (
+        Tenant(rule("score", storage=True), rule("other")),
+        Tenant(rule("score", storage=True)),
+    )
+    tenant.deploy(host)
+    other.deploy(host)
+    granted, denied = (host.handle(tenant.policy.app, name) for name in ("score", "other"))
+    assert host.ask("storage_key", granted) == [tenant.storage_key]
+    assert host.ask("storage_key", host.handle(other.policy.app, "score")) == [other.storage_key]
+    assert host.ask("storage_key", denied) == []
+    tenant.rules, tenant.version = (replace(tenant.rules[0], function=bytes(48)),), 2
+    host.load_policy(tenant.provision(host))
+    assert host.ask("storage_key", granted) == []

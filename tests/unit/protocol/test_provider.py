@@ -13,6 +13,7 @@ from wallet._attestation import Tcb
 from wallet._build import app as builder
 from wallet._build.built import Build, BuiltFunction, Zygote
 from wallet._protocol import app as app_module
+from wallet._protocol.keys import Keys
 
 
 @pytest.fixture
@@ -95,11 +96,13 @@ def test_withdraw_and_deploy_again(host, provider):
     assert call(host, provider.deploy(host)).value == 1
 
 
-def test_rotation_changes_the_key_but_not_the_id(host, provider):
+def test_rotation_changes_the_app_key_but_not_the_id_or_the_storage_key(host, provider):
     old, build = provider.deploy(host), provider.build()
+    storage_key = Keys(provider.keys).storage_key
     new = provider.deploy(host, rotate_key=True, build=build)
     assert (new.id, new.version > old.version) == (old.id, True)
     assert new._policy.app_key != old._policy.app_key
+    assert Keys(provider.keys).storage_key == storage_key
     assert call(host, new).value == 1
 
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, rule
 from wallet import Receipt, VerificationError
 from wallet._cli import main
-from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol import crypto, messages
 from wallet._protocol.app import Platform
 from wallet._protocol.channel import Channel
 from wallet._protocol.records import frame
@@ -87,10 +87,7 @@ def test_the_provider_cannot_answer_from_a_monitor_of_its_own(tenant, client):
     app, request = tenant.app, client.seal("score", EVENT)
     tenant.platform = Platform((bytes(48),))
     with HostMonitor(measurement=bytes(48)) as rogue:
-        monitor = appraiser(rogue, tenant.platform).attest()
-        record = provisioning.provision(monitor, tenant.policy, tenant.key)
-        rogue.load_policy(crypto.sign(tenant.signer, record))
-        rogue.add_function(tenant.bundle(rule("score")))
+        tenant.deploy(rogue)
         with refused("measurement"):
             request.open(rogue.invoke(request.data))
         receipt = tenant.client(rogue).invoke("score", EVENT).receipt

@@ -6,7 +6,7 @@ from unittest import mock
 import cbor2
 import pytest
 from host_monitor import rule
-from wallet import App, Receipt
+from wallet import App, Receipt, WalletError
 from wallet._protocol import crypto, messages, provisioning
 from wallet._protocol.app import issue
 from wallet._protocol.channel import Channel
@@ -22,6 +22,7 @@ V = {k: bytes.fromhex(v) for k, v in (x.split(" = ") for x in LINES if not x.sta
 APP = App(V["app_file"])
 SIGNER, APP_KEY = crypto.private_key(V["signer"]), crypto.private_key(V["app_key"])
 EVENT, VALUE = cbor2.loads(V["input"]), cbor2.loads(V["output"])
+RULE = rule("score", network=("example.com:443", "*.example.org:*"), storage=True)
 WRAPPED = 145
 
 
@@ -39,7 +40,7 @@ def unwrapped(message):
 
 
 def test_policy_app_file_and_withdrawal():
-    policy = Policy(crypto.public_bytes(SIGNER), 1, crypto.public_bytes(APP_KEY), (rule("score"),))
+    policy = Policy(crypto.public_bytes(SIGNER), 1, crypto.public_bytes(APP_KEY), (RULE,))
     assert (policy.record, policy.app) == (V["policy"], V["app_id"])
     assert bytes(issue(SIGNER, policy, APP._platform)) == V["app_file"]
     assert crypto.sign(SIGNER, provisioning.withdrawal(policy.signer, 3)) == V["withdrawal"]
@@ -98,7 +99,7 @@ def test_request_reply_and_receipt(appraiser, name):
     assert bytes(result.receipt) == V[f"{name}_receipt"]
     saved = Receipt(V[f"{name}_receipt"])
     proved = saved.verify(APP, input=EVENT, output=VALUE, test_root=V["test_root"])
-    assert proved.stages == (rule("score"),)
+    assert proved.stages == (RULE,)
 
 
 def test_a_reply_of_several_chunks():
@@ -108,3 +109,13 @@ def test_a_reply_of_several_chunks():
     body = frame(outcome) + b"x" * 150_000 + V["logs"]
     reply = crypto.seal_stream(schedule.derive(b"reply" + crypto.digest(head)), body, frame(head))
     assert crypto.digest(reply) == V["bare_call_reply_digest"]
+
+
+def test_network_patterns():
+    lines = (Path(__file__).parents[2] / "vectors/patterns.txt").read_text("utf-8").splitlines()
+    for verdict, pattern in (line.split("|") for line in lines if not line.startswith("#")):
+        if verdict == "good":
+            assert rule("score", network=(pattern,)).network == (pattern,)
+        else:
+            with pytest.raises(WalletError, match="is not HOST:PORT"):
+                rule("score", network=(pattern,))

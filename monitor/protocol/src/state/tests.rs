@@ -1,8 +1,7 @@
 //! The state at its limits, which would take too many signatures to reach through messages.
 
 use super::*;
-use crate::{Function, Limits, Name, policy::Rule};
-use alloc::vec;
+use crate::{Function, Limits, Name, network::Network, policy::Rule};
 
 fn id<const N: usize>(number: usize) -> [u8; N] {
     let mut id = [0; N];
@@ -11,6 +10,7 @@ fn id<const N: usize>(number: usize) -> [u8; N] {
 }
 
 fn app(number: usize, version: u64) -> Arc<App> {
+    let pattern = "a".repeat(limits::NETWORK / limits::FUNCTIONS - 3) + ":1";
     let rule = || Rule {
         function: Function {
             app: id(number),
@@ -23,6 +23,8 @@ fn app(number: usize, version: u64) -> Arc<App> {
                 request_bytes: 1,
                 reply_bytes: 1,
             },
+            storage: true,
+            network: Network::new([Some(pattern.as_str())].into_iter()).unwrap(),
         },
         entry: true,
     };
@@ -32,13 +34,16 @@ fn app(number: usize, version: u64) -> Arc<App> {
         signer: [0; 97],
         version,
         app_key: [0; 97],
-        rules: vec![(); limits::FUNCTIONS]
-            .iter()
-            .map(|()| rule())
+        rules: core::iter::repeat_with(rule)
+            .take(limits::FUNCTIONS)
             .collect(),
     };
     let key = SealingKey::from_bytes(&[1; 48]).unwrap();
-    Arc::new(App { policy, key })
+    Arc::new(App {
+        policy,
+        key,
+        storage_key: Secret::default(),
+    })
 }
 
 fn full() -> State {
@@ -58,9 +63,9 @@ fn full() -> State {
 }
 
 #[test]
-fn at_every_limit_it_takes_under_12_mib() {
+fn at_every_limit_it_takes_under_13_mib() {
     let peak = allocation_counter::measure(|| drop(full())).bytes_max;
-    assert!((8 << 20..12 << 20).contains(&peak), "{peak}");
+    assert!((8 << 20..13 << 20).contains(&peak), "{peak}");
 }
 
 #[test]
