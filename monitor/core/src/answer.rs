@@ -59,6 +59,12 @@ impl From<Denied> for Halt {
     }
 }
 
+impl From<wallet_protocol::Aborted> for Halt {
+    fn from(_: wallet_protocol::Aborted) -> Self {
+        Denied.into()
+    }
+}
+
 impl From<wallet_protocol::Error> for Halt {
     fn from(error: wallet_protocol::Error) -> Self {
         match error {

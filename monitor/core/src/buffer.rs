@@ -47,7 +47,7 @@ impl<'a> GuestBuffer<'a> {
             return Err(Halt::invalid("the message is longer than 256 KiB"));
         }
         let mut message = vec![0; self.remaining() as usize];
-        self.read(&mut message).map_err(|Aborted| Denied)?;
+        self.read(&mut message)?;
         Ok(message)
     }
 
@@ -55,7 +55,7 @@ impl<'a> GuestBuffer<'a> {
         if answer.len() as u64 > self.remaining() {
             return Err(Halt::invalid("the output buffer is too short"));
         }
-        self.write(answer).map_err(|Aborted| Denied.into())
+        Ok(self.write(answer)?)
     }
 
     /// Passes up to `length` bytes within one page: their address, and how many they are.

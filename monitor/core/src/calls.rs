@@ -149,7 +149,7 @@ impl Monitor {
             Op::Invoke => target()?
                 .trustlet()?
                 .invoke(protocol, turn(), input, output)?,
-            Op::Run => target()?.run(protocol, turn(), output)?,
+            Op::Run => target()?.run(protocol, turn(), input, output)?,
             Op::Rollback => target()?.trustlet()?.roll_back()?,
             Op::Attest => {
                 let (process, nonce) = (target()?, input.read_message()?);

@@ -8,10 +8,9 @@ use spin::Mutex;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::image::{CHUNK_SIZE, DIGEST_SIZE, Header, IMAGE_MAGIC, IMAGE_VERSION, MAX_CHUNKS};
 use wallet_paging::{Fault, Memory, Pages, Protection};
-use wallet_protocol::{Aborted, Digest, Source};
+use wallet_protocol::{Digest, Source};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::Denied;
 use crate::answer::Halt;
 use crate::pool::{Pool, frames_for};
 
@@ -33,9 +32,7 @@ impl Image {
         if manifest.remaining() < size_of::<Header>() as u64 {
             return Err(MALFORMED);
         }
-        manifest
-            .read(header.as_mut_bytes())
-            .map_err(|Aborted| Denied)?;
+        manifest.read(header.as_mut_bytes())?;
         if (header.magic, header.version) != (IMAGE_MAGIC, IMAGE_VERSION) {
             return Err(Halt::refused(
                 "zygote refused: it is not an image of a known version",
@@ -58,7 +55,7 @@ impl Image {
         let mut page = [0; PAGE_SIZE as usize];
         for offset in (0..length).step_by(page.len()) {
             let part = &mut page[..PAGE_SIZE.min(length - offset) as usize];
-            manifest.read(part).map_err(|Aborted| Denied)?;
+            manifest.read(part)?;
             hash.update(&*part);
             let mut editor = image.store.get_mut().edit(pool.ram, &mut loan.frames);
             editor
@@ -104,7 +101,7 @@ impl Image {
         let ram = self.pool.ram;
         let mut chunk = vec![0; CHUNK_SIZE as usize];
         for number in first..end {
-            chunks.read(&mut chunk).map_err(|Aborted| Denied)?;
+            chunks.read(&mut chunk)?;
             let address = number * CHUNK_SIZE;
             let loaded = |store: &Memory| store.check_readable(ram, address, 1).is_ok();
             if loaded(&self.store.lock()) {

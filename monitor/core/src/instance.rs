@@ -7,9 +7,10 @@ use core::mem::swap;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::{Clock, Status};
 use wallet_abi::image::CHUNK_SIZE;
-use wallet_abi::pal::{MAX_LOG, Outcome, Span, ZEROS};
+use wallet_abi::io;
+use wallet_abi::pal::{INVALID, MAX_LOG, Outcome, Span, ZEROS};
 use wallet_dispatch::{Job, State, Stop, Violation};
-use wallet_paging::{Editor, Fault, Memory, Pages, Protection, Ram};
+use wallet_paging::{Editor, Memory, Pages, Protection, Ram};
 use wallet_protocol::{Aborted, Error, Sink, Source};
 
 use crate::Platform;
@@ -22,8 +23,6 @@ const ZYGOTE_LIMIT: u64 = (4 << 30) / PAGE_SIZE;
 /// The bounds and default of a time slice, in microseconds.
 const SLICE_US: (u64, u64) = (500, 100_000);
 const DEFAULT_SLICE_US: u64 = 10_000;
-
-pub const OVER_MEMORY: &str = "it exceeded its memory limit";
 
 /// The vCPU of a call, and what the guest says of time.
 #[derive(Clone, Copy)]
@@ -48,9 +47,11 @@ impl Deadline {
         }
     }
 
-    fn remaining_ms(self, clock: Clock) -> u64 {
+    pub fn left_ns(self, clock: Clock) -> u64 {
         let elapsed = clock.tsc.saturating_sub(self.start_tsc) / clock.tsc_khz.max(1);
-        self.milliseconds.saturating_sub(elapsed)
+        self.milliseconds
+            .saturating_sub(elapsed)
+            .saturating_mul(1_000_000)
     }
 }
 
@@ -61,6 +62,8 @@ pub enum Ending {
     /// Its spans are readable, and stay so while it does not run.
     Finished(Outcome),
     Killed(&'static str),
+    /// It can run on, whether or not this is done for it.
+    Io(io::Request),
 }
 
 pub struct Instance {
@@ -103,8 +106,8 @@ impl Instance {
         self.job.state.memory.set_limit(limit);
     }
 
-    /// Has `open` write at most `bound` bytes at `address`, and makes their number the result of
-    /// the call that this instance was sealed in. After an error the instance must be dropped.
+    /// Maps `bound` bytes at `address`, and goes on as [`Self::fill`]. After an error the instance
+    /// must be dropped.
     pub fn receive<T>(
         &mut self,
         address: u64,
@@ -113,29 +116,45 @@ impl Instance {
     ) -> Result<T, Halt> {
         const TOO_LARGE: Halt = Halt::refused("request refused: it exceeds the memory limit");
         let pool = &self.image.pool;
-        let mut loan = pool.lend(frames_for(bound))?;
-        let state = &mut self.job.state;
-        let mut editor = state.memory.edit(pool.ram, &mut loan.frames);
+        let mut loan = pool.lend(frames_for(0))?;
+        let mut editor = self.job.state.memory.edit(pool.ram, &mut loan.frames);
         let pages = Pages::new(address, bound.max(1).next_multiple_of(PAGE_SIZE));
         let mapped = pages.and_then(|pages| editor.map(pages, Protection::READ_WRITE, ZEROS));
         mapped.map_err(|_| TOO_LARGE)?;
+        drop(loan);
+        self.fill(address, bound, open)?.ok_or(TOO_LARGE)
+    }
+
+    /// Has `write` put at most `bound` bytes at `address`, and makes their number the result of
+    /// the PAL call that this instance stopped in. None if its memory does not take them.
+    pub fn fill<T>(
+        &mut self,
+        address: u64,
+        bound: u64,
+        write: impl FnOnce(&mut Writer) -> Result<T, Error>,
+    ) -> Result<Option<T>, Halt> {
+        let pool = &self.image.pool;
+        let mut loan = pool.lend(frames_for(bound))?;
+        let state = &mut self.job.state;
+        let editor = state.memory.edit(pool.ram, &mut loan.frames);
         let mut writer = Writer {
             editor,
             address,
             failed: false,
         };
-        let opened = open(&mut writer);
+        let written = write(&mut writer);
         if writer.failed {
-            return Err(TOO_LARGE);
+            state.context.registers.rax = INVALID;
+            return Ok(None);
         }
         state.context.registers.rax = writer.address - address;
-        Ok(opened?)
+        Ok(Some(written?))
     }
 
     /// Runs it for one time slice, unless it comes to rest first.
     pub fn run(&mut self, turn: Turn, deadline: Option<Deadline>) -> Result<Ending, Halt> {
-        let remaining_ms = deadline.map_or(u64::MAX, |deadline| deadline.remaining_ms(turn.clock));
-        if remaining_ms == 0 {
+        let left_ns = deadline.map_or(u64::MAX, |deadline| deadline.left_ns(turn.clock));
+        if left_ns == 0 {
             return Ok(Ending::Killed("it ran past its deadline"));
         }
         let lent = self.image.pool.lend(self.wanted);
@@ -160,19 +179,16 @@ impl Instance {
                 self.wanted = count;
                 Err(Halt::paused(Status::Again, 0))
             }
-            Stop::Sleep(ns) => Err(Halt::paused(
-                Status::Sleep,
-                ns.min(remaining_ms.saturating_mul(1_000_000)),
-            )),
+            Stop::Sleep(ns) => Err(Halt::paused(Status::Sleep, ns.min(left_ns))),
             Stop::NeedImagePage(page) => Err(Halt::paused(
                 Status::NeedChunk,
                 page / (CHUNK_SIZE / PAGE_SIZE),
             )),
-            Stop::Io(_) => Err(Halt::paused(Status::Again, 0)),
+            Stop::Io(request) => Ok(Ending::Io(request)),
             Stop::Ready => Ok(Ending::Ready),
             Stop::Finished(outcome) => Ok(self.check(outcome)),
             Stop::Killed(violation) => Ok(Ending::Killed(match violation {
-                Violation::MemoryLimit => OVER_MEMORY,
+                Violation::MemoryLimit => "it exceeded its memory limit",
                 Violation::CalledHost => "it executed an instruction that calls the host",
                 Violation::NoEventPage => "it faulted after it had damaged its LibOS",
             })),
@@ -180,26 +196,23 @@ impl Instance {
     }
 
     fn check(&self, outcome: Outcome) -> Ending {
-        let readable = |span: Span, limit: u64| -> Result<(), Fault> {
-            let ram = self.image.pool.ram;
-            match span.length <= limit {
-                true => self
-                    .job
-                    .state
-                    .memory
-                    .check_readable(ram, span.address, span.length),
-                false => Err(Fault::Denied),
-            }
-        };
-        // The protocol reads no output that is over the policy's limit, which is at most this.
-        let output = Span {
-            length: outcome.output.length.min(wallet_protocol::limits::BODY),
-            ..outcome.output
-        };
-        match readable(output, u64::MAX).and(readable(outcome.log, MAX_LOG)) {
-            Ok(()) => Ending::Finished(outcome),
-            Err(_) => Ending::Killed("its output or log is not in its memory, or too long"),
+        // The protocol reads no output that is over its limit.
+        let unread = outcome.output.length > wallet_protocol::limits::BODY;
+        match (unread || self.can_read(outcome.output, u64::MAX))
+            && self.can_read(outcome.log, MAX_LOG)
+        {
+            true => Ending::Finished(outcome),
+            false => Ending::Killed("its output or log is not in its memory, or too long"),
         }
+    }
+
+    /// Whether `span` is at most `limit` bytes, all of which its [`Reader`] will give.
+    pub fn can_read(&self, span: Span, limit: u64) -> bool {
+        let (memory, ram) = (&self.job.state.memory, self.image.pool.ram);
+        span.length <= limit
+            && memory
+                .check_readable(ram, span.address, span.length)
+                .is_ok()
     }
 
     pub fn reader(&self, span: Span) -> Reader<'_> {
@@ -227,8 +240,11 @@ pub struct Writer<'a> {
 impl Sink for Writer<'_> {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Aborted> {
         self.failed |= self.editor.write(self.address, bytes).is_err();
+        if self.failed {
+            return Err(Aborted);
+        }
         self.address += bytes.len() as u64;
-        if self.failed { Err(Aborted) } else { Ok(()) }
+        Ok(())
     }
 }
 

@@ -18,6 +18,7 @@ mod instance;
 mod platform;
 mod pool;
 mod process;
+mod relay;
 mod table;
 mod trustlet;
 

@@ -97,6 +97,7 @@ impl Process {
         &self,
         protocol: &Protocol,
         turn: Turn,
+        input: &mut GuestBuffer,
         output: &mut GuestBuffer,
     ) -> Result<(), Halt> {
         match &self.role {
@@ -110,7 +111,7 @@ impl Process {
                 Some(output),
             ),
             Role::Function(snapshot, _) => snapshot.run(turn, None),
-            Role::Trustlet(trustlet) => trustlet.run(protocol, turn, output),
+            Role::Trustlet(trustlet) => trustlet.run(protocol, turn, input, output),
         }
     }
 }
@@ -151,6 +152,10 @@ impl Snapshot {
             Some((Ending::Ready, instance)) => {
                 self.sealed.call_once(|| Arc::new(instance));
                 Ok(())
+            }
+            Some((Ending::Io(_), instance)) => {
+                *starting = Some(instance);
+                Err(Halt::paused(Status::Again, 0))
             }
             Some((Ending::Killed(cause), _)) => Err(failed(cause)),
             Some((Ending::Finished(outcome), instance)) => {

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use spin::Mutex;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::Status;
-use wallet_abi::pal::INPUT_ADDRESS;
+use wallet_abi::pal::{INPUT_ADDRESS, Outcome};
 use wallet_protocol::{Function, PendingReply, Protocol, Source, Status as Verdict};
 
 use crate::answer::Halt;
@@ -14,6 +14,7 @@ use crate::buffer::GuestBuffer;
 use crate::instance::{Deadline, Ending, Instance, Turn};
 use crate::platform::Random;
 use crate::process::claim;
+use crate::relay::Relay;
 
 pub struct Trustlet {
     snapshot: Arc<Instance>,
@@ -35,8 +36,9 @@ struct Request {
     instance: Instance,
     reply: PendingReply,
     deadline: Deadline,
+    relay: Relay,
     /// Set once it must not run again.
-    ending: Option<Ending>,
+    ending: Option<Result<Outcome, &'static str>>,
 }
 
 impl Trustlet {
@@ -75,38 +77,56 @@ impl Trustlet {
             .deadline_ms
             .min(reply.timeout_ms().unwrap_or(u64::MAX));
         let deadline = Deadline::after(turn.clock, milliseconds);
+        let relay = Relay::default();
         *phase = Phase::Serving(Box::new(Request {
             instance,
             reply,
             deadline,
+            relay,
             ending: None,
         }));
-        phase.advance(protocol, turn, output)
+        let outcome = self.advance(&mut phase, protocol, turn, request, output);
+        // The request has been taken, and must not be sent again.
+        outcome.map_err(|halt| Halt {
+            resume: true,
+            ..halt
+        })
     }
 
     pub fn run(
         &self,
         protocol: &Protocol,
         turn: Turn,
+        input: &mut GuestBuffer,
         output: &mut GuestBuffer,
     ) -> Result<(), Halt> {
-        claim(&self.phase)?.advance(protocol, turn, output)
+        self.advance(&mut *claim(&self.phase)?, protocol, turn, input, output)
     }
-}
 
-impl Phase {
     fn advance(
-        &mut self,
+        &self,
+        phase: &mut Phase,
         protocol: &Protocol,
         turn: Turn,
+        input: &mut GuestBuffer,
         output: &mut GuestBuffer,
     ) -> Result<(), Halt> {
-        let Self::Serving(request) = self else {
+        let Phase::Serving(request) = phase else {
             return Err(Halt::invalid("the trustlet has no request"));
         };
-        request.advance(protocol, turn, output)?;
-        if let Self::Serving(request) = core::mem::replace(self, Self::Clean) {
-            *self = Self::Dirty {
+        let ending = match request.ending {
+            Some(ending) => ending,
+            None => {
+                request
+                    .relay
+                    .answer(protocol, &self.function, &mut request.instance, input)?;
+                let ending = request.run(&self.function, turn, output)?;
+                *request.ending.insert(ending)
+            }
+        };
+        request.reply(ending, protocol, turn, output)?;
+        if let Phase::Serving(request) = core::mem::replace(phase, Phase::Clean) {
+            *phase = Phase::Dirty {
                 _pages: request.instance,
             };
         }
@@ -115,20 +135,36 @@ impl Phase {
 }
 
 impl Request {
-    fn advance(
+    /// Runs the function for a time slice. If it has ended, gives its outcome or why it has none.
+    fn run(
         &mut self,
+        function: &Function,
+        turn: Turn,
+        output: &mut GuestBuffer,
+    ) -> Result<Result<Outcome, &'static str>, Halt> {
+        let left_ns = self.deadline.left_ns(turn.clock);
+        self.relay.ask(&self.instance, left_ns, output)?;
+        match self.instance.run(turn, Some(self.deadline))? {
+            Ending::Finished(outcome) => Ok(Ok(outcome)),
+            Ending::Ready => Ok(Err("it asked to be sealed during a request")),
+            Ending::Killed(cause) => Ok(Err(cause)),
+            Ending::Io(request) => {
+                self.relay.admit(request, function, &self.instance);
+                self.relay.ask(&self.instance, left_ns, output)?;
+                Err(Halt::paused(Status::Again, 0))
+            }
+        }
+    }
+
+    fn reply(
+        &self,
+        ending: Result<Outcome, &str>,
         protocol: &Protocol,
         turn: Turn,
         output: &mut GuestBuffer,
     ) -> Result<(), Halt> {
-        let ending = match self.ending {
-            Some(ending) => ending,
-            None => *self
-                .ending
-                .insert(self.instance.run(turn, Some(self.deadline))?),
-        };
-        let cause = match ending {
-            Ending::Finished(outcome) => {
+        match ending {
+            Ok(outcome) => {
                 let verdict = if outcome.failed == 0 {
                     Verdict::Ok
                 } else {
@@ -136,18 +172,16 @@ impl Request {
                 };
                 let [value, log] =
                     [outcome.output, outcome.log].map(|span| self.instance.reader(span));
-                return self.seal(protocol, turn, verdict, (value, log), output);
+                self.seal(protocol, turn, verdict, (value, log), output)
             }
-            Ending::Ready => "it asked to be sealed during a request",
-            Ending::Killed(cause) => cause,
-        };
-        self.seal(
-            protocol,
-            turn,
-            Verdict::Killed,
-            (cause.as_bytes(), &[][..]),
-            output,
-        )
+            Err(cause) => self.seal(
+                protocol,
+                turn,
+                Verdict::Killed,
+                (cause.as_bytes(), &[][..]),
+                output,
+            ),
+        }
     }
 
     fn seal(
