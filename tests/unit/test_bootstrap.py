@@ -153,6 +153,7 @@ def test_a_traceback_has_the_frames_of_the_function_and_no_others(serve):
         ("def handler(event): return [{1}]", "not serialisable: result[0] has the type set"),
         ("def handler(event): return '\\udc80'", "not serialisable: 'utf-8' codec"),
         ("def handler(e): a = []; a += [a, a]; return a", "not serialisable: it holds itself"),
+        ("def handler(a):\n for _ in range(10**5): a = [a]\n return a", "nested over 200 deep"),
         (
             "import datetime\ndef handler(event): return datetime.date.today()",
             "not serialisable: result has the type datetime.date",

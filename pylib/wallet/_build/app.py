@@ -10,7 +10,7 @@ __all__ = ["Build", "BuiltFunction", "build"]
 
 
 def build(path: Path, *, lock: bool = False, update: bool = False) -> Build:
-    """The app at `path`: a .py file, a folder, a wallet.toml, or a prebuilt app.
+    """The app at `path`: a source file, a folder, a wallet.toml, or a prebuilt app.
 
     A folder's lock file is always obeyed, and with `lock` it is brought up to date.
     `update` takes today's packages in place of those pinned.

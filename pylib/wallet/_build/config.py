@@ -54,13 +54,12 @@ def _tcb(levels: object) -> Tcb:
     return Tcb.parse(str(levels)) if levels != "" else Tcb()
 
 
-_MODULE = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 _Name = Annotated[str, _spelled(NAME, "1 to 64 of A-Z a-z 0-9 . _ -")]
 _Handler = Annotated[
-    str, _spelled(r"([\w-]+\.)+(?!py$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
+    str, _spelled(r"([\w-]+\.)+(?!(py|[cm]?js)$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
 ]
 _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
-_Module = Annotated[str, _spelled(_MODULE, "the name of a module")]
+_Module = Annotated[str, _spelled(r"@?\w[\w.:/-]*", "the name of a module")]
 _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
 _Destination = Annotated[

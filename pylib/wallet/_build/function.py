@@ -7,14 +7,13 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wallet._build import prebuilt
 from wallet._build.archive import File, Tree, pack, scan
-from wallet._build.cpython import Interpreter
 from wallet._errors import WalletError
 
 MAX_FILES = 20_000
@@ -35,6 +34,7 @@ _LEFT_OUT = {
 }
 # Nobody expects a function to have these.
 UNSURPRISING = ("version control", "cache", "editor's or desktop's", "Wallet's own")
+_SOURCE_CODE = (".py", ".js", ".mjs", ".cjs")
 # A folder with one of these is not the function's, whatever its name.
 _MARKERS = {
     "pyvenv.cfg": "virtual environment",
@@ -59,7 +59,12 @@ class Selection:
     size: int = 0
 
 
-def select(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Selection:
+def select(
+    source: Path,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    in_zygote: Sequence[str] = (),
+) -> Selection:
     """What to pack of `source`, a file or a folder. `include` overrides the usual omissions."""
     selection = Selection()
     root = source.resolve()
@@ -79,7 +84,9 @@ def select(source: Path, include: Sequence[str] = (), exclude: Sequence[str] = (
         name = path.relative_to(root).as_posix()
         if _matches(name, exclude):
             return "excluded in wallet.toml"
-        return None if _matches(name, include) else _usual_reason(path)
+        if _matches(name, include):
+            return None
+        return "the zygote has its own" if name in in_zygote else _usual_reason(path)
 
     def link_reason(link: Path, ancestors: tuple[Path, ...]) -> str | None:
         if not link.exists():
@@ -132,7 +139,7 @@ def _usual_reason(path: Path) -> str | None:
     if not path.is_file():
         return "not a regular file"
     # Source code may only mention a key, and without it the function would not run.
-    if path.suffix == ".py" or path.stat().st_size > _SMALL_SIZE:
+    if path.suffix in _SOURCE_CODE or path.stat().st_size > _SMALL_SIZE:
         return None
     content = path.read_bytes()
     return next((why for pattern, why in _CONTENTS if pattern.search(content)), None)
@@ -140,7 +147,7 @@ def _usual_reason(path: Path) -> str | None:
 
 def pack_function(
     selection: Selection,
-    python: Interpreter,
+    compile_root: Callable[[Path], dict[str, str]],
     *,
     handler: str,
     name: str,
@@ -162,8 +169,8 @@ def pack_function(
                     # Pack this copy, so that an edit meanwhile cannot part source and bytecode.
                     file = shutil.copyfile(file, folder / path)
                 tree.setdefault(path, File(file, executable))
-            errors = python.precompile(Path(scratch))
-            source = handler_source(handler)
+            errors = compile_root(Path(scratch))
+            source = f"{handler_module(handler)}.py"
             if error := errors.get(f"/function/{source}"):
                 raise WalletError(f"{source} has a syntax error:\n{error}")
             archive = io.BytesIO()
@@ -173,6 +180,6 @@ def pack_function(
     return archive.getvalue()
 
 
-def handler_source(handler: str) -> str:
-    """The path of the file that defines `handler`, which is spelled MODULE.FUNCTION."""
-    return handler.rpartition(".")[0].replace(".", "/") + ".py"
+def handler_module(handler: str) -> str:
+    """The path, without a suffix, of the file that defines `handler` (MODULE.FUNCTION)."""
+    return handler.rpartition(".")[0].replace(".", "/")

@@ -1,4 +1,4 @@
-"""wallet.lock, which pins each zygote's Debian packages and wheels by hash.
+"""wallet.lock, which pins each zygote's Debian packages, wheels and npm packages by hash.
 
 A zygote that no lock file pins takes the packages that this machine last resolved for it.
 """
@@ -11,12 +11,12 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from wallet._build import zygote
-from wallet._build.cache import content_key, locked
+from wallet._build import npm
+from wallet._build.cache import locked
 from wallet._build.debian import Package
+from wallet._build.pins import Pins, Recipe
 from wallet._build.text import read_text
 from wallet._build.wheels import Wheel
-from wallet._build.zygote import Pins, Recipe
 from wallet._errors import WalletError
 from wallet._home import home
 from wallet._progress import note
@@ -32,6 +32,7 @@ _SPELLINGS = {
     "path": r"pool(/\w[\w.+~:-]*)+\.deb",
     "file": r"[\w.+!-]+\.whl",
     "sha256": r"[0-9a-f]{64}",
+    **npm.SPELLINGS,
 }
 
 
@@ -47,7 +48,7 @@ class Lock:
 
     def pins(self, recipe: Recipe) -> Pins:
         """The packages of the zygote that `recipe` describes."""
-        key = _key(recipe)
+        key = recipe.key
         if key not in self._used:
             if self._stored and key not in self._stored:
                 note(f"{self._file} does not pin these requirements, so they are resolved anew")
@@ -61,23 +62,15 @@ class Lock:
             note(f"wrote {self._file}")
 
     def _resolve(self, recipe: Recipe, key: str) -> Pins:
-        if recipe.requirements.options or any(r.url for r in recipe.requirements.parsed()):
-            return zygote.resolve(recipe)  # a wheel there can change under the same name
+        if recipe.has_own_sources:
+            return recipe.resolve()
         file = home("cache", "pins") / f"{key}.json"
         with locked(file.with_suffix(".lock")):
             # A new lock file should not start out with last year's packages.
             stale = file.exists() and time.time() - file.stat().st_mtime > _FRESH_SECONDS
             if not file.exists() or self._update or (stale and self._write):
-                _store(file, {key: zygote.resolve(recipe)})
+                _store(file, {key: recipe.resolve()})
             return _load(file)[key]
-
-
-def _key(recipe: Recipe) -> str:
-    """A name for what was asked. It is a digest, as a requirement's URL may hold a password."""
-    wanted, constraints = recipe.requirements.wanted, recipe.requirements.constraints
-    asked = [sorted(set(part)) for part in (wanted, constraints, recipe.debian)]
-    asked += [["storage"]] * recipe.storage
-    return f"python3.11-{content_key(json.dumps(asked))}"
 
 
 def _store(file: Path, zygotes: dict[str, Pins]) -> None:
@@ -94,6 +87,7 @@ def _load(file: Path) -> dict[str, Pins]:
             key: Pins(
                 tuple(Package(**_checked(package)) for package in pins["debian"]),
                 tuple(Wheel(**_checked(wheel)) for wheel in pins["wheels"]),
+                tuple(npm.Package(**_checked(package)) for package in pins.get("npm", [])),
             )
             for key, pins in document["zygotes"].items()
         }

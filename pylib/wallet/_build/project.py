@@ -5,14 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._build import config
-from wallet._build.function import Selection, handler_source, select
+from wallet._build import config, nodejs, npm, zygote
+from wallet._build.function import MAX_SIZE, Selection, handler_module, select
 from wallet._build.requirements import read_requirements
-from wallet._build.zygote import CERTIFICATES, Recipe
+from wallet._build.rootfs import CERTIFICATES
+from wallet._build.text import read_text
 from wallet._errors import WalletError
 from wallet._progress import note
 
-_MAIN_FILES = ("function.py", "lambda_function.py")
+_MAIN_FILES = (
+    "function.py",
+    "lambda_function.py",
+    *(stem + suffix for stem in ("function", "index") for suffix in nodejs.SUFFIXES),
+)
 _REQUIREMENTS = "requirements.txt"
 
 # Makes the error for a problem with one key of a function's table.
@@ -26,7 +31,7 @@ class Source:
     name: str
     handler: str
     selection: Selection
-    recipe: Recipe
+    recipe: zygote.Recipe | nodejs.Recipe
     settings: config.Function
     blame: Blame
 
@@ -51,8 +56,9 @@ def load(path: Path) -> Project:
         return Project(folder, settings.platform, functions)
 
     lone = not path.is_dir()
-    if lone and path.with_name(_REQUIREMENTS).exists():
-        note(f"only {path.name} is packed; name its folder to use the {_REQUIREMENTS} there too")
+    beside = npm.FILE if path.suffix in nodejs.SUFFIXES else _REQUIREMENTS
+    if lone and path.with_name(beside).exists():
+        note(f"only {path.name} is packed; name its folder to use the {beside} there too")
     # A folder's name must not reach the measurement, so its function has a fixed one.
     name = re.sub(r"[^A-Za-z0-9._-]", "_", path.stem)[:64] if lone else "function"
     source = _source(name, path, None, config.Function(), lambda _, problem: WalletError(problem))
@@ -85,26 +91,59 @@ def _configured(settings: config.Config, name: str) -> Source:
 def _source(
     name: str, path: Path, requirements: Path | None, settings: config.Function, blame: Blame
 ) -> Source:
-    if path.is_dir():
-        main = main_file(path)
-        if main is None and settings.handler is None:
-            raise blame("path", f"{path} has no {_MAIN_FILES[0]}; `wallet init` writes one")
-        if requirements is None and (path / _REQUIREMENTS).exists():
-            requirements = path / _REQUIREMENTS
-        selection = select(path, settings.include, settings.exclude)
-    elif path.suffix.lower() == ".py" and path.is_file():
-        # A dot in a module's name would stand for a package.
-        main = path.stem.replace(".", "_") + ".py"
-        selection = select(path)
-        selection.files = {main: selection.files[path.name]}
-    else:
-        raise blame("path", f"{path} is not a .py file or a folder; only Python is supported")
-
-    handler = settings.handler or f"{str(main).removesuffix('.py')}.handler"
-    file = handler_source(handler)
-    if not {file, file.removesuffix(".py") + "/__init__.py"} & set(selection.files):
-        why = selection.left_out.get(file)
-        raise blame("handler", f"{file} is left out: {why}" if why else f"{path} has no {file}")
+    main = _main(path, settings.handler, blame)
+    is_node = main.endswith(nodejs.SUFFIXES)
+    usual = path / (npm.FILE if is_node else _REQUIREMENTS)
+    if requirements is None and path.is_dir() and usual.exists():
+        requirements = usual
     debian = [*settings.debian, CERTIFICATES] if settings.network else settings.debian
-    recipe = Recipe(read_requirements(requirements), debian, settings.preload, settings.storage)
+
+    recipe: zygote.Recipe | nodejs.Recipe
+    in_zygote = []
+    if not is_node:
+        wheels = read_requirements(requirements)
+        recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage)
+    elif settings.storage:
+        raise blame("storage", "only Python functions have storage")
+    else:
+        recipe = nodejs.Recipe(npm.read_dependencies(requirements), debian, settings.preload)
+        in_zygote = ["node_modules"] if recipe.dependencies.names else []
+
+    selection = select(path, settings.include, settings.exclude, in_zygote)
+    if not path.is_dir():
+        selection.files = {main: selection.files[path.name]}
+    if main not in selection.files:
+        raise blame(
+            "handler", f"{main} is left out: {selection.left_out.get(main, 'its folder is')}"
+        )
+    handler = settings.handler or f"{Path(main).stem}.handler"
     return Source(name, handler, selection, recipe, settings, blame)
+
+
+def _main(path: Path, handler: str | None, blame: Blame) -> str:
+    """The path in the function of the file that has its handler. Its suffix picks the runtime."""
+    if not path.is_dir():
+        main = _lone_name(path, blame)
+        if handler and handler_module(handler) != Path(main).stem:
+            raise blame("handler", f"the function's only module is {Path(main).stem}")
+        return main
+    if handler is None:
+        if usual := main_file(path):
+            return usual
+        raise blame("path", f"{path} has no function.py or function.js; `wallet init` writes one")
+    module = handler_module(handler)
+    for suffix in (".py", "/__init__.py", *nodejs.SUFFIXES):
+        if (path / (module + suffix)).is_file():
+            return module + suffix
+    raise blame("handler", f"{path} has no {module}.py or {module}.js")
+
+
+def _lone_name(file: Path, blame: Blame) -> str:
+    """The name under which a function that is just `file` is packed."""
+    suffix = file.suffix.lower()
+    if suffix not in (".py", *nodejs.SUFFIXES) or not file.is_file():
+        raise blame("path", f"{file} is not a .py or .js file, or a folder")
+    # There is no package.json to say that it is an ES module.
+    if suffix == ".js" and re.search(r"^export\b", read_text(file, MAX_SIZE), re.MULTILINE):
+        suffix = ".mjs"
+    return file.stem.replace(".", "_") + suffix  # a dot would stand for a folder

@@ -1,7 +1,9 @@
 """Builds an app from its sources."""
 
+from functools import partial
+
 from wallet._attestation.launch import launch_digest
-from wallet._build import cpython, firmware, zygote
+from wallet._build import firmware, rootfs
 from wallet._build import lock as lock_file
 from wallet._build.built import Build, BuiltFunction, Zygote
 from wallet._build.function import pack_function
@@ -23,11 +25,11 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
     settings = source.settings
     try:
         pins = lock.pins(source.recipe)
-    except cpython.UnknownPackage as error:
+    except rootfs.UnknownPackage as error:
         raise source.blame("debian", str(error)) from error
     archive = pack_function(
         source.selection,
-        cpython.install(pins.debian),
+        partial(source.recipe.compile, pins),
         handler=source.handler,
         name=source.name,
         memory=settings.memory,
@@ -35,7 +37,7 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
     )
     return BuiltFunction(
         source.name,
-        Zygote.of(zygote.build_image(source.recipe, pins, firmware.locate().libos)),
+        Zygote.of(source.recipe.image(pins, firmware.locate().libos)),
         archive,
         entry=settings.entry,
         memory=settings.memory,

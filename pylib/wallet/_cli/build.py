@@ -24,9 +24,9 @@ version = 1
 
 # One table for each function. The lines that are commented out show defaults or examples.
 [functions.{name}]
-path = "."                      # a folder, or one .py file
+path = "."                      # a folder, or one .py or .js file
 handler = "{module}.handler"    # MODULE.FUNCTION
-# requirements = "requirements.txt"   # by default the one in the function's folder
+# requirements = "requirements.txt"   # or a package.json; by default the function's own
 # debian = ["libgomp1"]         # Debian packages for the zygote
 # preload = ["numpy"]           # what the zygote imports; by default the requirements
 # exclude = ["tests", "*.md"]   # files to leave out, besides keys, .env files and caches
@@ -63,8 +63,10 @@ def init(folder: Path, name: str) -> None:
     contents = {
         main: _FUNCTION,
         "requirements.txt": _REQUIREMENTS,
-        config.FILE: _CONFIG.format(name=key, module=main.removesuffix(".py")),
+        config.FILE: _CONFIG.format(name=key, module=Path(main).stem),
     }
+    if not main.endswith(".py"):
+        del contents["requirements.txt"]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file, text in contents.items():

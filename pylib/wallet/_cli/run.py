@@ -29,8 +29,9 @@ def run(
 ) -> None:
     """Run the function at PATH in a trustlet, once for each input.
 
-    PATH is a .py file with handler(event), or a folder with a function.py or a wallet.toml. A node
-    is booted unless one is up. Each result is one line of JSON; all else goes to standard error.
+    PATH is a .py or .js file with handler(event), or a folder with a function.py, a function.js or
+    a wallet.toml. A node is booted unless one is up. Each result is one line of JSON; all else goes
+    to standard error.
     """
     events = calls.read_events(inputs, input_files)
     built = builder.build(path)

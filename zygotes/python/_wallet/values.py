@@ -1,5 +1,6 @@
 """Encodes a result as the plain CBOR that every caller can read, or says where it is not plain."""
 
+import marshal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,12 @@ class _NoTags(dict[int, Any]):
 
 def encode(result: Any) -> bytes:
     """The CBOR of `result`, or else a ValueError."""
+    try:
+        # Quickly bounds the depth of the usual result, which cbor2 would follow until it crashed.
+        marshal.dumps(result, 2)
+    except ValueError:
+        if fault := _fault(result, "result", 0):
+            raise ValueError(fault) from None
     try:
         data = cbor2.dumps(result)
         # Native code checks a good result; Python walks only a bad one.

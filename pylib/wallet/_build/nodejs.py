@@ -1,0 +1,57 @@
+"""The Node.js zygote: Debian's node, npm packages, and the bootstrap of zygotes/node."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wallet._build import npm, rootfs
+from wallet._build.archive import File, Tree
+from wallet._build.cache import content_key
+from wallet._build.pins import Pins
+from wallet._progress import step
+
+SUFFIXES = (".js", ".mjs", ".cjs")
+
+_PACKAGES = ("nodejs", "node-cbor")
+_BOOTSTRAP = rootfs.SOURCES / "node"
+# A trustlet has one vCPU, so V8's helper threads could only take turns with the function.
+_ARGUMENTS = ("/usr/bin/node", "--v8-pool-size=1", "/usr/lib/wallet/bootstrap.js")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a provider asks of a zygote. With `preload` None, it loads its dependencies."""
+
+    dependencies: npm.Dependencies
+    debian: Sequence[str] = ()
+    preload: Sequence[str] | None = None
+
+    # A registry never changes what a version holds.
+    has_own_sources = False
+
+    @property
+    def key(self) -> str:
+        asked = [self.dependencies.tables, self.dependencies.lock, sorted(set(self.debian))]
+        return f"node18-{content_key(json.dumps(asked, sort_keys=True))}"
+
+    def resolve(self) -> Pins:
+        return Pins(rootfs.resolve([*_PACKAGES, *self.debian]), npm=npm.resolve(self.dependencies))
+
+    def image(self, pins: Pins, libos: Path) -> Path:
+        guessed = [f"{name}?" for name in self.dependencies.names]
+        preload = guessed if self.preload is None else self.preload
+
+        def root(scratch: Path) -> Tree:
+            with step(f"unpacking Debian's Node.js ({len(pins.debian)} packages)"):
+                rootfs.unpack(pins.debian, scratch)
+            tree = rootfs.system(scratch) | npm.tree(pins.npm)
+            tree |= {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
+            return tree | rootfs.startup(_ARGUMENTS, (), preload)
+
+        builders = (Path(__file__), Path(npm.__file__), _BOOTSTRAP)
+        return rootfs.cached_image(content_key(*builders, repr((pins, preload))), libos, root)
+
+    def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
+        """Nothing: V8's compiled code fits only the processor that made it."""
+        return {}

@@ -1,0 +1,149 @@
+"""Resolves, downloads and unpacks the npm packages of a Node.js zygote. No package's code runs.
+
+This machine's npm chooses and fetches them. It does not lay them out, so its version does not
+reach the measurement.
+"""
+
+import base64
+import hashlib
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wallet._build.archive import File, Tree
+from wallet._build.cache import cached, content_key
+from wallet._build.text import read_text
+from wallet._errors import WalletError
+from wallet._progress import step
+from wallet._tools import run
+
+FILE = "package.json"
+NAME = r"(@\w[\w.-]*/)?\w[\w.-]*"
+# How each field of a Package is spelled. They become parts of paths and of npm's arguments.
+SPELLINGS = {
+    "folder": rf"node_modules/{NAME}(/node_modules/{NAME})*",
+    "release": rf"{NAME}@\d[\w.+-]*",
+    "integrity": r"sha512-[A-Za-z0-9+/]{86}==",
+}
+_WANTED = ("dependencies", "optionalDependencies")
+_VERSION_RANGE = rf"(npm:{NAME}@?)?(?!\.)[\w .*^~<>=|+-]*"
+_PLATFORM = {"os": "linux", "cpu": "x64", "libc": "glibc"}
+_MAX_LOCK_SIZE = 32 << 20
+
+
+@dataclass(frozen=True, order=True)
+class Package:
+    """One package, as a lock file pins it. `release` is NAME@VERSION."""
+
+    folder: str
+    release: str
+    integrity: str
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """What a package.json asks for, and the text of the package-lock.json beside it."""
+
+    file: Path | None = None
+    tables: dict[str, Any] = field(default_factory=dict)
+    lock: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({name for table in _WANTED for name in self.tables.get(table, {})})
+
+
+def read_dependencies(file: Path | None) -> Dependencies:
+    """The dependencies in the package.json `file`; none if it is None."""
+    if file is None:
+        return Dependencies()
+    try:
+        document = json.loads(read_text(file))
+        tables = {key: document[key] for key in (*_WANTED, "overrides") if key in document}
+        for name, wanted in (pair for key in _WANTED for pair in tables.get(key, {}).items()):
+            if not re.fullmatch(NAME, name) or not re.fullmatch(_VERSION_RANGE, wanted):
+                raise WalletError(f"{file}: {name} must be a registry's package, not {wanted!r}")
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise WalletError(f"{file} is not a package's description in JSON: {error}") from error
+    lock = file.with_name("package-lock.json")
+    return Dependencies(file, tables, read_text(lock, _MAX_LOCK_SIZE) if lock.exists() else "")
+
+
+def resolve(dependencies: Dependencies) -> tuple[Package, ...]:
+    """Today's packages for `dependencies` on x86-64 Linux, or those of its package-lock.json."""
+    if not dependencies.names:
+        return ()
+    with step(f"resolving {', '.join(dependencies.names)}"), tempfile.TemporaryDirectory() as tmp:
+        lock = Path(tmp, "package-lock.json")
+        Path(tmp, FILE).write_text(json.dumps(dependencies.tables))
+        if dependencies.lock:
+            lock.write_text(dependencies.lock, "utf-8")
+        arguments = ("install", "--package-lock-only", "--package-lock", "--lockfile-version=3")
+        _npm(*arguments, folder=Path(tmp), subject=str(dependencies.file))
+        entries = json.loads(lock.read_bytes())["packages"]
+    return tuple(sorted(_package(f, entry) for f, entry in entries.items() if f and _runs(entry)))
+
+
+def _runs(entry: dict[str, Any]) -> bool:
+    """Whether a zygote needs this entry of npm's lock file as a download of its own."""
+    for key, ours in _PLATFORM.items():
+        listed = entry.get(key, [])
+        listed = [listed] if isinstance(listed, str) else listed
+        allowed = [name for name in listed if not name.startswith("!")]
+        if f"!{ours}" in listed or (allowed and not {ours, "any"} & set(allowed)):
+            return False
+    return not entry.get("dev") and not entry.get("inBundle")
+
+
+def _package(folder: str, entry: dict[str, Any]) -> Package:
+    name = entry.get("name") or folder.rpartition("node_modules/")[2]
+    digests = (d for d in entry.get("integrity", "").split() if d.startswith("sha512-"))
+    package = Package(folder, f"{name}@{entry.get('version')}", next(digests, ""))
+    if not all(re.fullmatch(SPELLINGS[key], text, re.ASCII) for key, text in vars(package).items()):
+        raise WalletError(f"{name} is not a registry's package with a SHA-512, so cannot be pinned")
+    return package
+
+
+def tree(packages: Sequence[Package]) -> Tree:
+    """The packages' files, laid out as in a zygote."""
+    files: Tree = {}
+    for package in packages:
+        with tarfile.open(_download(package)) as archive:
+            for member in archive:
+                # As npm does: regular files only, without the one folder that holds them all.
+                path = [part for part in member.name.split("/") if part not in ("", ".")][1:]
+                if member.isfile() and path and (content := archive.extractfile(member)):
+                    file = File(content.read(), bool(member.mode & 0o100))
+                    files["/".join([package.folder, *path])] = file
+    return files
+
+
+def _download(package: Package) -> Path:
+    def fetch(folder: Path) -> None:
+        with step(f"downloading {package.release}"):
+            _npm("pack", package.release, folder=folder, subject=package.release)
+        (file,) = folder.iterdir()
+        digest = base64.b64encode(hashlib.sha512(file.read_bytes()).digest()).decode()
+        if f"sha512-{digest}" != package.integrity:
+            raise WalletError(f"the download of {package.release} does not have the pinned hash")
+        file.rename(folder / "package.tgz")
+
+    return cached("npm", content_key(package.integrity), fetch) / "package.tgz"
+
+
+def _npm(*arguments: str, folder: Path, subject: str) -> None:
+    if shutil.which("npm") is None:
+        raise WalletError(f"{subject} needs npm, which is not installed")
+    # npm would run the build scripts of a dependency that it clones, so it gets no git.
+    flags = ("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier")
+    try:
+        run("npm", *arguments, *flags, f"--prefix={folder}", cwd=folder)
+    except WalletError as error:
+        causes = re.findall(r"^npm (?:error|ERR!) (?!code |errno |syscall )(.+)", str(error), re.M)
+        raise WalletError(f"{subject}: npm says: {causes[0] if causes else error}") from error

@@ -1,0 +1,39 @@
+"""The exact packages of a zygote, and what the builder needs of each runtime."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from wallet._build.debian import Package as DebianPackage
+from wallet._build.npm import Package as NpmPackage
+from wallet._build.wheels import Wheel
+
+
+@dataclass(frozen=True)
+class Pins:
+    """The packages of one zygote, each with its hash."""
+
+    debian: tuple[DebianPackage, ...]
+    wheels: tuple[Wheel, ...] = ()
+    npm: tuple[NpmPackage, ...] = ()
+
+
+class Recipe(Protocol):
+    """What a provider asks of a zygote, in one runtime's terms."""
+
+    @property
+    def key(self) -> str:
+        """A name for the packages that are asked for. It must not reveal a URL."""
+
+    @property
+    def has_own_sources(self) -> bool:
+        """Whether packages come from a place where they can change under the same version."""
+
+    def resolve(self) -> Pins:
+        """Today's packages."""
+
+    def image(self, pins: Pins, libos: Path) -> Path:
+        """The zygote's image file, in the cache."""
+
+    def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
+        """Add compiled files to `folder`, a zygote's root. Returns the syntax errors by path."""

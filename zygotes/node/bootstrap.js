@@ -1,0 +1,150 @@
+// The life of a Node.js zygote: preload, load one function, serve one request.
+//
+// Opening `function` or `request` in /dev/wallet seals the process and returns in a copy of it, so
+// `main` runs once from top to bottom. docs/functions.md describes those files.
+'use strict';
+
+const crypto = require('node:crypto');
+const fs = require('node:fs');
+const { createRequire } = require('node:module');
+const { pathToFileURL } = require('node:url');
+const util = require('node:util');
+
+const entropy = require('./entropy');
+const values = require('./values');
+
+const DEVICE = '/dev/wallet';
+const FOLDER = '/function';
+const SUFFIXES = ['.js', '.mjs', '.cjs'];
+const requireAsFunction = createRequire(`${FOLDER}/`);
+
+/** A failure whose message is all that the caller needs. */
+class Failure extends Error {}
+
+async function main() {
+  entropy.install();
+  await preload();
+  fs.closeSync(fs.openSync(`${DEVICE}/function`));
+
+  entropy.reseed();
+  // Only a reply is sealed to the caller, so the cause of a failure waits for a request.
+  const loaded = await attempt('loading the module', load);
+  const request = fs.readFileSync(`${DEVICE}/request`);
+
+  entropy.reseed();
+  const outcome =
+    'error' in loaded ? loaded : await attempt('the handler', () => serve(loaded.value, request));
+  if ('error' in outcome) {
+    fs.writeFileSync(`${DEVICE}/error`, explain(outcome.error));
+  } else {
+    fs.writeFileSync(`${DEVICE}/result`, outcome.value);
+  }
+}
+
+/** Loads the modules in the zygote's list. One whose name ends in "?" is allowed to fail. */
+async function preload() {
+  for (const line of fs.readFileSync('/etc/wallet/preload', 'utf8').split('\n').filter(Boolean)) {
+    const name = line.replace(/\?$/, '');
+    try {
+      await requireOrImport(name, name);
+    } catch (error) {
+      if (name === line) {
+        console.error(`cannot preload ${name}:\n${explain(error)}`);
+        process.exit(1);
+      }
+    }
+  }
+  // V8 compiles a function when it is first called, which would otherwise be in every request.
+  values.decode(values.encode({ '': [0, 0.5, '', Buffer.alloc(1), null, true] }));
+  util.format(process.stdout.fd, process.stderr.fd, { id: crypto.randomUUID() });
+}
+
+async function requireOrImport(name, url) {
+  try {
+    return { exports: requireAsFunction(name) };
+  } catch (error) {
+    // The same codes come from a CommonJS module that requires an ES module: `import` repeats them.
+    if (!['ERR_REQUIRE_ESM', 'ERR_PACKAGE_PATH_NOT_EXPORTED'].includes(error?.code)) throw error;
+    return { exports: await import(url) };
+  }
+}
+
+/** Resolves to `{value}` or `{error}`, however `work` and the callbacks that it starts may end. */
+function attempt(what, work) {
+  return new Promise((resolve) => {
+    const fail = (error) => settle({ error });
+    const starve = () => fail(new Failure(`${what} waits for something that can never happen`));
+    const settle = (outcome) => {
+      process.off('uncaughtException', fail).off('beforeExit', starve);
+      resolve(outcome);
+    };
+    process.on('uncaughtException', fail).on('beforeExit', starve);
+    work().then((value) => settle({ value }), fail);
+  });
+}
+
+async function load() {
+  const description = JSON.parse(fs.readFileSync(`${FOLDER}/.wallet/function.json`, 'utf8'));
+  if (description.version !== 1) {
+    throw new Failure(`this zygote cannot run a function of version ${description.version}`);
+  }
+  const path = description.handler.split('.');
+  const name = path.pop();
+  const file = SUFFIXES.map((suffix) => path.join('/') + suffix).find((each) =>
+    fs.existsSync(`${FOLDER}/${each}`),
+  );
+  process.chdir(FOLDER);
+  const { exports } = await requireOrImport(`./${file}`, pathToFileURL(`${FOLDER}/${file}`));
+  const handler = exports?.[name] ?? exports?.default?.[name];
+  if (typeof handler !== 'function') {
+    const others = Object.keys(exports ?? {}).slice(0, 8);
+    const found = others.length > 0 ? ` (it exports ${others.join(', ')})` : '';
+    throw new Failure(`${file} exports no function ${name}(event)${found}`);
+  }
+  return { handler, description };
+}
+
+async function serve({ handler, description }, request) {
+  const event = values.decode(request);
+  const result = await new Promise((resolve, reject) => {
+    const callback = (error, value) => (error == null ? resolve(value) : reject(error));
+    const returned = handler(event, contextFor(description), callback);
+    // As on Lambda, a handler that takes the callback answers with that, or with a promise.
+    if (handler.length < 3) resolve(returned);
+    else if (typeof returned?.then === 'function') returned.then(resolve, reject);
+  });
+  try {
+    return values.encode(result);
+  } catch (error) {
+    if (!(error instanceof values.NotPlain)) throw error;
+    throw new Failure(`the handler's result is not serialisable: ${error.message}`);
+  }
+}
+
+/** The second argument of a handler written for AWS Lambda. */
+function contextFor({ name, memory, timeout }) {
+  const now = () => Number(process.hrtime.bigint() / 1_000_000n);
+  const deadline = now() + Math.floor(timeout * 1000);
+  let id;
+  return {
+    functionName: name,
+    functionVersion: '$LATEST',
+    memoryLimitInMB: String(Math.floor(memory / 2 ** 20)),
+    get awsRequestId() {
+      return (id ??= crypto.randomUUID());
+    },
+    getRemainingTimeInMillis: () => Math.max(0, deadline - now()),
+  };
+}
+
+/** The error and its stack, without the frames of the bootstrap and of Node's internals. */
+function explain(error) {
+  if (error instanceof Failure) return error.message;
+  const isHidden = (line) => line.includes(__dirname) || /^\s+at .*\bnode:internal\//.test(line);
+  const text = error instanceof Error ? String(error.stack) : `Uncaught ${util.inspect(error)}`;
+  const lines = text.split('\n').filter((line) => !isHidden(line));
+  if (error?.cause !== undefined) lines.push(`Caused by: ${error.cause?.message ?? error.cause}`);
+  return lines.join('\n');
+}
+
+main();

@@ -1,0 +1,53 @@
+// Keeps the copies of a snapshot from drawing the same random numbers.
+'use strict';
+
+const crypto = require('node:crypto');
+
+// How many values Node 18 draws ahead for `randomUUID` and for `randomInt`.
+const CACHED_UUIDS = 128;
+const CACHED_INTS = 1024;
+
+const words = new Uint32Array(512);
+let nextWord = words.length;
+const caches = [];
+
+/** Makes every generator that Node has either stateless or known to `reseed`. */
+function install() {
+  // Node cannot reseed OpenSSL's generator, so OpenSSL takes every byte from RDRAND instead.
+  crypto.setEngine('rdrand', crypto.constants.ENGINE_METHOD_RAND);
+  // Nor can it reseed V8's.
+  Math.random = random;
+
+  const { randomInt, randomUUID } = crypto;
+  const uuid = drainedOnReseed(randomUUID, CACHED_UUIDS, () => randomUUID());
+  crypto.randomUUID = uuid;
+  Object.getPrototypeOf(crypto.webcrypto).randomUUID = () => uuid();
+  crypto.randomInt = drainedOnReseed(randomInt, CACHED_INTS, () => randomInt(2));
+}
+
+/** Discards all that was drawn before the snapshot. */
+function reseed() {
+  nextWord = words.length;
+  for (const cache of caches) cache.stale = cache.used;
+}
+
+function random() {
+  if (nextWord === words.length) {
+    crypto.randomFillSync(words);
+    nextWord = 0;
+  }
+  return ((words[nextWord++] >>> 11) * 2 ** 32 + words[nextWord++]) / 2 ** 53;
+}
+
+/** Wraps `generate`, whose private cache of `size` values can be emptied only by `draw`ing them. */
+function drainedOnReseed(generate, size, draw) {
+  const cache = { used: false, stale: false };
+  caches.push(cache);
+  return (...parameters) => {
+    for (let left = cache.stale ? size : 0; left > 0; left--) draw();
+    Object.assign(cache, { used: true, stale: false });
+    return generate(...parameters);
+  };
+}
+
+module.exports = { install, reseed };

@@ -1,0 +1,71 @@
+// Events and results as the plain CBOR that every caller can read (docs/protocol.md, "Values").
+'use strict';
+
+const cbor = require('/usr/share/nodejs/cbor');
+
+const MAX_DEPTH = 200;
+const FLOAT64 = 0xfb;
+
+/** Says where a result is not made of plain values. */
+class NotPlain extends Error {}
+
+/** Collects its output, which a stream would hand over a few bytes at a time. */
+class Encoder extends cbor.Encoder {
+  pieces = [];
+
+  push(piece) {
+    this.pieces.push(piece);
+    return true;
+  }
+
+  // Never a shorter float, so that a verifier who encodes the result again gets the same bytes.
+  _pushFloat(number) {
+    return this._pushUInt8(FLOAT64) && this._pushDoubleBE(number);
+  }
+}
+
+function decode(data) {
+  return cbor.decodeFirstSync(data);
+}
+
+function encode(result) {
+  const encoder = new Encoder({ collapseBigIntegers: true });
+  encoder.pushAny(plain(result, []));
+  return Buffer.concat(encoder.pieces);
+}
+
+/** What JSON would make of `value`, but with bytes, BigInts and Maps. `path` leads to it. */
+function plain(value, path) {
+  if (value === undefined || value === null) return null;
+  if (typeof value === 'number') return value === 0 ? 0 : value; // JSON has no -0 either
+  if (['string', 'boolean', 'bigint'].includes(typeof value)) return value;
+  if (value instanceof Uint8Array) return Buffer.from(value.buffer, value.byteOffset, value.length);
+  if (value instanceof ArrayBuffer) return Buffer.from(value);
+  if (path.length >= MAX_DEPTH) {
+    throw new NotPlain(`it holds itself, or is nested over ${MAX_DEPTH} deep`);
+  }
+  if (typeof value.toJSON === 'function') {
+    const converted = value.toJSON();
+    if (converted !== value) return plain(converted, [...path, 'toJSON()']);
+  }
+
+  const inner = (item, key) => {
+    path.push(key);
+    const converted = plain(item, path);
+    path.pop();
+    return converted;
+  };
+  if (Array.isArray(value)) return Array.from(value, inner);
+  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  if (!['Object', 'Map'].includes(kind)) {
+    const place = path.map((key) => `[${JSON.stringify(String(key).slice(0, 40))}]`).join('');
+    throw new NotPlain(
+      `result${place} has the type ${kind}; use objects, arrays, strings, buffers and numbers`,
+    );
+  }
+  const entries = kind === 'Map' ? [...value] : Object.entries(value);
+  const defined = entries.filter(([, item]) => item !== undefined);
+  return new Map(defined.map(([key, item]) => [inner(key, key), inner(item, key)]));
+}
+
+module.exports = { NotPlain, decode, encode };
