@@ -2,6 +2,7 @@
 'use strict';
 
 const crypto = require('node:crypto');
+const fs = require('node:fs');
 
 // How many values Node 18 draws ahead for `randomUUID` and for `randomInt`.
 const CACHED_UUIDS = 128;
@@ -11,11 +12,9 @@ const words = new Uint32Array(512);
 let nextWord = words.length;
 const caches = [];
 
-/** Makes every generator that Node has either stateless or known to `reseed`. */
+/** Makes every generator that Node has known to `reseed`. */
 function install() {
-  // Node cannot reseed OpenSSL's generator, so OpenSSL takes every byte from RDRAND instead.
-  crypto.setEngine('rdrand', crypto.constants.ENGINE_METHOD_RAND);
-  // Nor can it reseed V8's.
+  // V8's generator cannot be reseeded.
   Math.random = random;
 
   const { randomInt, randomUUID } = crypto;
@@ -27,6 +26,11 @@ function install() {
 
 /** Discards all that was drawn before the snapshot. */
 function reseed() {
+  // This shows OpenSSL a new process id, so it reseeds its primary generator from the LibOS.
+  // Those of the other threads then follow.
+  const alias = fs.openSync('/dev/wallet/reseed');
+  crypto.randomFillSync(words, 0, 1);
+  fs.closeSync(alias);
   nextWord = words.length;
   for (const cache of caches) cache.stale = cache.used;
 }

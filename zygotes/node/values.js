@@ -13,8 +13,8 @@ class NotPlain extends Error {}
 class Encoder extends cbor.Encoder {
   pieces = [];
 
-  push(piece) {
-    this.pieces.push(piece);
+  push(piece, encoding) {
+    this.pieces.push(typeof piece === 'string' ? Buffer.from(piece, encoding) : piece);
     return true;
   }
 

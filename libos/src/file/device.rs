@@ -23,6 +23,8 @@ pub enum Device {
     Error,
     /// The app's storage key, if the function's policy grants storage.
     StorageKey,
+    /// Opening it makes an [`Alias`].
+    Reseed,
 }
 
 impl Device {
@@ -66,6 +68,22 @@ impl Stream for Device {
         Ok(from.left())
     }
 }
+
+/// While this is open, `getpid` gives the thread that opened it an id that was never used.
+///
+/// OpenSSL reseeds when it sees a new process id. A copy of a snapshot keeps its id, and Node.js
+/// has no other way to make OpenSSL reseed.
+pub struct Alias(pub u32);
+
+impl Alias {
+    pub fn open(thread: &Thread) -> Result<Body> {
+        let alias = Rc::new(Self(thread.kernel.task_id()?));
+        thread.alias.replace(Rc::downgrade(&alias));
+        Ok(Body::Stream(alias))
+    }
+}
+
+impl Stream for Alias {}
 
 struct Log(&'static Request);
 

@@ -9,7 +9,7 @@ mod table;
 use core::any::Any;
 
 pub use counter::{EventCounter, TimerCounter};
-pub use device::{Device, Outcome};
+pub use device::{Alias, Device, Outcome};
 pub use epoll::Epoll;
 pub use pipe::{Pipe, PipeEnd};
 pub use table::{MAX_DESCRIPTORS, Table};

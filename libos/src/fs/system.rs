@@ -48,6 +48,7 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev/wallet", "function", Kind::Device(Device::Function)),
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
     ("/dev/wallet", "request", Kind::Device(Device::Request)),
+    ("/dev/wallet", "reseed", Kind::Device(Device::Reseed)),
     ("/dev/wallet", "result", Kind::Device(Device::Result)),
     ("/dev/wallet", "storage-key", Kind::Device(Device::StorageKey)),
     ("/proc", NUMBER, Kind::Folder),

@@ -5,6 +5,7 @@ use wallet_libos_pal::cpu::{Bases, Context, Vectors};
 
 use super::signal::Pending;
 use super::{AlternateStack, Process};
+use crate::file::Alias;
 use crate::memory::Memory;
 use crate::prelude::*;
 use crate::scheduler::Call;
@@ -45,6 +46,7 @@ pub struct Thread {
     pub futex: Cell<Option<FutexWait>>,
     /// The futex to clear and wake when it exits, or 0.
     pub clear_at_exit: Cell<u64>,
+    pub alias: RefCell<Weak<Alias>>,
 }
 
 impl Thread {
@@ -68,6 +70,7 @@ impl Thread {
             alternate_stack: Cell::default(),
             futex: Cell::default(),
             clear_at_exit: Cell::default(),
+            alias: RefCell::default(),
         });
         if id == thread.process.id {
             thread.process.leader.replace(Rc::downgrade(&thread));
@@ -84,6 +87,12 @@ impl Thread {
     pub(super) fn first(process: Rc<Process>) -> Result<Rc<Self>> {
         let (id, memory) = (process.id, Memory::empty(&process.kernel.platform)?);
         Ok(Self::new(process, id, Rc::new(memory)))
+    }
+
+    /// The id of its process, as `getpid` tells it.
+    pub fn process_id(&self) -> u32 {
+        let alias = self.alias.borrow().upgrade();
+        alias.map_or(self.process.id, |alias| alias.0)
     }
 
     /// Copies this thread, which is running, into a new process or into its own.
