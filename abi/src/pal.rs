@@ -143,7 +143,7 @@ pub struct Registers {
 /// the common region, so the LibOS is not preempted; it is then dropped.
 pub const TICK: u64 = 256;
 
-/// An exception that the gate could not resolve, or a [`TICK`]. Resume with `iretq`.
+/// An exception that the gate could not resolve, or a [`TICK`].
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Event {

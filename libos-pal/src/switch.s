@@ -4,6 +4,7 @@
 .balign 8
 pal_context: .zero 8                # the running program's context; 0 while the LibOS runs
 pal_stack: .zero 8                  # the LibOS's stack pointer meanwhile
+pal_target: .zero 8                 # where the program goes on
 .popsection
 
 .macro pal_each_register action
@@ -35,16 +36,16 @@ pal_run:
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
         movaps xmm\n, [r11 + {xmm} + 16 * \n]
     .endr
-    mov eax, ss
-    push rax
-    push qword ptr [r11 + 17 * 8]   # rsp
+    # Not by `iretq`: it is slow, and QEMU 7.2 makes it fault in ring 3 when SMAP is on. Nothing
+    # preempts this code, so one slot for the address serves every thread.
+    mov rax, [r11 + 15 * 8]         # rip
+    mov [rip + pal_target], rax
     push qword ptr [r11 + 16 * 8]   # rflags
-    mov eax, cs
-    push rax
-    push qword ptr [r11 + 15 * 8]   # rip
     pal_each_register pal_load
+    popfq
+    mov rsp, [r11 + 17 * 8]
     mov r11, [r11 + 10 * 8]
-    iretq
+    jmp qword ptr [rip + pal_target]
 
 pal_on_syscall:
     mov r11, [rip + pal_context]

@@ -14,6 +14,7 @@ const VMM_COMMUNICATION: u64 = 29;
 /// The error code of a #VC for CPUID (GHCB specification, table 7).
 const EXIT_CPUID: u64 = 0x72;
 const FAULT_WRITE: u64 = 1 << 1;
+const FAULT_USER: u64 = 1 << 2;
 const FAULT_FETCH: u64 = 1 << 4;
 /// The length of both `syscall` and `cpuid`.
 const INSTRUCTION_LENGTH: u64 = 2;
@@ -144,6 +145,8 @@ impl<C: Cpu> Gate<'_, C> {
     /// Whether the access is allowed, and will now succeed.
     fn page_fault(&mut self, address: u64, error: u64) -> Result<bool, Fault> {
         let access = match error {
+            // The processor's own accesses, to descriptor tables for one, never succeed on a retry.
+            _ if error & FAULT_USER == 0 => return Ok(false),
             _ if error & FAULT_FETCH != 0 => Access::Execute,
             _ if error & FAULT_WRITE != 0 => Access::Write,
             _ => Access::Read,
