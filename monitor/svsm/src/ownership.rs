@@ -37,6 +37,7 @@ impl<P: Platform> Svsm<P> {
         let mut record = self.record.write();
         self.require_ordinary(&record, page)?;
         self.revoke_guest(page)?;
+        self.platform.flush_tlbs();
         record.set(page, State::Lost);
         self.platform.zero(page)?;
         self.adjust(page, Rights::new(TRUSTLET_VMPL, ALL))?;
@@ -80,6 +81,7 @@ impl<P: Platform> Svsm<P> {
         self.require_ordinary(&record, page)?;
         self.revoke_guest(page)?;
         let outcome = self.platform.pvalidate(page, false);
+        // After the instruction, so that the monitor's own TLBs forget this copy too.
         self.platform.flush_tlbs();
         match outcome {
             Ok(()) => {
@@ -109,16 +111,12 @@ impl<P: Platform> Svsm<P> {
         }
     }
 
-    /// Shuts the guest out of one of its pages, on every vCPU, or else leaves it the page.
+    /// Shuts the guest out of one of its pages from the next flush on, or else leaves it the page.
     pub(crate) fn revoke_guest(&self, page: Page) -> Result<(), Failure> {
         let outcome = REVOKE_GUEST
             .into_iter()
             .try_for_each(|rights| self.adjust(page, rights));
-        match outcome {
-            Ok(()) => self.platform.flush_tlbs(),
-            Err(_) => self.restore_guest(page),
-        }
-        outcome
+        outcome.inspect_err(|_| self.restore_guest(page))
     }
 
     /// Undoes [`Self::revoke_guest`] as far as the host allows. Only the guest loses if it does not.

@@ -163,6 +163,7 @@ impl<P: Platform> Svsm<P> {
         self.require_ordinary(&record, page)?;
         // First, so that no other vCPU can change the page after it has been checked.
         self.revoke_guest(page)?;
+        self.platform.flush_tlbs();
         self.check_vmsa(guest.vmsa)
             .and_then(|()| Ok(self.platform.rmpadjust(page, GUEST_VMSA)?))
             .inspect_err(|_| self.restore_guest(page))?;
