@@ -41,9 +41,10 @@ fn panic(info: &PanicInfo) -> ! {
     // SAFETY: the pointer is null or comes from a leaked box, which is only ever shared.
     match unsafe { REQUEST.swap(null_mut(), Relaxed).as_ref() } {
         Some(request) => request.fail(format_args!("the LibOS {info}")),
-        None => Gate.finish(
-            Err(core::hint::black_box(&mut { *b"the LibOS panicked" })),
-            &[],
-        ),
+        None => {
+// A copy on the stack, since `finish` takes no constant.
+let mut cause = *b"the LibOS panicked";
+core::hint::black_box(&mut cause);
+Gate.finish(Err(&cause), &[]) }
     }
 }
