@@ -1,5 +1,6 @@
 """wallet.toml, requirements.txt and JSON events, as users write them."""
 
+import json
 import re
 
 import pytest
@@ -109,6 +110,14 @@ def test_requirements_are_read_however_they_are_laid_out(tmp_path):
 def test_a_requirement_that_is_malformed_or_would_run_code_is_refused(tmp_path, content, message):
     with pytest.raises(WalletError, match=message):
         read_requirements(write(tmp_path, {"r.txt": content}) / "r.txt")
+
+
+@pytest.mark.parametrize("wanted", ["owner/repo", "git+file:///a", "file:../a", "..", 1])
+def test_a_dependency_that_could_run_code_at_build_time_is_refused(tmp_path, wanted):
+    description = json.dumps({"dependencies": {"ok": "npm:@a/b@^1.2 || 3.x", "bad": wanted}})
+    write(tmp_path, {"function.js": "", "package.json": description})
+    with pytest.raises(WalletError, match=r"package\.json(: bad must be| is not a package)"):
+        project.load(tmp_path)
 
 
 def test_json_values_may_follow_each_other_and_hold_bytes():

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from wallet._build import npm, rootfs
 from wallet._build.archive import File, Tree
-from wallet._build.cache import content_key
+from wallet._build.cache import cached, content_key
+from wallet._build.debian import Package
 from wallet._build.pins import Pins
 from wallet._progress import step
 
@@ -42,10 +43,8 @@ class Recipe:
         guessed = [f"{name}?" for name in self.dependencies.names]
         preload = guessed if self.preload is None else self.preload
 
-        def root(scratch: Path) -> Tree:
-            with step(f"unpacking Debian's Node.js ({len(pins.debian)} packages)"):
-                rootfs.unpack(pins.debian, scratch)
-            tree = rootfs.system(scratch) | npm.tree(pins.npm)
+        def root(_scratch: Path) -> Tree:
+            tree = rootfs.system(install(pins.debian)) | npm.tree(pins.npm)
             tree |= {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
             return tree | rootfs.startup(_ARGUMENTS, (), preload)
 
@@ -55,3 +54,14 @@ class Recipe:
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
         """Nothing: V8's compiled code fits only the processor that made it."""
         return {}
+
+
+def install(packages: Sequence[Package]) -> Path:
+    """The cached root file system of `packages`."""
+
+    def build(root: Path) -> None:
+        with step(f"unpacking Debian's Node.js ({len(packages)} packages)"):
+            rootfs.unpack(packages, root)
+
+    key = content_key(Path(rootfs.__file__), *(package.sha256 for package in packages))
+    return cached("nodejs", key, build)
