@@ -57,6 +57,8 @@ lint: $(BIN)/wallet
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# Only Node.js functions with dependencies need npm, and it takes long to install.
+test: SYSTEM += npm:/usr/bin/npm
 test: lint all
 	cargo test --workspace
 	$(BIN)/pytest tests/unit tests/vm
