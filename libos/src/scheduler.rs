@@ -12,7 +12,7 @@ use crate::calls::{self, Started};
 use crate::prelude::*;
 use crate::task::{delivery, timer};
 
-const SLICE: u64 = SECOND / 100;
+pub const SLICE: u64 = SECOND / 100;
 
 /// A system call that may block.
 pub type Call = Pin<Box<dyn Future<Output = Result>>>;

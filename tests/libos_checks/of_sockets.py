@@ -1,6 +1,7 @@
 """Sockets within the trustlet, and waiting on several descriptors."""
 
 import asyncio
+import errno
 import os
 import select
 import socket
@@ -86,3 +87,17 @@ def check_asyncio():
             return await reader.read()
 
     assert asyncio.run(main()) == b"HELLO\n"
+
+
+def check_a_connect_that_does_not_block_reports_later():
+    with socket.socket() as closed, socket.socket() as client:
+        closed.bind(("127.0.0.1", 0))
+        client.setblocking(False)
+        with fails("EINPROGRESS"):
+            client.connect(closed.getsockname())
+        assert select.select([], [client], [], 60)[1] == [client]
+        assert client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNREFUSED
+
+
+def check_interfaces_are_listed():
+    assert (1, "lo") in socket.if_nameindex()

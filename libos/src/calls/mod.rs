@@ -22,7 +22,7 @@ use syscalls::Sysno;
 use crate::kernel::USER;
 use crate::memory::Buffer;
 use crate::prelude::*;
-use crate::scheduler::Call;
+use crate::scheduler::{Call, SLICE};
 
 pub enum Started {
     Done(Result),
@@ -250,6 +250,7 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::sched_getparam => process::find(t, n).and_then(|_| t.write(b, 0_u32)),
         Sysno::sched_getscheduler | Sysno::sched_setparam => process::find(t, n).map(|_| 0),
         Sysno::sched_setscheduler => process::find(t, n).and(ensure(b as u32 == linux::SCHED_NORMAL, EPERM)).map(|()| 0),
+        Sysno::sched_rr_get_interval => process::find(t, n).and_then(|_| t.write(b, time::encode(SLICE, time::NANO))),
         Sysno::sched_get_priority_min => system::priority_bound(a as _, 1),
         Sysno::sched_get_priority_max => system::priority_bound(a as _, 99),
 

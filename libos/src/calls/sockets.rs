@@ -50,11 +50,21 @@ pub fn with(t: &Thread, fd: i32, action: impl FnOnce(&Socket) -> Result<()>) -> 
 /// A new socket, and the flags that came with its type.
 fn create(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result<(Rc<Socket>, u32)> {
     let (kind, flags) = (kind & 0xf, kind & !0xf);
-    ensure(matches!(family, AF_UNIX | AF_INET | AF_INET6), EAFNOSUPPORT)?;
+    let kind = if family == AF_NETLINK && kind == SOCK_RAW {
+        SOCK_DGRAM
+    } else {
+        kind
+    };
+    ensure(
+        matches!(family, AF_UNIX | AF_INET | AF_INET6 | AF_NETLINK),
+        EAFNOSUPPORT,
+    )?;
     ensure(
         matches!(
             (family, kind),
-            (_, SOCK_STREAM | SOCK_DGRAM) | (AF_UNIX, SOCK_SEQPACKET)
+            (_, SOCK_DGRAM)
+                | (AF_UNIX | AF_INET | AF_INET6, SOCK_STREAM)
+                | (AF_UNIX, SOCK_SEQPACKET)
         ),
         ESOCKTNOSUPPORT,
     )?;
@@ -141,6 +151,9 @@ fn write_address(
 
 pub fn bind(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
     with(t, fd, |socket| {
+        if socket.family == AF_NETLINK {
+            return Ok(());
+        }
         ensure(!socket.local.borrow().is_bound(), EINVAL)?;
         let create = |path: Path| match path.place(t)?.create(t, Kind::Socket, 0o777) {
             Err(EEXIST) => Err(EADDRINUSE),
@@ -157,7 +170,16 @@ pub async fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
         socket.peer.take();
         return Ok(0);
     }
-    socket.connect(read_target(t, socket, from, length)?)?;
+    let started = socket.connect(read_target(t, socket, from, length)?);
+    // Programs expect this of TCP even on loopback, where the outcome is already known.
+    if file.has(linux::O_NONBLOCK) && socket.kind == SOCK_STREAM && socket.family != AF_UNIX {
+        match started {
+            Err(ECONNREFUSED) => socket.fail_later(ECONNREFUSED),
+            started => started?,
+        }
+        return Err(EINPROGRESS);
+    }
+    started?;
     match t
         .retry(file.deadline(t.kernel, true), || {
             socket.connection_outcome()

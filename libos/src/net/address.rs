@@ -2,7 +2,7 @@
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use linux_raw_sys::net::{AF_INET, AF_INET6, AF_UNIX, sockaddr_un};
+use linux_raw_sys::net::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, sockaddr_un};
 
 use crate::prelude::*;
 
@@ -15,6 +15,8 @@ pub enum Address {
         inode: u64,
     },
     Inet(SocketAddr),
+    /// A netlink port, where 0 is the kernel's.
+    Netlink(u32),
 }
 
 fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
@@ -31,6 +33,7 @@ impl Address {
         match family {
             AF_INET => Self::Inet((Ipv4Addr::UNSPECIFIED, 0).into()),
             AF_INET6 => Self::Inet((Ipv6Addr::UNSPECIFIED, 0).into()),
+            AF_NETLINK => Self::Netlink(super::interfaces::PORT),
             _ => Self::Unix {
                 name: Vec::new(),
                 inode: 0,
@@ -53,6 +56,7 @@ impl Address {
         }
         ensure(given == family, EAFNOSUPPORT)?;
         let ip = match family {
+            AF_NETLINK => return Ok(Self::Netlink(u32::from_le_bytes(field(bytes, 4)?))),
             AF_INET => IpAddr::from(field::<4>(bytes, 4)?),
             _ => IpAddr::from(field::<16>(bytes, 8)?),
         };
@@ -68,6 +72,9 @@ impl Address {
             Self::Unix { name, .. } => {
                 bytes.extend(name);
                 bytes.extend(self.path().map(|_| 0));
+            }
+            Self::Netlink(port) => {
+                bytes.extend([&[0; 2][..], &port.to_le_bytes(), &[0; 4]].concat())
             }
             Self::Inet(address) => {
                 bytes.extend(address.port().to_be_bytes());
@@ -94,6 +101,7 @@ impl Address {
         match self {
             Self::Unix { name, .. } => !name.is_empty(),
             Self::Inet(address) => address.port() != 0,
+            Self::Netlink(_) => true,
         }
     }
 

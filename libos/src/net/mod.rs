@@ -4,6 +4,7 @@
 //! another's.
 
 mod address;
+mod interfaces;
 mod options;
 mod queue;
 mod relay;
@@ -177,6 +178,7 @@ impl Socket {
             let port = EPHEMERAL_PORTS.start() + network.ports_tried.get() as u16;
             match &mut address {
                 Address::Inet(address) => address.set_port(port),
+                Address::Netlink(_) => return Err(EADDRINUSE),
                 Address::Unix { name, .. } => *name = format!("\0{port:05x}").into(),
             }
         }
@@ -287,6 +289,12 @@ impl Socket {
 
     fn is_connecting(&self) -> bool {
         matches!(&*self.state.borrow(), State::Relayed(remote) if remote.connecting.get())
+    }
+
+    /// Keeps the failure of a `connect` that does not block for `SO_ERROR`, as TCP does.
+    pub fn fail_later(&self, error: Errno) {
+        self.inbox.error.set(Some(error));
+        self.inbox.changed();
     }
 
     /// How `connect` ended, or `EAGAIN` if it has not.

@@ -77,7 +77,7 @@ impl Socket {
 
     pub fn protocol(family: u32, kind: u32) -> u32 {
         match (family, kind) {
-            (AF_UNIX, _) => 0,
+            (AF_UNIX | AF_NETLINK, _) => 0,
             (_, SOCK_STREAM) => TCP,
             _ => UDP,
         }

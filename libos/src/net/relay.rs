@@ -119,7 +119,7 @@ impl Relay {
         let number = self.free_number()?;
         match peer {
             Address::Inet(peer) => self.connect_host(kernel, kind, number, *peer)?,
-            Address::Unix { .. } => drop(ask(kernel, kind, (number, 0), &[], 0).ok_or(EACCES)??),
+            _ => drop(ask(kernel, kind, (number, 0), &[], 0).ok_or(EACCES)??),
         }
         let datagrams = kind == Kind::ConnectUdp;
         let remote = Rc::new(Remote {

@@ -4,7 +4,7 @@ use linux_raw_sys::net::*;
 use wallet_libos_pal::io;
 
 use super::queue::{CAPACITY, Message, Received};
-use super::{Address, Socket, State, resolver};
+use super::{Address, Socket, State, interfaces, resolver};
 use crate::file::{OpenFile, READABLE, Stream, WRITABLE, events_where};
 use crate::memory::{Sink, Source};
 use crate::prelude::*;
@@ -33,6 +33,11 @@ impl Socket {
         self.check_error()?;
         ensure(!self.done_sending.get(), EPIPE)?;
         let length = from.left();
+        if self.family == AF_NETLINK {
+            let reply = interfaces::answer(&from.take_up_to(CAPACITY)?)?;
+            self.reply(reply, Address::Netlink(0));
+            return Ok(length - from.left());
+        }
         let is_udp = self.kind == SOCK_DGRAM && self.family != AF_UNIX;
         ensure(
             self.kind == SOCK_STREAM || length <= if is_udp { MAX_UDP } else { CAPACITY },
@@ -109,11 +114,7 @@ impl Socket {
         if *target == resolver::ADDRESS {
             let resolve = |name: &str| self.kernel.network.relay.resolve(self.kernel, name);
             if let Some(reply) = resolver::answer(&from.take_up_to(length)?, resolve) {
-                self.inbox.push(Message {
-                    bytes: reply.into(),
-                    rights: Vec::new(),
-                    sender: Some(resolver::ADDRESS),
-                });
+                self.reply(reply, resolver::ADDRESS);
             }
             return Ok(length);
         }
@@ -150,6 +151,17 @@ impl Socket {
             });
         }
         Ok(length)
+    }
+
+    /// Delivers an answer of the LibOS's own, unless too many are unread.
+    fn reply(&self, bytes: Vec<u8>, sender: Address) {
+        if self.inbox.room() != 0 {
+            self.inbox.push(Message {
+                bytes: bytes.into(),
+                rights: Vec::new(),
+                sender: Some(sender),
+            });
+        }
     }
 
     fn send_outside(&self, from: &mut dyn Source, target: &Address) -> Result<usize> {
