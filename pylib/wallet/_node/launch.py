@@ -23,7 +23,7 @@ from wallet._progress import note, step
 from wallet._storage import location
 
 MEMORY_RANGE = range(2 << 30, (16 << 30) + 1, 2 << 20)
-_BOOT_SECONDS = 300
+_BOOT_SECONDS = 600
 _POLL_SECONDS = 0.05
 
 

@@ -1,5 +1,6 @@
 """The guest's part of QEMU's command line: what it boots, and its few devices."""
 
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -11,10 +12,15 @@ from wallet._node import shelf
 
 PROGRAM = "qemu-system-x86_64"
 
+_KERNEL_HZ = 250
 _KERNEL_ARGUMENTS = (
     "console=ttyS0",
     "quiet",
     "panic=-1",  # with -no-reboot, a panic ends QEMU
+    # Emulated devices answer slowly and unevenly, so Linux must not judge its timers by them.
+    "no_timer_check",
+    "tsc=reliable",
+    "swiotlb=16384",  # 32 MiB of bounce buffers; each page of them is converted at boot
     # These only cost time: the guest holds no secret, and all in it runs as root.
     "cryptomgr.notests",
     "init_on_alloc=0",
@@ -38,6 +44,7 @@ def guest_arguments(
     Without a `network`, the only way out is to the service for the location `storage`.
     """
     kernel_arguments = " ".join([*_KERNEL_ARGUMENTS, f"{api.TOKEN_ARGUMENT}={token_digest}"])
+    kernel_arguments += _clock_arguments()
     kernel_arguments += f" {_network.KERNEL_ARGUMENT}={network}"
     service = [sys.executable, "-Pm", "wallet._storage.service", storage, f"{folder}/storage.log"]
     outward = "restrict={},guestfwd=tcp:{}:{}-cmd:{}".format(
@@ -60,6 +67,16 @@ def guest_arguments(
         *("-netdev", f"user,id=net,{outward},ipv6=off,hostfwd={forward}"),
         *("-device", f"virtio-net-pci,netdev=net,romfile=,{_VIRTIO}"),
     ]
+
+
+def _clock_arguments() -> str:
+    """Tells Linux the rate of the time stamp counter, which it often fails to measure here.
+
+    QEMU passes on the host's counter, and on x86 Linux reports twice its MHz as BogoMIPS.
+    """
+    bogomips = re.findall(r"bogomips\s*: ([0-9.]+)", Path("/proc/cpuinfo").read_text())[0]
+    khz = round(float(bogomips) * 500)
+    return f" tsc_early_khz={khz} lpj={khz * 1000 // _KERNEL_HZ}"
 
 
 def _escaped(path: Path | str) -> str:
