@@ -88,7 +88,7 @@ def _error(answer: Answer) -> WalletError:
     if answer.status is Status.REFUSED and answer.message.endswith(_PASSING):
         return Unavailable(answer.message)
     if answer.status is Status.REFUSED:
-        return VerificationError(f"the monitor refused: {answer.message}")
+        return VerificationError(answer.message)
     if answer.status is Status.NO_SUCH_HANDLE:
         return Deleted(f"it has been deleted: {answer.message}")
     if answer.status is Status.BUSY:
