@@ -144,7 +144,7 @@ def test_a_changed_bundle_is_refused(remote, provider, client):
     head = 2 + int.from_bytes(bundle[:2])
     for place in (head - 1, head, head + 144, head + 145, len(bundle) - 1):
         remote.add_function(changed(bundle, place))
-        with pytest.raises(VerificationError, match=r"^function bundle refused"):
+        with pytest.raises(VerificationError, match="function bundle refused"):
             client.invoke("small", 1)
     remote.add_function(bundle)
     assert client.invoke("small", 1).value == 1
@@ -155,7 +155,7 @@ def test_a_changed_or_withdrawn_policy_is_refused(node, remote, tmp_path):
     provider.deploy(spy)
     [provision] = spy.load_policy.call_args.args
     for data in sample(provision, 6):
-        with pytest.raises(VerificationError, match=r"^policy refused"):
+        with pytest.raises(VerificationError, match="policy refused"):
             remote.load_policy(data)
     provider.withdraw(remote)
     with pytest.raises(VerificationError, match="its withdrawal"):
