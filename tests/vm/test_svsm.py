@@ -3,12 +3,17 @@
 import pytest
 from in_guest import probe, python
 from wallet import _node
+from wallet._emulator import Control
+from wallet._errors import WalletError
+from wallet._node import logs
 
 GIB = 1 << 30
 REMAP_CA, PVALIDATE, CREATE_VCPU, DELETE_VCPU, QUERY_PROTOCOL = 0, 1, 2, 3, 6
 UNSUPPORTED_PROTOCOL, UNSUPPORTED_CALL = 0x8000_0001, 0x8000_0002
 INVALID_ADDRESS, INVALID_PARAMETER, UNCHANGED = 0x8000_0003, 0x8000_0005, 0x8000_1010
+REFUSED = [INVALID_ADDRESS] * 6 + [INVALID_PARAMETER]
 MONITOR_CODE, SECRETS, LAUNCH_VMSA = 0x80_0020_0000, 0x80_0001_3000, 0xFFFF_FFFF_F000
+IN_PAGE_RECORD = 0x80_0160_0000
 # Where OVMF has the SVSM put the guest's copy of the secrets page.
 GUEST_SECRETS = 0x80_D000
 
@@ -22,7 +27,7 @@ CALLS = f"""
             write_scratch(bytes([vmpl]), 0xCA)
             write_scratch(struct.pack("<Q", efer), 0xD0)
             write_scratch(struct.pack("<Q", features), 0x3B0)
-            return core({CREATE_VCPU}, SCRATCH, calling_area, 1)
+            return core({CREATE_VCPU}, SCRATCH, calling_area, 0)
 """
 
 
@@ -46,9 +51,76 @@ def check_size(node):
     return highest
 
 
-def test_the_smallest_node_boots():
-    with _node.booted(_node.Settings(cpus=1, memory=2 * GIB)) as node:
+def refusals(node, address):
+    """The answer to each way in which a core call can name a page."""
+    script = f"""{CALLS}
+        print([
+            pvalidate({address} | 0xC),
+            pvalidate({address} | 0x8),
+            core({PVALIDATE}, {address}),
+            core({REMAP_CA}, {address}),
+            core({CREATE_VCPU}, {address}, SCRATCH, 0),
+            create_vcpu(calling_area={address}),
+            core({DELETE_VCPU}, {address}),
+        ])
+    """
+    return probe(node, script)
+
+
+class TestTheSmallestNode:
+    """These wreck their node, each more than the one before."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def node(cls):
+        with _node.booted(_node.Settings(cpus=1, memory=2 * GIB)) as node:
+            yield node
+
+    def test_it_boots(self, node):
         check_size(node)
+
+    def test_a_donation_is_taken_once_and_no_core_call_gets_it_back(self, node):
+        # Linux leaves a huge page alone once it is back in its reserve.
+        script = f"""
+            import ctypes, mmap
+            with open("/proc/sys/vm/nr_hugepages", "w") as reserve:
+                reserve.write("1")
+            area = mmap.mmap(-1, 2 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE | 0x40000)
+            page = ctypes.addressof(ctypes.c_char.from_buffer(area)) // 4096
+            entry = os.pread(os.open("/proc/self/pagemap", os.O_RDONLY), 8, page * 8)
+            address = int.from_bytes(entry, "little") % (1 << 55) * 4096
+            def donate(address):
+                write_scratch(struct.pack("<IIQQ72x", 1, 1, 0, address))
+                assert svsm(0x57414C54, 0, SCRATCH)[0] == 0
+                return read_physical(SCRATCH + 0x100, 4) == bytes(4)
+            print((address, [donate(block) for block in (address, address, {MONITOR_CODE})]))
+        """
+        address, taken = probe(node, script)
+        assert taken == [True, False, False]
+        last = address + (2 << 20) - 4096
+        assert refusals(node, last) == REFUSED
+        entry = Control(node.folder).command("page", last)
+        assert [entry[key] for key in ("validated", "vmpl1", "vmpl2", "vmpl3")] == [1, 15, 0, 0]
+
+    def test_a_guest_page_that_the_host_replaced_is_an_error(self, node):
+        page = 0xFFFF_F000  # OVMF's reset vector, which nothing needs any more
+        script = f"""{CALLS}
+        print([core({PVALIDATE}, {page}), pvalidate({page}), pvalidate({page} | 4)])
+        """
+        host = Control(node.folder)
+        host.command("remap", page)
+        assert probe(node, script) == [INVALID_ADDRESS, INVALID_ADDRESS, UNCHANGED]
+        assert not host.command("page", page)["validated"]
+
+    def test_a_monitor_page_that_the_host_replaced_ends_the_vm_with_a_backtrace(self, node):
+        Control(node.folder).command("remap", IN_PAGE_RECORD)
+        # Each page of the record describes 16 MiB.
+        script = f"for address in range(8 << 30, 68 << 30, 16 << 20): svsm(0, {PVALIDATE}, address)"
+        with pytest.raises(WalletError):
+            probe(node, script)
+        log = logs.read(node, "monitor")
+        assert "exception 29, error code 0x404" in log
+        assert "wallet_svsm::record" in log and "wallet_monitor::boot::start" in log
 
 
 def test_the_largest_node_boots_and_can_replace_a_vcpu():
@@ -72,18 +144,7 @@ def test_the_guest_has_only_the_keys_of_its_own_vmpls(node):
 
 @pytest.mark.parametrize("address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, (1 << 64) - 4096])
 def test_no_core_call_takes_a_page_of_the_monitor(node, address):
-    script = f"""{CALLS}
-        print([
-            pvalidate({address} | 0xC),
-            pvalidate({address} | 0x8),
-            core({PVALIDATE}, {address}),
-            core({REMAP_CA}, {address}),
-            core({CREATE_VCPU}, {address}, SCRATCH, 1),
-            create_vcpu(calling_area={address}),
-            core({DELETE_VCPU}, {address}),
-        ])
-    """
-    assert probe(node, script) == [INVALID_ADDRESS] * 6 + [INVALID_PARAMETER]
+    assert refusals(node, address) == REFUSED
 
 
 def test_the_guest_cannot_create_a_privileged_vcpu(node):
