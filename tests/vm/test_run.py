@@ -1,6 +1,7 @@
 """`wallet run`, from source to verified results."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -54,8 +55,7 @@ def test_a_timeout_ends_one_request_only(node, tmp_path):
     write(tmp_path, {"function.py": "def handler(event):\n    while event: pass\n    return 7"})
     done = wallet("run", tmp_path, *inputs(1, 0), "--timeout", 3, "--name", node.name, status=1)
     assert results(done) == [7]
-    assert "request 1 of 2 failed" in done.stderr
-    assert "time" in done.stderr.partition("failed")[2].splitlines()[0]
+    assert re.search("request 1 of 2 failed: .* past its deadline", done.stderr)
 
 
 def test_a_failed_import_reaches_the_caller(node, tmp_path):
