@@ -1,0 +1,288 @@
+//! Zygotes, function snapshots and trustlets, from creation to deletion.
+
+use wallet_abi::call::{Clock, Op, Status};
+use wallet_abi::pal::{COMMON_BASE, FREE_ADDRESS, FUNCTION_ADDRESS, INPUT_ADDRESS};
+use wallet_dispatch::Stop;
+use wallet_paging::Fault;
+
+use crate::machine::{Machine, chunk};
+use crate::support::vector;
+
+const SECRET: &[u8] = b"a secret of this request";
+
+#[test]
+fn a_function_and_its_input_reach_only_their_own_process() {
+    let (machine, [zygote, ..]) = Machine::warm();
+    machine.then(|machine, job| {
+        assert_eq!(machine.received(job, FUNCTION_ADDRESS), vector("archive"));
+        Stop::Ready
+    });
+    let function = machine.ready(Op::CreateFunction, zygote, "bundle");
+    let trustlet = machine.call(Op::CreateTrustlet, function, &[]).value();
+    for _ in 0..2 {
+        machine.then(|machine, job| {
+            assert_eq!(machine.received(job, INPUT_ADDRESS), vector("input"));
+            let left = job
+                .state
+                .memory
+                .check_readable(machine.ram, FREE_ADDRESS, 1);
+            assert_eq!(
+                (left, job.state.context.registers.rbx),
+                (Err(Fault::Denied), 0)
+            );
+            job.state.context.registers.rbx = 1;
+            machine.finish(job, SECRET)
+        });
+        assert!(
+            !machine
+                .invoke(trustlet)
+                .expect(Status::Done)
+                .output
+                .is_empty()
+        );
+    }
+    for secret in [&vector("archive"), &vector("input"), SECRET] {
+        assert!(!machine.guest_holds(secret));
+    }
+}
+
+#[test]
+fn a_trustlet_holds_no_page_until_it_runs_nor_after_its_rollback() {
+    let (machine, [_, function, trustlet]) = Machine::warm();
+    let free = machine.info().free_pages;
+    machine.call(Op::CreateTrustlet, function, &[]).value();
+    machine.then(|machine, job| machine.finish(job, SECRET));
+    machine.invoke(trustlet).value();
+    assert!(machine.info().free_pages < free);
+    machine.call(Op::Rollback, trustlet, &[]).value();
+    assert_eq!(machine.info().free_pages, free);
+}
+
+#[test]
+fn deleting_a_zygote_under_a_running_trustlet_returns_every_page_afterwards() {
+    let (machine, [zygote, function, trustlet]) = Machine::warm();
+    machine.fill(zygote, 0, &chunk(0)).value();
+    machine.then(move |machine, job| {
+        // As from a second vCPU.
+        machine.call(Op::Run, trustlet, &[]).expect(Status::Busy);
+        machine.call(Op::Delete, zygote, &[]).value();
+        let mut bytes = [0; 8];
+        job.state
+            .memory
+            .read(machine.ram, COMMON_BASE, &mut bytes)
+            .unwrap();
+        assert_eq!(bytes, [1; 8]);
+        job.state
+            .memory
+            .read(machine.ram, FUNCTION_ADDRESS, &mut bytes)
+            .unwrap();
+        assert_eq!(bytes, vector("archive")[..8]);
+        Stop::SliceOver
+    });
+    machine.invoke(trustlet).expect(Status::Again);
+    for handle in [zygote, function, trustlet] {
+        machine
+            .call(Op::Run, handle, &[])
+            .expect(Status::NoSuchHandle);
+    }
+    let info = machine.info();
+    assert_eq!(
+        (
+            info.free_pages,
+            info.zygotes + info.functions + info.trustlets
+        ),
+        (512, 0)
+    );
+    assert!(!machine.ram.holds_data());
+}
+
+#[test]
+fn a_chunk_is_asked_for_checked_and_kept_once() {
+    let (machine, [zygote, _, trustlet]) = Machine::warm();
+    machine.then(|_, _| Stop::NeedImagePage(17));
+    assert_eq!(
+        machine
+            .invoke(trustlet)
+            .expect(Status::NeedChunk)
+            .reply
+            .value,
+        1
+    );
+    let free = machine.info().free_pages;
+    let mut changed = chunk(1);
+    changed[65535] ^= 1;
+    for (first, bytes) in [
+        (1, changed),
+        (1, chunk(0)),
+        (2, chunk(2)),
+        (u64::MAX, chunk(1)),
+        (1, vec![2]),
+    ] {
+        let refusal = machine
+            .fill(trustlet, first, &bytes)
+            .expect(Status::Refused);
+        assert!(refusal.message().starts_with("zygote refused"));
+    }
+    assert_eq!(machine.info().free_pages, free);
+    machine.fill(trustlet, 1, &chunk(1)).value();
+    machine.fill(zygote, 1, &chunk(0)).value();
+    machine.then(|machine, job| {
+        let mut byte = [0];
+        job.state
+            .memory
+            .read(machine.ram, COMMON_BASE + 65536, &mut byte)
+            .unwrap();
+        assert_eq!(byte, [2]);
+        Stop::SliceOver
+    });
+    machine.call(Op::Run, trustlet, &[]).expect(Status::Again);
+}
+
+#[test]
+fn any_changed_byte_of_a_manifest_keeps_the_function_off_it() {
+    let (machine, _) = Machine::warm();
+    for offset in 0..vector("manifest").len() {
+        let mut manifest = vector("manifest");
+        manifest[offset] ^= 1;
+        let mut answer = machine.call(Op::CreateZygote, 0, &manifest);
+        if answer.is(Status::Done) {
+            let zygote = answer.value();
+            machine.call(Op::Run, zygote, &[]).value();
+            answer = machine.call(Op::CreateFunction, zygote, &vector("bundle"));
+            machine.call(Op::Delete, zygote, &[]).value();
+        }
+        assert!(
+            answer
+                .expect(Status::Refused)
+                .message()
+                .starts_with("zygote refused")
+        );
+    }
+}
+
+#[test]
+fn a_zygote_is_not_told_the_time_and_a_function_does_not_tell_why_it_failed() {
+    let (machine, [zygote, ..]) = Machine::warm();
+    let other = machine
+        .call(Op::CreateZygote, 0, &vector("manifest"))
+        .value();
+    machine.then(|machine, job| {
+        assert_eq!(job.clock, Clock::default());
+        machine.finish(job, b"no such module")
+    });
+    assert_eq!(
+        machine
+            .call(Op::Run, other, &[])
+            .expect(Status::Failed)
+            .output,
+        b"no such module"
+    );
+    machine
+        .call(Op::CreateFunction, other, &vector("bundle"))
+        .expect(Status::Invalid);
+
+    let function = machine
+        .call(Op::CreateFunction, zygote, &vector("bundle"))
+        .value();
+    machine.then(|machine, job| machine.finish(job, SECRET));
+    machine.call(Op::Run, function, &[]).expect(Status::Failed);
+    machine
+        .call(Op::CreateTrustlet, function, &[])
+        .expect(Status::Invalid);
+    assert!(!machine.guest_holds(SECRET));
+}
+
+#[test]
+fn a_sealed_process_never_runs_again() {
+    let (machine, [zygote, function, _]) = Machine::warm();
+    machine.then(|_, _| panic!("it ran"));
+    machine.call(Op::Run, zygote, &[]).value();
+    machine.call(Op::Run, function, &[]).value();
+    machine.invoke(function).expect(Status::Invalid);
+}
+
+#[test]
+fn a_request_that_has_ended_is_answered_without_running_again() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    machine.then(|machine, job| machine.finish(job, &[7; 30_000]));
+    machine.then(|_, _| panic!("it ran"));
+    let reply = machine.invoke(trustlet).expect(Status::NeedBuffer).reply;
+    assert_eq!(reply.resume, 1);
+    machine.invoke(trustlet).expect(Status::Invalid);
+    let answer = machine.send(machine.prepare(Op::Run, trustlet, &[], reply.value));
+    assert_eq!(answer.expect(Status::Done).reply.written, reply.value);
+    machine.call(Op::Run, trustlet, &[]).expect(Status::Invalid);
+}
+
+#[test]
+fn a_trustlet_neither_sleeps_nor_runs_past_its_deadline() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    machine.then(|_, _| Stop::Sleep(u64::MAX));
+    machine.then(|_, _| panic!("it ran"));
+    let nanoseconds = machine.invoke(trustlet).expect(Status::Sleep).reply.value;
+    assert!(nanoseconds <= 300_000_000_000);
+    machine.now_ms.set(1 + nanoseconds / 1_000_000);
+    assert!(
+        !machine
+            .call(Op::Run, trustlet, &[])
+            .expect(Status::Done)
+            .output
+            .is_empty()
+    );
+}
+
+#[test]
+fn the_pool_grows_when_the_guest_is_asked_to_donate() {
+    let machine = Machine::provisioned();
+    let refusal = machine.call(Op::CreateZygote, 0, &vector("manifest"));
+    assert_eq!(refusal.expect(Status::NeedMemory).reply.resume, 0);
+    machine.donate(0).value();
+    let zygote = machine
+        .call(Op::CreateZygote, 0, &vector("manifest"))
+        .value();
+    machine.then(|_, _| Stop::NeedFrames(600));
+    machine.call(Op::Run, zygote, &[]).expect(Status::Again);
+    assert_eq!(
+        machine
+            .call(Op::Run, zygote, &[])
+            .expect(Status::NeedMemory)
+            .reply
+            .resume,
+        1
+    );
+    machine.donate(2 << 20).value();
+    machine.then(|_, job| Stop::Sleep(job.free.len()));
+    assert!(
+        machine
+            .call(Op::Run, zygote, &[])
+            .expect(Status::Sleep)
+            .reply
+            .value
+            >= 600
+    );
+}
+
+#[test]
+fn a_withdrawal_deletes_the_apps_processes_and_their_pages() {
+    let (machine, [zygote, _, trustlet]) = Machine::warm();
+    machine.then(|_, _| Stop::SliceOver);
+    machine.invoke(trustlet).expect(Status::Again);
+    machine
+        .call(Op::LoadPolicy, 0, &vector("withdrawal"))
+        .value();
+    let info = machine.info();
+    assert_eq!((info.zygotes, info.functions, info.trustlets), (1, 0, 0));
+    machine.call(Op::Delete, zygote, &[]).value();
+    assert_eq!(machine.info().free_pages, 512);
+}
+
+#[test]
+fn a_full_heap_refuses_growth_and_allows_deletion() {
+    let (machine, [zygote, function, trustlet]) = Machine::warm();
+    machine.free_heap.set(1 << 20);
+    machine
+        .call(Op::CreateTrustlet, function, &[])
+        .expect(Status::Busy);
+    machine.invoke(trustlet).expect(Status::Busy);
+    machine.call(Op::Delete, zygote, &[]).value();
+}

@@ -1,0 +1,279 @@
+//! A guest and a gate for the core to serve.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+use wallet_abi::call::{Buffer, Call, Clock, Info, Op, REPLY_OFFSET, Reply, Status, VERSION};
+use wallet_abi::pal::{FREE_ADDRESS, Outcome, Span};
+use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
+use wallet_core::{Denied, Monitor, Platform};
+use wallet_dispatch::{Job, Stop};
+use wallet_paging::Protection;
+use wallet_paging::mock::MockRam;
+use wallet_protocol::Random;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::support::{Seeded, vector};
+
+/// The guest can donate the blocks below this address, and uses the memory from here on.
+pub const GUEST: u64 = 2 * LARGE_PAGE_SIZE;
+pub const GUEST_SIZE: u64 = 1 << 20;
+const INPUT: u64 = GUEST + (128 << 10);
+const OUTPUT: u64 = GUEST + (512 << 10);
+
+type Action = Box<dyn FnOnce(&Machine, &mut Job) -> Stop>;
+
+pub struct Machine {
+    pub ram: &'static MockRam,
+    pub guest: RefCell<Vec<u8>>,
+    pub free_heap: Cell<usize>,
+    pub now_ms: Cell<u64>,
+    /// What the next dispatches do. Once it is empty, they stop at a ready point.
+    script: RefCell<VecDeque<Action>>,
+    donated: RefCell<Vec<u64>>,
+    random: RefCell<Seeded>,
+    monitor: Option<Monitor>,
+}
+
+pub struct Answer {
+    pub reply: Reply,
+    pub output: Vec<u8>,
+}
+
+impl Answer {
+    pub fn is(&self, status: Status) -> bool {
+        self.reply.status == status as u32
+    }
+
+    pub fn message(&self) -> &str {
+        str::from_utf8(&self.reply.message)
+            .unwrap()
+            .trim_end_matches('\0')
+    }
+
+    #[track_caller]
+    pub fn expect(self, status: Status) -> Self {
+        assert!(
+            self.is(status),
+            "status {}: {}",
+            self.reply.status,
+            self.message()
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn value(self) -> u64 {
+        self.expect(Status::Done).reply.value
+    }
+}
+
+pub fn chunk(number: u8) -> Vec<u8> {
+    vec![number + 1; 65536]
+}
+
+impl Machine {
+    /// An attested monitor with the vectors' policy and an empty pool.
+    pub fn provisioned() -> Self {
+        let mut machine = Self {
+            ram: Box::leak(Box::new(MockRam::new((GUEST / PAGE_SIZE) as usize))),
+            guest: RefCell::new(vec![0; GUEST_SIZE as usize]),
+            free_heap: Cell::new(usize::MAX),
+            now_ms: Cell::new(1),
+            script: RefCell::default(),
+            donated: RefCell::default(),
+            random: RefCell::new(Seeded(0)),
+            monitor: None,
+        };
+        machine.monitor = Monitor::new(&machine, machine.ram);
+        machine.call(Op::AttestMonitor, 0, &vector("nonce")).value();
+        machine
+            .call(Op::LoadPolicy, 0, &vector("provision"))
+            .value();
+        machine
+    }
+
+    /// With a pool, and the handles of a zygote, its function snapshot and a trustlet.
+    pub fn warm() -> (Self, [u64; 3]) {
+        let machine = Self::provisioned();
+        machine.donate(0).value();
+        let zygote = machine.ready(Op::CreateZygote, 0, "manifest");
+        let function = machine.ready(Op::CreateFunction, zygote, "bundle");
+        let trustlet = machine.call(Op::CreateTrustlet, function, &[]).value();
+        (machine, [zygote, function, trustlet])
+    }
+
+    pub fn ready(&self, op: Op, parent: u64, input: &str) -> u64 {
+        let handle = self.call(op, parent, &vector(input)).value();
+        self.call(Op::Run, handle, &[]).value();
+        handle
+    }
+
+    pub fn donate(&self, address: u64) -> Answer {
+        self.send(Call {
+            argument: address,
+            ..self.prepare(Op::Donate, 0, &[], 0)
+        })
+    }
+
+    pub fn fill(&self, handle: u64, first: u64, chunks: &[u8]) -> Answer {
+        self.send(Call {
+            argument: first,
+            ..self.prepare(Op::FillZygote, handle, chunks, 0)
+        })
+    }
+
+    pub fn invoke(&self, trustlet: u64) -> Answer {
+        self.call(Op::Invoke, trustlet, &vector("one_shot"))
+    }
+
+    pub fn info(&self) -> Info {
+        Info::read_from_bytes(&self.call(Op::Info, 0, &[]).output).unwrap()
+    }
+
+    pub fn then(&self, action: impl FnOnce(&Machine, &mut Job) -> Stop + 'static) {
+        self.script.borrow_mut().push_back(Box::new(action));
+    }
+
+    pub fn forget_script(&self) {
+        self.script.borrow_mut().clear();
+    }
+
+    /// Puts `bytes` in new pages of the process.
+    pub fn place(&self, job: &mut Job, bytes: &[u8]) -> Span {
+        let mut editor = job.state.memory.edit(self.ram, &mut job.free);
+        editor
+            .put(FREE_ADDRESS, bytes, Protection::READ_WRITE)
+            .unwrap();
+        Span {
+            address: FREE_ADDRESS,
+            length: bytes.len() as u64,
+        }
+    }
+
+    /// What the process was given at `address`, by the length that its PAL call returned.
+    pub fn received(&self, job: &Job, address: u64) -> Vec<u8> {
+        let mut bytes = vec![0; job.state.context.registers.rax as usize];
+        job.state
+            .memory
+            .read(self.ram, address, &mut bytes)
+            .unwrap();
+        bytes
+    }
+
+    pub fn finish(&self, job: &mut Job, output: &[u8]) -> Stop {
+        Stop::Finished(Outcome {
+            output: self.place(job, output),
+            ..Outcome::default()
+        })
+    }
+
+    pub fn call(&self, op: Op, handle: u64, input: &[u8]) -> Answer {
+        self.send(self.prepare(op, handle, input, 16 << 10))
+    }
+
+    /// Buffers start off a page boundary, as a user's would.
+    pub fn prepare(&self, op: Op, handle: u64, input: &[u8], room: u64) -> Call {
+        let buffer = |pages: u64, start: u64, length| {
+            let list: Vec<u64> = (0..90).map(|page| start + page * PAGE_SIZE).collect();
+            self.write_guest(pages, list.as_bytes()).unwrap();
+            Buffer {
+                pages,
+                offset: 7,
+                length,
+            }
+        };
+        self.guest.borrow_mut()[(INPUT + 7 - GUEST) as usize..][..input.len()]
+            .copy_from_slice(input);
+        Call {
+            version: VERSION,
+            op: op as u32,
+            handle,
+            argument: 0,
+            input: buffer(GUEST + PAGE_SIZE, INPUT, input.len() as u64),
+            output: buffer(GUEST + 2 * PAGE_SIZE, OUTPUT, room),
+            clock: Clock {
+                unix_ns: 1,
+                tsc: self.now_ms.get() * 1000,
+                tsc_khz: 1000,
+            },
+        }
+    }
+
+    pub fn send(&self, call: Call) -> Answer {
+        self.write_guest(GUEST, call.as_bytes()).unwrap();
+        self.serve(GUEST).unwrap();
+        let guest = self.guest.borrow();
+        let reply = Reply::read_from_prefix(&guest[REPLY_OFFSET as usize..])
+            .unwrap()
+            .0;
+        let output = guest[(OUTPUT + 7 - GUEST) as usize..]
+            .iter()
+            .take(reply.written as usize);
+        Answer {
+            reply,
+            output: output.copied().collect(),
+        }
+    }
+
+    pub fn serve(&self, address: u64) -> Result<(), Denied> {
+        self.monitor.as_ref().unwrap().serve(self, address)
+    }
+
+    pub fn guest_holds(&self, bytes: &[u8]) -> bool {
+        self.guest
+            .borrow()
+            .windows(bytes.len())
+            .any(|window| window == bytes)
+    }
+}
+
+fn locate(address: u64, length: usize) -> Result<std::ops::Range<usize>, Denied> {
+    assert!(
+        address % PAGE_SIZE + length as u64 <= PAGE_SIZE,
+        "a copy crosses a page"
+    );
+    let start = address
+        .checked_sub(GUEST)
+        .filter(|&start| start < GUEST_SIZE)
+        .ok_or(Denied)?;
+    Ok(start as usize..start as usize + length)
+}
+
+impl Platform for Machine {
+    fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Denied> {
+        bytes.copy_from_slice(&self.guest.borrow()[locate(address, bytes.len())?]);
+        Ok(())
+    }
+
+    fn write_guest(&self, address: u64, bytes: &[u8]) -> Result<(), Denied> {
+        self.guest.borrow_mut()[locate(address, bytes.len())?].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn take_from_guest(&self, address: u64) -> Result<(), Denied> {
+        let mut donated = self.donated.borrow_mut();
+        if address >= GUEST || donated.contains(&address) {
+            return Err(Denied);
+        }
+        donated.push(address);
+        Ok(())
+    }
+
+    fn dispatch(&self, job: &mut Job) -> Stop {
+        let action = self.script.borrow_mut().pop_front();
+        action.map_or(Stop::Ready, |action| action(self, job))
+    }
+
+    fn report(&self, _: &[u8; 64]) -> Option<Vec<u8>> {
+        Some(vector("report"))
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        self.random.borrow_mut().fill(bytes);
+    }
+
+    fn free_heap(&self) -> usize {
+        self.free_heap.get()
+    }
+}

@@ -1,0 +1,119 @@
+//! What of a trustlet's I/O reaches the guest. The vectors' policy has storage,
+//! `example.com:443` and `*.example.org:*`.
+
+use wallet_abi::call::{Op, Status};
+use wallet_abi::io::{FORBIDDEN, Header, Kind, Request};
+use wallet_abi::pal::{FREE_ADDRESS, Span};
+use wallet_dispatch::Stop;
+use zerocopy::IntoBytes;
+
+use crate::machine::Machine;
+use crate::support::vector;
+
+fn ask(machine: &Machine, kind: Kind, argument: u64, data: &'static [u8]) -> Header {
+    let header = Header {
+        kind: kind as u32,
+        socket: 3,
+        argument,
+    };
+    machine.then(move |machine, job| {
+        job.state.context.registers.rax = FORBIDDEN;
+        let answer = Span {
+            address: FREE_ADDRESS,
+            length: 48,
+        };
+        Stop::Io(Request {
+            header,
+            data: machine.place(job, data),
+            answer,
+        })
+    });
+    header
+}
+
+fn expect_answer(machine: &Machine, expected: Vec<u8>) {
+    machine.then(move |machine, job| {
+        assert_eq!(machine.received(job, FREE_ADDRESS), expected);
+        Stop::Sleep(1)
+    });
+}
+
+#[test]
+fn only_what_the_policy_lists_reaches_the_guest() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    for (kind, port, data, allowed) in [
+        (Kind::ConnectTcp, 443, &b"example.com"[..], true),
+        (Kind::ConnectUdp, 53, b"a.example.org", true),
+        (Kind::Resolve, 0, b"example.com", true),
+        (Kind::ConnectStorage, 0, b"-", true),
+        (Kind::ConnectTcp, 80, b"example.com", false),
+        (Kind::ConnectTcp, 443 + 65536, b"example.com", false),
+        (Kind::ConnectTcp, 443, b"example.com\0.example.net", false),
+        (Kind::Resolve, 0, b"example.net", false),
+        (Kind::Resolve, 0, &[b'a'; 300], false),
+        (Kind::Send, 0, b"before any connection", false),
+        (Kind::Poll, 0, b"before any connection", false),
+    ] {
+        let header = ask(&machine, kind, port, data);
+        let answer =
+            machine
+                .invoke(trustlet)
+                .expect(if allowed { Status::Io } else { Status::Again });
+        assert_eq!(
+            answer.output,
+            if allowed {
+                [header.as_bytes(), data].concat()
+            } else {
+                vec![]
+            }
+        );
+        machine.call(Op::Rollback, trustlet, &[]).value();
+    }
+}
+
+#[test]
+fn an_answer_is_owed_and_cut_to_its_room() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    ask(&machine, Kind::ConnectTcp, 443, b"example.com");
+    machine.invoke(trustlet).expect(Status::Io);
+    machine.call(Op::Run, trustlet, &[]).expect(Status::Invalid);
+    let header = ask(&machine, Kind::Send, 0, b"data");
+    machine
+        .send(machine.prepare(Op::Run, trustlet, &[0; 8], 4))
+        .expect(Status::NeedBuffer);
+    let answer = machine.call(Op::Run, trustlet, &[]).expect(Status::Io);
+    assert_eq!(answer.output, [header.as_bytes(), b"data"].concat());
+    expect_answer(&machine, vec![9; 48]);
+    machine
+        .call(Op::Run, trustlet, &[9; 5000])
+        .expect(Status::Sleep);
+}
+
+#[test]
+fn the_storage_key_comes_from_the_monitor_and_not_the_guest() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    ask(&machine, Kind::StorageKey, 0, b"-");
+    machine.invoke(trustlet).expect(Status::Again);
+    expect_answer(&machine, [vec![0; 8], vector("storage_key")].concat());
+    machine
+        .call(Op::Run, trustlet, &[9; 40])
+        .expect(Status::Sleep);
+    assert!(!machine.guest_holds(&vector("storage_key")));
+}
+
+#[test]
+fn there_is_no_io_before_the_snapshot() {
+    let (machine, [zygote, ..]) = Machine::warm();
+    let function = machine
+        .call(Op::CreateFunction, zygote, &vector("bundle"))
+        .value();
+    ask(&machine, Kind::ConnectTcp, 443, b"example.com");
+    assert!(
+        machine
+            .call(Op::Run, function, &[])
+            .expect(Status::Again)
+            .output
+            .is_empty()
+    );
+    machine.call(Op::Run, function, &[]).value();
+}
