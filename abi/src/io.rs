@@ -21,7 +21,7 @@ pub const MAX_SOCKETS: u32 = 256;
 pub const FORBIDDEN: u64 = -13_i64 as u64;
 
 /// What a request asks. Those from [`Kind::Send`] on are forbidden until a connection has been
-/// allowed, so a function without rights has no way to hand the guest a byte.
+/// allowed, so a function without rights cannot send through the relay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u32)]
 pub enum Kind {

@@ -1,6 +1,7 @@
 //! A request's network and storage, which the guest carries out if the policy allows them.
 //!
-//! This is the only way for a trustlet to hand the guest bytes in clear.
+//! No other call shows the guest a trustlet's bytes. A function that wants to can still signal to
+//! it, by when it sleeps and which chunks it touches.
 
 use alloc::vec;
 
