@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint test boots run clean $(FREESTANDING)
+.PHONY: all system firmware guest lint test boots tcb run clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -65,6 +65,9 @@ test: lint all
 
 boots: all
 	$(BIN)/pytest tests/boots.py
+
+tcb: $(BIN)/wallet
+	@$(BIN)/python bench/tcb.py
 
 run: all
 	$(BIN)/wallet sebs 110.dynamic-html

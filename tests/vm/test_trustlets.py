@@ -1,5 +1,6 @@
 """What the gate and the monitor allow a trustlet, tried with real instructions."""
 
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -22,8 +23,9 @@ INVALID = -38
 @pytest.fixture(scope="module")
 def call(node, tmp_path_factory):
     """Calls a function of tenant/function.py. The node must be unharmed afterwards."""
-    keys = tmp_path_factory.mktemp("tenant") / "keys"
-    provider = Provider(Path(__file__).with_name("tenant"), test_root=node.test_root, keys=keys)
+    work = tmp_path_factory.mktemp("tenant")
+    folder = shutil.copytree(Path(__file__).with_name("tenant"), work / "app")
+    provider = Provider(folder, test_root=node.test_root, keys=work / "keys")
     with node.remote() as remote:
         app = provider.deploy(remote)
         violations = Control(node.folder).counters()["violations"]
