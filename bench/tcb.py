@@ -52,10 +52,8 @@ def main() -> None:
             )
             _row(f"{label}: {whose}", (Path(manifest).with_name("src") for manifest in manifests))
     _row("Runtime bootstraps: ours", [ROOT / "zygotes"])
-    print(
-        "\nLines are neither blank nor comments. A dependency counts whole, though only part of it "
-        "is linked.\nRust's `core` and `alloc`, CPython, Node.js and their libraries are not counted."
-    )
+    print("\nLines are neither blank nor comments. A dependency counts whole, linked or not.")
+    print("Rust's `core` and `alloc`, CPython, Node.js and their libraries are not counted.")
 
 
 if __name__ == "__main__":
