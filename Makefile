@@ -18,7 +18,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 
 # These run with no operating system. Each gets a cargo call of its own, since one call would
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
-FREESTANDING := wallet-emulator wallet-monitor wallet-gate wallet-libos
+FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
 .PHONY: all system firmware guest lint test boots tcb run clean $(FREESTANDING)
 .NOTPARALLEL:

@@ -175,3 +175,51 @@ pub fn destination(command: u64, sender: usize, target: usize) -> Option<u8> {
     };
     (reached && command & DELIVERY_MODE == 0).then_some(command as u8)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn enabled() -> Apic {
+        let mut apic = Apic::default();
+        apic.write(SPURIOUS, 0x1FF, 0).unwrap();
+        apic
+    }
+
+    #[test]
+    fn the_timer_counts_nanoseconds_through_its_divider() {
+        for (divide, divisor) in [(0b1011, 1), (0b0000, 2), (0b0011, 16), (0b1010, 128)] {
+            let mut apic = enabled();
+            for (msr, value) in [(TIMER, 0x40), (DIVIDE, divide), (INITIAL_COUNT, 1000)] {
+                apic.write(msr, value, 50).unwrap();
+            }
+            assert_eq!(apic.read(CURRENT_COUNT, 0, 50 + 400 * divisor), Some(600));
+            apic.advance(49 + 1000 * divisor);
+            assert_eq!(apic.deliverable(), None);
+            apic.advance(50 + 1000 * divisor);
+            assert_eq!((apic.deliverable(), apic.deadline()), (Some(0x40), None));
+        }
+    }
+
+    #[test]
+    fn a_disabled_apic_stays_silent() {
+        let mut apic = Apic::default();
+        for (msr, value) in [(TIMER, 0x40), (INITIAL_COUNT, 1), (SELF_IPI, 0x50)] {
+            apic.write(msr, value, 0).unwrap();
+        }
+        apic.write(SPURIOUS, 0x1FF, 0).unwrap();
+        apic.advance(100);
+        assert_eq!(apic.deliverable(), None);
+    }
+
+    #[test]
+    fn an_interrupt_in_service_holds_back_its_class_until_eoi() {
+        let mut apic = enabled();
+        apic.request(0x41);
+        assert_eq!(apic.acknowledge(), Some(0x41));
+        apic.request(0x4F);
+        assert_eq!(apic.acknowledge(), None);
+        apic.write(END_OF_INTERRUPT, 0, 0).unwrap();
+        assert_eq!(apic.acknowledge(), Some(0x4F));
+    }
+}

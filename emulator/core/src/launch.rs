@@ -8,11 +8,11 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use igvm_defs::{
-    IGVM_FIXED_HEADER, IGVM_MAGIC_VALUE, IGVM_VHS_GUEST_POLICY, IGVM_VHS_MEMORY_MAP_ENTRY,
-    IGVM_VHS_PAGE_DATA, IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_AREA, IGVM_VHS_PARAMETER_INSERT,
-    IGVM_VHS_REQUIRED_MEMORY, IGVM_VHS_SUPPORTED_PLATFORM, IGVM_VHS_VARIABLE_HEADER,
-    IGVM_VHS_VP_CONTEXT, IGVM_VHT_OPTIONAL_BIT, IgvmPageDataType, IgvmPlatformType,
-    IgvmVariableHeaderType as Type, MemoryMapEntryType,
+    IGVM_FIXED_HEADER, IGVM_FORMAT_VERSION_1, IGVM_MAGIC_VALUE, IGVM_VHS_GUEST_POLICY,
+    IGVM_VHS_MEMORY_MAP_ENTRY, IGVM_VHS_PAGE_DATA, IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_AREA,
+    IGVM_VHS_PARAMETER_INSERT, IGVM_VHS_REQUIRED_MEMORY, IGVM_VHS_SUPPORTED_PLATFORM,
+    IGVM_VHS_VARIABLE_HEADER, IGVM_VHS_VP_CONTEXT, IGVM_VHT_OPTIONAL_BIT, IgvmPageDataType,
+    IgvmPlatformType, IgvmVariableHeaderType as Type, MemoryMapEntryType,
 };
 use sha2::{Digest, Sha384};
 use wallet_abi::snp::cpuid::CpuidPage;
@@ -67,6 +67,12 @@ pub fn load(
     if header.magic != IGVM_MAGIC_VALUE {
         return Err("it does not start with \"IGVM\"".into());
     }
+    if header.format_version != IGVM_FORMAT_VERSION_1 {
+        return Err(format!(
+            "its format version is {}, not 1",
+            header.format_version
+        ));
+    }
     let mut loader = Loader {
         host,
         memory,
@@ -82,6 +88,18 @@ pub fn load(
         header.variable_header_offset,
         header.variable_header_size.into(),
     )?;
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(
+        IGVM_FIXED_HEADER {
+            checksum: 0,
+            ..header
+        }
+        .as_bytes(),
+    );
+    checksum.update(rest);
+    if checksum.finalize() != header.checksum {
+        return Err("its checksum is wrong".into());
+    }
     while !rest.is_empty() {
         let directive: IGVM_VHS_VARIABLE_HEADER = parse(rest)?;
         let start = size_of_val(&directive);

@@ -2,10 +2,10 @@
 
 use core::mem::offset_of;
 
-use wallet_abi::LARGE_PAGE_SIZE;
 use wallet_abi::snp::VMPL_COUNT;
 use wallet_abi::snp::ghcb::ap_creation;
 use wallet_abi::snp::vmsa::{EFER_SVME, Vmsa, features};
+use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Vcpu;
@@ -80,7 +80,8 @@ impl<H: Host> Vcpu<'_, H> {
             ap_creation::DESTROY => None,
             ap_creation::CREATE | ap_creation::CREATE_ON_INIT => {
                 // KVM refuses an aligned VMSA, since a large mapping of one can fault.
-                let usable = vmsa % LARGE_PAGE_SIZE != 0 && vmsa % wallet_abi::PAGE_SIZE == 0;
+                let usable =
+                    vmsa.is_multiple_of(PAGE_SIZE) && !vmsa.is_multiple_of(LARGE_PAGE_SIZE);
                 let asked = asked.filter(|asked| usable && asked & !SUPPORTED_FEATURES == 0)?;
                 if *self.machine.features.lock()[plane].get_or_insert(asked) != asked {
                     return None;
