@@ -3,6 +3,7 @@
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::ghcb::exit;
 use wallet_abi::snp::rmp::{FAIL_INPUT, SIZE_2M, permission};
+use wallet_abi::snp::vmsa::features::RESTRICTED_INJECTION;
 
 use super::Vcpu;
 use super::access::{Fault, PRESENT};
@@ -59,10 +60,7 @@ impl<H: Host> Vcpu<'_, H> {
             Instruction::Rmpadjust => self.rmpadjust()?,
             // Every exit empties the TLB, and other CPUs need to have done so only by TLBSYNC.
             Instruction::Invlpgb => {}
-            Instruction::Tlbsync => {
-                self.machine.counters.tlb_syncs.add();
-                self.host.flush(u8::MAX);
-            }
+            Instruction::Tlbsync => self.tlbsync(),
         }
         self.skip(encoding.len() as u64);
         Ok(())
@@ -111,6 +109,20 @@ impl<H: Host> Vcpu<'_, H> {
     fn in_64_bit_code(&self) -> bool {
         const LONG: u16 = 1 << 9;
         self.long_mode() && self.context.state.cs.attributes & LONG != 0
+    }
+
+    /// Leaves other VMPLs that own the devices alone, since waking an idle Linux for each flush
+    /// is slow. They keep their own page tables, and changes to the RMP are flushed at once.
+    fn tlbsync(&self) {
+        self.machine.counters.tlb_syncs.add();
+        let mut vmpls = u8::MAX;
+        for (vmpl, features) in self.machine.features.lock().iter().enumerate() {
+            if vmpl != self.vmpl() && features.is_some_and(|bits| bits & RESTRICTED_INJECTION == 0)
+            {
+                vmpls &= !(1 << vmpl);
+            }
+        }
+        self.host.flush(vmpls);
     }
 
     fn pvalidate(&mut self) -> Result<(), Fault> {
