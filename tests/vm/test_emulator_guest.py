@@ -57,6 +57,8 @@ def test_linux_finds_sev_snp_and_vmpl_2(node):
     messages = node.run(["dmesg"]).stdout.decode()
     assert "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP" in messages
     assert "SNP running at VMPL2" in messages
+    # Linux takes this name from the CPUID page.
+    assert b"QEMU TCG CPU" in node.run(["cat", "/proc/cpuinfo"]).stdout
 
 
 def test_the_sev_crate_accepts_a_report_from_the_stock_driver(node, tmp_path):

@@ -9,11 +9,12 @@ use crate::guest_map::ADDRESS_LIMIT;
 use crate::host::Host;
 
 pub const LEAF_XSAVE: u32 = 0xD;
+/// The bit of leaf 1's ECX that mirrors CR4. It is clear in what the host answers.
+pub const OSXSAVE: u32 = 1 << 27;
 const EXTENDED: u32 = 0x8000_0000;
 
 /// EAX, EBX, ECX and EDX on the calling CPU, for a guest whose XCR0 is `xcr0`.
 pub fn query(host: &impl Host, leaf: u32, subleaf: u32, xcr0: u64) -> [u32; 4] {
-    const OSXSAVE: u32 = 1 << 27;
     const SVM: u32 = 1 << 2;
     const INVLPGB: u32 = 1 << 3;
     /// SEV, SEV-ES, SEV-SNP, VMPLs, coherent caches, restricted injection and DebugSwap.

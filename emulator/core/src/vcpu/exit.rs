@@ -109,14 +109,21 @@ impl<H: Host> Vcpu<'_, H> {
         Ok(())
     }
 
-    /// Linux refuses a CPUID page without XSAVES, which QEMU lacks, so that leaf raises no #VC in
-    /// a VMSA that owns the devices.
+    /// A VMSA that owns the devices gets its answers directly. OVMF asks thousands of times, and
+    /// Linux refuses a CPUID page without XSAVES, which QEMU lacks. The processor's name still
+    /// raises #VC, so that a guest's copy of the CPUID page is put to use.
     fn cpuid(&mut self) -> Result<(), Fault> {
-        if self.restricted() || self.context.state.rax as u32 != cpuid::LEAF_XSAVE {
+        const LEAF_NAME: u32 = 0x8000_0002;
+        const CR4_OSXSAVE: u64 = 1 << 18;
+        let leaf = self.context.state.rax as u32;
+        if self.restricted() || leaf == LEAF_NAME {
             return Err(Fault::Raise(Event::vc(exit::CPUID)));
         }
         let state = &mut self.context.state;
-        let values = cpuid::query(self.host, cpuid::LEAF_XSAVE, state.rcx as u32, state.xcr0);
+        let mut values = cpuid::query(self.host, leaf, state.rcx as u32, state.xcr0);
+        if leaf == 1 && state.cr4 & CR4_OSXSAVE != 0 {
+            values[2] |= cpuid::OSXSAVE;
+        }
         [state.rax, state.rbx, state.rcx, state.rdx] = values.map(u64::from);
         self.skip(TWO_BYTES);
         Ok(())
