@@ -1,0 +1,104 @@
+"""Functions on a node: kinds of start, requests at once, and wallet.guest in a script."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from in_guest import python
+from wallet import Client, Provider
+
+HANDLER = """
+import time
+def handler(event):
+    began = time.time()
+    time.sleep(event.get("sleep", 0))
+    return {"echo": event.get("echo"), "began": began, "ended": time.time()}
+"""
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("app") / "echo.py"
+    path.write_text(HANDLER)
+    return path
+
+
+@pytest.fixture(scope="module")
+def remote(node):
+    with node.remote() as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def client(node, remote, source):
+    app = Provider(source, keys=source.with_suffix(".key")).deploy(remote, test_root=node.test_root)
+    with Client(remote, app, test_root=node.test_root) as opened:
+        yield opened
+
+
+def test_starts_are_reported_and_can_be_brought_back(remote, client):
+    starts = []
+    for evict in ("zygotes", None, "functions"):
+        if evict:
+            remote.evict(evict)
+        assert client.invoke("echo", {"echo": evict}).value["echo"] == evict
+        starts.append(remote.last_start)
+    assert starts == ["cold", "warm", "lukewarm"]
+
+
+def test_more_requests_than_vcpus_run_at_once(client):
+    client.invoke("echo", {})
+    with ThreadPoolExecutor(4) as pool:
+        events = [{"echo": number, "sleep": 3} for number in range(4)]
+        values = list(pool.map(lambda event: client.invoke("echo", event).value, events))
+    assert [value["echo"] for value in values] == [0, 1, 2, 3]
+    assert max(value["began"] for value in values) < min(value["ended"] for value in values)
+
+
+def test_a_reply_larger_than_the_first_buffer_arrives(client):
+    data = bytes(range(256)) * 4096
+    assert client.invoke("echo", {"echo": data}).value["echo"] == data
+
+
+def test_deleting_a_zygote_deletes_its_trustlets_and_returns_every_page(node, source, tmp_path):
+    wallet = [sys.executable, "-c", "from wallet._cli import main; main()"]
+    subprocess.run([*wallet, "build", source, "--output", tmp_path / "built"], check=True)
+    script = """
+        from wallet import Client, Provider, Unavailable
+        from wallet.guest import Monitor
+
+        def held(monitor):
+            info = monitor.info()
+            return info.pool_pages - info.free_pages, info.zygotes, info.functions, info.trustlets
+
+        provider = Provider("built")
+        build = provider.build()
+        with Monitor() as monitor:
+            client = Client(monitor, provider.deploy(monitor, build=build))
+            seen = {"before": held(monitor)}
+            zygote = monitor.create_zygote(build.zygotes["echo"])
+            trustlets = [zygote.create_trustlet(build.functions["echo"]) for _ in range(2)]
+            request = client.seal("echo", {"echo": "hello"})
+            seen["values"] = [request.open(t.invoke(request.data)).value["echo"] for t in trustlets]
+            seen["loaded"] = held(monitor)
+            zygote.delete()
+            seen["deleted"] = held(monitor)
+            try:
+                trustlets[0].invoke(request.data)
+            except Unavailable as error:
+                seen["error"] = str(error)
+
+            with Monitor() as other:
+                other.create_zygote(build.zygotes["echo"])
+                seen["open"] = held(monitor)
+            seen["closed"] = held(monitor)
+        print(seen)
+    """
+    seen = python(node, script, tmp_path)
+    pages, *processes = (
+        after - before for after, before in zip(seen["loaded"], seen["before"], strict=True)
+    )
+    assert seen["values"] == ["hello", "hello"] and processes == [1, 1, 2] and pages > 1000
+    assert seen["deleted"] == seen["before"] and "deleted" in seen["error"]
+    assert seen["open"] != seen["before"] and seen["closed"] == seen["before"]

@@ -1,0 +1,143 @@
+"""The RMP stops the guest's kernel from reading the monitor, a zygote or a trustlet.
+
+The test plays the host to find the pages: the emulator does not encrypt memory, so a page is
+known by a marker that only its owner can hold.
+"""
+
+import hashlib
+import re
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from elftools.elf.elffile import ELFFile
+from in_guest import probe
+from wallet import Client, Provider, VerificationError
+from wallet._build.firmware import locate
+from wallet._emulator import Control
+from wallet._node import logs
+
+GIB = 1 << 30
+READ, WRITE = 1, 2
+# Python 3.11 puts this path together as it starts. No file holds it, and the guest has 3.13.
+ZYGOTE_MARKER = b"/usr/lib/python3.11/encodings/__pycache__/utf_8.cpython-311.pyc"
+HANDLER = """
+import hashlib, time
+def handler(event):
+    secret, seconds = event
+    marker = hashlib.sha384(secret).digest()
+    time.sleep(seconds)
+    return marker
+"""
+
+
+@pytest.fixture(scope="module")
+def remote(node):
+    with node.remote() as opened:
+        yield opened
+
+
+@pytest.fixture
+def deployed(node, remote, tmp_path):
+    """The provider and a client of an app."""
+    (tmp_path / "hold.py").write_text(HANDLER)
+    provider = Provider(tmp_path / "hold.py", keys=tmp_path / "app.key", test_root=node.test_root)
+    app = provider.deploy(remote)
+    with Client(remote, app, test_root=node.test_root) as client:
+        yield provider, client
+
+
+def find(node, marker):
+    """The guest-physical addresses of `marker` in the node's RAM."""
+    with open(f"/proc/{node.pid}/maps") as maps:
+        spans = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in maps]
+    ram = next(start for start, end in spans if end - start == node.memory + GIB)
+    found, piece = [], 2 << 20
+    with (
+        open(f"/proc/{node.pid}/mem", "rb") as memory,
+        open(f"/proc/{node.pid}/pagemap", "rb") as pagemap,
+    ):
+        # QEMU's first GiB is at address 0 and the rest from 4 GiB on, where the emulator has one.
+        for offset in [*range(0, GIB, piece), *range(2 * GIB, node.memory + GIB, piece)]:
+            pagemap.seek((ram + offset) // 4096 * 8)
+            if not any(flags & 0xC0 for flags in pagemap.read(piece // 4096 * 8)[7::8]):
+                continue  # neither in memory nor swapped out, so never touched
+            memory.seek(ram + offset)
+            address = offset if offset < GIB else offset + 3 * GIB
+            found += [
+                address + hit.start() for hit in re.finditer(re.escape(marker), memory.read(piece))
+            ]
+    return found
+
+
+def read(node, address, length=8):
+    """What the guest's kernel reads at `address`, or None if the read never completes."""
+    script = f"""
+        try:
+            print(read_physical({address}, {length}))
+        except PermissionError:
+            print(None)
+    """
+    return probe(node, script)
+
+
+def assert_stopped(node, address):
+    """Returns VMPL-1's permissions on the page."""
+    page = address - address % 4096
+    entry = Control(node.folder).command("page", page)
+    assert entry["private"] and entry["validated"] and entry["vmpl2"] == 0
+    assert read(node, address) is None
+    logged = rf"violation: no permission: cpu=. vmpl=2 access=read address={page:#x} rip=0x"
+    assert re.search(logged, logs.read(node, "emulator"))
+    return entry["vmpl1"]
+
+
+def test_a_guest_page_is_found_and_read_in_the_same_way(node):
+    script = "marker = os.urandom(32); write_scratch(marker, 64); print((SCRATCH + 64, marker))"
+    address, marker = probe(node, script)
+    assert address in find(node, marker)
+    assert read(node, address, 32) == marker
+
+
+def test_a_monitor_page_cannot_be_read(node):
+    with locate().monitor.open("rb") as file:
+        entry_point = ELFFile(file)["e_entry"]
+    assert assert_stopped(node, entry_point) == 0
+
+
+def test_a_zygote_page_cannot_be_read(node, remote, deployed):
+    provider, client = deployed
+    remote.evict("zygotes")
+    assert not find(node, ZYGOTE_MARKER)
+    # A bundle that the monitor refuses leaves the zygote loaded and nothing else.
+    remote.add_function(provider.build().functions["hold"][:-1])
+    with pytest.raises(VerificationError, match="bundle"):
+        client.invoke("hold", b"")
+    assert [remote.status()[kind] for kind in ("zygotes", "functions")] == [1, 0]
+
+    address = find(node, ZYGOTE_MARKER)[0]
+    assert assert_stopped(node, address) & READ
+    # Linux's own reads past the end of a page must fault, which it survives, rather than hang.
+    assert probe(node, f"print((stray_read_faults({address}), stray_read_faults(SCRATCH)))") == (
+        True,
+        False,
+    )
+
+
+def test_a_trustlet_page_cannot_be_read(node, deployed):
+    secret = secrets.token_bytes(32)
+    marker = hashlib.sha384(secret).digest()
+    began = time.monotonic()
+    assert not find(node, marker)
+    probe(node, "print(SCRATCH)")
+    # The trustlet must live through a few such steps, however slow this machine is.
+    seconds = 3 + 4 * (time.monotonic() - began)
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(deployed[1].invoke, "hold", [secret, seconds])
+        while not (addresses := find(node, marker)):
+            assert not reply.done(), reply.result()
+            time.sleep(1)
+        assert assert_stopped(node, addresses[0]) & WRITE
+        assert addresses[0] in find(node, marker), "the trustlet ended before it was read"
+    assert reply.result().value == marker
