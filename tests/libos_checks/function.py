@@ -1,8 +1,14 @@
 """Runs one check of the LibOS. Each asserts what Linux does, but for those in `differences`."""
 
-import importlib
+import of_differences
+import of_files
+import of_memory
+import of_sockets
+import of_tasks
+
+MODULES = {m.__name__: m for m in (of_differences, of_files, of_memory, of_sockets, of_tasks)}
 
 
 def handler(event):
     module, name = event.split(".")
-    return getattr(importlib.import_module(f"of_{module}"), name)()
+    return getattr(MODULES[f"of_{module}"], name)()

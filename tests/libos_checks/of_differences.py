@@ -26,7 +26,7 @@ def check_a_generator_cannot_rely_on_wipe_on_fork():
         mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE).madvise(18)
 
 
-def check_no_arguments_make_the_libos_panic():
+def try_edge_values():
     # Calls that wait, signal, exit or make processes would not come back.
     skipped = {
         7,

@@ -63,7 +63,8 @@ def run(harness):
 
 
 class TestOnHarness(Suite):
-    pass
+    def test_no_arguments_make_the_libos_panic(self, run):
+        assert run("differences.try_edge_values")[0] is None
 
 
 @pytest.mark.parametrize("check", [check for check in CHECKS if "differences" not in check])
