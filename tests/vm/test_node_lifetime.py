@@ -89,7 +89,8 @@ def test_gdb_stops_in_the_monitor_and_a_panic_is_symbolised():
     result = wallet("up", "--gdb", free_port(), "--paused")
     gdb = shlex.split(re.search("through gdb: (.*)", result.stderr)[1])
     orders = ["hbreak wallet_monitor::gate::Gate::new", "continue", "delete"]
-    orders += ["set $pc = 0", "detach"]  # nothing is mapped there
+    # Sets RIP to 0, where nothing is mapped. `set $pc` would need to read the stack.
+    orders += [f"maint packet P10={bytes(8).hex()}", "detach"]
     options = [part for order in orders for part in ("-ex", order)]
     done = subprocess.run([*gdb, "-nx", "-batch", *options], capture_output=True, timeout=300)
     assert re.search(rb"Breakpoint 1.*Gate::new.* at .*gate\.rs", done.stdout), done.stderr
