@@ -6,10 +6,9 @@ from wallet import Client, Provider
 
 
 @pytest.fixture(scope="module")
-def run(node, tmp_path_factory):
-    keys = tmp_path_factory.mktemp("libos") / "keys"
+def run(node):
     with node.remote() as remote:
-        app = Provider(FOLDER, test_root=node.test_root, keys=keys).deploy(remote)
+        app = Provider(FOLDER, test_root=node.test_root).deploy(remote)
         with Client(remote, app, node.test_root) as client:
 
             def invoke(name):

@@ -188,10 +188,10 @@ impl Gate {
                     self.spaces.place(pal::INPUT_ADDRESS, 0, input);
                     return input.len() as u64;
                 }
-                // SAFETY: writes one integer.
                 child => {
-                    failed |=
-                        unsafe { libc::waitpid(child, &mut status, 0) } != child || status != 0
+                    // SAFETY: writes one integer.
+                    let waited = unsafe { libc::waitpid(child, &mut status, 0) };
+                    failed |= waited != child || status != 0;
                 }
             }
         }

@@ -55,8 +55,9 @@ impl Relay {
                     .insert(header.socket, connected.map(|()| socket.into()));
                 0
             }
-            // SAFETY: the pointer and length are a slice's.
             Kind::Send => {
+                // SAFETY: the pointer and length are a slice's.
+
                 outcome(unsafe { libc::send(fd, data.as_ptr().cast(), data.len(), flags) })
             }
             Kind::Receive => {
@@ -68,8 +69,9 @@ impl Relay {
                 reply.truncate(result.max(0) as usize);
                 result
             }
-            // SAFETY: touches no memory.
             Kind::Shutdown => {
+                // SAFETY: touches no memory.
+
                 outcome(unsafe { libc::shutdown(fd, header.argument as i32) } as isize)
             }
             Kind::Close => self.sockets.remove(&header.socket).map(|_| 0)?,
