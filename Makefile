@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint test boots tcb run clean $(FREESTANDING)
+.PHONY: all system firmware guest lint test boots tcb run prove clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -60,6 +60,7 @@ lint: $(BIN)/wallet
 # Only Node.js functions with dependencies need npm, and it takes long to install.
 test: SYSTEM += npm:/usr/bin/npm
 test: lint all
+	$(BIN)/python tamarin/prove.py --check
 	cargo test --workspace
 	$(BIN)/pytest tests/unit tests/vm
 
@@ -71,6 +72,9 @@ tcb: $(BIN)/wallet
 
 run: all
 	$(BIN)/wallet sebs 110.dynamic-html
+
+prove:
+	$(PYTHON) tamarin/prove.py
 
 clean:
 	rm -rf build target .venv
