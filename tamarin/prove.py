@@ -168,10 +168,10 @@ def check(folder: Path) -> str:
 
 
 def check_syntax(run: Run) -> None:
-    import py_tree_sitter_spthy
     import tree_sitter
+    import tree_sitter_spthy
 
-    parser = tree_sitter.Parser(py_tree_sitter_spthy.language())
+    parser = tree_sitter.Parser(tree_sitter_spthy.language())
     node: Any = parser.parse(run.theory.encode()).root_node
     if node.has_error:
         while faulty := [child for child in node.children if child.has_error]:
