@@ -8,7 +8,7 @@ import signal
 import socket
 import stat
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -33,9 +33,6 @@ def own_home(tmp_path, monkeypatch):
     cache = home("cache")
     monkeypatch.setenv("WALLET_HOME", str(tmp_path / "home"))
     (home() / "cache").symlink_to(cache)
-    yield
-    for node in _node.running():
-        node.stop()
 
 
 def invoke(url, app_file, status=0):
@@ -119,7 +116,6 @@ def watching(*arguments):
             watch.send_signal(signal.SIGINT)
 
 
-@pytest.mark.usefixtures("own_home")
 def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tmp_path):
     current = firmware.locate().igvm.read_bytes()
     upgrade = current.replace(b"vCPUs", b"vcpus")  # in a line of the monitor's log
@@ -131,10 +127,11 @@ def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tm
     url = f"http://127.0.0.1:{port}"
     folder = returning(tmp_path / "app", 1, f'{CONFIG}[platform]\nmonitors = ["{old}"]')
 
-    with watching(folder, "--node", _node.up("a", _node.Settings(port=port)).url) as wait_for:
-        wait_for("watching")
+    with ExitStack() as cleanup:
+        with _node.booted(_node.Settings(port=port)):
+            wait_for = cleanup.enter_context(watching(folder, "--node", url))
+            wait_for("watching")
         first = shutil.copy(folder / "wallet.app", tmp_path / "first.app")
-        _node.require("a").stop()
         with _node.booted(_node.Settings(port=port)):
             wait_for("deployed f")
             assert invoke(url, first) == 1
@@ -153,9 +150,14 @@ def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tm
             invoke(url, folder / "wallet.app", status=1)
 
 
-@pytest.mark.usefixtures("own_home")
-def test_the_commands_of_the_walk_through_work(tmp_path):
+def test_the_commands_of_the_walk_through_work(node, tmp_path, request):
     script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", WALK_THROUGH.read_text()))
+    # To save a boot, the shared node plays the one that the first and last commands manage.
+    script = script.removeprefix("wallet up\n").removesuffix("wallet down\n")
+    folder = node.folder
+    request.getfixturevalue("own_home")
+    for name in {node.name, _node.DEFAULT}:
+        (home("nodes") / name).symlink_to(folder)
     path = f"{Path(WALLET).parent}:{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-euxo", "pipefail", "-c", script],

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from apps import wallet, write
-
 from wallet import App, Client, FunctionError, Provider
 
 EXAMPLE = Path(__file__).parents[2] / "examples/hello.js"
