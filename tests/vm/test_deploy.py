@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import socket
 import stat
 import subprocess
@@ -113,7 +112,7 @@ def watching(*arguments):
         try:
             yield wait_for
         finally:
-            watch.send_signal(signal.SIGINT)
+            watch.terminate()
 
 
 def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tmp_path):
