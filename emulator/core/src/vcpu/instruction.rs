@@ -2,7 +2,7 @@
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::ghcb::exit;
-use wallet_abi::snp::rmp::{FAIL_INPUT, SIZE_2M, permission};
+use wallet_abi::snp::rmp::{FAIL_INPUT, FAIL_INUSE, SIZE_2M, permission};
 use wallet_abi::snp::vmsa::features::RESTRICTED_INJECTION;
 
 use super::Vcpu;
@@ -10,7 +10,7 @@ use super::access::{Fault, PRESENT};
 use super::event::Event;
 use crate::C_BIT;
 use crate::host::Host;
-use crate::memory::{Access, Refusal};
+use crate::memory::{Access, Memory, Refusal};
 
 const CARRY: u64 = 1 << 0;
 const ZERO: u64 = 1 << 6;
@@ -146,9 +146,18 @@ impl<H: Host> Vcpu<'_, H> {
         self.machine.counters.rmpadjusts.add();
         let (host, attributes) = (self.host, self.context.state.rdx);
         let result = match self.page_operand()? {
-            Some((access, large)) => self.attempt(access, |memory| {
-                memory.rmpadjust(host, access.vmpl, access.address, large, attributes)
-            })?,
+            Some((access, large)) => {
+                let adjust = |memory: &mut Memory| {
+                    memory.rmpadjust(host, access.vmpl, access.address, large, attributes)
+                };
+                match self.attempt(access, adjust)? {
+                    FAIL_INUSE => {
+                        self.await_deleted_vmsas();
+                        self.attempt(access, adjust)?
+                    }
+                    result => result,
+                }
+            }
             None => FAIL_INPUT,
         };
         self.set_result(result);

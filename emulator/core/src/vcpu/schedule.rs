@@ -27,7 +27,11 @@ impl<H: Host> Vcpu<'_, H> {
     /// Follows what other vCPUs have asked for. Says whether a VMSA is loaded.
     pub(super) fn schedule(&mut self) -> bool {
         let mailbox = &mut *self.machine.mailboxes[self.cpu].lock();
-        if mailbox.evicted || self.loaded.is_some_and(|page| !self.has_svme(page)) {
+        if mailbox.evicted {
+            self.unload(mailbox);
+        } else if self.loaded.is_some_and(|page| !self.has_svme(page)) {
+            // Another vCPU has deleted this VMSA, and may give its page to a third.
+            mailbox.vmsas[self.plane] = None;
             self.unload(mailbox);
         }
         if let Some(plane) = mailbox.forced_vmpl.take() {
@@ -55,6 +59,27 @@ impl<H: Host> Vcpu<'_, H> {
             }
             Some(_) => self.switch(mailbox, plane),
             None => false,
+        }
+    }
+
+    /// Waits until no other vCPU holds a VMSA whose EFER.SVME has been cleared.
+    ///
+    /// A processor lets that write through only once the VMSA has stopped, and KVM stops one that
+    /// halts, whereas ours halt in guest mode. OVMF 2025.02 depends on it: when its APs start out of
+    /// order, it destroys one AP and deletes another's VMSA (tianocore/edk2 pull request 10873).
+    pub(super) fn await_deleted_vmsas(&self) {
+        for cpu in (0..self.machine.mailboxes.len()).filter(|&cpu| cpu != self.cpu) {
+            let deleted = || {
+                let running = self.machine.memory.lock().running[cpu];
+                running.is_some_and(|page| !self.has_svme(page))
+            };
+            if deleted() {
+                self.host.kick(cpu);
+            }
+            // Two vCPUs that delete each other both give up.
+            while deleted() && self.loaded.is_some_and(|page| self.has_svme(page)) {
+                core::hint::spin_loop();
+            }
         }
     }
 
