@@ -43,6 +43,8 @@ pub mod prot {
     pub const EXECUTE: u64 = 4;
 }
 
+/// The longest range of one [`Op::Move`], which works page by page and is not preempted.
+pub const MAX_MOVE: u64 = 1 << 30;
 /// In place of an image offset: pages of zeros.
 pub const ZEROS: u64 = u64::MAX;
 /// The result of a call with a bad number or argument: Linux's `-ENOSYS`, since a program's
@@ -66,7 +68,7 @@ pub enum Op {
     /// `(address, length, protection)`: changes the protection of whatever is mapped in the range.
     Protect,
     /// `(address, length, destination)`: moves whatever is mapped in the range, without copying.
-    /// The two ranges must not overlap.
+    /// The two ranges must not overlap, and are at most [`MAX_MOVE`] long.
     Move,
     /// `(copy)`: makes a space and returns its number. It is empty if `copy` is 0, else a copy of
     /// the current one, at the cost of the pages that this one has written since the snapshot.

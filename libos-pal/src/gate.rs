@@ -125,8 +125,11 @@ impl Pal for Gate {
     }
 
     unsafe fn relocate(&self, range: Range<u64>, destination: u64) {
-        // SAFETY: passed on to the caller.
-        unsafe { call_on(Op::Move, range, destination, 0) }
+        for start in range.clone().step_by(pal::MAX_MOVE as usize) {
+            let part = start..range.end.min(start + pal::MAX_MOVE);
+            // SAFETY: passed on to the caller.
+            unsafe { call_on(Op::Move, part, destination + (start - range.start), 0) }
+        }
     }
 
     fn create_space(&self, copy: bool) -> Option<Space> {

@@ -21,7 +21,7 @@ use crate::process::{Process, Role};
 use crate::table::Table;
 use crate::{Denied, Platform};
 
-/// Calls that can grow the heap are refused when less than this is free. What is left is for the
+/// Calls that can grow the heap are refused unless this much is free in one piece. It is for the
 /// calls in progress on every vCPU, and for those that make room, so no allocation can fail.
 const HEAP_RESERVE: usize = 8 << 20;
 
@@ -88,7 +88,7 @@ impl Monitor {
                 | Op::CreateTrustlet
                 | Op::Invoke
         );
-        if grows && platform.free_heap() < HEAP_RESERVE {
+        if grows && !platform.heap_has_room(HEAP_RESERVE) {
             return Err(Halt::error(
                 Status::Busy,
                 "the monitor's own memory is full",

@@ -22,8 +22,8 @@ pub trait Platform {
     fn report(&self, report_data: &[u8; 64]) -> Option<Vec<u8>>;
     /// Fills `bytes` from a secure generator, or does not return.
     fn random(&self, bytes: &mut [u8]);
-    /// The bytes of the monitor's heap that are free.
-    fn free_heap(&self) -> usize;
+    /// Whether this many contiguous bytes of the monitor's heap are free.
+    fn heap_has_room(&self, bytes: usize) -> bool;
 }
 
 /// A platform as the protocol's source of randomness.

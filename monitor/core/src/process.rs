@@ -102,10 +102,11 @@ impl Process {
     ) -> Result<(), Halt> {
         match &self.role {
             // A zygote is public, so the guest may read its log. It must not depend on the guest,
-            // so it is not told the time.
+            // so it gets neither the guest's time nor its choice of time slice.
             Role::Zygote(zygote) => zygote.run(
                 Turn {
                     clock: Clock::default(),
+                    slice_us: 0,
                     ..turn
                 },
                 Some(output),

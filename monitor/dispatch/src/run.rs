@@ -259,6 +259,7 @@ impl<C: Cpu> Gate<'_, C> {
                     self.cpu.flush(Flush::All);
                 }
             }
+            Op::Move if rsi > pal::MAX_MOVE => return Err(Fault::Denied),
             Op::Move => {
                 editor.relocate(Pages::new(rdi, rsi)?, rdx)?;
                 self.cpu.flush(Flush::All);

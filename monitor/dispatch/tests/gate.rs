@@ -227,6 +227,7 @@ fn a_forged_call_is_refused() {
             layout::MAILBOX,
             0,
         ],
+        [Op::Move as u64, 0, pal::MAX_MOVE + PAGE_SIZE, 1 << 38, 0],
         [Op::Clock as u64, layout::MAILBOX, 0, 0, 0],
         [Op::Finish as u64, layout::DIRECT_MAP, 0, 0, 0],
         [Op::DeleteSpace as u64, 0, 0, 0, 0],

@@ -1,5 +1,6 @@
 //! The global allocator.
 
+use core::alloc::Layout;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use talc::TalcLock;
@@ -41,4 +42,21 @@ pub fn initialise(cpu: Cpu) {
 /// Bytes that are not allocated. They need not be contiguous.
 pub fn free_bytes() -> usize {
     ALLOCATOR.lock().counters().available_bytes
+}
+
+/// Whether `size` contiguous bytes are free. The guest can fragment the heap, so a total would
+/// promise nothing.
+pub fn has_room(size: usize) -> bool {
+    let Ok(layout) = Layout::array::<u8>(size.max(1)) else {
+        return false;
+    };
+    // Locked throughout, so that the trial takes nothing from another vCPU.
+    let mut heap = ALLOCATOR.lock();
+    // SAFETY: the size is not zero, and the block is freed at once with its own layout.
+    unsafe {
+        let block = heap.allocate(layout);
+        block
+            .inspect(|block| heap.deallocate(block.as_ptr(), layout))
+            .is_some()
+    }
 }

@@ -84,7 +84,7 @@ impl Platform for Vcpu<'_> {
         }
     }
 
-    fn free_heap(&self) -> usize {
-        heap::free_bytes()
+    fn heap_has_room(&self, bytes: usize) -> bool {
+        heap::has_room(bytes)
     }
 }

@@ -1,6 +1,6 @@
 //! Zygotes, function snapshots and trustlets, from creation to deletion.
 
-use wallet_abi::call::{Clock, Op, Status};
+use wallet_abi::call::{Call, Clock, Op, Status};
 use wallet_abi::pal::{COMMON_BASE, FREE_ADDRESS, FUNCTION_ADDRESS, INPUT_ADDRESS};
 use wallet_dispatch::Stop;
 use wallet_paging::Fault;
@@ -167,12 +167,15 @@ fn a_zygote_is_not_told_the_time_and_a_function_does_not_tell_why_it_failed() {
         .call(Op::CreateZygote, 0, &vector("manifest"))
         .value();
     machine.then(|machine, job| {
-        assert_eq!(job.clock, Clock::default());
+        assert_eq!((job.clock, job.slice_ns), (Clock::default(), 10_000_000));
         machine.finish(job, b"no such module")
     });
     assert_eq!(
         machine
-            .call(Op::Run, other, &[])
+            .send(Call {
+                argument: 777,
+                ..machine.prepare(Op::Run, other, &[], 100)
+            })
             .expect(Status::Failed)
             .output,
         b"no such module"

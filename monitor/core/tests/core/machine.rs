@@ -273,7 +273,7 @@ impl Platform for Machine {
         self.random.borrow_mut().fill(bytes);
     }
 
-    fn free_heap(&self) -> usize {
-        self.free_heap.get()
+    fn heap_has_room(&self, bytes: usize) -> bool {
+        bytes <= self.free_heap.get()
     }
 }
