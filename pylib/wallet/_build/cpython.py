@@ -27,14 +27,19 @@ class Interpreter:
 
     root: Path
 
+    def loader(self) -> list[str]:
+        """What goes before a program of `root` to run it here, with the libraries of `root`."""
+        system, user = (self.root / folder / "x86_64-linux-gnu" for folder in ("lib", "usr/lib"))
+        folders = (system, user, *(user / name for name in ("blas", "lapack", "pulseaudio")))
+        path = os.pathsep.join(map(str, folders))
+        return [str(system / "ld-linux-x86-64.so.2"), "--library-path", path]
+
     def command(self, *arguments: str | Path) -> list[str | Path]:
         """The command that runs it here, with its own C library and standard library only."""
-        libraries = [self.root / folder / "x86_64-linux-gnu" for folder in ("lib", "usr/lib")]
         inherited = [f"--unset={name}" for name in os.environ if name.startswith("PYTHON")]
         return [
             *("env", *inherited, f"PYTHONHOME={self.root}/usr", "PYTHONHASHSEED=0"),
-            *(libraries[0] / "ld-linux-x86-64.so.2", "--library-path"),
-            os.pathsep.join(map(str, libraries)),
+            *self.loader(),
             *(self.root / PROGRAM, "-BPS", "-Xutf8", *arguments),
         ]
 

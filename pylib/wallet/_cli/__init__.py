@@ -25,6 +25,7 @@ _COMMANDS: dict[str, str] = {
     "deploy": "apps",
     "withdraw": "apps",
     "invoke": "apps",
+    "storage": "storage",
     # Evidence.
     "verify": "verify",
     "measure": "measure",

@@ -14,6 +14,7 @@ from wallet._build import app as builder
 from wallet._build import config
 from wallet._cli import calls
 from wallet._cli.build import note_omissions
+from wallet._cli.reach import note_unreachable
 from wallet._errors import WalletError
 from wallet._node.remote import RemoteNode
 from wallet._progress import note
@@ -45,13 +46,16 @@ class Target:
     node: str
     test_root: Path | None
 
+    def local(self) -> _node.RunningNode | None:
+        """The node, if this machine booted it."""
+        if ":" in self.node or "/" in self.node:
+            return next((n for n in _node.running() if n.url == self.node.rstrip("/")), None)
+        return _node.require(self.node)
+
     @contextmanager
     def connect(self) -> Iterator[tuple[RemoteNode, Path | None]]:
         """The node as it is now, and the test root to trust, if any."""
-        if ":" in self.node or "/" in self.node:
-            local = next((n for n in _node.running() if n.url == self.node.rstrip("/")), None)
-        else:
-            local = _node.require(self.node)
+        local = self.local()
         with local.remote() if local else RemoteNode(self.node) as remote:
             # Only a node that was booted here brings its own root.
             yield remote, self.test_root or (local.test_root if local else None)
@@ -73,6 +77,9 @@ def deploy(
         note_omissions(function)
     provider, target = Provider(path, keys=keys), Target(node, test_root)
     app = _provision(provider, built, target, rotate_key)
+    if local := target.local():
+        for function in built.functions.values():
+            note_unreachable(local, function)
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
     if rotate_key:
         note("give users the new app file, and deploy again to every other node that is to stay")

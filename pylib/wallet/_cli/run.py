@@ -9,6 +9,7 @@ from wallet import _node
 from wallet._build import app as builder
 from wallet._cli import calls, trial
 from wallet._cli.build import note_omissions
+from wallet._cli.reach import needed, note_unreachable
 from wallet._progress import note
 from wallet._protocol.client import Client
 
@@ -41,11 +42,14 @@ def run(
     built = replace(built, functions={function.name: function})
 
     with (
-        _node.session(node_name) as node,
+        _node.session(node_name, _node.Settings(network=needed(function.network))) as node,
         node.remote() as remote,
-        trial.deployed(built, remote, node.test_root) as app,
-        Client(remote, app, node.test_root) as client,
+        trial.deployed(built, node, remote) as deployed,
+        Client(remote, app := deployed.app, node.test_root) as client,
     ):
+        note_unreachable(node, function)
+        if function.storage:
+            note("storage starts empty and ends with this command; `wallet deploy` keeps it")
         if receipt:
             app.save(f"{receipt}.app")
         note(f"running {function.name}")

@@ -1,27 +1,47 @@
 """`wallet sebs`: runs SeBS's functions in trustlets, and checks them against native runs."""
 
-import sys
+import socket
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 
 from wallet import _node
 from wallet._build import app as builder
-from wallet._build import sebs as suite
 from wallet._cli import calls, json_values, trial
-from wallet._errors import WalletError
+from wallet._errors import FunctionError, WalletError
+from wallet._network import HOST_NAME, Network
 from wallet._progress import note, step
 from wallet._protocol.client import Client
+from wallet._sebs import checks, inputs, servers, suite
+from wallet._sebs.native import BUCKET, Case, Native, Outcome, stored_key
+from wallet._storage.provider import open_store
+from wallet._storage.shared.objects import Objects
+from wallet._storage.shared.store import Store
+from wallet._storage.shared.tables import Tables
 
 _RESULT_SHOWN = 2000
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How to run each function."""
+
+    size: str
+    start: str | None
+    repeat: int
+    data: Path | None
 
 
 def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str, ...]) -> Any:
     for name in names:
         if suite.full_name(name) is None:
-            raise click.BadParameter(f"SeBS has no {name}; try {', '.join(suite.SUPPORTED)}")
+            raise click.BadParameter(f"SeBS has no {name}; try {', '.join(suite.NAMES)}")
     return list(dict.fromkeys(map(suite.full_name, names)))
 
 
@@ -34,66 +54,104 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
     help="Bring the node into this state before each run. That unloads all its idle functions.",
 )
 @click.option("--repeat", type=click.IntRange(min=1), default=1, show_default=True)
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with SeBS's data files. Those that it lacks are generated.",
+)
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
-def sebs(
-    names: list[str], size: str, start: str | None, repeat: int, as_json: bool, node_name: str
-) -> None:
-    """Run SeBS 1.2.0's functions NAME, unmodified; by default all that are supported."""
-    if not names:
-        note(f"not supported yet, for lack of storage or network: {', '.join(suite.UNSUPPORTED)}")
-    benchmarks = [suite.benchmark(name) for name in names or suite.SUPPORTED]
-    builds = [builder.build(benchmark.folder) for benchmark in benchmarks]
-    failed = False
-    with _node.session(node_name) as node:
-        for benchmark, built in zip(benchmarks, builds, strict=True):
+def sebs(names: list[str], as_json: bool, node_name: str, **options: Any) -> None:
+    """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
+    benchmarks = [suite.benchmark(name) for name in names or suite.NAMES]
+    ports = (_free_port(),) if any(each.needs_server for each in benchmarks) else ()
+    failed = []
+    with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
+        for benchmark in benchmarks:
             try:
-                for report in _runs(node, benchmark, built, size, start, repeat):
+                for report in _runs(node, benchmark, _Plan(**options)):
                     click.echo(json_values.dump(report) if as_json else _describe(report))
-            except WalletError as error:
-                note(f"{benchmark.name} failed: {error}")
-                failed = True
+            except (WalletError, OSError) as error:
+                logs = f"\n{error.logs}".rstrip() if isinstance(error, FunctionError) else ""
+                note(f"{benchmark.name} failed: {error}{logs}")
+                failed.append(benchmark.name)
     if failed:
-        sys.exit(1)
+        raise WalletError(f"{len(failed)} of {len(benchmarks)} failed: {', '.join(failed)}")
+
+
+def _free_port() -> int:
+    with socket.create_server((servers.ADDRESS, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> int:
+    """Start the function's server on a port that the node lets it reach."""
+    for port in Network.parse(node.network).host_ports:
+        with suppress(WalletError):
+            stack.enter_context(servers.serving(name, port, case.download))
+            return port
+    raise WalletError(
+        f"it needs a server here, and node {node.name} lets functions reach no port that is free: "
+        "stop the node with `wallet down`, or boot it with `wallet up --host-port PORT`"
+    )
 
 
 def _runs(
-    node: _node.RunningNode,
-    benchmark: suite.Benchmark,
-    built: builder.Build,
-    size: str,
-    start: str | None,
-    repeat: int,
+    node: _node.RunningNode, benchmark: suite.Benchmark, plan: _Plan
 ) -> Iterator[dict[str, Any]]:
-    name, event = benchmark.name, benchmark.event(size)
-    with step(f"running {name} natively, to check against"):
-        native = benchmark.native(event)
-    with (
-        node.remote() as remote,
-        trial.deployed(built, remote, node.test_root) as app,
-        Client(remote, app, node.test_root) as client,
-        step(f"running {name} in a trustlet"),
-    ):
-        if start in ("lukewarm", "warm"):
-            client.invoke(name, benchmark.event("test"))
-        for _ in range(repeat):
-            if start in ("cold", "lukewarm"):
-                remote.evict("zygotes" if start == "cold" else "functions")
+    name, built = benchmark.name, builder.build(benchmark.folder)
+    with ExitStack() as stack:
+        programs = Native(benchmark, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        with step(f"running {name} natively, to check against"):
+            case = inputs.prepare(benchmark, plan.size, plan.data, programs)
+            port = _serve(stack, node, name, case) if benchmark.needs_server else 0
+            native = programs.run(case, port)
+
+        remote = stack.enter_context(node.remote())
+        deployed = stack.enter_context(trial.deployed(built, node, remote))
+        client = stack.enter_context(Client(remote, deployed.app, node.test_root))
+        store, event = open_store(deployed.keys, node.storage), case.event_for(HOST_NAME, port)
+        stack.enter_context(step(f"running {name} in a trustlet"))
+        _upload(store, case)
+        if plan.start in ("lukewarm", "warm"):
+            client.invoke(name, event)
+        for _ in range(plan.repeat):
+            _forget_writes(store, case)
+            if plan.start in ("cold", "lukewarm"):
+                remote.evict("zygotes" if plan.start == "cold" else "functions")
             client.connect()
             began = time.perf_counter()
             result = client.invoke(name, event)
             seconds = time.perf_counter() - began
+            key = stored_key(result.value)
+            stored = Objects(store).download_stream(BUCKET, key) if key else None
             assert result.receipt is not None
             yield {
                 "name": name,
-                "size": size,
+                "size": plan.size,
+                "input": case.origin,
                 "start": remote.last_start,
                 "seconds": round(seconds, 6),
                 "result": result.value,
-                "check": benchmark.check(result.value, native),
+                "check": checks.check(name, Outcome(result.value, stored), native, programs),
                 "receipt": "verified",
-                **calls.proof(result.receipt, app, node.test_root),
+                **calls.proof(result.receipt, deployed.app, node.test_root),
             }
+
+
+def _upload(store: Store, case: Case) -> None:
+    for key, file in case.files.items():
+        Objects(store).upload(BUCKET, key, file, unique_name=False)
+    for item in case.items:
+        Tables(store).insert(*item)
+
+
+def _forget_writes(store: Store, case: Case) -> None:
+    """Empty the cart that 130.crud-api fills, so that each run finds what the native one did."""
+    for request in case.event.get("requests", ()):
+        if product := request["body"].get("product_id"):
+            cart = ("cart_id", request["body"]["cart"])
+            Tables(store).delete("shopping_cart", cart, ("product_id", product))
 
 
 def _describe(report: dict[str, Any]) -> str:
@@ -101,5 +159,5 @@ def _describe(report: dict[str, Any]) -> str:
     if len(result) > _RESULT_SHOWN:
         result = f"{result[:_RESULT_SHOWN]}... (--json prints all {len(result):,} characters)"
     title = "{name}: {size} input, {start} start, {seconds:.3f} s".format(**report)
-    lines = [f"result    {result}", f"check     {report['check']}", *calls.describe(report)]
-    return "\n  ".join([title, *lines])
+    lines = [f"input     {report['input']}", f"result    {result}", f"check     {report['check']}"]
+    return "\n  ".join([title, *lines, *calls.describe(report)])

@@ -3,26 +3,48 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from wallet._build.built import Build as Built
 from wallet._errors import WalletError
+from wallet._node import RunningNode
 from wallet._node.remote import RemoteNode
 from wallet._progress import note
 from wallet._protocol.app import App
 from wallet._protocol.provider import Build, Provider
+from wallet._storage import location
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An app, and its key file."""
+
+    app: App
+    keys: Path
 
 
 @contextmanager
-def deployed(built: Built, node: RemoteNode, test_root: Path) -> Iterator[App]:
-    """`built` on `node` as a new app, whose keys are gone from both ends after the block."""
+def deployed(built: Built, node: RunningNode, remote: RemoteNode) -> Iterator[Trial]:
+    """`built` on `node` as a new app, whose keys and stored data are gone after the block."""
     with tempfile.TemporaryDirectory() as folder:
-        provider = Provider(folder, test_root=test_root, keys=Path(folder, "app.key"))
+        provider = Provider(folder, test_root=node.test_root, keys=Path(folder, "app.key"))
         provider.app_file = Path(folder, "wallet.app")
         note("attesting the monitor and provisioning it")
+        app = None
         try:
-            yield provider.deploy(node, build=Build({}, {}, built))
+            app = provider.deploy(remote, build=Build({}, {}, built))
+            yield Trial(app, provider.keys)
         finally:
             # A node that is gone has lost the app too, and the block's own error says more.
             with suppress(WalletError):
-                provider.withdraw(node)
+                provider.withdraw(remote)
+            if app and any(function.storage for function in built.functions.values()):
+                _clear(node.storage, app)
+
+
+def _clear(storage: str, app: App) -> None:
+    try:
+        location.backend(storage, bytes.fromhex(app.id)).clear()
+    except (OSError, WalletError) as error:
+        note(f"the unreadable data in {storage}/{app.id} could not be removed: {error}")

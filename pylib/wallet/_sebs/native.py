@@ -1,0 +1,98 @@
+"""Runs a SeBS function as an ordinary process, with the interpreter and packages of its zygote."""
+
+import json
+import shlex
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wallet._build import cpython, project, wheels
+from wallet._build.lock import Lock
+from wallet._sebs import servers
+from wallet._sebs.suite import FFMPEG, Benchmark
+from wallet._tools import run
+
+BUCKET = "sebs"
+
+_HANDLER = """
+import json
+from function import function
+with open("event.json") as event, open("result.json", "w") as result:
+    json.dump(function.handler(json.load(event)), result)
+"""
+
+
+@dataclass
+class Case:
+    """A function's input: the event, files by key, and the arguments of `nosql.insert` calls."""
+
+    event: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    items: list[tuple[Any, ...]] = field(default_factory=list)
+    download: bytes = b""  # what its server offers
+    origin: str = "SeBS's own"
+
+    def event_for(self, host: str, port: int) -> Any:
+        """The event, where the function reaches its server at `host`:`port`."""
+        text = json.dumps(self.event).replace("$HOST", host)
+        return json.loads(text.replace('"$PORT"', str(port)).replace("$PORT", str(port)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a function returned, and the object that it says it has stored."""
+
+    value: Any
+    stored: bytes | None = None
+
+
+def stored_key(value: Any) -> str | None:
+    """The key that a function's result names, in any of SeBS's spellings."""
+    result = value.get("result", value) if isinstance(value, dict) else None
+    key = result.get("key", result.get("bucket-key")) if isinstance(result, dict) else result
+    return key if isinstance(key, str) and key.startswith("output-") else None
+
+
+class Native:
+    """The programs of `benchmark`'s zygote, run on this machine in the empty folder `scratch`."""
+
+    def __init__(self, benchmark: Benchmark, scratch: Path) -> None:
+        self.scratch = scratch
+        self._benchmark = benchmark
+        recipe = project.load(benchmark.folder).functions[0].recipe
+        pins = Lock(None, write=False, update=False).pins(recipe)
+        self._python = cpython.install(pins.debian)
+        roots = (wheels.install(self._python, wheel, recipe.requirements) for wheel in pins.wheels)
+        self._path = [str(root / cpython.SITE_PACKAGES) for root in roots]
+        self._path += [str(self._python.root / "usr/lib/python3/dist-packages"), str(scratch)]
+        self._ffmpeg = [*self._python.loader(), str(self._python.root / "usr/bin/ffmpeg")]
+
+    def python(self, source: str, *arguments: str | Path) -> None:
+        script = f"import sys; sys.path += {self._path!r}\n{source}"
+        run(*self._python.command("-c", script, *arguments), cwd=self.scratch)
+
+    def ffmpeg(self, *arguments: str | Path) -> str:
+        return run(*self._ffmpeg, "-v", "error", "-y", *arguments, cwd=self.scratch)
+
+    def run(self, case: Case, port: int) -> Outcome:
+        """Run the function once."""
+        package, objects = self.scratch / "function", self.scratch / "objects" / BUCKET
+        shutil.copytree(self._benchmark.folder, package)
+        shutil.copytree(Path(__file__).with_name("plain"), package, dirs_exist_ok=True)
+        # The functions write to fixed names in /tmp, where this machine's user may have files.
+        (self.scratch / "tmp").mkdir()
+        source = package / "function.py"
+        source.write_bytes(source.read_bytes().replace(b"'/tmp", b"'tmp"))
+        if (package / FFMPEG).exists():
+            (package / FFMPEG).write_text(f'#!/bin/sh\nexec {shlex.join(self._ffmpeg)} "$@"\n')
+
+        for key, file in case.files.items():
+            (objects / key).parent.mkdir(parents=True, exist_ok=True)
+            (objects / key).symlink_to(file)
+        (self.scratch / "items.json").write_text(json.dumps(case.items))
+        (self.scratch / "event.json").write_text(json.dumps(case.event_for(servers.ADDRESS, port)))
+        self.python(_HANDLER)
+        value = json.loads((self.scratch / "result.json").read_bytes())
+        output = stored_key(value)
+        return Outcome(value, (objects / output).read_bytes() if output else None)

@@ -1,0 +1,154 @@
+"""The guest's relay, with real sockets to servers of the test's own on loopback."""
+
+import errno
+import re
+import select
+import socket
+import time
+from ipaddress import IPv4Address
+
+import fake_device
+import pytest
+from wallet import _network, guest
+from wallet._build.firmware import CHECKOUT
+from wallet._errors import OutcomeUnknown
+from wallet._network import HOST_NAME, Network
+from wallet.guest._device import Op, Status
+from wallet.guest._relay import HEADER, MAX_DATA, MAX_SOCKETS, POLLFD, RESULT, Kind, Relay
+
+HOST = HOST_NAME.encode()
+MINUTE = 60 * 10**9
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A listener, which stands for both the host and the storage service."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        monkeypatch.setattr(_network, "HOST_ADDRESS", IPv4Address("127.0.0.1"))
+        monkeypatch.setattr(_network, "STORAGE_SERVICE", listener.getsockname())
+        listener.settimeout(60)
+        yield listener
+
+
+class Asker:
+    def __init__(self, port):
+        self.port = port
+        self.relay = Relay(Network(host_ports=(port,)), lambda: fake_device.APP)
+
+    def __call__(self, kind, number=0, argument=0, data=b"", left=MINUTE):
+        answer = self.relay.answer(HEADER.pack(kind, number, argument) + data, left)
+        return RESULT.unpack_from(answer)[0], answer[RESULT.size :]
+
+    def poll(self, *entries, wait=MINUTE, left=MINUTE):
+        data = b"".join(POLLFD.pack(*entry, 0) for entry in entries)
+        count, filled = self(Kind.POLL, 0, wait, data, left)
+        return count, [found for _, _, found in POLLFD.iter_unpack(filled)]
+
+
+@pytest.fixture
+def ask(server):
+    asker = Asker(server.getsockname()[1])
+    yield asker
+    asker.relay.close()
+
+
+def test_the_numbers_are_those_of_the_abi():
+    source = (CHECKOUT / "abi/src/io.rs").read_text()
+    kinds = {name.upper(): int(n) for name, n in re.findall(r"^    (\w+) = (\d+),", source, re.M)}
+    assert kinds == {"STORAGEKEY": 0} | {kind.name.replace("_", ""): kind for kind in Kind}
+    assert f"MAX_DATA: u64 = 1 << {MAX_DATA.bit_length() - 1};" in source
+    assert f"MAX_SOCKETS: u32 = {MAX_SOCKETS};" in source
+
+
+def test_a_stream_carries_data_both_ways_and_never_blocks(server, ask):
+    assert ask(Kind.CONNECT_TCP, 7, ask.port, HOST) == (0, b"")
+    assert ask.poll((7, select.POLLOUT)) == (1, [select.POLLOUT])
+    assert ask(Kind.ERROR, 7)[0] == 0
+    with server.accept()[0] as peer:
+        assert ask(Kind.RECEIVE, 7, 10)[0] == -errno.EAGAIN
+        assert ask(Kind.SEND, 7, data=b"ping")[0] == 4
+        assert peer.recv(10) == b"ping"
+        peer.sendall(b"pong")
+        assert ask.poll((7, select.POLLIN), (-1, 1), (7, select.POLLPRI)) == (1, [1, 0, 0])
+        assert ask(Kind.RECEIVE, 7, 3) == (3, b"pon")
+        assert ask(Kind.RECEIVE, 7, 2**63) == (1, b"g")
+        assert -errno.EAGAIN in (ask(Kind.SEND, 7, data=bytes(MAX_DATA))[0] for _ in range(100))
+        assert ask(Kind.SHUTDOWN, 7, socket.SHUT_WR)[0] == 0
+        assert ask(Kind.SEND, 7, data=b"late")[0] == -errno.EPIPE
+
+
+def test_datagrams_keep_their_bounds(server):
+    with socket.socket(type=socket.SOCK_DGRAM) as peer:
+        peer.bind(("127.0.0.1", 0))
+        ask = Asker(peer.getsockname()[1])
+        assert ask(Kind.CONNECT_UDP, 0, ask.port, HOST)[0] == 0
+        ask(Kind.SEND, data=b"hello")
+        data, sender = peer.recvfrom(10)
+        peer.sendto(data, sender)
+        peer.sendto(b"again", sender)
+        ask.poll((0, select.POLLIN))
+        assert ask(Kind.RECEIVE, 0, 100) == (5, b"hello")
+        ask.relay.close()
+
+
+def test_a_refused_connection_shows_as_the_sockets_error(server):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        ask = Asker(deaf.getsockname()[1])
+        assert ask(Kind.CONNECT_TCP, 0, ask.port, HOST)[0] == 0
+        assert ask.poll((0, select.POLLOUT))[1][0] & select.POLLERR
+        assert ask(Kind.ERROR)[0] == errno.ECONNREFUSED
+        ask.relay.close()
+
+
+def test_a_wait_ends_at_the_deadline(ask):
+    ask(Kind.CONNECT_TCP, 0, ask.port, HOST)
+    began = time.monotonic()
+    assert ask.poll((0, select.POLLIN), wait=2**64 - 1, left=50_000_000) == (0, [0])
+    assert ask.poll((0, select.POLLIN), (1, select.POLLIN)) == (1, [0, select.POLLNVAL])
+    assert 0.05 <= time.monotonic() - began < 30
+
+
+def test_malformed_requests_get_an_error_number(ask):
+    assert ask(Kind.CONNECT_TCP, 0, ask.port, HOST)[0] == 0
+    for number, request in [
+        (errno.EINVAL, (0,)),
+        (errno.EINVAL, (99,)),
+        (errno.EINVAL, (Kind.SHUTDOWN, 0, 2**40)),
+        (errno.EINVAL, (Kind.POLL, 0, 0, b"odd")),
+        (errno.EINVAL, (Kind.SEND, 0, 0, bytes(MAX_DATA + 1))),
+        (errno.EINVAL, (Kind.CONNECT_TCP, 1, ask.port + 65536, HOST)),
+        (errno.EBADF, (Kind.CONNECT_TCP, 0, ask.port, HOST)),
+        (errno.EBADF, (Kind.CONNECT_TCP, MAX_SOCKETS, ask.port, HOST)),
+        *((errno.EBADF, (kind, 1)) for kind in (Kind.SEND, Kind.RECEIVE, Kind.CLOSE, Kind.ERROR)),
+    ]:
+        assert ask(*request) == (-number, b"")
+    assert ask.relay.answer(b"short", 0) == RESULT.pack(-errno.EINVAL)
+
+
+@pytest.mark.parametrize("ending", [None, fake_device.answer(Status.NO_SUCH_HANDLE)])
+def test_a_requests_storage_stream_names_its_app_and_ends_with_it(
+    ending, server, tmp_path, monkeypatch
+):
+    device = fake_device.FakeDevice()
+    monkeypatch.setattr(guest, "Device", lambda: device)
+    zygote = fake_device.write_image(tmp_path / "image")
+    loaded = guest.Monitor().create_zygote(tmp_path / "image")
+    trustlet = loaded.create_trustlet(fake_device.bundle("f", zygote))
+
+    def io(kind, data=b""):
+        return fake_device.answer(Status.IO, MINUTE, True, HEADER.pack(kind, 0, 0) + data)
+
+    device.calls.clear()
+    device.script[Op.INVOKE] = [io(Kind.CONNECT_STORAGE)]
+    device.script[Op.RUN] = [io(Kind.SEND, b"b" * 48), ending]
+    if ending:
+        with pytest.raises(OutcomeUnknown) as kept:  # its traceback keeps the relay alive
+            trustlet.invoke(fake_device.request("f", b"body"))
+        assert "deleted" in str(kept.value)
+    else:
+        assert trustlet.invoke(fake_device.request("f", b"body")) == b"body"
+    assert [call[3] for call in device.made(Op.RUN)] == [RESULT.pack(0), RESULT.pack(48)]
+    with server.accept()[0] as peer:
+        peer.settimeout(20)
+        assert peer.makefile("rb").read() == fake_device.APP + b"b" * 48

@@ -1,0 +1,54 @@
+"""`wallet sebs` has all of SeBS's functions as they are, and can tell a wrong result."""
+
+import io
+import zipfile
+
+import pytest
+from wallet._errors import WalletError
+from wallet._sebs import checks, suite
+from wallet._sebs.native import Outcome
+
+
+def returned(result):
+    return Outcome({"result": result})
+
+
+def stored(data, key="output-0/a.0123abcd.bin"):
+    return Outcome({"result": {"key": key}}, data)
+
+
+def archive(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as file:
+        for name, text in members.items():
+            file.writestr(f"input-0/{name}", text)
+    return stored(buffer.getvalue())
+
+
+def test_every_function_is_there_unmodified():
+    assert {folder.parent.name for folder in suite.root().glob("?00*/*/python")} == {*suite.NAMES}
+    for benchmark in map(suite.benchmark, suite.NAMES):
+        original = (benchmark.source / "python/function.py").read_bytes()
+        assert (benchmark.folder / "function.py").read_bytes() == original
+
+
+@pytest.mark.parametrize(
+    ("name", "native", "wrong"),
+    [
+        ("020", stored(b"id,a,b\n1,1,2\n2,3,4\n"), stored(b"id,a,b\n1,1,2\n")),
+        ("030", stored(b"id,a,b\n1,1,2\n"), stored(b"id,a,b\n")),
+        ("030", stored(b"id,a,b\n1,1,2\n"), stored(b"id,a,b\n1,2,1\n")),
+        ("110", returned("<li>1</li><li>22</li>"), returned("<li>1</li>")),
+        ("210", stored(b"picture"), stored(b"picturf")),
+        ("210", stored(b"picture"), stored(b"picture", "output-0/b.0123abcd.bin")),
+        ("210", stored(b"picture"), Outcome(None)),
+        ("311", archive(a="1", b="2"), archive(a="1", b="3")),
+        ("311", archive(a="1"), stored(b"no archive")),
+        ("501", returned(0.1), returned(0.1000001)),
+        ("503", returned([[0, 1]]), returned([[1, 0]])),
+    ],
+)
+def test_a_wrong_outcome_is_refused(name, native, wrong):
+    assert checks.check(suite.full_name(name), native, native, None)
+    with pytest.raises(WalletError, match="native"):
+        checks.check(suite.full_name(name), wrong, native, None)
