@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint test boots tcb run prove clean $(FREESTANDING)
+.PHONY: all system firmware guest lint minio test test-slow boots tcb run prove clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -57,12 +57,20 @@ lint: $(BIN)/wallet
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# The S3 server for the tests of storage. Without it they are skipped, and say so.
+minio:
+	@[ -x build/minio/bin/minio ] || ! command -v micromamba >/dev/null \
+		|| micromamba create -qy -p $(CURDIR)/build/minio --override-channels -c conda-forge minio-server
+
 # Only Node.js functions with dependencies need npm, and it takes long to install.
-test: SYSTEM += npm:/usr/bin/npm
-test: lint all
+test test-slow: SYSTEM += npm:/usr/bin/npm
+test: lint all minio
 	$(BIN)/python tamarin/prove.py --check
 	cargo test --workspace
 	$(BIN)/pytest tests/unit tests/vm
+
+test-slow: all minio
+	$(BIN)/pytest tests/slow
 
 boots: all
 	$(BIN)/pytest tests/boots.py

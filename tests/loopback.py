@@ -3,7 +3,6 @@
 import datetime
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import threading
@@ -21,11 +20,6 @@ from wallet._build.firmware import CHECKOUT
 
 MINIO = CHECKOUT / "build/minio/bin/minio"
 BUCKET = "wallet-test"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -4,6 +4,8 @@ This protects the operator from the functions. The monitor protects the apps, by
 """
 
 import re
+import socket
+from contextlib import ExitStack
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from typing import Self
@@ -72,3 +74,10 @@ class Network:
             tuple(IPv4Network(word) for word in words if "/" in word),
             tuple(int(word) for word in words if word.isdigit()),
         )
+
+
+def free_ports(count: int) -> tuple[int, ...]:
+    """Ports of this machine's loopback that nothing listens on now."""
+    with ExitStack() as probes:
+        servers = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
+        return tuple(probes.enter_context(server).getsockname()[1] for server in servers)

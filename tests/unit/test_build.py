@@ -8,7 +8,7 @@ import shutil
 import pytest
 from apps import ECHO, read_archive, wallet, write, write_wheel
 from wallet._build import app as builder
-from wallet._build import function, prebuilt, sebs
+from wallet._build import function, prebuilt
 from wallet._build.manifest import read_manifest
 from wallet._errors import VerificationError, WalletError
 from wallet._home import home
@@ -172,17 +172,3 @@ def test_a_prebuilt_app_is_the_same_app_and_notices_changes(tmp_path):
             file.write(b"\xff")
         with pytest.raises(VerificationError, match=f"the {kind} .* has changed"):
             builder.build(tmp_path / "out")
-
-
-def test_sebs_accounts_for_all_its_functions_and_refuses_a_wrong_result():
-    names = {folder.parent.name for folder in sebs._suite().glob("sebs/benchmarks/?00*/*/python")}
-    assert names == {*sebs.SUPPORTED, *sebs.UNSUPPORTED}
-    assert "needs storage" in wallet("sebs", "210", status=1).stderr
-    for name, native, wrong in [
-        ("110.dynamic-html", "<li>1</li><li>22</li>", "<li>1</li>"),
-        ("501.graph-pagerank", 0.1, 0.1000001),
-        ("503.graph-bfs", [[0, 1]], [[1, 0]]),
-    ]:
-        assert sebs.benchmark(name).check({"result": native}, {"result": native})
-        with pytest.raises(WalletError, match="but natively"):
-            sebs.benchmark(name).check({"result": wrong}, {"result": native})

@@ -5,7 +5,10 @@ import json
 import pytest
 from apps import wallet, write
 from wallet._build import app as builder
-from wallet._build import prebuilt, sebs
+from wallet._build import prebuilt
+from wallet._sebs import checks, inputs
+from wallet._sebs import suite as sebs
+from wallet._sebs.native import Native, Outcome
 
 GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]
 IN_GUEST = """
@@ -58,15 +61,18 @@ def test_the_graph_functions_give_their_native_results_from_the_host(node):
     assert sorted(search[0]) == list(range(10_000))
 
 
-def test_the_graph_functions_give_their_native_results_from_the_guest(node, tmp_path):
+def test_the_graph_functions_give_their_native_results_from_the_guest(
+    node, tmp_path, tmp_path_factory
+):
     benchmarks = [sebs.benchmark(name) for name in GRAPHS]
     app, *others = (builder.build(benchmark.folder) for benchmark in benchmarks)
     for other in others:
         app.functions.update(other.functions)
     prebuilt.save(app, tmp_path / "app")
-    event = benchmarks[0].event("small")
-    script = ["python3", "script.py", json.dumps(event)]
+    natives = [Native(benchmark, tmp_path_factory.mktemp("native")) for benchmark in benchmarks]
+    case = inputs.prepare(benchmarks[0], "small", None, natives[0])
+    script = ["python3", "script.py", json.dumps(case.event)]
     write(tmp_path, {"script.py": IN_GUEST})
     done = wallet("exec", "--name", node.name, "--copy", tmp_path, "--", *script)
-    for benchmark, line in zip(benchmarks, done.stdout.splitlines(), strict=True):
-        assert benchmark.check(json.loads(line), benchmark.native(event))
+    for name, native, line in zip(GRAPHS, natives, done.stdout.splitlines(), strict=True):
+        assert checks.check(name, Outcome(json.loads(line)), native.run(case, 0), native)

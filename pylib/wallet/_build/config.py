@@ -14,6 +14,7 @@ from wallet._attestation import Tcb
 from wallet._build.text import read_text
 from wallet._errors import WalletError
 from wallet._protocol.app import MAX_MONITORS
+from wallet._protocol.network import check_pattern
 from wallet._protocol.policy import MAX_BODY, MAX_FUNCTIONS
 
 FILE = "wallet.toml"
@@ -48,6 +49,14 @@ def _size(least: str, most: str) -> PlainValidator:
     return PlainValidator(check)
 
 
+def _destination(pattern: str) -> str:
+    try:
+        check_pattern(pattern)
+    except WalletError as error:
+        raise ValueError(str(error)) from error
+    return pattern
+
+
 def _tcb(levels: object) -> Tcb:
     if isinstance(levels, dict):
         levels = ",".join(f"{name}={level!r}" for name, level in levels.items())
@@ -62,9 +71,7 @@ _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
 _Module = Annotated[str, _spelled(r"@?\w[\w.:/-]*", "the name of a module")]
 _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
-_Destination = Annotated[
-    str, _spelled(r"(\*|(\*\.)?[a-z0-9._-]+):(\*|[0-9]+)", 'HOST:PORT, such as "example.com:443"')
-]
+_Destination = Annotated[str, AfterValidator(_destination)]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
 
 

@@ -1,6 +1,5 @@
 """`wallet sebs`: runs SeBS's functions in trustlets, and checks them against native runs."""
 
-import socket
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from wallet import _node
 from wallet._build import app as builder
 from wallet._cli import calls, json_values, trial
 from wallet._errors import FunctionError, WalletError
-from wallet._network import HOST_NAME, Network
+from wallet._network import HOST_NAME, Network, free_ports
 from wallet._progress import note, step
 from wallet._protocol.client import Client
 from wallet._sebs import checks, inputs, servers, suite
@@ -64,7 +63,7 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 def sebs(names: list[str], as_json: bool, node_name: str, **options: Any) -> None:
     """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
     benchmarks = [suite.benchmark(name) for name in names or suite.NAMES]
-    ports = (_free_port(),) if any(each.needs_server for each in benchmarks) else ()
+    ports = free_ports(1) if any(each.needs_server for each in benchmarks) else ()
     failed = []
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
         for benchmark in benchmarks:
@@ -77,11 +76,6 @@ def sebs(names: list[str], as_json: bool, node_name: str, **options: Any) -> Non
                 failed.append(benchmark.name)
     if failed:
         raise WalletError(f"{len(failed)} of {len(benchmarks)} failed: {', '.join(failed)}")
-
-
-def _free_port() -> int:
-    with socket.create_server((servers.ADDRESS, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> int:

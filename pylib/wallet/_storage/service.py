@@ -18,12 +18,11 @@ from wallet._storage.shared import wire
 from wallet._storage.shared.wire import Backend, StorageError
 
 MAX_OBJECT = 5 << 30
-_BUFFER = 256 << 10
 
 
 def serve(connection: socket.socket, location: str) -> None:
     """Answer requests until the stream ends."""
-    with suppress(ConnectionError), connection, connection.makefile("rwb", _BUFFER) as stream:
+    with suppress(ConnectionError), wire.buffered(connection) as stream:
         try:
             backend = locations.backend(location, wire.read_exactly(stream, locations.APP_ID_SIZE))
             while stream.peek(1):
@@ -78,7 +77,6 @@ def main(location: str, log: str) -> None:
         for descriptor in (sys.stdout.fileno(), sys.stderr.fileno()):
             os.dup2(file.fileno(), descriptor)
     connection = socket.socket(fileno=sys.stdin.fileno())
-    connection.setblocking(True)
     if connection.family == socket.AF_INET:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     serve(connection, location)

@@ -15,6 +15,7 @@ import pytest
 from apps import ECHO, wallet, write
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from wallet._errors import WalletError
+from wallet._network import free_ports
 from wallet._protocol.keys import open_keys
 from wallet._storage import folder, location, service
 from wallet._storage.shared import wire
@@ -31,7 +32,7 @@ TOKEN = "0123456789abcdef" * 2
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    port = loopback.free_port()
+    (port,) = free_ports(1)
     with loopback.s3_server(tmp_path_factory.mktemp("minio"), port) as (_, credentials):
         yield f"http://127.0.0.1:{port}/{loopback.BUCKET}", credentials
 

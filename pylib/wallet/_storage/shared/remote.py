@@ -11,7 +11,6 @@ from . import wire
 from .wire import Entry, StorageError
 
 _MAX_STREAMS = 8
-_BUFFER = 256 << 10  # each read or write leaves the trustlet, so few and large is quicker
 
 
 class Remote:
@@ -57,9 +56,7 @@ class Remote:
             try:
                 stream = self._idle.pop()
             except IndexError:
-                with self._connect() as connection:
-                    connection.settimeout(None)  # whatever default the function has set
-                    stream = connection.makefile("rwb", _BUFFER)
+                stream = wire.buffered(self._connect())
             try:
                 yield stream
             except BaseException:

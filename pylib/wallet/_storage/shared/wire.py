@@ -1,10 +1,11 @@
 """The stream between a trustlet and the node's storage service, and what stands behind it."""
 
 import re
+import socket
 import struct
 from collections.abc import Iterable, Iterator
-from io import BufferedIOBase
-from typing import Protocol
+from io import BufferedIOBase, BufferedRWPair
+from typing import Protocol, cast
 
 VERSION = "1"
 MAX_FRAME = 1 << 20
@@ -12,6 +13,7 @@ MAX_DEPTH = 24  # so that a path fits in an S3 key
 PATH = re.compile(rf"[0-9a-f]{{32}}(/[0-9a-f]{{32}}){{0,{MAX_DEPTH - 1}}}")
 
 _LENGTH = struct.Struct(">I")
+_BUFFER = 256 << 10  # each read or write leaves the trustlet, so few and large is quicker
 
 # A stored object's path and its bytes. They must be read to their end before the next one's.
 Entry = tuple[str, Iterator[bytes]]
@@ -39,6 +41,13 @@ class Backend(Protocol):
 
     def delete(self, path: str) -> None:
         """Remove the object at `path`, if there is one."""
+
+
+def buffered(connection: socket.socket) -> BufferedRWPair:
+    """A blocking stream that takes over `connection`, whatever default time-out is set."""
+    with connection:
+        connection.settimeout(None)
+        return cast(BufferedRWPair, connection.makefile("rwb", _BUFFER))
 
 
 def write_frame(stream: BufferedIOBase, data: bytes) -> None:

@@ -1,0 +1,37 @@
+"""Each of SeBS's functions in a trustlet. `wallet sebs` fails unless it matches the native run."""
+
+import json
+
+import pytest
+from apps import wallet
+from wallet._build.firmware import CHECKOUT
+from wallet._sebs import suite
+
+DATA = CHECKOUT.parent / "shared/data/sebs"
+
+
+def runs(node, name, *options):
+    done = wallet("sebs", name, "--json", "--name", node.name, *options)
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("name", suite.NAMES)
+def test_with_generated_data(node, name):
+    (run,) = runs(node, name)
+    assert (run["name"], run["receipt"]) == (name, "verified")
+    assert "native" in run["check"]
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason=f"SeBS's data is not in {DATA}")
+@pytest.mark.parametrize(("name", "suffix"), [("210", ".jpg"), ("504", ".fasta")])
+def test_with_real_data(node, name, suffix):
+    (run,) = runs(node, name, "--data", DATA)
+    assert run["input"].endswith(suffix)
+    assert "byte for byte" in run["check"]
+
+
+def test_a_function_that_writes_finds_the_same_table_each_time(node):
+    first, second = runs(node, "130", "--size", "large", "--repeat", 2)
+    assert first["result"] == second["result"]
+    assert first["result"]["result"][-1]["total_cost"] == 1000

@@ -1,0 +1,159 @@
+"""A function's network and storage, from its trustlet to this machine's loopback and disk."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from apps import wallet, write
+from wallet._errors import FunctionError
+from wallet._network import HOST_NAME, Network
+from wallet._protocol.app import App
+from wallet._protocol.client import Client
+from wallet._protocol.provider import Provider
+
+FUNCTION = """
+    import io, socket
+    from . import nosql, storage
+
+    files, tables = storage.storage.get_instance(), nosql.nosql.get_instance()
+
+    def handler(event):
+        return globals()[event[0]](*event[1:])
+
+    def talk(host, port):
+        with socket.create_connection((host, port)) as stream:
+            stream.sendall(b"ping")
+            return stream.makefile("rb").read()
+
+    def read(key):
+        return files.download_stream("b", key)
+
+    def save(key, data):
+        return files.upload_stream("b", key, io.BytesIO(data), unique_name=False)
+
+    def count(name):
+        tables.insert("t", ("all", 0), ("name", name), {})
+        return [item["name"] for item in tables.query("t", ("all", 0), "name")]
+"""
+
+
+@pytest.fixture(scope="module")
+def ports(node):
+    """Two ports that the node allows. The policy lists only the first."""
+    return Network.parse(node.network).host_ports[:2]
+
+
+@pytest.fixture(scope="module")
+def folder(ports, tmp_path_factory):
+    settings = f"""
+        version = 1
+        [functions.granted]
+        network = ["{HOST_NAME}:{ports[0]}", "listed.invalid:443"]
+        storage = true
+        [functions.bare]
+        requirements = "crypto.txt"
+    """
+    files = {"function.py": FUNCTION, "wallet.toml": settings, "crypto.txt": "cryptography"}
+    return write(tmp_path_factory.mktemp("app"), files)
+
+
+@pytest.fixture(scope="module")
+def client(node, folder):
+    provider = Provider(folder, test_root=node.test_root, keys=folder / "app.key")
+    with node.remote() as remote:
+        with Client(remote, provider.deploy(remote), node.test_root) as client:
+            yield client
+        provider.withdraw(remote)
+
+
+@pytest.fixture
+def stored(node, folder, client):
+    """The app's folder on the host."""
+    return Path(node.storage, App.load(folder / "wallet.app").id)
+
+
+def listen(port):
+    server = socket.create_server(("127.0.0.1", port))
+    server.settimeout(300)
+    return server
+
+
+def test_other_requests_run_while_one_waits_for_its_server(client, ports):
+    with listen(ports[0]) as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(client.invoke, "granted", ["talk", HOST_NAME, ports[0]])
+        with server.accept()[0] as peer:
+            assert peer.recv(4) == b"ping"
+            assert client.invoke("granted", ["count", "b"]).value == ["b"]
+            assert client.invoke("granted", ["count", "a"]).value == ["a", "b"]
+            peer.sendall(b"pong" * 100_000)
+        assert waiting.result().value == b"pong" * 100_000
+
+
+def test_a_request_that_waits_past_its_deadline_ends_and_its_socket_closes(client, ports):
+    client.invoke("granted", ["save", "warm", b""])
+    with listen(ports[0]) as server:
+        with pytest.raises(FunctionError, match=r"deadline|time"):
+            client.invoke("granted", ["talk", HOST_NAME, ports[0]], timeout=8)
+        with server.accept()[0] as peer:
+            peer.settimeout(60)
+            assert peer.makefile("rb").read() == b"ping"
+
+
+def test_a_destination_outside_the_policy_is_refused_by_name(client, ports):
+    for name, host, port, named in [
+        ("granted", HOST_NAME, ports[1], f"{HOST_NAME}:{ports[1]}"),
+        ("granted", "unlisted.invalid", ports[1], "unlisted.invalid"),
+        ("bare", HOST_NAME, ports[0], HOST_NAME),
+    ]:
+        with listen(port) as server:
+            with pytest.raises(FunctionError) as failure:
+                client.invoke(name, ["talk", host, port], timeout=120)
+            assert named in failure.value.logs
+            assert "wallet.toml" in failure.value.logs
+            server.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                server.accept()
+
+
+def test_a_destination_that_the_node_does_not_allow_is_refused_by_name(client):
+    with pytest.raises(FunctionError) as failure:
+        client.invoke("granted", ["talk", "listed.invalid", 443])
+    assert "listed.invalid" in failure.value.logs
+    assert "wallet up" in failure.value.logs
+
+
+def test_a_function_without_the_right_gets_no_storage(client):
+    client.invoke("granted", ["save", "secret", b"data"])
+    with pytest.raises(FunctionError, match="storage needs `storage = true`"):
+        client.invoke("bare", ["read", "secret"])
+
+
+def test_the_provider_and_the_function_share_files_that_the_host_cannot_read(
+    node, client, folder, stored
+):
+    options = ("--keys", folder / "app.key", "--storage", node.storage)
+    wallet("storage", "put", "b", "given", "-", *options, input="from the provider")
+    assert client.invoke("granted", ["read", "given"]).value == b"from the provider"
+    client.invoke("granted", ["save", "made", b"from the function" * 20_000])
+    assert wallet("storage", "get", "b", "made", *options).stdout == "from the function" * 20_000
+    seen = b"".join(file.read_bytes() for file in stored.rglob("*.object"))
+    assert len(seen) > 340_000
+    assert b"from the" not in seen
+
+
+def test_a_changed_or_swapped_object_fails(client, stored):
+    def save(key):
+        before = set(stored.rglob("*.object"))
+        client.invoke("granted", ["save", key, key.encode()])
+        (file,) = set(stored.rglob("*.object")) - before
+        return file
+
+    first, second = save("first"), save("second")
+    good = first.read_bytes()
+    for bad in (good[:-20] + bytes([good[-20] ^ 1]) + good[-19:], second.read_bytes()):
+        first.write_bytes(bad)
+        with pytest.raises(FunctionError, match="IntegrityError: the stored object 'b/first'"):
+            client.invoke("granted", ["read", "first"])
+    first.write_bytes(good)
+    assert client.invoke("granted", ["read", "first"]).value == b"first"
