@@ -16,9 +16,11 @@ def runs(node, name, *options):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("name", suite.NAMES)
-def test_with_generated_data(node, name):
-    (run,) = runs(node, name)
+@pytest.mark.parametrize(
+    ("language", "name"), [(key, name) for key, names in suite.LANGUAGES.items() for name in names]
+)
+def test_with_generated_data(node, language, name):
+    (run,) = runs(node, name, "--language", language)
     assert (run["name"], run["receipt"]) == (name, "verified")
     assert "native" in run["check"]
 

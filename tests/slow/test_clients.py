@@ -1,7 +1,9 @@
 """Real client libraries in a trustlet, and a node that keeps its objects on a real S3 server."""
 
 import hashlib
+import io
 import json
+from pathlib import Path
 
 import loopback
 import pytest
@@ -10,6 +12,9 @@ from wallet import _node
 from wallet._network import HOST_NAME, Network, free_ports
 from wallet._protocol.client import Client
 from wallet._protocol.provider import Provider
+from wallet._storage.provider import open_store
+from wallet._storage.shared.objects import Objects
+from wallet._storage.shared.tables import Tables
 
 REQUESTS = """
     import pathlib, ssl, requests
@@ -41,6 +46,20 @@ NOTES = """
         if event:
             return files.upload_stream("b", "note", io.BytesIO(event), unique_name=False)
         return files.download_stream("b", "note")
+"""
+JAVASCRIPT = """
+    const [files, tables] = [new (require('./storage').storage)(), new (require('nosql').nosql)()];
+    const cart = ['cart', 'é'];
+
+    exports.handler = async () => {
+      await files.download('b', 'from/python', '/tmp/new/copy');
+      await files.upload('b', 'from/node', '/tmp/new/copy', false)[1];
+      await Promise.all([10, 2].map((n) => tables.insert('t', cart, ['n', n], { by: 'node' })));
+      await tables.update('t', cart, ['n', 9], { seen: true });
+      await tables.delete('t', cart, ['n', 2]);
+      const fail = (key) => files.downloadStream('b', key).catch(String);
+      return [await tables.query('t', cart), [await fail('changed'), await fail('missing')]];
+    };
 """
 
 
@@ -76,6 +95,35 @@ def test_boto3_reads_writes_and_lists_a_bucket(node, port, tmp_path):
         assert run(node, tmp_path / "app", BOTO3, "boto3", port, event) == ["in", "out"]
         digest = s3.get_object(loopback.BUCKET, "out").read().decode()
     assert digest == hashlib.sha256(data.read_bytes()).hexdigest()
+
+
+def test_node_js_shares_files_and_tables_with_python(node, tmp_path):
+    settings = "version = 1\n[functions.f]\nstorage = true\n"
+    folder = write(tmp_path / "app", {"function.js": JAVASCRIPT, "wallet.toml": settings})
+    provider = Provider(folder, test_root=node.test_root, keys=tmp_path / "app.key")
+    data, cart = bytes(range(256)) * 1000, ("cart", "é")
+    with (
+        node.remote() as remote,
+        Client(remote, app := provider.deploy(remote), node.test_root) as client,
+    ):
+        store = open_store(provider.keys, node.storage)
+        Objects(store).upload_stream("b", "changed", io.BytesIO(b"data"), unique_name=False)
+        (changed,) = Path(node.storage, app.id).rglob("*.object")
+        changed.write_bytes(changed.read_bytes()[:-1])
+        Objects(store).upload_stream("b", "from/python", io.BytesIO(data), unique_name=False)
+        Tables(store).insert("t", cart, ("n", 9), {"by": "python"})
+        items, failures = client.invoke("f", None).value
+    assert Objects(store).download_stream("b", "from/node") == data
+    assert (
+        items
+        == Tables(store).query("t", cart)
+        == [
+            {"cart": "é", "n": 9, "by": "python", "seen": True},
+            {"cart": "é", "n": 10, "by": "node"},
+        ]
+    )
+    assert failures[0].startswith("IntegrityError: the stored object 'b/changed' fails its check")
+    assert failures[1] == "Error: the stored object 'b/missing' does not exist"
 
 
 def test_an_object_on_s3_outlasts_its_node(tmp_path, monkeypatch):

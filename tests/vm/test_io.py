@@ -1,5 +1,6 @@
 """A function's network and storage, from its trustlet to this machine's loopback and disk."""
 
+import errno
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,9 +15,6 @@ from wallet._protocol.provider import Provider
 
 FUNCTION = """
     import io, socket
-    from . import nosql, storage
-
-    files, tables = storage.storage.get_instance(), nosql.nosql.get_instance()
 
     def handler(event):
         return globals()[event[0]](*event[1:])
@@ -26,13 +24,27 @@ FUNCTION = """
             stream.sendall(b"ping")
             return stream.makefile("rb").read()
 
+    def use_devices():
+        with socket.socket(socket.AF_UNIX) as stream:
+            try:
+                key = len(open("/dev/wallet/storage-key", "rb").read())
+            except PermissionError:
+                key = None
+            return [key, stream.connect_ex("/dev/wallet/storage")]
+
+    def files():
+        from . import storage
+        return storage.storage.get_instance()
+
     def read(key):
-        return files.download_stream("b", key)
+        return files().download_stream("b", key)
 
     def save(key, data):
-        return files.upload_stream("b", key, io.BytesIO(data), unique_name=False)
+        return files().upload_stream("b", key, io.BytesIO(data), unique_name=False)
 
     def count(name):
+        import nosql
+        tables = nosql.nosql.get_instance()
         tables.insert("t", ("all", 0), ("name", name), {})
         return [item["name"] for item in tables.query("t", ("all", 0), "name")]
 """
@@ -52,9 +64,8 @@ def folder(ports, tmp_path_factory):
         network = ["{HOST_NAME}:{ports[0]}", "listed.invalid:443"]
         storage = true
         [functions.bare]
-        requirements = "crypto.txt"
     """
-    files = {"function.py": FUNCTION, "wallet.toml": settings, "crypto.txt": "cryptography"}
+    files = {"function.py": FUNCTION, "wallet.toml": settings}
     return write(tmp_path_factory.mktemp("app"), files)
 
 
@@ -124,8 +135,9 @@ def test_a_destination_that_the_node_does_not_allow_is_refused_by_name(client):
 
 
 def test_a_function_without_the_right_gets_no_storage(client):
-    client.invoke("granted", ["save", "secret", b"data"])
-    with pytest.raises(FunctionError, match="storage needs `storage = true`"):
+    assert client.invoke("granted", ["use_devices"]).value == [32, 0]
+    assert client.invoke("bare", ["use_devices"]).value == [None, errno.EACCES]
+    with pytest.raises(FunctionError, match="need `storage = true` in wallet"):
         client.invoke("bare", ["read", "secret"])
 
 

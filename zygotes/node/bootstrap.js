@@ -11,6 +11,7 @@ const { pathToFileURL } = require('node:url');
 const util = require('node:util');
 
 const entropy = require('./entropy');
+const provided = require('./provided');
 const values = require('./values');
 
 const DEVICE = '/dev/wallet';
@@ -23,6 +24,7 @@ class Failure extends Error {}
 
 async function main() {
   entropy.install();
+  provided.install(FOLDER);
   await preload();
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 

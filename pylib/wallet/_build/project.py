@@ -103,8 +103,6 @@ def _source(
     if not is_node:
         wheels = read_requirements(requirements)
         recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage)
-    elif settings.storage:
-        raise blame("storage", "only Python functions have storage")
     else:
         recipe = nodejs.Recipe(npm.read_dependencies(requirements), debian, settings.preload)
         in_zygote = ["node_modules"] if recipe.dependencies.names else []

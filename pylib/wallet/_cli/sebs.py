@@ -46,6 +46,9 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 
 @click.command()
 @click.argument("names", nargs=-1, callback=_names, metavar="[NAME]...")
+@click.option(
+    "--language", type=click.Choice([*suite.LANGUAGES]), default="python", show_default=True
+)
 @click.option("--size", type=click.Choice(suite.SIZES), default="test", show_default=True)
 @click.option(
     "--start",
@@ -60,9 +63,12 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 )
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
-def sebs(names: list[str], as_json: bool, node_name: str, **options: Any) -> None:
+def sebs(names: list[str], language: str, as_json: bool, node_name: str, **options: Any) -> None:
     """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
-    benchmarks = [suite.benchmark(name) for name in names or suite.NAMES]
+    offered = suite.LANGUAGES[language]
+    if not set(names) <= set(offered):
+        raise click.UsageError(f"SeBS's functions in {language} are {', '.join(offered)}")
+    benchmarks = [suite.benchmark(name, language) for name in names or offered]
     ports = free_ports(1) if any(each.needs_server for each in benchmarks) else ()
     failed = []
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
@@ -122,6 +128,7 @@ def _runs(
             assert result.receipt is not None
             yield {
                 "name": name,
+                "language": benchmark.language,
                 "size": plan.size,
                 "input": case.origin,
                 "start": remote.last_start,
@@ -152,6 +159,6 @@ def _describe(report: dict[str, Any]) -> str:
     result = json_values.dump(report["result"])
     if len(result) > _RESULT_SHOWN:
         result = f"{result[:_RESULT_SHOWN]}... (--json prints all {len(result):,} characters)"
-    title = "{name}: {size} input, {start} start, {seconds:.3f} s".format(**report)
+    title = "{name} ({language}): {size} input, {start} start, {seconds:.3f} s".format(**report)
     lines = [f"input     {report['input']}", f"result    {result}", f"check     {report['check']}"]
     return "\n  ".join([title, *lines, *calls.describe(report)])

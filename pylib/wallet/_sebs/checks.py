@@ -18,7 +18,8 @@ _Check = Callable[[Outcome, Outcome, Native], bool]
 
 
 def _result(outcome: Outcome) -> Any:
-    return outcome.value.get("result", outcome.value)
+    """The Python functions wrap their results, and the Node.js ones do not."""
+    return outcome.value["result"] if isinstance(outcome.value, dict) else outcome.value
 
 
 def _same_result(found: Outcome, native: Outcome, _: Native) -> bool:
@@ -27,7 +28,9 @@ def _same_result(found: Outcome, native: Outcome, _: Native) -> bool:
 
 def _same_page(found: Outcome, native: Outcome, _: Native) -> bool:
     """The page shows the time and unseeded random numbers."""
-    return len({re.sub(r"\d+(\.\d+)?", "0", _result(each)) for each in (found, native)}) == 1
+    return (
+        len({re.sub(r"\d+(\.\d+)?(\s[AP]M)?", "0", _result(each)) for each in (found, native)}) == 1
+    )
 
 
 def _same_rank(found: Outcome, native: Outcome, _: Native) -> bool:

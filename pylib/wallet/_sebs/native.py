@@ -1,4 +1,4 @@
-"""Runs a SeBS function as an ordinary process, with the interpreter and packages of its zygote."""
+"""Runs a SeBS function as an ordinary process, with the packages of its zygote."""
 
 import json
 import shlex
@@ -7,15 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wallet._build import cpython, project, wheels
+from wallet._build import cpython, npm, project, wheels, zygote
+from wallet._build.archive import File
 from wallet._build.lock import Lock
-from wallet._sebs import servers
+from wallet._build.pins import Pins, Recipe
+from wallet._sebs import servers, suite
 from wallet._sebs.suite import FFMPEG, Benchmark
 from wallet._tools import run
 
 BUCKET = "sebs"
 
-_HANDLER = """
+_NO_PROXY = {"no_proxy": "*", "NO_PROXY": "*"}  # the servers are on loopback
+_NODE_HANDLER = """
+const fs = require('fs');
+require('./function/function').handler(JSON.parse(fs.readFileSync('event.json')))
+  .then((result) => fs.writeFileSync('result.json', JSON.stringify(result ?? null)));
+"""
+_PYTHON_HANDLER = """
 import json
 from function import function
 with open("event.json") as event, open("result.json", "w") as result:
@@ -60,8 +68,10 @@ class Native:
     def __init__(self, benchmark: Benchmark, scratch: Path) -> None:
         self.scratch = scratch
         self._benchmark = benchmark
-        recipe = project.load(benchmark.folder).functions[0].recipe
-        pins = Lock(None, write=False, update=False).pins(recipe)
+        # The Python function's, whatever the language: its programs also make the inputs.
+        recipe = _recipe(suite.benchmark(benchmark.name))
+        assert isinstance(recipe, zygote.Recipe)
+        pins = _pins(recipe)
         self._python = cpython.install(pins.debian)
         roots = (wheels.install(self._python, wheel, recipe.requirements) for wheel in pins.wheels)
         self._path = [str(root / cpython.SITE_PACKAGES) for root in roots]
@@ -70,7 +80,7 @@ class Native:
 
     def python(self, source: str, *arguments: str | Path) -> None:
         script = f"import sys; sys.path += {self._path!r}\n{source}"
-        run(*self._python.command("-c", script, *arguments), cwd=self.scratch)
+        run(*self._python.command("-c", script, *arguments), cwd=self.scratch, env=_NO_PROXY)
 
     def ffmpeg(self, *arguments: str | Path) -> str:
         return run(*self._ffmpeg, "-v", "error", "-y", *arguments, cwd=self.scratch)
@@ -82,8 +92,8 @@ class Native:
         shutil.copytree(Path(__file__).with_name("plain"), package, dirs_exist_ok=True)
         # The functions write to fixed names in /tmp, where this machine's user may have files.
         (self.scratch / "tmp").mkdir()
-        source = package / "function.py"
-        source.write_bytes(source.read_bytes().replace(b"'/tmp", b"'tmp"))
+        for source in package.glob("function.*"):
+            source.write_bytes(source.read_bytes().replace(b"'/tmp", b"'tmp"))
         if (package / FFMPEG).exists():
             (package / FFMPEG).write_text(f'#!/bin/sh\nexec {shlex.join(self._ffmpeg)} "$@"\n')
 
@@ -92,7 +102,26 @@ class Native:
             (objects / key).symlink_to(file)
         (self.scratch / "items.json").write_text(json.dumps(case.items))
         (self.scratch / "event.json").write_text(json.dumps(case.event_for(servers.ADDRESS, port)))
-        self.python(_HANDLER)
+        if self._benchmark.language == "python":
+            self.python(_PYTHON_HANDLER)
+        else:
+            self._node(_NODE_HANDLER)
         value = json.loads((self.scratch / "result.json").read_bytes())
         output = stored_key(value)
         return Outcome(value, (objects / output).read_bytes() if output else None)
+
+    def _node(self, source: str) -> None:
+        """With this machine's node: Debian's reads its own modules from fixed places."""
+        for path, file in npm.tree(_pins(_recipe(self._benchmark)).npm).items():
+            assert isinstance(file, File) and isinstance(file.content, bytes)
+            (self.scratch / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.scratch / path).write_bytes(file.content)
+        run("node", "-e", source, cwd=self.scratch, env=_NO_PROXY)
+
+
+def _recipe(benchmark: Benchmark) -> Recipe:
+    return project.load(benchmark.folder).functions[0].recipe
+
+
+def _pins(recipe: Recipe) -> Pins:
+    return Lock(None, write=False, update=False).pins(recipe)

@@ -43,6 +43,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "504.dna-visualisation": _STORAGE,
 }
 NAMES = tuple(_SETTINGS)
+# The functions that SeBS has in each language.
+LANGUAGES = {
+    "python": NAMES,
+    "nodejs": ("010.sleep", "110.dynamic-html", "120.uploader", "210.thumbnailer"),
+}
+# SeBS's lists of dependencies for the zygotes' versions, and the names that it packs them under.
+_VERSIONED = {"requirements.txt.3.11": "requirements.txt", "package.json.18": "package.json"}
 # Where SeBS's packaging puts a static build that it downloads.
 FFMPEG = "ffmpeg/ffmpeg"
 
@@ -52,6 +59,7 @@ class Benchmark:
     """One SeBS function. `folder` is an app with just that function, as `wallet run` takes it."""
 
     name: str
+    language: str
     folder: Path
     source: Path  # its folder in the wheel
 
@@ -65,16 +73,17 @@ def full_name(name: str) -> str | None:
     return next((n for n in NAMES if name in (n, *n.split("."))), None)
 
 
-def benchmark(name: str) -> Benchmark:
+def benchmark(name: str, language: str = "python") -> Benchmark:
     """The function of that full name."""
     (source,) = root().glob(f"*/{name}")
 
     def lay_out(app: Path) -> None:
-        shutil.copytree(source / "python", app, dirs_exist_ok=True)
+        shutil.copytree(source / language, app, dirs_exist_ok=True)
+        for versioned, usual in _VERSIONED.items():
+            if (app / versioned).exists():
+                (app / versioned).replace(app / usual)
         if name == "411.image-recognition":
             (app / "requirements.txt").unlink()
-        elif (pinned := app / "requirements.txt.3.11").exists():
-            pinned.replace(app / "requirements.txt")
         if name == "220.video-processing":
             shutil.copytree(source / "resources", app / "resources")
             (app / FFMPEG).parent.mkdir()
@@ -85,7 +94,8 @@ def benchmark(name: str) -> Benchmark:
         lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
         (app / "wallet.toml").write_text(f'version = 1\n[functions."{name}"]\n{lines}')
 
-    return Benchmark(name, cached("sebs", content_key(Path(__file__), name), lay_out), source)
+    folder = cached("sebs", content_key(Path(__file__), name, language), lay_out)
+    return Benchmark(name, language, folder, source)
 
 
 @cache

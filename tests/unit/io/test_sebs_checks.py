@@ -25,11 +25,13 @@ def archive(**members):
     return stored(buffer.getvalue())
 
 
-def test_every_function_is_there_unmodified():
-    assert {folder.parent.name for folder in suite.root().glob("?00*/*/python")} == {*suite.NAMES}
-    for benchmark in map(suite.benchmark, suite.NAMES):
-        original = (benchmark.source / "python/function.py").read_bytes()
-        assert (benchmark.folder / "function.py").read_bytes() == original
+@pytest.mark.parametrize("language", suite.LANGUAGES)
+def test_every_function_is_there_unmodified(language):
+    sources = {f.parents[1].name: f for f in suite.root().glob(f"?00*/*/{language}/function.*")}
+    assert sources.keys() == {*suite.LANGUAGES[language]}
+    for name, source in sources.items():
+        packed = suite.benchmark(name, language).folder / source.name
+        assert packed.read_bytes() == source.read_bytes()
 
 
 @pytest.mark.parametrize(
