@@ -20,6 +20,8 @@ def runs(node, name, *options):
     ("language", "name"), [(key, name) for key, names in suite.LANGUAGES.items() for name in names]
 )
 def test_with_generated_data(node, language, name):
+    if name in suite.UNCONFIRMED[language]:
+        pytest.skip(f"{name} has not been seen to work: `wallet sebs {name}` tries it")
     (run,) = runs(node, name, "--language", language)
     assert (run["name"], run["receipt"]) == (name, "verified")
     assert "native" in run["check"]

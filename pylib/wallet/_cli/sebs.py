@@ -64,11 +64,17 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
 def sebs(names: list[str], language: str, as_json: bool, node_name: str, **options: Any) -> None:
-    """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
+    """Run SeBS 1.2.0's functions NAME, unmodified; by default all that are known to work."""
     offered = suite.LANGUAGES[language]
     if not set(names) <= set(offered):
         raise click.UsageError(f"SeBS's functions in {language} are {', '.join(offered)}")
-    benchmarks = [suite.benchmark(name, language) for name in names or offered]
+    if doubtful := [name for name in suite.UNCONFIRMED[language] if name in (names or offered)]:
+        action = "trying anyway" if names else "left out unless named"
+        note(f"not yet seen to work in a trustlet, {action}: {', '.join(doubtful)}")
+    names = names or [name for name in offered if name not in doubtful]
+    if not names:
+        raise WalletError("no function is left to run: name one to try it")
+    benchmarks = [suite.benchmark(name, language) for name in names]
     ports = free_ports(1) if any(each.needs_server for each in benchmarks) else ()
     failed = []
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:

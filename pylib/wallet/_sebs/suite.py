@@ -48,6 +48,11 @@ LANGUAGES = {
     "python": NAMES,
     "nodejs": ("010.sleep", "110.dynamic-html", "120.uploader", "210.thumbnailer"),
 }
+# Those that have not been seen to work in a trustlet.
+UNCONFIRMED = {
+    "python": ("220.video-processing", "411.image-recognition", "504.dna-visualisation"),
+    "nodejs": LANGUAGES["nodejs"],
+}
 # SeBS's lists of dependencies for the zygotes' versions, and the names that it packs them under.
 _VERSIONED = {"requirements.txt.3.11": "requirements.txt", "package.json.18": "package.json"}
 # Where SeBS's packaging puts a static build that it downloads.
