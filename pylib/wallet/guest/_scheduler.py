@@ -8,7 +8,7 @@ from typing import Literal
 
 from wallet._errors import Unavailable, WalletError
 from wallet._protocol.routing import route
-from wallet.guest._calls import Calls
+from wallet.guest._calls import Calls, Deleted
 from wallet.guest._image import Image
 from wallet.guest._processes import Snapshot, Trustlet, Zygote
 
@@ -144,6 +144,11 @@ class Scheduler:
             self._warm[function], self._loaded[runtime] = runtime, None
         try:
             yield function, runtime
+        except Deleted as error:
+            # Nothing in use is evicted, so it was the monitor that deleted it.
+            raise Unavailable(
+                f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
+            ) from error
         finally:
             with self._lock:
                 function.users -= 1
