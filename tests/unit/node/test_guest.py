@@ -120,6 +120,13 @@ def test_starts_are_cold_then_lukewarm_then_warm(deployed, device):
     assert start(deployed, "f") == "cold"
 
 
+def test_a_function_that_the_monitor_deleted_is_said_to_be_withdrawn(deployed, device):
+    start(deployed, "f")
+    device.handles.clear()
+    with pytest.raises(Unavailable, match="no longer deployed here"):
+        start(deployed, "f")
+
+
 def test_eviction_waits_for_the_rollback_of_an_answered_request(deployed, device):
     with ThreadPoolExecutor(1) as pool, deployed._scheduler.serve(request("f")):
         pool.submit(deployed._scheduler.evict, zygotes=True)
