@@ -1,4 +1,4 @@
-"""Anyone who builds this commit gets the launch digest that this build has."""
+"""Anyone who builds this commit gets the launch digest and the LibOS that this build has."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wallet._build import guest_kernel
 from wallet._build.firmware import locate
+from wallet._build.image import write_image
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,13 +17,13 @@ def packer(*arguments):
     return subprocess.check_output(command, cwd=ROOT, text=True)
 
 
-def test_a_build_in_another_folder_has_the_same_launch_digest(tmp_path):
+def test_a_build_in_another_folder_has_the_same_launch_digest_and_libos(tmp_path):
     copy = tmp_path / "another folder"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".git", ".venv", "build", "target"))
     # The dependencies' sources get other paths too, as they have for another user.
     cargo_home = tmp_path / "cargo"
     cargo_home.symlink_to(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
-    for package in ("wallet-monitor", "wallet-gate"):
+    for package in ("wallet-monitor", "wallet-gate", "wallet-libos"):
         command = ["cargo", "build", "--quiet", "--release", "--offline", "-p", package]
         subprocess.run(command, cwd=copy, env={**os.environ, "CARGO_HOME": cargo_home}, check=True)
 
@@ -34,3 +35,7 @@ def test_a_build_in_another_folder_has_the_same_launch_digest(tmp_path):
     digest = packer("measure", igvm).strip()
     assert len(bytes.fromhex(digest)) == 48
     assert digest == packer("measure", locate().igvm).strip()
+
+    for name, libos in (("theirs", built / "wallet-libos"), ("ours", locate().libos)):
+        write_image({}, libos, tmp_path / name)
+    assert (tmp_path / "theirs").read_bytes() == (tmp_path / "ours").read_bytes()
