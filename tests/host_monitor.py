@@ -1,15 +1,14 @@
 """The monitor's real protocol code on the host, as a node whose functions are Python callables."""
 
 import itertools
-import json
 import os
 import subprocess
 import threading
 from functools import cache
-from pathlib import Path
 
 import cbor2
 from amd_evidence import Forger
+from rust_examples import example
 from wallet import Client, VerificationError
 from wallet._build import manifest
 from wallet._protocol import crypto, provisioning
@@ -40,16 +39,6 @@ def chip():
     return Forger(ends=(2999, 2999, 2999))
 
 
-@cache
-def _driver():
-    command = "cargo build --profile test -p wallet-protocol --example driver --message-format json"
-    built = subprocess.run(
-        command.split(), cwd=Path(__file__).parent, stdout=subprocess.PIPE, check=True
-    )
-    artifacts = (json.loads(line).get("executable") for line in built.stdout.splitlines())
-    return next(filter(None, artifacts))
-
-
 def echo(data):
     return RETURNED, data, b"printed\n"
 
@@ -70,7 +59,7 @@ class HostMonitor:
     def _boot(self, seed=None):
         self._handles = {}
         self._process = subprocess.Popen(
-            [_driver(), str(next(_seeds) if seed is None else seed)],
+            [example("driver"), str(next(_seeds) if seed is None else seed)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

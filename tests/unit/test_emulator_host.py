@@ -1,9 +1,9 @@
 """The emulator's host side, and abi/'s SNP layouts against the headers of the guest's Linux."""
 
 import pytest
+from rust_examples import example
 from wallet import _emulator
 from wallet._build import guest_kernel
-from wallet._build.firmware import CHECKOUT
 from wallet._errors import WalletError
 from wallet._tools import run
 
@@ -11,7 +11,7 @@ GIB = 1 << 30
 
 
 def test_linux_agrees_with_the_snp_layouts(tmp_path):
-    source = run("cargo", "run", "-q", "-p", "wallet-abi", "--example=linux_asserts", cwd=CHECKOUT)
+    source = run(example("linux_asserts"))
     assert source.count("static_assert") > 200
     (tmp_path / "Kbuild").write_text("obj-m := layouts.o\n")
     (tmp_path / "layouts.c").write_text(source)

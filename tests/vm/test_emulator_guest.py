@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 from in_guest import python
+from rust_examples import example
 from wallet import _node
 from wallet._attestation.launch import launch_digest
 from wallet._build import firmware
@@ -40,8 +41,7 @@ def extended_report(node, vmpl):
 def verify_with_the_sev_crate(folder, report, table, root):
     (folder / "report").write_bytes(report)
     (folder / "table").write_bytes(table)
-    cargo = ["cargo", "run", "-q", "-p", "wallet-abi", "--example=sev_verify", "--"]
-    printed = run(*cargo, folder / "report", folder / "table", root, cwd=firmware.CHECKOUT)
+    printed = run(example("sev_verify"), folder / "report", folder / "table", root)
     vmpl, measurement, report_data = ast.literal_eval(printed)
     return vmpl, bytes(measurement), bytes(report_data)
 
