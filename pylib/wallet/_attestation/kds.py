@@ -42,13 +42,28 @@ def complete(report: bytes, certificates: Sequence[bytes]) -> list[bytes]:
     WALLET_KDS_URL names a mirror of the server. If it is empty, only the cache is used.
     """
     parsed, have = Report.parse(report), load_certificates(certificates)
-    if own := signers(parsed, have):
+    if own := [signer for signer in signers(parsed, have) if _may_sign(signer, parsed)]:
         if any(_has_issuers(signer, have) for signer in own):
             return list(certificates)
         fetched = _authorities(parsed.signer, own[0].product())
     else:
         fetched = _vcek_chain(parsed)
     return [*certificates, *(certificate.der for certificate in fetched)]
+
+
+def _may_sign(signer: Certificate, report: Report) -> bool:
+    """False for another chip's or TCB's VCEK, where the report names the one to fetch instead."""
+    if report.signer != "VCEK" or not any(report.chip_id):
+        return True
+    try:
+        return _is_vcek_of(signer, report, signer.product())
+    except Refusal:
+        return False
+
+
+def _is_vcek_of(vcek: Certificate, report: Report, product: str) -> bool:
+    wanted = report.chip_id, Tcb.decode(report.reported_tcb, product)
+    return (vcek.chip_id(), vcek.tcb(product)) == wanted
 
 
 def _has_issuers(signer: Certificate, have: list[Certificate]) -> bool:
@@ -93,8 +108,7 @@ def _vcek_chain_of(report: Report, product: str) -> list[Certificate]:
         if len(found) != 1:
             raise Refusal("key server", "one VCEK", f"{len(found)} certificates")
         build_chain(found[0], authorities, None)
-        answer = found[0].chip_id(), found[0].tcb(product)
-        if answer != (report.chip_id, Tcb.decode(report.reported_tcb, product)):
+        if not _is_vcek_of(found[0], report, product):
             raise Refusal("key server", "the VCEK of the report's chip and TCB", "another")
 
     return _get(_vcek_path(report, product), check) + authorities

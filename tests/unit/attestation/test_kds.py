@@ -101,6 +101,17 @@ def test_only_what_is_missing_is_fetched(server):
     assert server.asked == ["/vlek/v1/Milan/cert_chain"]
 
 
+def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(server):
+    case = server.offer(GENOA)
+    for other in Genuine(GENOA_V5), Genuine(MILAN):
+        whole = kds.complete(case.report, [other.signer, other.chain])
+        assert case.verify(certificates=whole) == case.verify()
+    assert case.verify(certificates=kds.complete(case.report, [*whole[:2], case.signer]))
+    # The same chip with another boot loader: the mock is asked, and has no such VCEK.
+    updated = case.report[:0x180] + b"\xee" + case.report[0x181:]
+    assert "blSPL=238" in refusal(kds.complete, updated, [case.signer, case.chain]).expected
+
+
 def test_callers_at_the_same_time_share_their_requests(server):
     case = server.offer(TURIN)
     with ThreadPoolExecutor(6) as pool:
