@@ -81,6 +81,6 @@ def _checked(file: Path | None, option: str) -> str:
 def _policy(proved: Proved, app: App) -> str:
     if proved.policy == app._policy:
         return f"version {app.version}, the app file's"
-    same = all(stage.stage in app._policy.stages for stage in proved.stages)
-    code = "the same code ran" if same else "code ran that the app file lists as RETIRED"
+    same = all(map(app._policy.covers, proved.stages))
+    code = "the same code ran" if same else "what ran, or its rights, the app file lists as RETIRED"
     return f"version {proved.policy.version}, EARLIER than the app file's {app.version}; {code}"

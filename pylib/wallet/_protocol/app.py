@@ -1,17 +1,20 @@
 """The app file: all that a user needs to call an app and to check its answers."""
 
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from typing import Self
 
 from wallet._attestation import Tcb
 from wallet._errors import WalletError
 from wallet._protocol import crypto, files
 from wallet._protocol.messages import APP
-from wallet._protocol.policy import Policy, Stage
+from wallet._protocol.policy import Policy, Rule
 from wallet._protocol.records import DIGEST, Refused
 
 MAX_MONITORS = 64
 MAX_RETIRED = 1024
+# So that an app file stays small enough to be read.
+MAX_RETIRED_NETWORK = 256 << 10
 _WHAT = "app file"
 
 
@@ -48,9 +51,9 @@ class App:
             self._platform = Platform(
                 tuple(keys["monitors"]), Tcb(**keys["min_tcb"]), keys["product"] or None
             )
+            self._retired = tuple(map(Rule.decode, keys["retired"]))
         except (ValueError, WalletError) as error:
             raise Refused(_WHAT, str(error)) from error
-        self._retired: list[Stage] = keys["retired"]
         self._data = data
 
     @classmethod
@@ -89,13 +92,19 @@ class App:
 def issue(
     signer: crypto.PrivateKey, policy: Policy, platform: Platform, previous: App | None = None
 ) -> App:
-    """The app file for `policy`. Code that only `previous` lists is kept as retired."""
-    earlier = [*previous._policy.stages, *previous._retired] if previous else []
+    """The app file for `policy`. Code and rights that only `previous` lists are retired."""
+    earlier = (*previous._policy.rules, *previous._retired) if previous else ()
+    retired = [old for old in earlier if not policy.covers(old)][:MAX_RETIRED]
+    sizes = accumulate(rule.network_size for rule in retired)
     record = APP.encode(
         policy=policy.record,
         monitors=list(platform.monitors),
         product=platform.product or "",
         min_tcb=asdict(platform.min_tcb),
-        retired=[stage for stage in earlier if stage not in policy.stages][:MAX_RETIRED],
+        retired=[
+            {**r.stage, "entry": r.entry, "network": list(r.network), "storage": r.storage}
+            for r, size in zip(retired, sizes, strict=True)
+            if size <= MAX_RETIRED_NETWORK
+        ],
     )
     return App(crypto.sign(signer, record))

@@ -3,7 +3,7 @@
 from wallet._protocol.records import DIGEST, NONCE, PUBLIC_KEY, Record, Shape
 
 _CHANNEL = 16
-_STAGE: Shape = {"name": str, "zygote": DIGEST, "function": DIGEST}
+_STAGE: dict[str, Shape] = {"name": str, "zygote": DIGEST, "function": DIGEST}
 
 EVIDENCE = Record(
     "evidence", nonce=NONCE, signing_key=PUBLIC_KEY, sealing_key=PUBLIC_KEY, report=bytes
@@ -38,7 +38,7 @@ APP = Record(
     monitors=[DIGEST],
     product=str,
     min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
-    retired=[_STAGE],
+    retired=[{**_STAGE, "entry": bool, "network": [str], "storage": bool}],
 )
 PROVISION = Record("provision", monitor=DIGEST, policy=bytes, keys=bytes)
 WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from wallet._errors import WalletError
 from wallet._protocol import crypto
@@ -51,10 +51,28 @@ class Rule:
         for pattern in self.network:
             check_pattern(pattern)
 
+    @classmethod
+    def decode(cls, keys: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {**keys, "network": tuple(keys["network"])}
+        return cls(**fields)
+
     @property
     def stage(self) -> Stage:
         """How a receipt or a bundle's head names this function."""
         return {"name": self.name, "zygote": self.zygote, "function": self.function}
+
+    @property
+    def network_size(self) -> int:
+        return sum(len(pattern) + 1 for pattern in self.network)
+
+    def covers(self, other: Self) -> bool:
+        """Whether `other` is the same code, with no right that this lacks. Limits do not count."""
+        return (
+            other.stage == self.stage
+            and other.entry <= self.entry
+            and other.storage <= self.storage
+            and set(other.network) <= set(self.network)
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +89,7 @@ class Policy:
             raise WalletError(f"an app has at most {MAX_FUNCTIONS} functions")
         if len(self.functions) != len(self.rules):
             raise WalletError("two functions have the same name")
-        if sum(len(pattern) + 1 for rule in self.rules for pattern in rule.network) > MAX_NETWORK:
+        if sum(rule.network_size for rule in self.rules) > MAX_NETWORK:
             raise WalletError(f"the network patterns of all functions exceed {MAX_NETWORK} bytes")
 
     @classmethod
@@ -79,9 +97,7 @@ class Policy:
         keys = POLICY.decode(record, what)
         crypto.public_key(keys["app_key"], what)
         try:
-            rules = tuple(
-                Rule(**rule | {"network": tuple(rule["network"])}) for rule in keys.pop("functions")
-            )
+            rules = tuple(map(Rule.decode, keys.pop("functions")))
             return cls(**keys, rules=rules)
         except WalletError as error:
             raise Refused(what, str(error)) from error
@@ -107,6 +123,5 @@ class Policy:
     def functions(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in self.rules}
 
-    @cached_property
-    def stages(self) -> list[Stage]:
-        return [rule.stage for rule in self.rules]
+    def covers(self, rule: Rule) -> bool:
+        return rule.name in self.functions and self.functions[rule.name].covers(rule)

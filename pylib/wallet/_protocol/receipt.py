@@ -61,8 +61,8 @@ class Receipt:
     ) -> Proved:
         """Checks the receipt offline, and that it is of `input` and `output` if they are given.
 
-        Unless `exact`, it may be from an earlier policy, for code that `app` lists as current or
-        retired. Certificates must be valid `at` that time, by default now.
+        Unless `exact`, it may be from an earlier policy, for code and rights that `app` lists as
+        current or retired. Certificates must be valid `at` that time, by default now.
         """
         monitor, claims = self._authenticate(app, load_test_root(test_root), at)
         policy = self._policy(claims, app._policy, exact)
@@ -79,9 +79,19 @@ class Receipt:
         stages = tuple(r for stage in claims["stages"] for r in policy.rules if r.stage == stage)
         if not stages or len(stages) != len(claims["stages"]):
             raise Refused(_WHAT, "it names a function that its policy does not")
-        # A provider can sign an "earlier" policy with any code in it, at any time.
-        if any(stage not in app._policy.stages + app._retired for stage in claims["stages"]):
-            raise Refused(_WHAT, "code ran that the app file lists neither as current nor retired")
+        # A provider can sign an "earlier" policy with any code and rights in it, at any time.
+        for ran in stages:
+            listed = [r for r in app._policy.rules + app._retired if r.stage == ran.stage]
+            if not listed:
+                raise Refused(
+                    _WHAT, "code ran that the app file lists neither as current nor retired"
+                )
+            if not any(rule.covers(ran) for rule in listed):
+                raise Refused(
+                    _WHAT,
+                    f"{ran.name} ran with wider network, storage or entry rights than the app file "
+                    "lists for that code",
+                )
         return Proved(monitor, policy, stages)
 
     def _authenticate(

@@ -8,7 +8,7 @@ import cbor2
 import pytest
 from click.testing import CliRunner
 from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, rule
-from wallet import Receipt, VerificationError
+from wallet import App, Receipt, VerificationError
 from wallet._cli import main
 from wallet._protocol import crypto, messages
 from wallet._protocol.app import Platform
@@ -157,6 +157,32 @@ def test_the_provider_cannot_backdate_code_that_the_app_file_never_listed(tenant
     tenant.rules, tenant.version = (replace(rule("score"), function=bytes(48)),), 2
     with refused("neither as current nor retired"):
         receipt.verify(tenant.app, test_root=chip().root)
+
+
+@pytest.mark.parametrize(
+    "narrower", [{"network": ("a.com:443",)}, {"storage": False}, {"entry": False}]
+)
+def test_the_provider_cannot_backdate_rights_but_can_narrow_them(host, narrower):
+    wide = rule("score", network=("a.com:443", "b.com:443"), storage=True)
+    tenant = Tenant(wide)
+    first, receipt = tenant.app, tenant.deploy(host).invoke("score", EVENT).receipt
+    tenant.rules, tenant.version = (replace(wide, **narrower),), 2
+    with refused("wider network, storage or entry rights"):
+        receipt.verify(tenant.app, test_root=chip().root)
+    tenant.previous = first
+    for _ in range(2):
+        assert receipt.verify(tenant.app, test_root=chip().root).stages == (wide,)
+        tenant.previous, tenant.version = tenant.app, tenant.version + 1
+
+
+def test_retired_rights_leave_the_app_file_readable(tmp_path):
+    tenant = Tenant()
+    for version in range(1, 75):
+        hosts = tuple(f"{'.'.join(['a' * 60] * 4)}.v{version}:{port}" for port in range(1, 64))
+        tenant.rules, tenant.version = (rule("score", network=hosts),), version
+        tenant.previous = tenant.app
+    tenant.previous.save(tmp_path / "app")
+    assert App.load(tmp_path / "app")._retired[0].network[0].endswith(".v73:1")
 
 
 def test_a_failure_s_receipt_proves_no_result(host, tenant, client):
