@@ -18,13 +18,17 @@ from wallet._cli.reach import note_unreachable
 from wallet._errors import WalletError
 from wallet._node.remote import RemoteNode
 from wallet._progress import note
-from wallet._protocol import files
 from wallet._protocol.app import App
 from wallet._protocol.client import Client
 from wallet._protocol.evidence import load_test_root
-from wallet._protocol.provider import APP_FILE, Build, Provider
+from wallet._protocol.keys import Keys, open_keys
+from wallet._protocol.provider import APP_FILE, Provider
 
 _WATCH_SECONDS = 2
+_ONLY_ROTATION = (
+    "a confirmation speaks only for the monitor that answered, which the host picks: "
+    "only `wallet deploy --rotate-key` shuts a node out"
+)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 _path = click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
@@ -76,13 +80,18 @@ def deploy(
     for function in built.functions.values():
         note_omissions(function)
     provider, target = Provider(path, keys=keys), Target(node, test_root)
-    app = _provision(provider, built, target, rotate_key)
+    with open_keys(provider.keys) as opened:
+        previous = provider._previous(opened, rotate=rotate_key)
+        app = _provision(provider, opened, built, target, rotate_key)
     if local := target.local():
         for function in built.functions.values():
             note_unreachable(local, function)
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
     if rotate_key:
         note("give users the new app file, and deploy again to every other node that is to stay")
+        note("earlier backups of the key file are stale now: make a new one")
+    elif previous and previous._policy != app._policy:
+        note(_ONLY_ROTATION)
     click.echo(provider.app_file)
     if watch:
         _watch(
@@ -90,9 +99,11 @@ def deploy(
         )
 
 
-def _provision(provider: Provider, built: builder.Build, target: Target, rotate: bool) -> App:
+def _provision(
+    provider: Provider, keys: Keys, built: builder.Build, target: Target, rotate: bool
+) -> App:
     with target.connect() as (remote, root):
-        app = provider.deploy(remote, test_root=root, rotate_key=rotate, build=Build({}, {}, built))
+        app = provider._deploy(keys, built, remote, root, rotate)
     names = ", ".join(built.functions)
     note(f"deployed {names} to {remote.url} as app {app.id[:16]}, policy version {app.version}")
     if load_test_root(root):
@@ -105,22 +116,25 @@ def _watch(
 ) -> None:
     """Keep `built` deployed. Of later edits, only those to [platform] in `settings` count."""
     note("watching the node; Ctrl-C stops that and leaves the app deployed")
-    keys = files.read(provider.keys, "key file")
     client: Client | None = None
     lost, complaint = False, ""
     with ExitStack() as connection:
         while True:
             time.sleep(_WATCH_SECONDS)
-            # The key file records each policy and withdrawal. Going on would undo the latest.
-            if files.read(provider.keys, "key file") != keys:
-                note("the app has been deployed anew or withdrawn, so this watch ends")
-                return
+            if not provider.keys.exists():
+                raise WalletError(f"the key file {provider.keys} is gone, so this watch ends")
             try:
-                wanted = _with_platform(built, settings)
-                if lost or wanted != built:
-                    connection.close()
-                    client, app = None, _provision(provider, wanted, target, False)
-                    built = wanted
+                # Decide and deploy under one lock. A rotation in between would be undone, and this
+                # node, which it may be meant to shut out, would get the new key.
+                with open_keys(provider.keys) as keys:
+                    if not keys.is_latest(app._policy):
+                        note("the app has been deployed anew or withdrawn, so this watch ends")
+                        return
+                    wanted = _with_platform(built, settings)
+                    if lost or wanted != built:
+                        connection.close()
+                        client = None
+                        app, built = _provision(provider, keys, wanted, target, False), wanted
                 if client is None:
                     remote, root = connection.enter_context(target.connect())
                     client = connection.enter_context(Client(remote, app, root))
@@ -146,11 +160,11 @@ def _with_platform(built: builder.Build, settings: Path) -> builder.Build:
 @_keys
 @_test_root
 def withdraw(path: Path, node: str, keys: Path | None, test_root: Path | None) -> None:
-    """Have the node's monitor wipe the key and the policy of the app at PATH."""
+    """Ask the node's monitor to wipe the key and the policy of the app at PATH."""
     with Target(node, test_root).connect() as (remote, root):
         Provider(path, keys=keys).withdraw(remote, test_root=root)
-    note(f"the monitor at {remote.url} has confirmed that it wiped the app")
-    note("another node may keep it: only `wallet deploy --rotate-key` shuts those out")
+    note(f"a monitor that answered at {remote.url} has confirmed the withdrawal")
+    note(_ONLY_ROTATION)
 
 
 @click.command()

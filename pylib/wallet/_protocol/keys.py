@@ -45,13 +45,22 @@ class Keys:
     def app(self) -> bytes:
         return crypto.digest(crypto.public_bytes(self.signer))
 
+    def is_latest(self, policy: Policy) -> bool:
+        """Whether no update, rotation or withdrawal has followed `policy`."""
+        return policy.digest == self._policy
+
+    def predates_rotation(self, policy: Policy) -> bool:
+        """Whether `policy` shows that the app key was replaced after this file was written."""
+        own = crypto.public_bytes(self.app_key)
+        return policy.version > self._version and policy.app_key != own
+
     def policy(self, rules: tuple[Rule, ...], *, rotate: bool = False) -> Policy:
         """The policy with `rules`. An unchanged one keeps its version, so app files stay valid."""
         if rotate:
             self.app_key = crypto.generate_key()
         signer, app_key = crypto.public_bytes(self.signer), crypto.public_bytes(self.app_key)
         policy = Policy(signer, self._version or 1, app_key, rules)
-        if policy.digest != self._policy:
+        if not self.is_latest(policy):
             policy = Policy(signer, self._next_version(), app_key, rules)
             self._version, self._policy = policy.version, policy.digest
             self._save()
@@ -84,7 +93,8 @@ def open_keys(path: Path) -> Iterator[Keys]:
     with ExitStack() as stack:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.enter_context(locked(path.with_name(f"{path.name}.lock")))
+            # The file may lie in a function's folder, and builds leave this suffix out.
+            stack.enter_context(locked(path.with_name(f"{path.name}.wallet-lock")))
         except OSError as error:
             raise WalletError(f"cannot lock the {_WHAT} {path}: {error.strerror}") from error
         yield Keys(path)

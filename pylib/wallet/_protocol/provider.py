@@ -71,18 +71,24 @@ class Provider:
         app key: a node that is not deployed to again cannot read what is sealed afterwards.
         """
         built = build.built if build else builder.build(self._path)
+        with open_keys(self.keys) as keys:
+            return self._deploy(keys, built, node, test_root, rotate_key)
+
+    def _deploy(
+        self, keys: Keys, built: builder.Build, node: Node | str, test_root: TestRoot, rotate: bool
+    ) -> App:
+        """`keys` stay locked until the app file is written, so that it is the latest policy's."""
         platform = Platform(built.monitors, built.minimum_tcb, built.product)
         rules = tuple(map(_rule, built.functions.values()))
         images = {f.zygote.measurement: f.zygote.image for f in built.functions.values()}
-        # The lock lasts until the app file is written, so that the file is the latest policy's.
-        with ExitStack() as stack, open_keys(self.keys) as keys:
-            previous = self._previous(keys)
+        previous = self._previous(keys, rotate=rotate)
+        with ExitStack() as stack:
             node = connect(node, stack)
             monitor = Appraiser(node, platform, test_root or self._test_root).attest()
             for measurement, image in images.items():
                 node.add_zygote(image, measurement)
 
-            policy = keys.policy(rules, rotate=rotate_key)
+            policy = keys.policy(rules, rotate=rotate)
             record = provisioning.provision(monitor, policy, keys.app_key, keys.storage_key)
             provisioning.confirm(
                 node.load_policy(crypto.sign(keys.signer, record)), monitor, record
@@ -94,9 +100,10 @@ class Provider:
         return app
 
     def withdraw(self, node: Node | str, *, test_root: TestRoot = None) -> None:
-        """Has the monitor on `node` wipe the app, and returns once it has confirmed that.
+        """Sends `node` a withdrawal, and returns once a monitor has confirmed it.
 
-        A hostile node can keep the message from its monitor. Only rotating the key shuts it out.
+        That speaks only for the monitor that answered: a hostile host can have another one answer,
+        and keep the app. Only rotating the key shuts a node out.
         """
         if not self.keys.exists():
             raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
@@ -115,13 +122,19 @@ class Provider:
                 message = f"the withdrawal was sent, but is not confirmed: {error}"
                 raise VerificationError(message) from error
 
-    def _previous(self, keys: Keys) -> App | None:
-        """The app file so far. A moved folder or a lost key file must not silently replace it."""
+    def _previous(self, keys: Keys, *, rotate: bool = False) -> App | None:
+        """The app file so far, which another app's or a stale key file must not replace."""
         previous = App.load(self.app_file) if self.app_file.exists() else None
         if previous is not None and previous.id != keys.app.hex():
             raise WalletError(
                 f"{self.app_file} is of the app {previous.id[:16]}, but {self.keys} holds other "
                 "keys: use that app's key file, or delete the app file to start a new app"
+            )
+        # This stops a withdrawal too, whose new version would hide that the file is stale.
+        if previous is not None and keys.predates_rotation(previous._policy) and not rotate:
+            raise WalletError(
+                f"{self.keys} is from before a key rotation that {self.app_file} records: use the "
+                "newer key file, or if that is lost, run `wallet deploy --rotate-key`"
             )
         return previous
 

@@ -2,23 +2,28 @@
 
 import stat
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from click.testing import CliRunner
 from host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
 from wallet import App, Client, Provider, VerificationError, WalletError
 from wallet._attestation import Tcb
 from wallet._build import app as builder
 from wallet._build.built import Build, BuiltFunction, Zygote
+from wallet._cli import apps as commands
+from wallet._cli import main
 from wallet._protocol import app as app_module
+from wallet._protocol import keys as keys_module
 from wallet._protocol.keys import Keys
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    def build(path):
+    def build(path, lock=False):
         zygote, code = Zygote(Path("image"), ZYGOTE), (path / "function.py").read_bytes()
         function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
         return Build({"score": function}, (MONITOR,), Tcb(snp=8), "Milan")
@@ -114,6 +119,68 @@ def test_a_key_file_from_a_backup_still_updates(host, provider, folder, monkeypa
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 100)
     (folder / "function.py").write_text("new")
     assert call(host, provider.deploy(host)).value == 1
+
+
+def test_a_backup_does_not_undo_a_rotation(host, second_host, provider):
+    first = provider.deploy(host)
+    backup = provider.keys.read_bytes()
+    rotated = provider.deploy(host, rotate_key=True)
+    provider.keys.write_bytes(backup)
+    for step in (provider.withdraw, provider.deploy):
+        with pytest.raises(WalletError, match="from before a key rotation"):
+            step(second_host)
+    assert (second_host.provisions, provider.app_file.read_bytes()) == ([], bytes(rotated))
+    again = provider.deploy(second_host, rotate_key=True)
+    assert len({app._policy.app_key for app in (first, rotated, again)}) == 3
+
+
+@pytest.fixture
+def command(host, folder, monkeypatch):
+    """Runs a command on the app, with `host` as its node, and returns what it says."""
+    host.url = "node"
+    monkeypatch.setattr(commands.Target, "local", lambda _: None)
+    monkeypatch.setattr(commands.Target, "connect", lambda _: nullcontext((host, chip().root)))
+
+    def run(name, *options):
+        result = CliRunner(catch_exceptions=False).invoke(main, [name, str(folder), *options])
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    return run
+
+
+def test_the_commands_claim_no_more_than_a_confirmation_shows(command, folder):
+    caveat = "only for the monitor that answered"
+    assert caveat not in command("deploy")
+    (folder / "function.py").write_text("new")
+    assert caveat in command("deploy")
+    assert "backups of the key file are stale" in command("deploy", "--rotate-key")
+    assert caveat in command("withdraw")
+
+
+def test_a_watch_that_waits_for_the_lock_does_not_undo_a_rotation(
+    command, host, second_host, provider, monkeypatch
+):
+    rotated, lock, ticks = [], keys_module.locked, iter(range(3))
+
+    def rotate_first(path):
+        monkeypatch.setattr(keys_module, "locked", lock)
+        rotated.append(provider.deploy(second_host, rotate_key=True))
+        return lock(path)
+
+    def sleep(_):
+        # The node loses the app. By the second round the watch knows, and wants to deploy.
+        if (tick := next(ticks)) == 0:
+            host.restart()
+        elif tick == 1:
+            monkeypatch.setattr(keys_module, "locked", rotate_first)
+
+    monkeypatch.setattr(commands, "time", mock.Mock(sleep=sleep))
+    monkeypatch.setattr(commands, "_with_platform", lambda built, _: built)
+    assert "this watch ends" in command("deploy", "--watch")
+    assert provider.app_file.read_bytes() == bytes(rotated[0])
+    with pytest.raises(VerificationError, match="not deployed here"):
+        call(host, rotated[0])
 
 
 def test_a_dropped_withdrawal_or_update_is_noticed(host, second_host, provider):

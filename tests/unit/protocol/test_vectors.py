@@ -11,6 +11,7 @@ from wallet._protocol import crypto, messages, provisioning
 from wallet._protocol.app import issue
 from wallet._protocol.channel import Channel
 from wallet._protocol.evidence import Appraiser
+from wallet._protocol.keys import Keys
 from wallet._protocol.policy import Policy
 from wallet._protocol.records import frame, unframe
 from wallet._protocol.request import Draft, Request
@@ -37,6 +38,19 @@ def unwrapped(message):
     head, rest = unframe(message, "vector")
     secret = crypto.unwrap(APP_KEY, crypto.digest(head), bytes(rest[:WRAPPED]), "vector")
     return crypto.Schedule(secret, head), bytes(rest[:WRAPPED]), rest[WRAPPED:]
+
+
+def test_key_file(tmp_path):
+    vector = (Path(__file__).parents[2] / "vectors/keys.txt").read_text().splitlines()[-1]
+    (file := tmp_path / "keys").touch(0o600)
+    file.write_bytes(bytes.fromhex(vector))
+    keys = Keys(file)
+    assert crypto.private_bytes(keys.signer) == b"\1" * 48
+    assert crypto.private_bytes(keys.app_key) == b"\2" * 48
+    assert keys.storage_key == b"\3" * 32
+    assert keys.policy(()).version == 7
+    keys._save()
+    assert file.read_bytes().hex() == vector
 
 
 def test_policy_app_file_and_withdrawal():
