@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from apps import ECHO, read_archive, wallet, write, write_wheel
+from wallet._attestation import Tcb
 from wallet._build import app as builder
 from wallet._build import function, prebuilt
 from wallet._build.manifest import read_manifest
@@ -32,6 +33,7 @@ def root_files(built):
 def test_secrets_clutter_and_links_out_of_the_folder_are_left_out_and_listed(tmp_path):
     pem = "-----BEGIN EC PRIVATE KEY-----\nsecret"
     secrets = [".env", "sub/.env.local", "PROD.ENV", "tls.key", ".git/config", "__pycache__/a"]
+    secrets += [".env-production", ".env_local", ".envrc", ".envrc.local"]
     files = {"function.py": f"HEADER = {pem[:30]!r}", "ca.pem": "-----BEGIN CERTIFICATE-----"}
     files |= {"notes.txt": pem, "env/pyvenv.cfg": "secret", **dict.fromkeys(secrets, "secret")}
     folder = write(tmp_path / "app", files)
@@ -45,7 +47,7 @@ def test_secrets_clutter_and_links_out_of_the_folder_are_left_out_and_listed(tmp
     archive = only(folder).archive
     assert b"secret" not in archive
     assert b"wallet/keys" not in archive
-    assert set(read_archive(archive)) - {"identity.lock"} == {
+    assert set(read_archive(archive)) == {
         *("function.py", "__pycache__/function.cpython-311.pyc"),
         *("ca.pem", "fine", ".wallet/function.json"),
     }
@@ -154,6 +156,14 @@ def test_a_syntax_error_is_reported_at_once_with_its_line(tmp_path):
     write(tmp_path, {"my.job.py": "\ndef handler(event)\n"})
     with pytest.raises(WalletError, match=r"(?s)my_job.py\", line 2.*SyntaxError: expected ':'"):
         builder.build(tmp_path / "my.job.py")
+
+
+@pytest.mark.parametrize("source", ["function.py", "index.mjs", "wallet.toml"])
+def test_a_prebuilt_app_cannot_hide_beside_source(tmp_path, source):
+    prebuilt.save(builder.Build({}, (bytes(48),), Tcb(), None), tmp_path)
+    assert builder.build(tmp_path).functions == {}
+    with pytest.raises(WalletError, match=f"both a prebuilt app .* and source .{source}"):
+        builder.build(write(tmp_path, {source: ""}))
 
 
 def test_a_prebuilt_app_is_the_same_app_and_notices_changes(tmp_path):

@@ -47,6 +47,7 @@ def test_settings_are_read_with_their_defaults(tmp_path, spelling):
         ("timeout = 2.5", "memory = 1G", "line 11: memory = 1G: not TOML"),
         ("timeout = 2.5", 'max_reply = "1G"', "line 11: functions.second.max_reply: 1G is not"),
         ("timeout = 2.5", 'entry = "false"', "line 11: functions.second.entry"),
+        ("timeout = 2.5", 'network = ["a.com:99999"]', "line 11: functions.second.network: 'a.com"),
         ("timeout = 2.5", 'debian = ["-o"]', "line 11: functions.second.debian: '-o' is not"),
         ("timeout = 2.5", 'handler = "function.py"', "line 11: functions.second.handler"),
         ("timeout = 2.5", 'handler = "main.go"', "line 11: functions.second.handler: "),

@@ -22,19 +22,25 @@ MAX_DEPTH = 64
 
 _DESCRIPTION = ".wallet/function.json"
 _LEFT_OUT = {
-    "secrets": (".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".aws"),
+    "secrets": (".env*", "*.env", ".netrc", ".npmrc", ".pypirc", ".aws"),
     "keys": (
-        *("*.key", "*.key.lock", "*.p12", "*.pfx", "*.jks", ".ssh", ".gnupg", ".git-credentials"),
+        *("*.key", "*.p12", "*.pfx", "*.jks", ".ssh", ".gnupg", ".git-credentials"),
         *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
     ),
     "version control": (".git", ".gitignore", ".gitattributes", ".hg", ".svn", ".bzr", ".jj"),
     "cache": ("__pycache__", "*.pyc", ".*_cache", ".cache", ".tox", ".ipynb_checkpoints"),
     "editor's or desktop's": (".idea", ".vscode", ".*.sw?", "*~", ".#*", ".ds_store", "thumbs.db"),
-    "Wallet's own": (".wallet", "wallet.toml", "wallet.lock", "*.app", "*.receipt"),
+    "Wallet's own": (
+        ".wallet",
+        "wallet.toml",
+        "wallet.lock",
+        "*.wallet-lock",
+        "*.app",
+        "*.receipt",
+    ),
 }
 # Nobody expects a function to have these.
 UNSURPRISING = ("version control", "cache", "editor's or desktop's", "Wallet's own")
-_SOURCE_CODE = (".py", ".js", ".mjs", ".cjs")
 # A folder with one of these is not the function's, whatever its name.
 _MARKERS = {
     "pyvenv.cfg": "virtual environment",
@@ -139,7 +145,7 @@ def _usual_reason(path: Path) -> str | None:
     if not path.is_file():
         return "not a regular file"
     # Source code may only mention a key, and without it the function would not run.
-    if path.suffix in _SOURCE_CODE or path.stat().st_size > _SMALL_SIZE:
+    if path.suffix in prebuilt.SOURCE_CODE or path.stat().st_size > _SMALL_SIZE:
         return None
     content = path.read_bytes()
     return next((why for pattern, why in _CONTENTS if pattern.search(content)), None)

@@ -16,6 +16,7 @@ from wallet._build.text import read_text
 from wallet._errors import VerificationError, WalletError
 
 INDEX = "wallet-build.json"
+SOURCE_CODE = (".py", ".js", ".mjs", ".cjs")
 _VERSION = 1
 _IMAGE, _ARCHIVE = ".zygote", ".function"
 _LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
@@ -53,6 +54,13 @@ def save(app: Build, folder: Path) -> None:
 
 def load(folder: Path) -> Build:
     """The app in `folder`. The monitor checks an image's chunks; all else is checked here."""
+    for file in sorted(folder.iterdir()):
+        # Whoever reads that source would take it for what runs.
+        if file.name == "wallet.toml" or file.suffix in SOURCE_CODE:
+            raise WalletError(
+                f"{folder} holds both a prebuilt app ({INDEX}) and source ({file.name}): "
+                "remove one of them"
+            )
     try:
         index = json.loads(read_text(folder / INDEX))
         if index["version"] != _VERSION:

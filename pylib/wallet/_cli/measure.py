@@ -28,8 +28,14 @@ def measure(path: Path | None, as_json: bool) -> None:
 
     # Imported late: whoever only checks a firmware should not need the builders.
     from wallet._build.app import build
+    from wallet._build.prebuilt import INDEX
     from wallet._cli.build import note_omissions
 
+    if (path / INDEX).exists():
+        raise WalletError(
+            f"{path} holds a prebuilt app ({INDEX}), which says nothing of any source: "
+            "measure a folder that holds the source alone"
+        )
     functions = {}
     for name, function in build(path).functions.items():
         note_omissions(function)

@@ -4,9 +4,10 @@ import hashlib
 import json
 
 from click.testing import CliRunner
+from wallet._attestation import Tcb
 from wallet._attestation.launch import launch_digest
-from wallet._build import firmware
-from wallet._build.app import build
+from wallet._build import firmware, prebuilt
+from wallet._build.app import Build, build
 from wallet._cli import main
 
 
@@ -25,9 +26,11 @@ def test_the_firmware_is_measured_by_default_or_under_any_name(tmp_path):
 def test_what_cannot_be_measured_is_refused(tmp_path):
     (tmp_path / "wallet.igvm").write_text("<html>")
     (tmp_path / "notes.txt").write_text("hello")
+    prebuilt.save(Build({}, (bytes(48),), Tcb(), None), tmp_path / "built")
     for name, code, cause in (
         ("wallet.igvm", 1, "starts with b'<htm'"),
         ("notes.txt", 1, "notes.txt"),
+        ("built", 1, "holds a prebuilt app"),
         ("missing", 2, "does not exist"),
     ):
         result = measure(tmp_path / name)
