@@ -29,7 +29,6 @@ _BIOS = bytes(0xFFF0) + bytes.fromhex("ea 0080 0000").ljust(16, b"\0")
 _CPU = [
     "max",
     "phys-bits=48",  # must exceed the C-bit's position
-    "-cx16",  # QEMU 7.2's CMPXCHG16B corrupts RFLAGS
     "-vaes",  # QEMU 7.2's 256-bit VAESENC reads the low lane for both
     "-x2apic",  # the emulator sends its kicks through the memory-mapped APIC
     "-la57,-pku,-pks,-mpx,-monitor",  # state and instructions that the emulator does not switch

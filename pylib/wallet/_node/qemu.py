@@ -20,6 +20,9 @@ _KERNEL_ARGUMENTS = (
     # Emulated devices answer slowly and unevenly, so Linux must not judge its timers by them.
     "no_timer_check",
     "tsc=reliable",
+    # QEMU 7.2's CMPXCHG16B can corrupt RFLAGS, which crashes Linux. The CPU keeps the instruction
+    # all the same, because wheels built for x86-64-v2, numpy's among them, refuse to load without.
+    "clearcpuid=cx16",
     "swiotlb=16384",  # 32 MiB of bounce buffers; each page of them is converted at boot
     # These only cost time: the guest holds no secret, and all in it runs as root.
     "cryptomgr.notests",
