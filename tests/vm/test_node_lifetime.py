@@ -74,6 +74,9 @@ def test_up_status_and_down(tmp_path):
     assert "emulated" in wallet("status").stdout and "emulated" in wallet("doctor").stdout
     with _node.session() as node:
         assert node.pid == status["pid"] and node.run(["nproc"]).stdout == b"1\n"
+        # With no network option, QEMU itself lets nothing out.
+        with open(f"/proc/{node.pid}/cmdline") as arguments:
+            assert "restrict=on" in arguments.read()
 
     firmware.write_bytes(b"rebuilt")
     with pytest.raises(WalletError, match="not the current build"), _node.session():
