@@ -22,7 +22,8 @@ def encode(result: Any) -> bytes:
     """The CBOR of `result`, or else a ValueError."""
     try:
         # Quickly bounds the depth of the usual result, which cbor2 would follow until it crashed.
-        marshal.dumps(result, 2)
+        # It passes a result that holds itself, which cbor2 refuses.
+        marshal.dumps(result)
     except ValueError:
         if fault := _fault(result, "result", 0):
             raise ValueError(fault) from None
