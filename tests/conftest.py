@@ -5,9 +5,13 @@ import os
 import pytest
 from wallet import _node
 from wallet._network import Network, free_ports
+from wallet._node import logs
 
 # No test may reach AMD's key server.
 os.environ["WALLET_KDS_URL"] = ""
+
+# The shared node, from its boot until it is seen to have stopped.
+_watched = []
 
 
 @pytest.fixture(scope="session")
@@ -22,4 +26,13 @@ def node():
     # The only places that its functions can reach are two ports for the tests' own servers.
     network = Network(host_ports=free_ports(2))
     with _node.booted(_node.Settings(network=network)) as running:
+        _watched.append(running)
         yield running
+
+
+@pytest.fixture(autouse=True)
+def shared_node_survives():
+    """Says why the shared node stopped, before a later boot takes over its logs."""
+    yield
+    if _watched and not _node.find(_watched[0].name):
+        pytest.fail(f"the shared node has stopped:\n{logs.last_lines(_watched.pop())}")
