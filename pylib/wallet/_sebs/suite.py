@@ -50,7 +50,7 @@ LANGUAGES = {
 }
 # Those that have not been seen to work in a trustlet.
 UNCONFIRMED = {
-    "python": ("220.video-processing", "411.image-recognition", "504.dna-visualisation"),
+    "python": ("220.video-processing", "411.image-recognition"),
     "nodejs": LANGUAGES["nodejs"],
 }
 # SeBS's lists of dependencies for the zygotes' versions, and the names that it packs them under.
