@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
 use wallet_abi::snp::ghcb::exit;
 use wallet_emulator_core::MAX_CPUS;
-use wallet_emulator_core::vmcb::{Context, XCR0_ALL};
+use wallet_emulator_core::vmcb::{Context, X87, XCR0_ALL};
 use x86_64::registers::model_specific::Msr;
 
 use crate::signals;
@@ -60,9 +60,10 @@ unsafe extern "C" fn world_switch(context: &mut Context) {
         ".irp register, rbx, rbp, r12, r13, r14, r15",
         "push \\register",
         ".endr",
-        "mov eax, {all}",
+        "mov eax, [rdi + {to_load}]",
         "xor edx, edx",
         "xrstor64 [rdi + {fpu}]",
+        "mov dword ptr [rdi + {to_load}], {vectors}",
         "mov eax, [rdi + {xcr0}]",
         "xor ecx, ecx",
         "xsetbv",
@@ -103,6 +104,8 @@ unsafe extern "C" fn world_switch(context: &mut Context) {
         ".endr",
         "ret",
         all = const XCR0_ALL,
+        vectors = const XCR0_ALL & !X87,
+        to_load = const offset_of!(Context, to_load),
         msr_tsc_aux = const MSR_TSC_AUX,
         fpu = const offset_of!(Context, fpu),
         xcr0 = const offset_of!(Context, state.xcr0),

@@ -133,7 +133,9 @@ def test_no_register_passes_to_the_next_request(call, assemble):
     # Nothing on the way to a handler uses these, so only the gate can have reset them.
     read = "vextractf128 xmm0, ymm15, 1; movq rax, xmm0; rdgsbase rcx; or rax, rcx; "
     read += "mov ecx, es; or rax, rcx; "
+    read += "push 0; fnstcw [rsp]; pop rcx; xor ecx, 0x37F; or rax, rcx; "
     write = "vpcmpeqb ymm15, ymm15, ymm15; wrgsbase rsp; mov ecx, ss; mov es, ecx; "
+    write += "push 0x27F; fldcw [rsp]; pop rcx; "
     assert call("execute", assemble(write + read)) != 0
     for _ in range(3):
         with pytest.raises(FunctionError):
@@ -143,8 +145,10 @@ def test_no_register_passes_to_the_next_request(call, assemble):
 
 def test_registers_survive_preemption_and_a_change_of_vcpu(call, assemble):
     spin = """
-        vmovq xmm9, rdi; vpbroadcastq ymm9, xmm9; mov r8, rdi; mov ecx, 100000000; std
+        vmovq xmm9, rdi; vpbroadcastq ymm9, xmm9; push rdi; fild qword ptr [rsp]
+        mov ecx, 100000000; std
         1: dec ecx; jnz 1b
+        fistp qword ptr [rsp]; pop r8
         pushfq; pop rax; cld; and eax, 0x400; add rax, r8
         vextractf128 xmm0, ymm9, 1; vmovq rcx, xmm0; add rax, rcx
     """

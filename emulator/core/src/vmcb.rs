@@ -62,10 +62,18 @@ pub struct Context {
     pub control: Control,
     pub state: Vmsa,
     pub fpu: Fpu,
+    /// The components of `fpu` that the next entry must load. The emulator leaves the x87
+    /// registers alone, so those only after a change of VMSA.
+    ///
+    /// When any CPU loads an x87 state that is not marked as initial, QEMU rewrites the first CPU's
+    /// hidden flags without a lock, which can undo that CPU's VMRUN or exit. So it must be rare.
+    pub to_load: u64,
 }
 
 const _: () = assert!(core::mem::offset_of!(Context, state) == 0x400);
 
+/// The x87 bit of XCR0.
+pub const X87: u64 = 1;
 /// Bytes of an x87 register.
 const X87_SIZE: usize = 10;
 
@@ -73,6 +81,8 @@ impl Context {
     /// Moves the floating-point registers of `state` to where the processor loads them from.
     pub fn unpack_fpu(&mut self) {
         let state = &self.state;
+        let initial = (state.x87_fcw, state.x87_fsw, state.x87_ftw & 0xFF) == (0x37F, 0, 0);
+        self.to_load = XCR0_ALL;
         self.fpu = Fpu {
             fcw: state.x87_fcw,
             fsw: state.x87_fsw,
@@ -84,7 +94,7 @@ impl Context {
             mxcsr: state.mxcsr & 0xFFFF,
             xmm: state.fpreg_xmm,
             ymm: state.fpreg_ymm,
-            components: XCR0_ALL,
+            components: if initial { XCR0_ALL & !X87 } else { XCR0_ALL },
             ..Fpu::new_zeroed()
         };
         for (slot, register) in self

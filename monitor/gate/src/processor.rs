@@ -16,6 +16,8 @@ use x86_64::registers::segmentation::{FS, GS, Segment64};
 use crate::host::Host;
 use crate::tables::{HYPERVISOR_INJECTION, TRAP_STACK_SIZE, USER_CODE, USER_DATA, VECTOR_SIZE};
 
+/// The x87 bit of XCR0.
+const X87: u64 = 1;
 const PAGE_FAULT: u64 = 14;
 /// In place of a vector: a `syscall` that was not bounced.
 const CALL: u64 = 256;
@@ -36,7 +38,7 @@ global_asm!(
     USER_CODE = const USER_CODE,
     USER_DATA = const USER_DATA,
     VECTOR_SIZE = const VECTOR_SIZE,
-    XCR0 = const layout::XCR0,
+    VECTORS = const layout::XCR0 & !X87,
     idle_table = sym IDLE_TABLE,
     fatal = sym fatal,
 );
@@ -48,7 +50,7 @@ struct Cause {
 }
 
 unsafe extern "C" {
-    /// Runs ring 3 until it traps, and saves all but its FS and GS to `context`.
+    /// Runs ring 3 until it traps, and saves all but its FS, GS and x87 state to `context`.
     fn gate_enter(context: &mut Context) -> Cause;
 }
 
@@ -84,18 +86,23 @@ impl<'a> Processor<'a> {
     /// Sets the registers that the gate itself never uses, and so leaves alone between traps.
     pub fn load(&mut self, context: &Context) {
         // SAFETY: the gate uses none of these segments, and 64-bit mode allows null selectors.
-        // The bases were read from the processor, or are zero, so they are canonical.
+        // The bases were read from the processor, or are zero, so they are canonical, and only
+        // XSAVE has written the x87 state.
         unsafe {
             asm!(
                 "mov ds, {0:e}", "mov es, {0:e}", "mov fs, {0:e}", "mov gs, {0:e}",
-                "wrfsbase {1}", "wrgsbase {2}",
+                "wrfsbase {1}", "wrgsbase {2}", "xrstor64 [{3}]",
                 in(reg) 0, in(reg) context.fs_base, in(reg) context.gs_base,
-                options(nomem, nostack),
+                in(reg) &raw const context.vector_state, in("rax") X87, in("edx") 0,
+                options(readonly, nostack),
             );
         }
     }
 
     pub fn unload(&mut self, context: &mut Context) {
+        let area = &raw mut context.vector_state;
+        // SAFETY: the area is aligned, and large enough for all of XCR0.
+        unsafe { asm!("xsave64 [{}]", in(reg) area, in("rax") X87, in("edx") 0, options(nostack)) };
         context.fs_base = FS::read_base().as_u64();
         context.gs_base = GS::read_base().as_u64();
     }

@@ -20,7 +20,7 @@ gate_enter:
     push \register
     .endr
     mov [rip + gate_stack], rsp
-    mov eax, {XCR0}
+    mov eax, {VECTORS}
     xor edx, edx
     xrstor64 [rdi]
     lea rax, [rdi + {REGISTERS}]
@@ -140,7 +140,7 @@ gate_fatal:
 
 # RSP is at the context's registers, RSI holds the vector and RCX the error code.
 gate_leave:
-    mov eax, {XCR0}
+    mov eax, {VECTORS}
     xor edx, edx
     xsave64 [rsp - {REGISTERS}]
     mov rsp, [rip + gate_stack]
