@@ -21,5 +21,9 @@ class Unavailable(WalletError):
     """The request did not run, so it is safe to retry."""
 
 
+class Busy(Unavailable):
+    """The node is at one of its limits for now."""
+
+
 class OutcomeUnknown(WalletError):
     """The request may or may not have run."""

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 
-from wallet._errors import OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet.guest._device import MAX_ANSWER, Answer, Device, Op, Status
 
 # Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
 _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 # Refusals that say nothing against the message: deploying or connecting again mends them.
 _PASSING = ("is not deployed here", "channel is not open")
+# Limits of the monitor's that deleting a process relieves.
+_FULL = ("own memory is full", "as many handles as it can")
 _ROOM = {
     Op.INFO: MAX_ANSWER,
     Op.ATTEST_MONITOR: MAX_ANSWER,
@@ -71,9 +73,9 @@ class Calls:
                     room = max(_ROOM[Op.RUN], len(answer.output))
                 elif answer.status is Status.NEED_BUFFER:
                     room = answer.value
-                elif answer.status is Status.NEED_MEMORY:
+                elif answer.status is Status.NEED_MEMORY or answer.message.endswith(_FULL):
                     if not self._reclaim():
-                        raise Unavailable("the node is out of memory: see `wallet up --memory`")
+                        raise Busy("the node is busy and out of memory: see `wallet up --memory`")
                 elif answer.status is Status.BUSY and (wait := next(waits, None)):
                     time.sleep(wait)
                 elif answer.status is not Status.AGAIN:
@@ -92,7 +94,7 @@ def _error(answer: Answer) -> WalletError:
     if answer.status is Status.NO_SUCH_HANDLE:
         return Deleted(f"it has been deleted: {answer.message}")
     if answer.status is Status.BUSY:
-        return Unavailable(f"the monitor is busy: {answer.message}")
+        return Busy(f"the monitor is busy: {answer.message}")
     if answer.status is Status.FAILED:
         return WalletError(f"{answer.message}\n{answer.output.decode(errors='replace')}".strip())
     return WalletError(f"the monitor did not take the call: {answer.message}")

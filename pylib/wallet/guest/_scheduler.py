@@ -1,120 +1,140 @@
 """Routes each request to a trustlet, starting what is not warm and evicting what is idle."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Literal
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from wallet._errors import Unavailable, WalletError
-from wallet._protocol.routing import route
+from wallet._protocol.routing import Route, route
 from wallet.guest._calls import Calls, Deleted
+from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start
 from wallet.guest._image import Image
-from wallet.guest._processes import Snapshot, Trustlet, Zygote
-
-Start = Literal["cold", "lukewarm", "warm"]
+from wallet.guest._processes import Trustlet
 
 MAX_BUNDLES = 4096
 MAX_BUNDLE_BYTES = 1 << 30  # all of them together
-_MAX_WARM_FUNCTIONS = 64
-_MAX_LOADED_ZYGOTES = 8
 _SETTLE_SECONDS = 5
-
-
-@dataclass(eq=False)
-class _Runtime:
-    """A zygote image, and the zygote if it is loaded."""
-
-    image: Image
-    damaged: bool = False
-    zygote: Zygote | None = None
-    users: int = 0
-    starting: threading.Lock = field(default_factory=threading.Lock)
-
-
-@dataclass(eq=False)
-class _Function:
-    """A bundle, and its snapshot and idle trustlets if it is warm."""
-
-    bundle: bytes
-    zygote: bytes
-    snapshot: Snapshot | None = None
-    idle: list[Trustlet] = field(default_factory=list)
-    users: int = 0
-    starting: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Scheduler:
     """What has been deployed, and what of it is loaded. Threads may share it.
 
-    Nothing is evicted while it has users. `_lock` guards the tables and the counts of users, and
-    is never held while a process runs.
+    Everything stays loaded until the monitor is short of memory, and nothing is evicted while it
+    has users. `_lock` guards the tables and the counts, and is never held while a process runs.
+    A warm request takes constant time here, however many functions there are.
     """
 
     def __init__(self, calls: Calls) -> None:
+        self.pull: Pull | None = None  # asked on a cold start for an image that is not here
         self._calls = calls
-        self._lock = threading.Condition()
-        self._runtimes: dict[bytes, _Runtime] = {}
-        self._functions: dict[tuple[bytes, str], _Function] = {}
+        self._lock = threading.RLock()
+        self._runtimes: dict[bytes, Runtime] = {}
+        self._apps: dict[bytes, dict[str, Function]] = {}
+        self._bundles = self._bundle_bytes = 0
         # What is loaded or loading, least recently used first. Replaced entries stay until idle.
-        self._warm: dict[_Function, _Runtime] = {}
-        self._loaded: dict[_Runtime, None] = {}
+        self._warm: OrderedDict[Function, Runtime] = OrderedDict()
+        self._loaded: OrderedDict[Runtime, None] = OrderedDict()
+        self._starts = dict.fromkeys(STARTS, 0)
+        self._evictions = 0
 
     def has_zygote(self, measurement: bytes) -> bool:
         runtime = self._runtimes.get(measurement)
-        return runtime is not None and not runtime.damaged
+        return runtime is not None and runtime.image is not None and not runtime.damaged
 
     def add_zygote(self, image: Image, measurement: bytes) -> None:
         image.check(measurement)
         with self._lock:
             if not self.has_zygote(measurement):
-                self._runtimes[measurement] = _Runtime(image)
-                self._evict_replaced()
+                self._replace_runtime(measurement, image)
+
+    def drop_unused_zygotes(self) -> None:
+        """Forget the images that no function needs."""
+        with self._lock:
+            needed = {function.zygote for function in self._functions()}
+            for measurement in self._runtimes.keys() - needed:
+                self._evict_runtime(self._runtimes.pop(measurement))
 
     def add_function(self, bundle: bytes) -> None:
         head = route(bundle, "function bundle")
         if head.zygote is None:
             raise WalletError("this is a request, not a function's bundle")
-        key = (head.app, head.name)
         with self._lock:
-            others = [other.bundle for name, other in self._functions.items() if name != key]
-            if len(others) >= MAX_BUNDLES or sum(map(len, others), len(bundle)) > MAX_BUNDLE_BYTES:
+            old = self._apps.get(head.app, {}).get(head.name)
+            if old and old.bundle == bundle:
+                return
+            size = self._bundle_bytes + len(bundle) - len(old.bundle if old else b"")
+            if self._bundles + (old is None) > MAX_BUNDLES or size > MAX_BUNDLE_BYTES:
                 raise Unavailable(
                     f"a node holds {MAX_BUNDLES} functions, of {MAX_BUNDLE_BYTES >> 20} MiB in all"
                 )
-            if key not in self._functions or self._functions[key].bundle != bundle:
-                self._functions[key] = _Function(bundle, head.zygote)
-                self._evict_replaced()
+            if old:
+                self._remove(old)
+            self._apps.setdefault(head.app, {})[head.name] = Function(bundle, head, head.zygote)
+            self._bundles += 1
+            self._bundle_bytes += len(bundle)
 
-    def drop_unused_zygotes(self) -> None:
-        """Forget the images that no function needs."""
+    def keep_functions(self, app: bytes, wanted: Callable[[Route], bool]) -> None:
+        """Forget the bundles of `app` whose heads are not `wanted`."""
         with self._lock:
-            needed = {function.zygote for function in self._functions.values()}
-            for measurement in self._runtimes.keys() - needed:
-                del self._runtimes[measurement]
-            self._evict_replaced()
+            for function in list(self._apps.get(app, {}).values()):
+                if not wanted(function.head):
+                    self._remove(function)
+
+    def bundle_sizes(self, app: bytes) -> dict[str, int]:
+        with self._lock:
+            return {name: len(each.bundle) for name, each in self._apps.get(app, {}).items()}
+
+    def can_start(self, app: bytes, name: str) -> bool:
+        """Whether the function's bundle is here, and its zygote is too or can be pulled."""
+        function = self._apps.get(app, {}).get(name)
+        return function is not None and (self.has_zygote(function.zygote) or bool(self.pull))
 
     @contextmanager
-    def serve(self, request: bytes) -> Iterator[tuple[bytes, Start]]:
-        """Give the sealed reply and how it started. The rollback comes after, off its path."""
-        with self._use(request) as (function, runtime):
-            snapshot, start = self._warm_up(function, runtime)
+    def serve(self, request: bytes, head: Route | None = None) -> Iterator[tuple[bytes, Start]]:
+        """Give the sealed reply and how it started. The rollback comes after, off its path.
+
+        `head` is the request's route, if the caller has read it already.
+        """
+        head = head or route(request)
+        function, runtime, start, trustlet = self._enter(head)
+        snapshot = function.snapshot
+        try:
+            if trustlet is None:
+                snapshot = snapshot or function.load(runtime.load(self._calls, self.pull))
+                trustlet = snapshot.create_trustlet()
+            yield trustlet.invoke(request), start
+        except Deleted as error:
+            # Nothing in use is evicted, so it was the monitor that deleted it.
             with self._lock:
-                trustlet = function.idle.pop() if function.idle else None
-            trustlet = trustlet or snapshot.create_trustlet()
-            try:
-                yield trustlet.invoke(request), start
-            finally:
-                # A trustlet that cannot be reused goes with its snapshot; the reply stands.
-                with suppress(WalletError):
-                    trustlet.rollback()
-                    function.idle.append(trustlet)
+                if function.snapshot is snapshot:
+                    function.unload()
+            raise Unavailable(
+                f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
+            ) from error
+        finally:
+            self._leave(function, runtime, trustlet)
+
+    def trim(self) -> None:
+        """Delete the trustlets that the load since the last call did not need, and leftovers."""
+        with self._lock:
+            for function in list(self._warm):
+                if self._apps.get(function.head.app, {}).get(function.head.name) is function:
+                    function.trim()
+                else:
+                    self._evict_function(function)
+            for runtime in self._loaded.keys() - self._runtimes.values():
+                self._evict_runtime(runtime)
 
     def evict(self, zygotes: bool) -> None:
         """Unload every idle function, and every idle zygote too if `zygotes`."""
+        # A caller that has just had its reply must not find the rollback still under way.
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while any(each.users for each in list(self._loaded)) and time.monotonic() < deadline:
+            time.sleep(0.005)
         with self._lock:
-            # A caller that has just had its reply must not find the rollback still under way.
-            self._lock.wait_for(lambda: not any(f.users for f in self._warm), _SETTLE_SECONDS)
             for function in list(self._warm):
                 self._evict_function(function)
             for runtime in list(self._loaded) if zygotes else ():
@@ -123,83 +143,110 @@ class Scheduler:
     def reclaim(self) -> bool:
         """Unload the idle function, or else zygote, that was used longest ago, if there is one."""
         with self._lock:
-            return any(map(self._evict_function, list(self._warm))) or any(
-                map(self._evict_runtime, list(self._loaded))
-            )
+            if function := next((each for each in self._warm if not each.users), None):
+                self._evict_function(function)
+            elif runtime := next((each for each in self._loaded if not each.users), None):
+                self._evict_runtime(runtime)
+            else:
+                return False
+            self._evictions += 1
+            return True
 
-    @contextmanager
-    def _use(self, request: bytes) -> Iterator[tuple[_Function, _Runtime]]:
-        head = route(request)
+    def describe(self) -> dict[str, Any]:
+        """Each zygote and function, requests by how they started, and evictions for memory."""
         with self._lock:
-            function = self._functions.get((head.app, head.name))
-            if function is None:
-                raise Unavailable(f"the request names {head.name}, which is not deployed here")
-            runtime = self._warm.get(function) or self._runtimes.get(function.zygote)
+            return {
+                "zygotes": [runtime.describe() for runtime in self._runtimes.values()],
+                "functions": [function.describe() for function in self._functions()],
+                "starts": dict(self._starts),
+                "evictions": self._evictions,
+            }
+
+    def _enter(self, head: Route) -> tuple[Function, Runtime, Start, Trustlet | None]:
+        """Become a user of the function, and take an idle trustlet if it has one."""
+        with self._lock:
+            try:
+                function = self._apps[head.app][head.name]
+            except KeyError:
+                raise Unavailable(
+                    f"the request names {head.name}, which is not deployed here"
+                ) from None
+            runtime = self._warm.get(function)
             if runtime is None or runtime.damaged:
-                raise Unavailable(f"the zygote of {head.name} is missing or damaged: deploy again")
-            function.users += 1
+                runtime = self._attach(function)
+            self._warm.move_to_end(function)
+            self._loaded.move_to_end(runtime)
             runtime.users += 1
-            self._warm.pop(function, None)
-            self._loaded.pop(runtime, None)
-            self._warm[function], self._loaded[runtime] = runtime, None
+            function.users += 1
+            if function.users > function.peak:
+                function.peak = function.users
+            # Judged before waiting for another thread's start, whose delay this request shares.
+            start: Start = "warm" if function.snapshot else "lukewarm" if runtime.zygote else "cold"
+            function.starts[start] += 1
+            self._starts[start] += 1
+            return function, runtime, start, function.idle.pop() if function.idle else None
+
+    def _leave(self, function: Function, runtime: Runtime, trustlet: Trustlet | None) -> None:
+        reusable = None
         try:
-            yield function, runtime
-        except Deleted as error:
-            # Nothing in use is evicted, so it was the monitor that deleted it.
-            raise Unavailable(
-                f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
-            ) from error
+            if trustlet:
+                trustlet.rollback()
+                reusable = trustlet
+        except WalletError:
+            pass  # it goes with its snapshot; the reply stands
         finally:
             with self._lock:
+                if reusable:
+                    function.idle.append(reusable)
                 function.users -= 1
                 runtime.users -= 1
-                self._lock.notify_all()
 
-    def _warm_up(self, function: _Function, runtime: _Runtime) -> tuple[Snapshot, Start]:
-        # Judged before waiting for another thread's start, whose delay this request shares.
-        start: Start = "warm" if function.snapshot else "lukewarm" if runtime.zygote else "cold"
-        if start != "warm":
-            self._make_room()
-        with runtime.starting:
-            if runtime.zygote is None:
-                runtime.zygote = Zygote(
-                    self._calls, runtime.image, lambda: setattr(runtime, "damaged", True)
-                )
-        with function.starting:
-            if function.snapshot is None:
-                function.snapshot = runtime.zygote._create_snapshot(function.bundle)
-        return function.snapshot, start
+    def _attach(self, function: Function) -> Runtime:
+        """Enter `function` among the warm, under a runtime that is not damaged."""
+        runtime = self._runtimes.get(function.zygote)
+        if self.pull and (runtime is None or runtime.damaged):
+            runtime = self._replace_runtime(function.zygote, None)
+        if runtime is None or runtime.damaged or function.users:
+            raise Unavailable(
+                f"the zygote of {function.head.name} is missing or damaged: deploy again"
+            )
+        function.unload()
+        self._warm[function], self._loaded[runtime] = runtime, None
+        return runtime
 
-    def _make_room(self) -> None:
-        with self._lock:
-            for function in list(self._warm)[:-_MAX_WARM_FUNCTIONS]:
-                self._evict_function(function)
-            for runtime in list(self._loaded)[:-_MAX_LOADED_ZYGOTES]:
-                self._evict_runtime(runtime)
+    def _functions(self) -> list[Function]:
+        return [function for app in self._apps.values() for function in app.values()]
 
-    def _evict_replaced(self) -> None:
-        for function in self._warm.keys() - self._functions.values():
-            self._evict_function(function)
-        for runtime in self._loaded.keys() - self._runtimes.values():
-            self._evict_runtime(runtime)
+    def _remove(self, function: Function) -> None:
+        app = self._apps[function.head.app]
+        del app[function.head.name]
+        if not app:
+            del self._apps[function.head.app]
+        self._bundles -= 1
+        self._bundle_bytes -= len(function.bundle)
+        self._evict_function(function)
 
-    def _evict_function(self, function: _Function) -> bool:
-        if function.users:
-            return False
-        if function.snapshot:
-            function.snapshot.delete()
-        function.snapshot = None
-        function.idle.clear()
-        del self._warm[function]
-        return True
+    def _replace_runtime(self, measurement: bytes, image: Image | None) -> Runtime:
+        old = self._runtimes.get(measurement)
+        if old and not old.damaged:  # it has no image yet, and functions may be waiting under it
+            old.image = image
+            return old
+        if old:
+            self._evict_runtime(old)
+        runtime = self._runtimes[measurement] = Runtime(measurement, image)
+        return runtime
 
-    def _evict_runtime(self, runtime: _Runtime) -> bool:
+    def _evict_function(self, function: Function) -> None:
+        if not function.users:
+            function.unload()
+            self._warm.pop(function, None)
+
+    def _evict_runtime(self, runtime: Runtime) -> None:
         if runtime.users:
-            return False
+            return
         for function in [function for function, its in self._warm.items() if its is runtime]:
             self._evict_function(function)
         if runtime.zygote:
             runtime.zygote.delete()
         runtime.zygote = None
-        del self._loaded[runtime]
-        return True
+        self._loaded.pop(runtime, None)

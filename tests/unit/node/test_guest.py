@@ -3,13 +3,16 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
-from fake_device import answer, bundle, request, write_image
+from fake_device import APP, answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._build.manifest import CHUNK_SIZE
+from wallet._errors import Busy
 from wallet.guest import Monitor, _calls, _scheduler
 from wallet.guest._device import Op, Status
+from wallet.guest._image import Image
 
 
 @pytest.fixture
@@ -159,15 +162,63 @@ def test_short_memory_evicts_the_function_idle_longest_but_none_in_use(deployed,
     start(deployed, "f")
     assert [start(deployed, name) for name in "fhg"] == ["warm", "warm", "lukewarm"]
     device.script[Op.INVOKE] = [answer(Status.NEED_MEMORY)] * 3
-    with pytest.raises(Unavailable, match="out of memory"):
+    with pytest.raises(Busy, match="busy and out of memory"):
         start(deployed, "f")
     assert start(deployed, "f") == "warm"
 
 
-def test_only_so_many_functions_stay_warm(deployed, monkeypatch):
-    monkeypatch.setattr(_scheduler, "_MAX_WARM_FUNCTIONS", 2)
-    assert [start(deployed, name) for name in "fghgf"][-2:] == ["warm", "lukewarm"]
-    assert deployed.info().functions == 2
+def test_a_thousand_functions_stay_warm(deployed, device, image):
+    names = [f"f{number}" for number in range(1000)]
+    for name in names:
+        deployed.add_function(bundle(name, image[1]))
+        start(deployed, name)
+    device.calls.clear()
+    assert {start(deployed, name) for name in names} == {"warm"}
+    assert [call[0] for call in device.calls] == [Op.INVOKE, Op.ROLLBACK] * 1000
+    assert deployed._scheduler.describe()["starts"] == {"cold": 1, "lukewarm": 999, "warm": 1000}
+
+
+def test_a_monitor_whose_own_memory_is_full_gets_an_eviction_too(deployed, device):
+    start(deployed, "f")
+    full = answer(Status.BUSY, message="the monitor's own memory is full")
+    device.script[Op.CREATE_FUNCTION] = [full]
+    assert [start(deployed, name) for name in "gf"] == ["lukewarm", "lukewarm"]
+    assert deployed._scheduler.describe()["evictions"] == 1
+
+
+def test_trustlets_follow_the_load(deployed):
+    def trustlets_after(at_once):
+        with ExitStack() as running:
+            for _ in range(at_once):
+                running.enter_context(deployed._scheduler.serve(request("f")))
+        deployed._scheduler.trim()
+        return deployed.info().trustlets
+
+    assert [trustlets_after(at_once) for at_once in (1, 5, 3, 0, 0)] == [1, 5, 3, 1, 1]
+
+
+def test_a_function_replaced_while_it_runs_goes_at_the_next_trim(deployed, image):
+    with deployed._scheduler.serve(request("f")):
+        deployed.add_function(bundle("f", image[1], b"new"))
+        assert deployed.info().functions == 1
+    deployed._scheduler.trim()
+    assert deployed.info().functions == 0
+
+
+def test_a_missing_or_damaged_image_is_pulled_on_a_cold_start(monitor, device, image):
+    pulled = []
+    monitor.add_function(bundle("f", image[1]))
+    assert not monitor._scheduler.can_start(APP, "f")
+    monitor._scheduler.pull = lambda measurement: pulled.append(measurement) or Image(image[0])
+    assert monitor._scheduler.can_start(APP, "f")
+    assert [start(monitor, "f") for _ in range(2)] == ["cold", "warm"]
+    device.script[Op.INVOKE] = [answer(Status.NEED_CHUNK)]
+    device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
+    with pytest.raises(VerificationError, match="zygote chunk"):
+        start(monitor, "f")
+    assert start(monitor, "f") == "cold"
+    assert pulled == [image[1]] * 2
+    assert monitor.info()[2:5] == (1, 1, 1)
 
 
 def test_bundles_past_the_limit_are_refused_and_the_old_one_stays(deployed, image, monkeypatch):
