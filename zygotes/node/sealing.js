@@ -26,6 +26,9 @@ class Sealer {
 
   /** What the node knows `name` by: a token for each of its prefixes. */
   path(name) {
+    if (name.some((part) => typeof part !== 'string')) {
+      throw new TypeError('the name of a bucket or a table must be a string');
+    }
     // A lone surrogate would be encoded as U+FFFD, and so give two names one path.
     if (name.some((part) => /[\0\p{Surrogate}]/u.test(part))) {
       throw new RangeError('a stored name cannot hold a NUL character or half a surrogate pair');

@@ -11,7 +11,7 @@ from minio.error import MinioException, S3Error
 from urllib3.exceptions import HTTPError
 
 from wallet._storage.folder import SUFFIX
-from wallet._storage.shared.wire import MAX_FRAME, PATH, Entry, StorageError
+from wallet._storage.shared.wire import MAX_FRAME, PATH, Entries, StorageError
 
 _PART_SIZE = 8 << 20
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -43,7 +43,7 @@ class Bucket:
         with self._explained():
             self._client.put_object(self._bucket, self._key(path), data, -1, part_size=_PART_SIZE)
 
-    def get(self, path: str) -> Iterator[Entry]:
+    def get(self, path: str) -> Entries:
         with self._explained():
             try:
                 response = self._client.get_object(self._bucket, self._key(path))
@@ -59,7 +59,7 @@ class Bucket:
         with response:
             yield path, pieces()
 
-    def scan(self, path: str) -> Iterator[Entry]:
+    def scan(self, path: str) -> Entries:
         for found in self._paths(f"{path}/"):
             yield from self.get(found)
 

@@ -4,11 +4,13 @@ import errno
 import hashlib
 import hmac
 import io
+import json
 import os
 import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import loopback
 import pytest
@@ -200,7 +202,7 @@ def test_a_changed_cut_or_swapped_object_fails_and_spoils_no_file(tmp_path):
 def test_a_lying_service_is_found_out(tmp_path):
     class Liar:
         def get(self, _):
-            return iter([(path, iter([data])) for path, data in self.entries])
+            yield from [(path, iter([data])) for path, data in self.entries]
 
         scan = get
 
@@ -298,3 +300,41 @@ def test_the_command_puts_in_and_takes_out_what_a_function_does(tmp_path):
     printed = wallet("storage", "get", "b", "out", *options).stdout
     assert printed == hashlib.sha256(ECHO.encode()).hexdigest()
     assert "does not exist" in wallet("storage", "get", "b", "in", *options, status=1).stderr
+
+
+def test_two_spellings_of_the_same_bytes_do_not_share_an_item(tmp_path):
+    tables = Tables(store(tmp_path))
+    tables.insert("t", ("user", "é"), ("n", 1), {})
+    with pytest.raises(ValueError, match="surrogate"):
+        tables.query("t", ("user", json.loads(r'"\udcc3\udca9"')))
+
+
+def test_a_download_keeps_the_permissions_of_the_file_that_it_replaces(tmp_path):
+    objects = Objects(store(tmp_path / "storage"))
+    put(objects, "k", b"secret")
+    (tmp_path / "private").touch(mode=0o600)
+    objects.download("b", "k", tmp_path / "private")
+    assert (tmp_path / "private").read_bytes() == b"secret"
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.timeout(60)
+def test_failures_that_the_caller_keeps_hold_no_stream(tmp_path):
+    objects, kept = Objects(store(tmp_path)), []
+    put(objects, "good", b"data", bucket="other")
+    put(objects, "bad", b"data")
+    file_of(tmp_path, "bad").write_bytes(b"changed")
+    for read in [lambda: objects.download_stream("b", "bad"), lambda: objects.sizes("b")] * 10:
+        with pytest.raises(IntegrityError) as failure:
+            read()
+        kept.append(failure.value)
+    assert objects.download_stream("other", "good") == b"data"
+
+
+@pytest.mark.parametrize("lacking", [{"f_bavail": 1}, {"f_favail": 1}])
+def test_a_full_disk_takes_not_even_an_empty_object(tmp_path, monkeypatch, lacking):
+    disk = {"f_frsize": 4096, "f_bavail": 1 << 30, "f_files": 1 << 30, "f_favail": 1 << 30}
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(**disk | lacking))
+    with pytest.raises(StorageError, match="its disk has under"):
+        Remote(lambda: connect(tmp_path)).put(f"{TOKEN}/{TOKEN}", [])
+    assert not any(tmp_path.iterdir())

@@ -80,8 +80,10 @@ def _save(pieces: Iterator[bytes], target: StrPath) -> None:
     folder = os.path.dirname(os.path.abspath(target))
     os.makedirs(folder, exist_ok=True)
     partial = os.path.join(folder, f".{os.urandom(8).hex()}.partial")
+    # A private file stays private, also while it is being written.
+    mode = os.stat(target).st_mode & 0o777 if os.path.exists(target) else 0o666
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.writelines(pieces)
         os.replace(partial, target)
     except BaseException:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 
 from . import wire
-from .wire import Entry, StorageError
+from .wire import Entries, StorageError
 
 _MAX_STREAMS = 8
 
@@ -24,10 +24,10 @@ class Remote:
     def put(self, path: str, pieces: Iterable[bytes]) -> None:
         list(self._ask("PUT", path, pieces))
 
-    def get(self, path: str) -> Iterator[Entry]:
+    def get(self, path: str) -> Entries:
         return self._ask("GET", path)
 
-    def scan(self, path: str) -> Iterator[Entry]:
+    def scan(self, path: str) -> Entries:
         return self._ask("SCAN", path)
 
     def delete(self, path: str) -> None:
@@ -37,7 +37,7 @@ class Remote:
         self._idle: list[BufferedIOBase] = []
         self._places = threading.Semaphore(_MAX_STREAMS)
 
-    def _ask(self, verb: str, path: str, body: Iterable[bytes] | None = None) -> Iterator[Entry]:
+    def _ask(self, verb: str, path: str, body: Iterable[bytes] | None = None) -> Entries:
         with self._stream() as stream:
             wire.write_frame(stream, f"{wire.VERSION} {verb} {path}".encode())
             if body is not None:

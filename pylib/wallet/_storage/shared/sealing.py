@@ -41,6 +41,9 @@ class Sealer:
         """What the node knows `name` by: a token for each of its prefixes."""
         if any("\0" in part for part in name):
             raise ValueError("a stored name cannot hold a NUL character")
+        # Escapes stand for bytes that are not UTF-8. Any that spell UTF-8 would be another name's.
+        if _encode(name).decode(errors="surrogateescape") != "\0".join(name):
+            raise ValueError("a stored name cannot spell a character with surrogate escapes")
         if len(name) > MAX_DEPTH or len(_encode(name)) > MAX_NAME:
             raise ValueError(f"a stored name has at most {MAX_DEPTH} parts and {MAX_NAME} bytes")
         prefixes = (_encode(name[: count + 1]) for count in range(len(name)))

@@ -1,6 +1,7 @@
 """An app's data by name: sealed on its way to a backend, and checked on its way back."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import TypeVar
 
@@ -27,11 +28,10 @@ class Store:
     def read(self, name: Name, take: Callable[[Iterator[bytes]], _T]) -> _T:
         """What `take` makes of the data, all of which it must read."""
         path = self._sealer.path(name)
-        # Opened under the path that was asked for, whichever the backend claims.
-        taken = [
-            take(self._sealer.open(path, pieces, _describe(name))[1])
-            for _, pieces in self._backend.get(path)
-        ]
+        # Closed here, since an exception that the caller keeps would hold the backend's stream.
+        with closing(self._backend.get(path)) as entries:
+            # Opened under the path that was asked for, whichever the backend claims.
+            taken = [take(self._sealer.open(path, each, _describe(name))[1]) for _, each in entries]
         if not taken:
             raise FileNotFoundError(f"{_describe(name)} does not exist")
         return taken[0]
@@ -40,10 +40,11 @@ class Store:
         """As `read`, for all that the backend admits to having below `folder`."""
         root, what = self._sealer.path(folder), f"something in {_describe(folder)}"
         taken: dict[str, _T] = {}
-        for path, pieces in self._backend.scan(root):
-            if not (PATH.fullmatch(path) and path.startswith(f"{root}/")) or path in taken:
-                raise IntegrityError(f"{what} is listed twice, or belongs elsewhere")
-            taken[path] = take(*self._sealer.open(path, pieces, what))
+        with closing(self._backend.scan(root)) as entries:
+            for path, pieces in entries:
+                if not (PATH.fullmatch(path) and path.startswith(f"{root}/")) or path in taken:
+                    raise IntegrityError(f"{what} is listed twice, or belongs elsewhere")
+                taken[path] = take(*self._sealer.open(path, pieces, what))
         return list(taken.values())
 
     def delete(self, name: Name) -> None:

@@ -3,7 +3,7 @@
 import re
 import socket
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from io import BufferedIOBase, BufferedRWPair
 from typing import Protocol, cast
 
@@ -15,8 +15,8 @@ PATH = re.compile(rf"[0-9a-f]{{32}}(/[0-9a-f]{{32}}){{0,{MAX_DEPTH - 1}}}")
 _LENGTH = struct.Struct(">I")
 _BUFFER = 256 << 10  # each read or write leaves the trustlet, so few and large is quicker
 
-# A stored object's path and its bytes. They must be read to their end before the next one's.
-Entry = tuple[str, Iterator[bytes]]
+# Each stored object's path and its bytes, which must be read to their end before the next one's.
+Entries = Generator[tuple[str, Iterator[bytes]], None, None]
 
 
 class StorageError(OSError):
@@ -33,10 +33,10 @@ class Backend(Protocol):
     def put(self, path: str, pieces: Iterable[bytes]) -> None:
         """Replace the object at `path`, whole or not at all."""
 
-    def get(self, path: str) -> Iterator[Entry]:
+    def get(self, path: str) -> Entries:
         """The object at `path`, if there is one."""
 
-    def scan(self, path: str) -> Iterator[Entry]:
+    def scan(self, path: str) -> Entries:
         """Every object below `path`, in any order."""
 
     def delete(self, path: str) -> None:
