@@ -20,8 +20,6 @@ def runs(node, name, *options):
     ("language", "name"), [(key, name) for key, names in suite.LANGUAGES.items() for name in names]
 )
 def test_with_generated_data(node, language, name):
-    if name in suite.UNCONFIRMED[language]:
-        pytest.skip(f"{name} has not been seen to work: `wallet sebs {name}` tries it")
     (run,) = runs(node, name, "--language", language)
     assert (run["name"], run["receipt"]) == (name, "verified")
     assert "native" in run["check"]
@@ -33,6 +31,13 @@ def test_with_real_data(node, name, suffix):
     (run,) = runs(node, name, "--data", DATA)
     assert run["input"].endswith(suffix)
     assert "byte for byte" in run["check"]
+
+
+@pytest.mark.timeout(3600)
+def test_the_torch_zygote_loads_only_what_it_touches(node):
+    (run,) = runs(node, "411", "--in-guest", *(["--data", DATA] if DATA.is_dir() else []))
+    assert run["zygote_chunks"] << 16 > 700 << 20
+    assert 0 < run["loaded_chunks"] < run["zygote_chunks"] / 4
 
 
 def test_a_function_that_writes_finds_the_same_table_each_time(node):

@@ -53,6 +53,17 @@ def test_each_run_has_the_start_that_was_asked_for(node, start):
     assert [run["start"] for run in found] == [start] * 2
 
 
+def test_runs_are_timed_inside_the_guest_too(node):
+    first, second = runs(
+        node, "130", "--size=large", "--in-guest", "--start=lukewarm", "--repeat=2"
+    )
+    for run in (first, second):
+        assert (run["client"], run["start"], run["receipt"]) == ("guest", "lukewarm", "verified")
+        assert run["result"]["result"][-1]["total_cost"] == 1000
+        assert run["seconds"] > 0
+        assert 0 < run["loaded_chunks"] < run["zygote_chunks"] / 2
+
+
 def test_the_graph_functions_give_their_native_results_from_the_host(node):
     found = runs(node, *GRAPHS, "--size", "small")
     assert [run["name"] for run in found] == GRAPHS

@@ -1,8 +1,7 @@
 """`wallet sebs`: runs SeBS's functions in trustlets, and checks them against native runs."""
 
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +16,16 @@ from wallet._errors import FunctionError, WalletError
 from wallet._network import HOST_NAME, Network, free_ports
 from wallet._progress import note, step
 from wallet._protocol.client import Client
+from wallet._protocol.receipt import Receipt
 from wallet._sebs import checks, inputs, servers, suite
+from wallet._sebs.handover import Handover
 from wallet._sebs.native import BUCKET, Case, Native, Outcome, stored_key
+from wallet._sebs.timing import Run, timed
 from wallet._storage.provider import open_store
 from wallet._storage.shared.objects import Objects
-from wallet._storage.shared.store import Store
-from wallet._storage.shared.tables import Tables
 
 _RESULT_SHOWN = 2000
+_MAX_REPEAT = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class _Plan:
     start: str | None
     repeat: int
     data: Path | None
+    in_guest: bool
 
 
 def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str, ...]) -> Any:
@@ -47,7 +49,9 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
 @click.command()
 @click.argument("names", nargs=-1, callback=_names, metavar="[NAME]...")
 @click.option(
-    "--language", type=click.Choice([*suite.LANGUAGES]), default="python", show_default=True
+    "--language",
+    type=click.Choice([*suite.LANGUAGES]),
+    help="By default Python for a NAME, and both without one.",
 )
 @click.option("--size", type=click.Choice(suite.SIZES), default="test", show_default=True)
 @click.option(
@@ -55,26 +59,20 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
     type=click.Choice(["cold", "lukewarm", "warm"]),
     help="Bring the node into this state before each run. That unloads all its idle functions.",
 )
-@click.option("--repeat", type=click.IntRange(min=1), default=1, show_default=True)
+@click.option("--repeat", type=click.IntRange(1, _MAX_REPEAT), default=1, show_default=True)
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="A folder with SeBS's data files. Those that it lacks are generated.",
+    help="A folder with SeBS's data files. Those that it lacks are generated or fetched.",
 )
+@click.option("--in-guest", is_flag=True, help="Call and time from the guest library, not by HTTP.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
-def sebs(names: list[str], language: str, as_json: bool, node_name: str, **options: Any) -> None:
-    """Run SeBS 1.2.0's functions NAME, unmodified; by default all that are known to work."""
-    offered = suite.LANGUAGES[language]
-    if not set(names) <= set(offered):
-        raise click.UsageError(f"SeBS's functions in {language} are {', '.join(offered)}")
-    if doubtful := [name for name in suite.UNCONFIRMED[language] if name in (names or offered)]:
-        action = "trying anyway" if names else "left out unless named"
-        note(f"not yet seen to work in a trustlet, {action}: {', '.join(doubtful)}")
-    names = names or [name for name in offered if name not in doubtful]
-    if not names:
-        raise WalletError("no function is left to run: name one to try it")
-    benchmarks = [suite.benchmark(name, language) for name in names]
+def sebs(
+    names: list[str], language: str | None, as_json: bool, node_name: str, **options: Any
+) -> None:
+    """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
+    benchmarks = _choose(names, language)
     ports = free_ports(1) if any(each.needs_server for each in benchmarks) else ()
     failed = []
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
@@ -84,10 +82,20 @@ def sebs(names: list[str], language: str, as_json: bool, node_name: str, **optio
                     click.echo(json_values.dump(report) if as_json else _describe(report))
             except (WalletError, OSError) as error:
                 logs = f"\n{error.logs}".rstrip() if isinstance(error, FunctionError) else ""
-                note(f"{benchmark.name} failed: {error}{logs}")
-                failed.append(benchmark.name)
+                failed.append(f"{benchmark.name} ({benchmark.language})")
+                note(f"{failed[-1]} failed: {error}{logs}")
     if failed:
         raise WalletError(f"{len(failed)} of {len(benchmarks)} failed: {', '.join(failed)}")
+
+
+def _choose(names: list[str], language: str | None) -> list[suite.Benchmark]:
+    if not names:
+        languages = [language] if language else suite.LANGUAGES
+        return [suite.benchmark(name, each) for each in languages for name in suite.LANGUAGES[each]]
+    language = language or "python"
+    if not set(names) <= set(offered := suite.LANGUAGES[language]):
+        raise click.UsageError(f"SeBS's functions in {language} are {', '.join(offered)}")
+    return [suite.benchmark(name, language) for name in names]
 
 
 def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> int:
@@ -113,52 +121,34 @@ def _runs(
             port = _serve(stack, node, name, case) if benchmark.needs_server else 0
             native = programs.run(case, port)
 
-        remote = stack.enter_context(node.remote())
+        remote = stack.enter_context(Handover(node) if plan.in_guest else node.remote())
         deployed = stack.enter_context(trial.deployed(built, node, remote))
-        client = stack.enter_context(Client(remote, deployed.app, node.test_root))
-        store, event = open_store(deployed.keys, node.storage), case.event_for(HOST_NAME, port)
         stack.enter_context(step(f"running {name} in a trustlet"))
-        _upload(store, case)
-        if plan.start in ("lukewarm", "warm"):
-            client.invoke(name, event)
-        for _ in range(plan.repeat):
-            _forget_writes(store, case)
-            if plan.start in ("cold", "lukewarm"):
-                remote.evict("zygotes" if plan.start == "cold" else "functions")
-            client.connect()
-            began = time.perf_counter()
-            result = client.invoke(name, event)
-            seconds = time.perf_counter() - began
-            key = stored_key(result.value)
+        case.upload(store := open_store(deployed.keys, node.storage))
+        events = [case.event_for(HOST_NAME, port, number) for number in range(plan.repeat + 1)]
+        runs: Iterable[Run]
+        if isinstance(remote, Handover):
+            runs = remote.timed(deployed.app, name, events, plan.start)
+        else:
+            client = stack.enter_context(Client(remote, deployed.app, node.test_root))
+            runs = timed(client, remote, name, events, plan.start)
+        for run in runs:
+            key = stored_key(run.value)
             stored = Objects(store).download_stream(BUCKET, key) if key else None
-            assert result.receipt is not None
             yield {
                 "name": name,
                 "language": benchmark.language,
                 "size": plan.size,
                 "input": case.origin,
-                "start": remote.last_start,
-                "seconds": round(seconds, 6),
-                "result": result.value,
-                "check": checks.check(name, Outcome(result.value, stored), native, programs),
+                "client": "guest" if plan.in_guest else "host",
+                "start": run.start,
+                "seconds": round(run.seconds, 6),
+                **run.counts,
+                "result": run.value,
+                "check": checks.check(name, Outcome(run.value, stored), native, programs),
                 "receipt": "verified",
-                **calls.proof(result.receipt, deployed.app, node.test_root),
+                **calls.proof(Receipt(run.receipt), deployed.app, node.test_root),
             }
-
-
-def _upload(store: Store, case: Case) -> None:
-    for key, file in case.files.items():
-        Objects(store).upload(BUCKET, key, file, unique_name=False)
-    for item in case.items:
-        Tables(store).insert(*item)
-
-
-def _forget_writes(store: Store, case: Case) -> None:
-    """Empty the cart that 130.crud-api fills, so that each run finds what the native one did."""
-    for request in case.event.get("requests", ()):
-        if product := request["body"].get("product_id"):
-            cart = ("cart_id", request["body"]["cart"])
-            Tables(store).delete("shopping_cart", cart, ("product_id", product))
 
 
 def _describe(report: dict[str, Any]) -> str:

@@ -41,13 +41,18 @@ class LocalNode(RemoteNode):
         super().__init__(url, (folder / "token").read_text())
         self._folder = folder
 
-    def _send_zygote(self, path: str, image: IO[bytes]) -> None:
+    def shelve(self, image: IO[bytes]) -> range:
+        """Put `image` on the shelf, and give its place."""
         length = os.fstat(image.fileno()).st_size
         offset = self._reserve(length)
         with disk(self._folder).open("r+b") as shelf:
             shelf.seek(offset)
             shutil.copyfileobj(image, shelf, 1 << 20)
-        place = json.dumps({"offset": offset, "length": length}).encode()
+        return range(offset, offset + length)
+
+    def _send_zygote(self, path: str, image: IO[bytes]) -> None:
+        part = self.shelve(image)
+        place = json.dumps({"offset": part.start, "length": len(part)}).encode()
         self._ask("PUT", f"{path}/shelf", place, operator=True)
 
     def _reserve(self, length: int) -> int:

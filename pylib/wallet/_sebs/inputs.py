@@ -1,6 +1,7 @@
 """A function's input, from SeBS's own generator and the data files that it expects.
 
-SeBS keeps those files apart from its wheel. Any that the user's folder lacks are generated.
+SeBS keeps those files apart from its wheel. Any that the user's folder lacks are generated,
+except 411's weights, which are fetched.
 """
 
 import random
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from wallet._sebs import suite
+from wallet._sebs import suite, weights
 from wallet._sebs.native import BUCKET, Case, Native
 
 _PHOTO = "6_astronomy-desktop-wallpaper-evening-1624438.jpg"
@@ -23,11 +24,6 @@ _DRAW_PHOTO = """
 from PIL import Image
 bands = [Image.effect_mandelbrot((1920, 1280), (-2, -1, 1, 1), steps) for steps in (20, 50, 100)]
 Image.merge("RGB", bands).save(sys.argv[1], quality=90)
-"""
-_DRAW_WEIGHTS = """
-import torch, torchvision
-torch.manual_seed(0)
-torch.save(torchvision.models.resnet50().state_dict(), sys.argv[1])
 """
 
 
@@ -58,6 +54,11 @@ def prepare(benchmark: suite.Benchmark, size: str, data: Path | None, native: Na
     elif benchmark.needs_server:
         case.event |= {"server-address": "$HOST", "server-port": "$PORT", "request-id": "wallet"}
         case.event |= {"repetitions": _REPETITIONS[size], "income-timestamp": 0}
+    # Each run of 130.crud-api fills a cart of its own, and so finds what the native one did.
+    bodies = [request["body"] for request in case.event.get("requests", ())]
+    if any("product_id" in body for body in bodies):
+        for body in bodies:
+            body["cart"] += "-$RUN"
     return case
 
 
@@ -86,8 +87,8 @@ def _gather(name: str, data: Path | None, folder: Path, native: Native) -> list[
     def sources(target: Path) -> None:
         shutil.copytree(suite.root() / "wrappers", target)
 
-    def weights(file: Path) -> None:
-        native.python(_DRAW_WEIGHTS, file)
+    def model(file: Path) -> None:
+        file.symlink_to(weights.resnet50(native))
 
     match name:
         case "210.thumbnailer":
@@ -101,9 +102,7 @@ def _gather(name: str, data: Path | None, folder: Path, native: Native) -> list[
         case "411.image-recognition":
             origins = [
                 photo("fake-resnet/photo.jpg", "*.jpg"),
-                place(
-                    f"model/{_MODEL}", _MODEL, weights, "random weights (the class means nothing)"
-                ),
+                place(f"model/{_MODEL}", _MODEL, model, weights.MODEL),
             ]
             (folder / "fake-resnet/val_map.txt").write_text("photo.jpg 0\n")
             (folder / "model/resnet50.pt").touch()  # only the C++ function reads it

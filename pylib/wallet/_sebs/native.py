@@ -13,11 +13,14 @@ from wallet._build.lock import Lock
 from wallet._build.pins import Pins, Recipe
 from wallet._sebs import servers, suite
 from wallet._sebs.suite import FFMPEG, Benchmark
+from wallet._storage.shared.objects import Objects
+from wallet._storage.shared.store import Store
+from wallet._storage.shared.tables import Tables
 from wallet._tools import run
 
 BUCKET = "sebs"
 
-_NO_PROXY = {"no_proxy": "*", "NO_PROXY": "*"}  # the servers are on loopback
+_NO_PROXY = dict.fromkeys(("no_proxy", "NO_PROXY"), servers.ADDRESS)
 _NODE_HANDLER = """
 const fs = require('fs');
 require('./function/function').handler(JSON.parse(fs.readFileSync('event.json')))
@@ -41,10 +44,17 @@ class Case:
     download: bytes = b""  # what its server offers
     origin: str = "SeBS's own"
 
-    def event_for(self, host: str, port: int) -> Any:
-        """The event, where the function reaches its server at `host`:`port`."""
-        text = json.dumps(self.event).replace("$HOST", host)
+    def event_for(self, host: str, port: int, number: int = 0) -> Any:
+        """The event of run `number`, where the function reaches its server at `host`:`port`."""
+        text = json.dumps(self.event).replace("$HOST", host).replace("$RUN", str(number))
         return json.loads(text.replace('"$PORT"', str(port)).replace("$PORT", str(port)))
+
+    def upload(self, store: Store) -> None:
+        """Put the files and items where the function will look for them."""
+        for key, file in self.files.items():
+            Objects(store).upload(BUCKET, key, file, unique_name=False)
+        for item in self.items:
+            Tables(store).insert(*item)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,18 @@ def stored_key(value: Any) -> str | None:
     return key if isinstance(key, str) and key.startswith("output-") else None
 
 
+def python(recipe: Recipe, folder: Path, source: str, *arguments: str | Path) -> str:
+    """What `source` prints when run in `folder` by the Python of the zygote `recipe`."""
+    assert isinstance(recipe, zygote.Recipe)
+    pins = _pins(recipe)
+    interpreter = cpython.install(pins.debian)
+    roots = (wheels.install(interpreter, wheel, recipe.requirements) for wheel in pins.wheels)
+    path = [str(root / cpython.SITE_PACKAGES) for root in roots]
+    path += [str(interpreter.root / "usr/lib/python3/dist-packages"), str(folder)]
+    script = f"import sys; sys.path += {path!r}\n{source}"
+    return run(*interpreter.command("-c", script, *arguments), cwd=folder, env=_NO_PROXY)
+
+
 class Native:
     """The programs of `benchmark`'s zygote, run on this machine in the empty folder `scratch`."""
 
@@ -69,18 +91,12 @@ class Native:
         self.scratch = scratch
         self._benchmark = benchmark
         # The Python function's, whatever the language: its programs also make the inputs.
-        recipe = _recipe(suite.benchmark(benchmark.name))
-        assert isinstance(recipe, zygote.Recipe)
-        pins = _pins(recipe)
-        self._python = cpython.install(pins.debian)
-        roots = (wheels.install(self._python, wheel, recipe.requirements) for wheel in pins.wheels)
-        self._path = [str(root / cpython.SITE_PACKAGES) for root in roots]
-        self._path += [str(self._python.root / "usr/lib/python3/dist-packages"), str(scratch)]
-        self._ffmpeg = [*self._python.loader(), str(self._python.root / "usr/bin/ffmpeg")]
+        self._recipe = _recipe(suite.benchmark(benchmark.name))
+        debian = cpython.install(_pins(self._recipe).debian)
+        self._ffmpeg = [*debian.loader(), str(debian.root / "usr/bin/ffmpeg")]
 
     def python(self, source: str, *arguments: str | Path) -> None:
-        script = f"import sys; sys.path += {self._path!r}\n{source}"
-        run(*self._python.command("-c", script, *arguments), cwd=self.scratch, env=_NO_PROXY)
+        python(self._recipe, self.scratch, source, *arguments)
 
     def ffmpeg(self, *arguments: str | Path) -> str:
         return run(*self._ffmpeg, "-v", "error", "-y", *arguments, cwd=self.scratch)

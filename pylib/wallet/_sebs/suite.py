@@ -36,7 +36,8 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "220.video-processing": _STORAGE | {"debian": ["ffmpeg"]},
     "311.compression": _STORAGE,
     # SeBS names a wheel on PyTorch's own server, and PyPI's bring gigabytes of GPU libraries.
-    "411.image-recognition": _STORAGE | {"debian": ["python3-torchvision"], "memory": "3G"},
+    "411.image-recognition": _STORAGE
+    | {"debian": ["python3-torchvision"], "preload": ["torchvision"], "memory": "3G"},
     "501.graph-pagerank": {},
     "502.graph-mst": {},
     "503.graph-bfs": {},
@@ -47,11 +48,6 @@ NAMES = tuple(_SETTINGS)
 LANGUAGES = {
     "python": NAMES,
     "nodejs": ("010.sleep", "110.dynamic-html", "120.uploader", "210.thumbnailer"),
-}
-# Those that have not been seen to work in a trustlet.
-UNCONFIRMED = {
-    "python": ("220.video-processing", "411.image-recognition"),
-    "nodejs": LANGUAGES["nodejs"],
 }
 # SeBS's lists of dependencies for the zygotes' versions, and the names that it packs them under.
 _VERSIONED = {"requirements.txt.3.11": "requirements.txt", "package.json.18": "package.json"}
