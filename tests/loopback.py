@@ -63,7 +63,7 @@ class _Summer(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def https_server(folder, name, port):
+def https_server(folder, name, port, address="127.0.0.1"):
     """Sums the JSON numbers posted to it. Gives its self-signed certificate for `name`, in PEM."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
@@ -80,7 +80,7 @@ def https_server(folder, name, port):
     (folder / "server.pem").write_bytes(private + certificate)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "server.pem")
-    with ThreadingHTTPServer(("127.0.0.1", port), _Summer) as server:
+    with ThreadingHTTPServer((address, port), _Summer) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
