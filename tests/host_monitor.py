@@ -9,13 +9,13 @@ from functools import cache
 import cbor2
 from amd_evidence import Forger
 from rust_examples import example
-from wallet import Client, VerificationError
+from wallet import Client, Unavailable, VerificationError
 from wallet._build import manifest
 from wallet._protocol import crypto, provisioning
 from wallet._protocol.app import Platform, issue
 from wallet._protocol.evidence import Appraiser
 from wallet._protocol.policy import Policy, Rule
-from wallet._protocol.routing import route
+from wallet._protocol.routing import chains, route
 
 MONITOR = crypto.digest(b"monitor")
 # A real manifest, so that the tests of the monitor's core can load it: two chunks in one segment.
@@ -43,12 +43,23 @@ def echo(data):
     return RETURNED, data, b"printed\n"
 
 
+def trace(name, event):
+    return RETURNED, cbor2.dumps({name: event}), f"{name}\n".encode()
+
+
 class HostMonitor:
-    """`handler` turns an input into (status, output, logs). `inputs` lists what it was given."""
+    """`handler` turns an input into (status, output, logs). `inputs` lists what it was given.
+
+    For chains, `stage` does so with a function's name and event, and `ran` lists the names.
+    """
 
     def __init__(self, seed=None, measurement=MONITOR, report_fields=None):
         self.handler = echo
         self.inputs = []
+        self.stage = trace
+        self.ran = []
+        self.spent_ms = 0
+        self._chains = {}
         self.provisions = []
         self.bundles = {}
         self.zygotes = {}
@@ -95,7 +106,10 @@ class HostMonitor:
 
     def load_policy(self, message):
         self.provisions.append(message)
-        return self.ask("load_policy", message)[0]
+        [acknowledgement] = self.ask("load_policy", message)
+        app, listed = chains(message)
+        self._chains[app] = listed or {}
+        return acknowledgement
 
     def add_zygote(self, image, measurement):
         self.zygotes[measurement] = image
@@ -118,14 +132,47 @@ class HostMonitor:
     def invoke(self, request):
         where = route(request)
         with self._lock:
-            return self.run(self.handle(where.app, where.name), request)
+            names = self._chains.get(where.app, {}).get(where.name)
+            if names is None:
+                return self.run(self.handle(where.app, where.name), request)
+            here = [name for name in names if (where.app, name) in self.bundles]
+            if names[where.position] not in here:
+                raise Unavailable(f"{names[where.position]} is not on this node")
+            return self.run_chain({name: self.handle(where.app, name) for name in here}, request)
+
+    def open(self, request, *handles):
+        """The first stage to run, the values by number, and the logs so far."""
+        timeout, first, *parts = self.ask("open_request", request, *handles)
+        self.timeout_ms = int.from_bytes(timeout)
+        parts = dict(zip(parts[::2], parts[1::2], strict=True))
+        logs = parts.pop(b"", b"")
+        return int.from_bytes(first), {int.from_bytes(n): data for n, data in parts.items()}, logs
 
     def run(self, handle, request):
-        data, timeout = self.ask("open_request", handle, request)
-        self.inputs.append(data)
-        self.timeout_ms = int.from_bytes(timeout)
-        status, output, logs = self.handler(data)
-        return self.ask("seal_reply", status.to_bytes(8), output, logs)[0]
+        _, values, _ = self.open(request, handle)
+        self.inputs.append(values[0])
+        status, output, logs = self.handler(values[0])
+        return self.ask("seal_reply", status.to_bytes(8), (1).to_bytes(8), output, logs)[0]
+
+    def run_chain(self, handles, request):
+        """What the monitor's core does, with `handles` by name and `stage` for the functions."""
+        first, values, logs = self.open(request, *handles.values())
+        plan = self.ask("stages")
+        for position in range(first, len(plan) // 2):
+            name, inputs = plan[2 * position].decode(), plan[2 * position + 1]
+            if name not in handles:
+                [live] = self.ask("live_values", position.to_bytes(8))
+                self.ask("spend", self.spent_ms.to_bytes(8))
+                carried = (values[number] for number in live)
+                return self.ask("seal_intermediate", position.to_bytes(8), logs, *carried)[0]
+            taken = [cbor2.loads(values[number]) for number in inputs]
+            self.ran.append(name)
+            status, output, printed = self.stage(name, taken if len(taken) > 1 else taken[0])
+            values[position + 1], logs = output, logs + printed
+            if status != RETURNED:
+                break
+        ran = (position + 1).to_bytes(8)
+        return self.ask("seal_reply", status.to_bytes(8), ran, output, logs)[0]
 
 
 def archive(name):
@@ -143,10 +190,11 @@ def appraiser(node, platform=PLATFORM):
 class Tenant:
     """A provider taken apart, so that a test can do any of its steps wrongly."""
 
-    def __init__(self, *rules):
+    def __init__(self, *rules, chains=()):
         self.signer, self.key = crypto.generate_key(), crypto.generate_key()
         self.rules = rules or (rule("score"), rule("other"))
-        self.storage_key = os.urandom(32)
+        self.chains = chains
+        self.storage_key, self.state_key = os.urandom(32), os.urandom(32)
         self.version = 1
         self.platform = PLATFORM
         self.previous = None
@@ -154,7 +202,7 @@ class Tenant:
     @property
     def policy(self):
         signer, key = crypto.public_bytes(self.signer), crypto.public_bytes(self.key)
-        return Policy(signer, self.version, key, self.rules)
+        return Policy(signer, self.version, key, self.rules, self.chains)
 
     @property
     def app(self):
@@ -162,7 +210,9 @@ class Tenant:
 
     def provision(self, node, monitor=None):
         monitor = monitor or appraiser(node, self.platform).attest()
-        record = provisioning.provision(monitor, self.policy, self.key, self.storage_key)
+        record = provisioning.provision(
+            monitor, self.policy, self.key, self.storage_key, self.state_key
+        )
         return crypto.sign(self.signer, record)
 
     def withdrawal(self, version):
@@ -172,10 +222,11 @@ class Tenant:
         policy = self.policy
         return provisioning.bundle(policy.app, policy.app_key, listed, code or archive(listed.name))
 
-    def deploy(self, node):
+    def deploy(self, node, only=None):
         node.load_policy(self.provision(node))
         for listed in self.rules:
-            node.add_function(self.bundle(listed))
+            if only is None or listed.name in only:
+                node.add_function(self.bundle(listed))
         return self.client(node)
 
     def client(self, node):

@@ -47,6 +47,7 @@ def record(node):
     yield "signer", crypto.private_bytes(tenant.signer)
     yield "app_key", crypto.private_bytes(tenant.key)
     yield "storage_key", tenant.storage_key
+    yield "state_key", tenant.state_key
     yield "app_id", policy.app
     yield "manifest", MANIFEST
     yield "zygote", ZYGOTE

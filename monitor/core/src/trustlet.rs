@@ -7,7 +7,9 @@ use spin::Mutex;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::Status;
 use wallet_abi::pal::{INPUT_ADDRESS, Outcome};
-use wallet_protocol::{Function, PendingReply, Protocol, Source, Status as Verdict};
+use wallet_protocol::{
+    Aborted, Function, Part, PendingReply, Protocol, Sink, Source, Status as Verdict, Values,
+};
 
 use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
@@ -41,6 +43,21 @@ struct Request {
     ending: Option<Result<Outcome, &'static str>>,
 }
 
+/// Takes a user's input, and no intermediate.
+struct Input<'a, S>(&'a mut S);
+
+impl<S: Sink> Sink for Input<'_, S> {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Aborted> {
+        self.0.write(bytes)
+    }
+}
+
+impl<S: Sink> Values for Input<'_, S> {
+    fn begin(&mut self, part: Part, _: u64) -> Result<(), Aborted> {
+        (part == Part::Value(0)).then_some(()).ok_or(Aborted)
+    }
+}
+
 impl Trustlet {
     pub fn new(snapshot: Arc<Instance>, function: Arc<Function>) -> Self {
         Self {
@@ -71,7 +88,11 @@ impl Trustlet {
         let frames = (limits.memory_bytes / PAGE_SIZE).saturating_sub(self.snapshot.owned());
         let mut instance = self.snapshot.child(frames);
         let reply = instance.receive(INPUT_ADDRESS, request.remaining(), |input| {
-            protocol.open_request(&self.function, request, input)
+            protocol.open_request(
+                |listed| *listed == *self.function,
+                request,
+                &mut Input(input),
+            )
         })?;
         let milliseconds = limits
             .deadline_ms
@@ -194,13 +215,20 @@ impl Request {
     ) -> Result<(), Halt> {
         let length = self
             .reply
-            .reply_length(verdict, value.remaining(), log.remaining())?;
+            .reply_length(verdict, 1, value.remaining(), log.remaining())?;
         if length > output.remaining() {
             return Err(Halt::paused(Status::NeedBuffer, length));
         }
         let random = &mut Random(turn.platform);
-        let sealed =
-            protocol.seal_reply(&self.reply, verdict, &mut value, &mut log, output, random);
+        let sealed = protocol.seal_reply(
+            &self.reply,
+            verdict,
+            1,
+            &mut value,
+            &mut log,
+            output,
+            random,
+        );
         sealed.map_err(|error| Halt {
             resume: true,
             ..error.into()

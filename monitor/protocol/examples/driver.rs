@@ -3,13 +3,16 @@
 //! `tests/host_monitor.py` is the other end. Commands and answers are CBOR arrays of byte strings,
 //! each array after its length in 8 bytes. An answer starts with an error message, empty if none.
 
+#[path = "../tests/support/parts.rs"]
+mod parts;
 #[path = "../tests/support/seeded.rs"]
 mod seeded;
 
 use minicbor::bytes::{ByteSlice, ByteVec};
+use parts::Parts;
 use seeded::Seeded;
 use std::io::{self, Read, Write};
-use wallet_protocol::{Error, Function, PendingReply, Protocol, Status};
+use wallet_protocol::{Error, Function, Part, PendingReply, Protocol, Status};
 
 struct Driver {
     protocol: Protocol,
@@ -28,6 +31,7 @@ impl Driver {
         } = self;
         let mut body = Vec::new();
         let number = |bytes: &[u8]| u64::from_be_bytes(bytes.try_into().unwrap()) as usize;
+        let word = |number: u64| number.to_be_bytes().to_vec();
         Ok(match *command {
             [b"report_data", nonce] => {
                 let unanswered = protocol.attest_monitor(nonce, |data| {
@@ -57,23 +61,74 @@ impl Driver {
             [b"open_bundle", zygote, mut bundle] => {
                 let zygote = zygote.try_into().unwrap();
                 functions.push(protocol.open_bundle(zygote, &mut bundle, &mut body)?);
-                vec![(functions.len() as u64 - 1).to_be_bytes().to_vec(), body]
+                vec![word(functions.len() as u64 - 1), body]
             }
-            [b"open_request", handle, mut request] => {
-                let function = &functions[number(handle)];
+            [b"state_key", handle, by_name] => Vec::from_iter(
+                protocol
+                    .state_key(&functions[number(handle)], number(by_name) == 1)
+                    .map(|key| key.to_vec()),
+            ),
+            // Answers with the timeout, the first stage, and each part after its number, if any.
+            [b"open_request", mut request, ref handles @ ..] => {
+                let offered = |listed: &Function| {
+                    handles
+                        .iter()
+                        .any(|handle| functions[number(handle)] == *listed)
+                };
+                let mut parts = Parts::default();
                 let opened =
-                    pending.insert(protocol.open_request(function, &mut request, &mut body)?);
-                vec![
-                    body,
-                    opened.timeout_ms().unwrap_or(0).to_be_bytes().to_vec(),
-                ]
+                    pending.insert(protocol.open_request(offered, &mut request, &mut parts)?);
+                let mut answer = vec![
+                    word(opened.timeout_ms().unwrap_or(0)),
+                    word(opened.first() as u64),
+                ];
+                for (part, bytes) in parts.0 {
+                    answer.push(match part {
+                        Part::Value(value) => word(value as u64),
+                        Part::Logs => Vec::new(),
+                    });
+                    answer.push(bytes);
+                }
+                answer
             }
-            [b"seal_reply", status, mut output, mut logs] => {
-                let pending = pending.as_ref().unwrap();
+            // Answers with each stage's name, and its inputs as a byte each.
+            [b"stages"] => (pending.as_ref().unwrap().stages().iter())
+                .flat_map(|stage| {
+                    let inputs = stage.inputs.iter().map(|value| value as u8);
+                    [stage.function.name.as_str().into(), inputs.collect()]
+                })
+                .collect(),
+            [b"live_values", next] => {
+                let live = pending.as_ref().unwrap().live_values(number(next));
+                vec![live.map(|value| value as u8).collect()]
+            }
+            [b"spend", milliseconds] => {
+                pending.as_mut().unwrap().spend(number(milliseconds) as u64);
+                Vec::new()
+            }
+            [b"seal_reply", status, ran, mut output, mut logs] => {
+                let (pending, ran) = (pending.as_ref().unwrap(), number(ran));
                 let status = [Status::Ok, Status::FunctionError, Status::Killed][number(status)];
                 let length =
-                    pending.reply_length(status, output.len() as u64, logs.len() as u64)?;
-                protocol.seal_reply(pending, status, &mut output, &mut logs, &mut body, random)?;
+                    pending.reply_length(status, ran, output.len() as u64, logs.len() as u64)?;
+                protocol.seal_reply(
+                    pending,
+                    status,
+                    ran,
+                    &mut output,
+                    &mut logs,
+                    &mut body,
+                    random,
+                )?;
+                assert_eq!(body.len() as u64, length);
+                vec![body]
+            }
+            [b"seal_intermediate", next, mut logs, ref values @ ..] => {
+                let (pending, next) = (pending.as_ref().unwrap(), number(next));
+                let lengths = values.iter().map(|value| value.len() as u64);
+                let length = pending.intermediate_length(next, lengths, logs.len() as u64)?;
+                let values = &mut values.to_vec();
+                protocol.seal_intermediate(pending, next, values, &mut logs, &mut body, random)?;
                 assert_eq!(body.len() as u64, length);
                 vec![body]
             }

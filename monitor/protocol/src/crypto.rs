@@ -35,7 +35,7 @@ pub(crate) fn random_bytes<const N: usize>(random: &mut impl Random) -> [u8; N] 
 
 /// The keys and salts of one message, which depend on its secret and on all of its head.
 pub(crate) struct Schedule {
-    secret: Secret,
+    pub secret: Secret,
     pub head: Digest,
 }
 
@@ -46,12 +46,17 @@ impl Schedule {
 
     /// The secret whose label is `parts`, joined.
     pub fn derive(&self, parts: &[&[u8]]) -> Result<Secret, Error> {
-        let mut derived = Secret::default();
-        Hkdf::<Sha384>::new(Some(&self.head), self.secret.as_slice())
-            .expand_multi_info(parts, derived.as_mut_slice())
-            .map_err(|_| Error::Internal)?;
-        Ok(derived)
+        derive(self.secret.as_slice(), &self.head, parts)
     }
+}
+
+/// The secret whose label is `parts`, joined, for the message whose head has the hash `head`.
+pub(crate) fn derive(secret: &[u8], head: &Digest, parts: &[&[u8]]) -> Result<Secret, Error> {
+    let mut derived = Secret::default();
+    Hkdf::<Sha384>::new(Some(head), secret)
+        .expand_multi_info(parts, derived.as_mut_slice())
+        .map_err(|_| Error::Internal)?;
+    Ok(derived)
 }
 
 /// A private HPKE key. The library wipes it on drop.

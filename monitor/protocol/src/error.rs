@@ -39,7 +39,11 @@ pub enum Error {
     RequestUnknownChannel,
     RequestReplayed,
     RequestDamaged,
+    RequestChainNotHere,
     FunctionOutdated,
+
+    IntermediateTooLarge,
+    IntermediateOutdated,
 }
 
 impl Error {
@@ -90,13 +94,23 @@ impl Error {
                 "request refused: it pins another policy than the one in force; get the current \
                  app file"
             }
-            Self::RequestWrongFunction => "request refused: it is for another app or function",
-            Self::RequestNotAnEntry => "request refused: the function is not an entry point",
+            Self::RequestWrongFunction => {
+                "request refused: it is for another app or function, or another version of it"
+            }
+            Self::RequestChainNotHere => {
+                "request refused: on a channel, all stages of a chain must run on this node"
+            }
+            Self::RequestNotAnEntry => {
+                "request refused: the function or chain is not an entry point"
+            }
             Self::RequestTooLarge => "request refused: its input is over the policy's limit",
             Self::RequestUnknownChannel => "request refused: its channel is not open",
             Self::RequestReplayed => "request refused: it is a replay, or has been overtaken",
             Self::RequestDamaged => "request refused: it was changed, or sealed to another key",
             Self::FunctionOutdated => "function refused: the policy no longer lists it",
+
+            Self::IntermediateTooLarge => "the values to hand to the next node are over 256 MiB",
+            Self::IntermediateOutdated => "the policy changed before the chain could be handed on",
         }
     }
 }

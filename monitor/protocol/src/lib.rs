@@ -24,12 +24,15 @@
 extern crate alloc;
 
 mod bundle;
+mod chain;
 mod channel;
 mod cose;
 mod crypto;
 mod error;
 mod identity;
+mod intermediate;
 mod network;
+mod pending;
 mod platform;
 mod policy;
 mod provision;
@@ -40,11 +43,13 @@ mod state;
 mod stream;
 mod window;
 
+pub use chain::{Inputs, Stage};
 pub use error::Error;
-pub use platform::{Aborted, Random, Sink, Source};
-pub use policy::{Function, Limits, Name};
+pub use pending::PendingReply;
+pub use platform::{Aborted, Part, Random, Sink, Source, Values};
+pub use policy::{AppLimits, Function, Limits, Name};
 pub use provision::PolicyChange;
-pub use reply::{PendingReply, Status};
+pub use reply::Status;
 
 /// A SHA-384 digest: a measurement, an app id or a policy digest.
 pub type Digest = [u8; 48];
@@ -57,6 +62,16 @@ pub mod limits {
     pub const REMEMBERED_APPS: usize = 4096;
     /// Functions in one policy.
     pub const FUNCTIONS: usize = 256;
+    /// Chains in one policy.
+    pub const CHAINS: usize = 64;
+    /// Stages of one chain.
+    pub const STAGES: usize = 32;
+    /// Stages of all chains in one policy.
+    pub const ALL_STAGES: usize = 512;
+    /// Values that one stage takes.
+    pub const INPUTS: u64 = 16;
+    /// Address spaces that a policy may allow a function.
+    pub const PROCESSES: u64 = 64;
     /// Network patterns of one function.
     pub const PATTERNS: u64 = 64;
     /// Bytes of all network patterns in one policy, counting one more for each.
@@ -67,7 +82,7 @@ pub mod limits {
     pub const PROVISION: usize = 128 << 10;
     /// Bytes of a message's head, or of a message to `open_channel`.
     pub const HEAD: usize = 512;
-    /// Bytes of input, and of output, that a policy may allow.
+    /// Bytes of input, and of output, that a policy may allow. Also of an intermediate's values.
     pub const BODY: u64 = 256 << 20;
     /// Bytes of logs in a reply. The rest is cut.
     pub const LOGS: u64 = 16 << 20;
@@ -99,5 +114,23 @@ impl Protocol {
         let app = self.state.lock().app(&function.app).ok()?;
         let rule = app.policy.rule_for(function)?;
         rule.function.storage.then(|| app.storage_key.clone())
+    }
+
+    /// The key for `function`'s sealed state, if the policy in force lists it.
+    ///
+    /// It goes with the app and either the function's name, or its zygote and measurement. It is the
+    /// same on every monitor and after a key rotation, and the storage key does not give it away.
+    pub fn state_key(
+        &self,
+        function: &Function,
+        by_name: bool,
+    ) -> Option<zeroize::Zeroizing<[u8; 32]>> {
+        let app = self.state.lock().app(&function.app).ok()?;
+        app.policy.rule_for(function)?;
+        let label: &[&[u8]] = match by_name {
+            true => &[b"name", function.name.as_str().as_bytes()],
+            false => &[b"code", &function.zygote, &function.measurement],
+        };
+        crypto::derive(app.state_key.as_slice(), &function.app, label).ok()
     }
 }

@@ -25,6 +25,21 @@ pub trait Sink {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Aborted>;
 }
 
+/// What a request brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The value of this number: 0 is the user's input, `i + 1` the output of stage `i`.
+    Value(usize),
+    /// What the stages on other monitors have printed. Only an intermediate has this part.
+    Logs,
+}
+
+/// A place for a request's parts. They come in rising order, the logs last.
+pub trait Values: Sink {
+    /// The next `length` bytes that are written are `part`.
+    fn begin(&mut self, part: Part, length: u64) -> Result<(), Aborted>;
+}
+
 impl Source for &[u8] {
     fn remaining(&self) -> u64 {
         self.len() as u64
@@ -32,6 +47,14 @@ impl Source for &[u8] {
 
     fn read(&mut self, buffer: &mut [u8]) -> Result<(), Aborted> {
         buffer.copy_from_slice(self.split_off(..buffer.len()).ok_or(Aborted)?);
+        Ok(())
+    }
+}
+
+impl Sink for &mut [u8] {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Aborted> {
+        let room = self.split_off_mut(..bytes.len()).ok_or(Aborted)?;
+        room.copy_from_slice(bytes);
         Ok(())
     }
 }

@@ -1,13 +1,14 @@
 //! A provider's policy: which functions may run with an app's data, and within what limits.
 
 use crate::{
-    Digest,
+    Digest, Error, Inputs, Stage,
+    chain::Chain,
     crypto::{PublicKey, hash},
     limits,
     network::Network,
     record::Reader,
 };
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 use core::fmt;
 
 /// A function's name: 1 to 64 of `A-Z a-z 0-9 . _ -`.
@@ -37,13 +38,27 @@ impl fmt::Debug for Name {
     }
 }
 
-/// What one request may use. This crate enforces the last two; the monitor's core the others.
+/// What one run of a function may use. This crate enforces the sizes of a request and of a reply;
+/// the monitor's core the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub memory_bytes: u64,
     pub deadline_ms: u64,
     pub request_bytes: u64,
     pub reply_bytes: u64,
+    /// What it may hand to another stage.
+    pub object_bytes: u64,
+    /// Address spaces.
+    pub processes: u64,
+}
+
+/// What all of an app may use on one monitor. The monitor's core enforces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AppLimits {
+    /// Of its snapshots and requests.
+    pub memory_bytes: u64,
+    /// In progress at once.
+    pub requests: u64,
 }
 
 /// A function as a policy lists it. Outside this crate, one comes only from a bundle that passed.
@@ -54,6 +69,9 @@ pub struct Function {
     pub zygote: Digest,
     pub measurement: Digest,
     pub limits: Limits,
+    pub app_limits: AppLimits,
+    /// Whether it may keep state between the calls of one channel. No stage of a chain may.
+    pub keep_state: bool,
     /// Whether it may use the app's storage.
     pub storage: bool,
     pub(crate) network: Network,
@@ -84,11 +102,12 @@ pub(crate) struct Policy {
     pub version: u64,
     pub app_key: PublicKey,
     pub rules: Vec<Rule>,
+    pub chains: Vec<Chain>,
 }
 
 impl Policy {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        Reader::parse(bytes, "wallet/policy/1", 4, |reader| {
+        Reader::parse(bytes, "wallet/policy/1", 7, |reader| {
             let signer = reader.fixed("signer")?;
             let mut policy = Self {
                 app: hash(&[&signer]),
@@ -97,13 +116,18 @@ impl Policy {
                 version: positive(reader, "version", u64::MAX)?,
                 app_key: reader.fixed("app_key")?,
                 rules: Vec::new(),
+                chains: Vec::new(),
+            };
+            let app_limits = AppLimits {
+                memory_bytes: positive(reader, "memory", u64::MAX)?,
+                requests: positive(reader, "requests", u64::MAX)?,
             };
             let count = usize::try_from(reader.array("functions")?).ok()?;
             (count <= limits::FUNCTIONS).then_some(())?;
             policy.rules.reserve_exact(count);
             let mut room = limits::NETWORK;
             for _ in 0..count {
-                let rule = Rule::parse(reader, policy.app)?;
+                let rule = Rule::parse(reader, policy.app, app_limits)?;
                 policy
                     .rule_named(&rule.function.name)
                     .is_none()
@@ -111,8 +135,48 @@ impl Policy {
                 room = room.checked_sub(rule.function.network.size())?;
                 policy.rules.push(rule);
             }
+            policy.parse_chains(reader)?;
             Some(policy)
         })
+    }
+
+    fn parse_chains(&mut self, reader: &mut Reader) -> Option<()> {
+        let count = usize::try_from(reader.array("chains")?).ok()?;
+        (count <= limits::CHAINS).then_some(())?;
+        self.chains.reserve_exact(count);
+        let mut room = limits::ALL_STAGES;
+        for _ in 0..count {
+            let chain = Chain::parse(reader, &self.rules)?;
+            let name = &chain.name;
+            (self.rule_named(name).is_none() && self.chain_named(name).is_none()).then_some(())?;
+            room = room.checked_sub(chain.stages.len())?;
+            self.chains.push(chain);
+        }
+        Some(())
+    }
+
+    /// The stages that a user's call of `name` runs.
+    pub fn plan(&self, name: &Name) -> Result<Vec<Stage>, Error> {
+        let stage = |rule: &Rule, inputs| Stage {
+            function: rule.function.clone(),
+            inputs,
+        };
+        match (self.rule_named(name), self.chain_named(name)) {
+            (Some(rule), _) if rule.entry => Ok(vec![stage(rule, Inputs::REQUEST)]),
+            (_, Some(chain)) if chain.entry => {
+                let stages = chain.stages.iter().map(|&(rule, inputs)| {
+                    let rule = self.rules.get(usize::from(rule)).ok_or(Error::Internal)?;
+                    Ok(stage(rule, inputs))
+                });
+                stages.collect()
+            }
+            (None, None) => Err(Error::RequestWrongFunction),
+            _ => Err(Error::RequestNotAnEntry),
+        }
+    }
+
+    fn chain_named(&self, name: &Name) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == *name)
     }
 
     pub fn rule_named(&self, name: &Name) -> Option<&Rule> {
@@ -127,8 +191,8 @@ impl Policy {
 }
 
 impl Rule {
-    fn parse(reader: &mut Reader, app: Digest) -> Option<Self> {
-        reader.map(10)?;
+    fn parse(reader: &mut Reader, app: Digest, app_limits: AppLimits) -> Option<Self> {
+        reader.map(13)?;
         let name = Name::new(reader.text("name")?)?;
         let zygote = reader.fixed("zygote")?;
         let measurement = reader.fixed("function")?;
@@ -138,6 +202,8 @@ impl Rule {
             deadline_ms: positive(reader, "deadline", u64::MAX)?,
             request_bytes: positive(reader, "request", limits::BODY)?,
             reply_bytes: positive(reader, "reply", limits::BODY)?,
+            object_bytes: positive(reader, "object", u64::MAX)?,
+            processes: positive(reader, "processes", limits::PROCESSES)?,
         };
         let patterns = reader
             .array("network")
@@ -151,6 +217,8 @@ impl Rule {
                 zygote,
                 measurement,
                 limits,
+                app_limits,
+                keep_state: reader.flag("keep_state")?,
                 storage,
                 network,
             },

@@ -3,7 +3,7 @@
 use crate::{
     Digest, Error, Protocol,
     cose::Signed,
-    crypto::{PublicKey, SealingKey, Secret, hash},
+    crypto::{PublicKey, SealingKey, Secret, derive, hash},
     limits,
     policy::Policy,
     record::{Reader, Writer},
@@ -72,13 +72,8 @@ impl Protocol {
                 if monitor != self.identity.id {
                     return Err(Error::PolicyForAnotherMonitor);
                 }
-                let (key, storage_key) = self.keys(&policy, keys).ok_or(Error::PolicyKey)?;
-                let change = self.acknowledge(policy.app, &signed)?;
-                let app = Arc::new(App {
-                    policy,
-                    key,
-                    storage_key,
-                });
+                let app = self.unwrap_app(policy, keys).ok_or(Error::PolicyKey)?;
+                let change = self.acknowledge(app.policy.app, &signed)?;
                 self.state.lock().load(app)?;
                 Ok(change)
             }
@@ -93,12 +88,18 @@ impl Protocol {
         }
     }
 
-    /// The policy's private app key and the storage key, if they were wrapped for this very policy.
-    fn keys(&self, policy: &Policy, wrapped: &[u8]) -> Option<(SealingKey, Secret)> {
+    /// The app with its keys, if they were wrapped for this very policy.
+    fn unwrap_app(&self, policy: Policy, wrapped: &[u8]) -> Option<Arc<App>> {
         let keys = self.identity.sealing_key.open(&policy.digest, wrapped)?;
+        let (keys, state_key) = keys.split_last_chunk()?;
         let (scalar, storage_key) = keys.split_last_chunk()?;
-        let key = SealingKey::from_bytes(scalar).filter(|key| key.public() == policy.app_key)?;
-        Some((key, Secret::new(*storage_key)))
+        Some(Arc::new(App {
+            key: SealingKey::from_bytes(scalar).filter(|key| key.public() == policy.app_key)?,
+            chain_key: derive(scalar, &policy.digest, &[b"chain key"]).ok()?,
+            storage_key: Secret::new(*storage_key),
+            state_key: Secret::new(*state_key),
+            policy,
+        }))
     }
 
     /// Signed before the change, so that nothing can fail after it, and released only with it.

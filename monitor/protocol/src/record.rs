@@ -37,6 +37,11 @@ impl<'a> Reader<'a> {
         self.0.str().ok()
     }
 
+    /// The next element of an array of numbers.
+    pub fn item(&mut self) -> Option<u64> {
+        self.0.u64().ok()
+    }
+
     pub fn bytes(&mut self, key: &str) -> Option<&'a [u8]> {
         self.value(key)?.bytes().ok()
     }
@@ -81,6 +86,12 @@ impl Writer {
 
     pub fn array(mut self, key: &str, length: u64) -> Self {
         let _ = self.0.str(key).and_then(|encoder| encoder.array(length));
+        self
+    }
+
+    /// The next element of an array of numbers.
+    pub fn item(mut self, value: u64) -> Self {
+        let _ = self.0.u64(value);
         self
     }
 

@@ -1,12 +1,14 @@
-//! Opening a request, one-shot or on a channel, for the function that is to serve it.
+//! Opening a request, one-shot or on a channel, for the functions that are to serve it.
 
 use crate::{
-    Digest, Error, Function, Name, PendingReply, Protocol, Sink, Source,
+    Digest, Error, Function, Name, Part, PendingReply, Protocol, Source, Stage, Values,
     crypto::{Schedule, hash},
+    intermediate,
     record::{Reader, read_fixed, read_frame},
     state::ChannelId,
     stream::{self, Tally},
 };
+use alloc::vec::Vec;
 
 struct Head {
     app: Digest,
@@ -48,22 +50,30 @@ impl Head {
 }
 
 impl Protocol {
-    /// Opens `request` into `input`, which gets fewer bytes than the request has, if `function`
-    /// may serve it.
+    /// Opens a one-shot request, a call or an intermediate into `values`, which get fewer bytes
+    /// than it has.
     ///
-    /// After an error, wipe `input` unseen; the same request may be tried again. Success uses up a
+    /// `offered` says which functions can run here. The first stage to run must be one, and on a
+    /// channel every stage: handing it on would void the channel's guarantees.
+    ///
+    /// After an error, wipe `values` unseen; the same request may be tried again. Success uses up a
     /// call for good, so whatever else can fail should be done before.
     pub fn open_request(
         &self,
-        function: &Function,
+        offered: impl Fn(&Function) -> bool,
         request: &mut impl Source,
-        input: &mut impl Sink,
+        values: &mut impl Values,
     ) -> Result<PendingReply, Error> {
         let record = read_frame(request, Error::RequestMalformed)?;
-        let head = Head::parse(&record).ok_or(Error::RequestMalformed)?;
-        let schedule = self.admit(function, &head, hash(&[&record]), request)?;
+        let digest = hash(&[&record]);
+        let Some(head) = Head::parse(&record) else {
+            let head = intermediate::Head::parse(&record).ok_or(Error::RequestMalformed)?;
+            return self.open_intermediate(offered, (head, digest), request, values);
+        };
+        let (stages, schedule) = self.admit(offered, &head, digest, request)?;
         let length = stream::plain_length(request.remaining()).ok_or(Error::RequestMalformed)?;
-        if length > function.limits.request_bytes {
+        let mut takers = stages.iter().filter(|stage| stage.inputs.contains(0));
+        if takers.any(|stage| length > stage.function.limits.request_bytes) {
             return Err(Error::RequestTooLarge);
         }
 
@@ -73,69 +83,56 @@ impl Protocol {
             None => Tally::none(),
         };
         let key = schedule.derive(&[b"body"])?;
-        let input = stream::open(&key, length, request, input, tally, Error::RequestDamaged)?;
+        values.begin(Part::Value(0), length)?;
+        let input = stream::open(&key, length, request, values, tally, Error::RequestDamaged)?;
 
         // While the body was read, another vCPU may have changed the policy or taken this call.
         let mut state = self.state.lock();
-        if state
-            .app(&head.app)
-            .map_err(|_| Error::RequestUnknownApp)?
-            .policy
-            .digest
-            != head.policy
-        {
-            return Err(Error::RequestWrongPolicy);
-        }
+        state.pinned(&head.app, &head.policy)?;
         if let Some((channel, sequence)) = &head.call {
             state.take_sequence(channel, *sequence)?;
         }
         Ok(PendingReply {
-            function: function.clone(),
+            app: head.app,
             policy: head.policy,
+            name: head.name,
+            stages,
+            first: 0,
+            channel: head.call.map(|(channel, _)| channel),
             timeout_ms: head.timeout_ms,
             schedule,
             evidence,
             input,
+            upstream: Vec::new(),
         })
     }
 
-    /// Checks a head against the policy, and finds the request's keys.
+    /// Checks a head against the policy, and finds the request's stages and keys.
     fn admit(
         &self,
-        function: &Function,
+        offered: impl Fn(&Function) -> bool,
         head: &Head,
         digest: Digest,
         request: &mut impl Source,
-    ) -> Result<Schedule, Error> {
-        if (head.app, head.name) != (function.app, function.name) {
+    ) -> Result<(Vec<Stage>, Schedule), Error> {
+        let app = self.state.lock().pinned(&head.app, &head.policy)?;
+        let stages = app.policy.plan(&head.name)?;
+        let mut here = stages.iter().map(|stage| offered(&stage.function));
+        if here.next() != Some(true) {
             return Err(Error::RequestWrongFunction);
         }
-        let app = self
-            .state
-            .lock()
-            .app(&head.app)
-            .map_err(|_| Error::RequestUnknownApp)?;
-        if head.policy != app.policy.digest {
-            return Err(Error::RequestWrongPolicy);
-        }
-        if !app
-            .policy
-            .rule_for(function)
-            .ok_or(Error::FunctionOutdated)?
-            .entry
-        {
-            return Err(Error::RequestNotAnEntry);
-        }
-        if let Some((channel, sequence)) = &head.call {
-            let secret = self
-                .state
-                .lock()
-                .channel_secret(channel, &head.app, *sequence)?;
-            return Ok(Schedule::new(secret, digest));
-        }
-        let wrapped = read_fixed(request, Error::RequestMalformed)?;
-        app.key
-            .schedule(digest, &wrapped)
-            .ok_or(Error::RequestDamaged)
+        let schedule = match &head.call {
+            Some(_) if here.any(|offered| !offered) => return Err(Error::RequestChainNotHere),
+            Some((channel, sequence)) => {
+                let state = self.state.lock();
+                Schedule::new(state.channel_secret(channel, &head.app, *sequence)?, digest)
+            }
+            None => {
+                let wrapped = read_fixed(request, Error::RequestMalformed)?;
+                let schedule = app.key.schedule(digest, &wrapped);
+                schedule.ok_or(Error::RequestDamaged)?
+            }
+        };
+        Ok((stages, schedule))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     Digest, Error,
-    crypto::{SealingKey, Secret},
+    crypto::{SealingKey, Secret, derive},
     identity::Evidence,
     limits,
     policy::Policy,
@@ -16,7 +16,17 @@ pub(crate) type ChannelId = [u8; 16];
 pub(crate) struct App {
     pub policy: Policy,
     pub key: SealingKey,
+    /// Derived from the private app key.
+    pub chain_key: Secret,
     pub storage_key: Secret,
+    pub state_key: Secret,
+}
+
+impl App {
+    /// The key of the intermediate whose head has the hash `head`.
+    pub fn intermediate_key(&self, head: &Digest) -> Result<Secret, Error> {
+        derive(self.chain_key.as_slice(), head, &[b"body"])
+    }
 }
 
 /// The latest that an app's signer has said.
@@ -64,6 +74,15 @@ impl State {
             Some(Standing::InForce(app)) => Ok(app.clone()),
             _ => Err(UnknownApp),
         }
+    }
+
+    /// The app of a request, which pins the policy with the digest `policy`.
+    pub fn pinned(&self, id: &Digest, policy: &Digest) -> Result<Arc<App>, Error> {
+        let app = self.app(id).map_err(|_| Error::RequestUnknownApp)?;
+        if app.policy.digest != *policy {
+            return Err(Error::RequestWrongPolicy);
+        }
+        Ok(app)
     }
 
     pub fn load(&mut self, app: Arc<App>) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Bodies of any size, as AES-256-GCM chunks that cannot be reordered, dropped or cut short.
 
-use crate::{Digest, Error, Sink, Source, crypto::Secret};
+use crate::{Digest, Error, Sink, Source, crypto::Secret, limits};
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use alloc::{vec, vec::Vec};
 use sha2::{Digest as _, Sha384};
@@ -35,7 +35,7 @@ impl Tally {
         Self(None)
     }
 
-    fn add(&mut self, bytes: &[u8]) {
+    pub fn add(&mut self, bytes: &[u8]) {
         if let Some(hash) = &mut self.0 {
             hash.update(bytes);
         }
@@ -83,6 +83,99 @@ impl Chunks {
     }
 }
 
+/// Opens a stream piece by piece. Every piece is authentic, and so is the whole once none remains.
+pub(crate) struct Opener<'a, S> {
+    chunks: Chunks,
+    /// How much of the current chunk has been taken.
+    taken: usize,
+    source: &'a mut S,
+    malformed: Error,
+    damaged: Error,
+}
+
+impl<'a, S: Source> Opener<'a, S> {
+    /// Takes the rest of `source` for a stream, and checks its first chunk.
+    pub fn new(
+        key: &Secret,
+        source: &'a mut S,
+        malformed: Error,
+        damaged: Error,
+    ) -> Result<Self, Error> {
+        let length = plain_length(source.remaining()).ok_or(malformed)?;
+        let mut opener = Self {
+            chunks: Chunks::new(key, length),
+            taken: 0,
+            source,
+            malformed,
+            damaged,
+        };
+        opener.load()?;
+        Ok(opener)
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.chunks.left.saturating_sub(self.taken as u64)
+    }
+
+    /// Writes the next `length` bytes to `sink`.
+    pub fn copy(
+        &mut self,
+        mut length: u64,
+        sink: &mut impl Sink,
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
+        if length > self.remaining() {
+            return Err(self.malformed);
+        }
+        while length > 0 {
+            if self.taken == self.chunks.buffer.len() {
+                self.chunks.advance();
+                self.load()?;
+            }
+            let rest = self
+                .chunks
+                .buffer
+                .get(self.taken..)
+                .ok_or(Error::Internal)?;
+            let piece = rest.get(..length as usize).unwrap_or(rest);
+            tally.add(piece);
+            sink.write(piece)?;
+            self.taken = self.taken.saturating_add(piece.len());
+            length = length.saturating_sub(piece.len() as u64);
+        }
+        Ok(())
+    }
+
+    pub fn fill(&mut self, mut buffer: &mut [u8]) -> Result<(), Error> {
+        self.copy(buffer.len() as u64, &mut buffer, &mut Tally::none())
+    }
+
+    /// Reads a framed record.
+    pub fn frame(&mut self) -> Result<Vec<u8>, Error> {
+        let mut length = [0; 2];
+        self.fill(&mut length)?;
+        let length = usize::from(u16::from_be_bytes(length));
+        if length > limits::HEAD {
+            return Err(self.malformed);
+        }
+        let mut record = vec![0; length];
+        self.fill(&mut record)?;
+        Ok(record)
+    }
+
+    fn load(&mut self) -> Result<(), Error> {
+        let (nonce, mut tag) = (self.chunks.nonce(), [0; TAG as usize]);
+        self.source.read(&mut self.chunks.buffer)?;
+        self.source.read(&mut tag)?;
+        self.taken = 0;
+        let chunk = self.chunks.buffer.as_mut_slice();
+        self.chunks
+            .cipher
+            .decrypt_inout_detached(&nonce.into(), &[], chunk.into(), &tag.into())
+            .map_err(|_| self.damaged)
+    }
+}
+
 /// Opens the rest of `source` into `sink`, which gets only authentic chunks. The whole is authentic
 /// only if this succeeds.
 pub(crate) fn open(
@@ -93,23 +186,12 @@ pub(crate) fn open(
     mut tally: Tally,
     damaged: Error,
 ) -> Result<Digest, Error> {
-    let mut chunks = Chunks::new(key, length);
-    loop {
-        let (nonce, mut tag) = (chunks.nonce(), [0; TAG as usize]);
-        source.read(&mut chunks.buffer)?;
-        source.read(&mut tag)?;
-        let chunk = chunks.buffer.as_mut_slice();
-        chunks
-            .cipher
-            .decrypt_inout_detached(&nonce.into(), &[], chunk.into(), &tag.into())
-            .map_err(|_| damaged)?;
-        tally.add(&chunks.buffer);
-        sink.write(&chunks.buffer)?;
-        if chunks.is_last() {
-            return Ok(tally.finish());
-        }
-        chunks.advance();
+    let mut opener = Opener::new(key, source, damaged, damaged)?;
+    if opener.remaining() != length {
+        return Err(damaged);
     }
+    opener.copy(length, sink, &mut tally)?;
+    Ok(tally.finish())
 }
 
 /// Seals a stream of a known length, piece by piece.
@@ -129,13 +211,13 @@ impl<'a, S: Sink> Sealer<'a, S> {
         }
     }
 
-    /// Appends `length` bytes of `source`. The digest is of the very copy that is sealed.
+    /// Appends `length` bytes of `source`. `tally` gets the very copy that is sealed.
     pub fn append(
         &mut self,
         source: &mut impl Source,
         mut length: u64,
-        mut tally: Tally,
-    ) -> Result<Digest, Error> {
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
         while length > 0 {
             if self.filled == self.chunks.buffer.len() {
                 if self.chunks.is_last() {
@@ -157,12 +239,12 @@ impl<'a, S: Sink> Sealer<'a, S> {
             self.filled = self.filled.saturating_add(piece.len());
             length = length.saturating_sub(taken);
         }
-        Ok(tally.finish())
+        Ok(())
     }
 
     pub fn append_bytes(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
         let length = bytes.remaining();
-        self.append(&mut bytes, length, Tally::none()).map(drop)
+        self.append(&mut bytes, length, &mut Tally::none())
     }
 
     /// Seals the last chunk, once all of the announced length has been appended.

@@ -2,7 +2,7 @@
 
 mod support;
 
-use support::{Seeded, Session, vector, zygote};
+use support::{Parts, Seeded, Session, vector, zygote};
 use wallet_protocol::{Aborted, Error, Random, Source, Status};
 
 /// Flips, overwrites, inserts, removes or cuts, up to three times. Never gives `original` back.
@@ -128,7 +128,11 @@ fn race(
             .open_bundle(&zygote(), &mut source, &mut Vec::new())
             .err(),
         _ => protocol
-            .open_request(function, &mut source, &mut Vec::new())
+            .open_request(
+                |listed| listed == function,
+                &mut source,
+                &mut Parts::default(),
+            )
             .err(),
     }
 }
@@ -180,12 +184,12 @@ fn absurd_lengths_overflow_nothing() {
     let pending = Session::start().open(&vector("call")).unwrap();
     assert!(
         pending
-            .reply_length(Status::Ok, u64::MAX, u64::MAX)
+            .reply_length(Status::Ok, 1, u64::MAX, u64::MAX)
             .unwrap()
             < 17 << 20
     );
     assert_eq!(
-        pending.reply_length(Status::Killed, u64::MAX, u64::MAX),
+        pending.reply_length(Status::Killed, 1, u64::MAX, u64::MAX),
         Ok(u64::MAX)
     );
 }

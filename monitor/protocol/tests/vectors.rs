@@ -9,7 +9,7 @@ use wallet_protocol::{Error, Limits, Status};
 fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
     let pending = session.open(&vector(request)).unwrap();
     let (logs, mut reply) = (vector("logs"), Vec::new());
-    let length = pending.reply_length(Status::Ok, output.len() as u64, logs.len() as u64);
+    let length = pending.reply_length(Status::Ok, 1, output.len() as u64, logs.len() as u64);
     let Session {
         protocol, random, ..
     } = session;
@@ -17,6 +17,7 @@ fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
         .seal_reply(
             &pending,
             Status::Ok,
+            1,
             &mut output,
             &mut &logs[..],
             &mut reply,
@@ -48,6 +49,8 @@ fn a_function_and_a_request_bring_their_limits() {
         deadline_ms: 300_000,
         request_bytes: 256 << 20,
         reply_bytes: 256 << 20,
+        object_bytes: 256 << 20,
+        processes: 64,
     };
     assert_eq!(
         (session.function.name.as_str(), session.function.limits),

@@ -54,6 +54,7 @@ class App:
             self._retired = tuple(map(Rule.decode, keys["retired"]))
         except (ValueError, WalletError) as error:
             raise Refused(_WHAT, str(error)) from error
+        self._retired_chains: tuple[bytes, ...] = tuple(keys["retired_chains"])
         self._data = data
 
     @classmethod
@@ -74,8 +75,8 @@ class App:
 
     @property
     def functions(self) -> list[str]:
-        """The names that a user can invoke."""
-        return [rule.name for rule in self._policy.rules if rule.entry]
+        """The names that a user can invoke, of chains too."""
+        return list(self._policy.entries)
 
     @property
     def monitors(self) -> list[str]:
@@ -92,19 +93,27 @@ class App:
 def issue(
     signer: crypto.PrivateKey, policy: Policy, platform: Platform, previous: App | None = None
 ) -> App:
-    """The app file for `policy`. Code and rights that only `previous` lists are retired."""
+    """The app file for `policy`. Code, rights and chains that only `previous` lists are retired."""
     earlier = (*previous._policy.rules, *previous._retired) if previous else ()
     retired = [old for old in earlier if not policy.covers(old)][:MAX_RETIRED]
     sizes = accumulate(rule.network_size for rule in retired)
+    chains = (*previous._policy.chain_digests, *previous._retired_chains) if previous else ()
     record = APP.encode(
         policy=policy.record,
         monitors=list(platform.monitors),
         product=platform.product or "",
         min_tcb=asdict(platform.min_tcb),
         retired=[
-            {**r.stage, "entry": r.entry, "network": list(r.network), "storage": r.storage}
+            {
+                **r.stage,
+                "entry": r.entry,
+                "network": list(r.network),
+                "storage": r.storage,
+                "keep_state": r.keep_state,
+            }
             for r, size in zip(retired, sizes, strict=True)
             if size <= MAX_RETIRED_NETWORK
         ],
+        retired_chains=[old for old in chains if old not in policy.chain_digests][:MAX_RETIRED],
     )
     return App(crypto.sign(signer, record))

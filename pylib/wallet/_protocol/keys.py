@@ -9,7 +9,8 @@ from pathlib import Path
 from wallet._build.cache import locked
 from wallet._errors import WalletError
 from wallet._protocol import crypto, files
-from wallet._protocol.policy import Policy, Rule
+from wallet._protocol.chain import Chain
+from wallet._protocol.policy import AppLimits, Policy, Rule
 from wallet._protocol.records import Record, Refused
 
 # `policy` is the digest of the policy with that `version`, or empty after a withdrawal.
@@ -45,6 +46,11 @@ class Keys:
     def app(self) -> bytes:
         return crypto.digest(crypto.public_bytes(self.signer))
 
+    @property
+    def state_key(self) -> bytes:
+        """The root of sealed state. It lasts as long as the app's id, whatever is rotated."""
+        return crypto.Schedule(crypto.private_bytes(self.signer), b"").derive(b"state key")
+
     def is_latest(self, policy: Policy) -> bool:
         """Whether no update, rotation or withdrawal has followed `policy`."""
         return policy.digest == self._policy
@@ -54,14 +60,21 @@ class Keys:
         own = crypto.public_bytes(self.app_key)
         return policy.version > self._version and policy.app_key != own
 
-    def policy(self, rules: tuple[Rule, ...], *, rotate: bool = False) -> Policy:
-        """The policy with `rules`. An unchanged one keeps its version, so app files stay valid."""
+    def policy(
+        self,
+        rules: tuple[Rule, ...],
+        chains: tuple[Chain, ...],
+        limits: AppLimits,
+        *,
+        rotate: bool = False,
+    ) -> Policy:
+        """The policy with these contents. An unchanged one keeps its version and its app files."""
         if rotate:
             self.app_key = crypto.generate_key()
         signer, app_key = crypto.public_bytes(self.signer), crypto.public_bytes(self.app_key)
-        policy = Policy(signer, self._version or 1, app_key, rules)
+        policy = Policy(signer, self._version or 1, app_key, rules, chains, limits)
         if not self.is_latest(policy):
-            policy = Policy(signer, self._next_version(), app_key, rules)
+            policy = Policy(signer, self._next_version(), app_key, rules, chains, limits)
             self._version, self._policy = policy.version, policy.digest
             self._save()
         return policy

@@ -4,6 +4,7 @@ from wallet._protocol.records import DIGEST, NONCE, PUBLIC_KEY, Record, Shape
 
 _CHANNEL = 16
 _STAGE: dict[str, Shape] = {"name": str, "zygote": DIGEST, "function": DIGEST}
+_RIGHTS: dict[str, Shape] = {"network": [str], "storage": bool, "keep_state": bool}
 
 EVIDENCE = Record(
     "evidence", nonce=NONCE, signing_key=PUBLIC_KEY, sealing_key=PUBLIC_KEY, report=bytes
@@ -17,6 +18,8 @@ POLICY = Record(
     signer=PUBLIC_KEY,
     version=int,
     app_key=PUBLIC_KEY,
+    memory=int,
+    requests=int,
     functions=[
         {
             "name": str,
@@ -27,10 +30,12 @@ POLICY = Record(
             "deadline": int,
             "request": int,
             "reply": int,
-            "network": [str],
-            "storage": bool,
+            "object": int,
+            "processes": int,
+            **_RIGHTS,
         }
     ],
+    chains=[{"name": str, "entry": bool, "stages": [{"function": int, "inputs": [int]}]}],
 )
 APP = Record(
     "app",
@@ -38,7 +43,8 @@ APP = Record(
     monitors=[DIGEST],
     product=str,
     min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
-    retired=[{**_STAGE, "entry": bool, "network": [str], "storage": bool}],
+    retired=[{**_STAGE, "entry": bool, **_RIGHTS}],
+    retired_chains=[DIGEST],
 )
 PROVISION = Record("provision", monitor=DIGEST, policy=bytes, keys=bytes)
 WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)
@@ -63,13 +69,18 @@ CALL = Record(
     nonce=NONCE,
     receipt=bool,
 )
+INTERMEDIATE = Record(
+    "intermediate", app=DIGEST, policy=DIGEST, name=str, timeout=int, position=int, nonce=NONCE
+)
 REPLY = Record("reply", nonce=NONCE)
-OUTCOME = Record("outcome", status=int, output=int, logs=int)
+OUTCOME = Record("outcome", status=int, ran=int, output=int, logs=int)
 RECEIPT = Record(
     "receipt",
     evidence=DIGEST,
     policy=DIGEST,
     request=DIGEST,
+    name=str,
+    position=int,
     stages=[_STAGE],
     status=int,
     salts=DIGEST,
@@ -78,5 +89,9 @@ RECEIPT = Record(
     logs=DIGEST,
 )
 RECEIPT_FILE = Record(
-    "receipt-file", policy=bytes, proof=bytes, certificates=[bytes], input_salt=32, output_salt=32
+    "receipt-file",
+    policy=bytes,
+    proofs=[{"proof": bytes, "certificates": [bytes]}],
+    input_salt=32,
+    output_salt=32,
 )

@@ -1,12 +1,16 @@
 """A provider's policy: which functions may run with an app's data, and within what limits."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import cbor2
+
 from wallet._errors import WalletError
 from wallet._protocol import crypto
+from wallet._protocol.chain import MAX_ALL_STAGES, MAX_CHAINS, Chain, Step
 from wallet._protocol.messages import POLICY
 from wallet._protocol.network import check_pattern
 from wallet._protocol.records import Refused
@@ -15,10 +19,24 @@ MAX_FUNCTIONS = 256
 MAX_PATTERNS = 64
 MAX_NETWORK = 16 << 10
 MAX_BODY = 256 << 20
+MAX_PROCESSES = 64
 _MAX_NUMBER = (1 << 64) - 1
+_MOST = {
+    "memory": _MAX_NUMBER,
+    "deadline": _MAX_NUMBER,
+    "request": MAX_BODY,
+    "reply": MAX_BODY,
+    "object": _MAX_NUMBER,
+    "processes": MAX_PROCESSES,
+}
 
 # A function's `name`, `zygote` and `function`.
 Stage = dict[str, str | bytes]
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
+        raise WalletError(f"the {kind} name {name[:80]!r} is not 1 to 64 of A-Z a-z 0-9 . _ -")
 
 
 @dataclass(frozen=True)
@@ -33,17 +51,17 @@ class Rule:
     deadline: int = 300_000
     request: int = MAX_BODY
     reply: int = MAX_BODY
+    # What it may hand to another stage.
+    object: int = MAX_BODY
+    processes: int = MAX_PROCESSES
     # The `host:port` patterns that it may reach.
     network: tuple[str, ...] = ()
     storage: bool = False
+    keep_state: bool = False
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", self.name):
-            raise WalletError(
-                f"the function name {self.name[:80]!r} is not 1 to 64 of A-Z a-z 0-9 . _ -"
-            )
-        for key in ("memory", "deadline", "request", "reply"):
-            most = MAX_BODY if key in ("request", "reply") else _MAX_NUMBER
+        _check_name("function", self.name)
+        for key, most in _MOST.items():
             if not 1 <= getattr(self, key) <= most:
                 raise WalletError(f"the {key} limit of {self.name} is not from 1 to {most}")
         if len(self.network) > MAX_PATTERNS:
@@ -71,8 +89,48 @@ class Rule:
             other.stage == self.stage
             and other.entry <= self.entry
             and other.storage <= self.storage
+            and other.keep_state <= self.keep_state
             and set(other.network) <= set(self.network)
         )
+
+
+@dataclass(frozen=True)
+class AppLimits:
+    """What all of an app may use on one monitor: bytes, and requests in progress at once."""
+
+    memory: int = 16 << 30
+    requests: int = 256
+
+    def __post_init__(self) -> None:
+        for key, limit in asdict(self).items():
+            if not 1 <= limit <= _MAX_NUMBER:
+                raise WalletError(f"the app's {key} limit is not from 1 to {_MAX_NUMBER}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a call of an entry point runs: each stage's function, and the values that it takes."""
+
+    name: str
+    rules: tuple[Rule, ...]
+    inputs: tuple[tuple[int, ...], ...] = ((0,),)
+    is_chain: bool = False
+
+    @cached_property
+    def request(self) -> int:
+        """The limit of its input."""
+        return min(
+            r.request for r, taken in zip(self.rules, self.inputs, strict=True) if 0 in taken
+        )
+
+    @cached_property
+    def deadline(self) -> int:
+        return min(sum(rule.deadline for rule in self.rules), _MAX_NUMBER)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of its name, code and wiring: how an app file lists a retired chain."""
+        return crypto.digest(cbor2.dumps([self.name, [r.stage for r in self.rules], self.inputs]))
 
 
 @dataclass(frozen=True)
@@ -81,6 +139,8 @@ class Policy:
     version: int
     app_key: bytes
     rules: tuple[Rule, ...]
+    chains: tuple[Chain, ...] = ()
+    limits: AppLimits = AppLimits()
 
     def __post_init__(self) -> None:
         if self.version < 1:
@@ -91,6 +151,7 @@ class Policy:
             raise WalletError("two functions have the same name")
         if sum(rule.network_size for rule in self.rules) > MAX_NETWORK:
             raise WalletError(f"the network patterns of all functions exceed {MAX_NETWORK} bytes")
+        check_chains(self.chains, {rule.name: rule.keep_state for rule in self.rules})
 
     @classmethod
     def decode(cls, record: bytes, what: str) -> Self:
@@ -98,17 +159,32 @@ class Policy:
         crypto.public_key(keys["app_key"], what)
         try:
             rules = tuple(map(Rule.decode, keys.pop("functions")))
-            return cls(**keys, rules=rules)
+            chains = tuple(_chain(chain, rules) for chain in keys.pop("chains"))
+            limits = AppLimits(keys.pop("memory"), keys.pop("requests"))
+            return cls(**keys, rules=rules, chains=chains, limits=limits)
         except WalletError as error:
             raise Refused(what, str(error)) from error
 
     @cached_property
     def record(self) -> bytes:
+        places = list(self.functions)
         return POLICY.encode(
             signer=self.signer,
             version=self.version,
             app_key=self.app_key,
+            **asdict(self.limits),
             functions=[asdict(rule) | {"network": list(rule.network)} for rule in self.rules],
+            chains=[
+                {
+                    "name": chain.name,
+                    "entry": chain.entry,
+                    "stages": [
+                        {"function": places.index(step.function), "inputs": list(step.inputs)}
+                        for step in chain.steps
+                    ],
+                }
+                for chain in self.chains
+            ],
         )
 
     @cached_property
@@ -123,5 +199,48 @@ class Policy:
     def functions(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in self.rules}
 
+    @cached_property
+    def entries(self) -> dict[str, Plan]:
+        """The functions and chains that a user can call."""
+        plans = [Plan(rule.name, (rule,)) for rule in self.rules if rule.entry]
+        for chain in self.chains:
+            if chain.entry:
+                rules = tuple(self.functions[step.function] for step in chain.steps)
+                inputs = tuple(step.inputs for step in chain.steps)
+                plans.append(Plan(chain.name, rules, inputs, is_chain=True))
+        return {plan.name: plan for plan in plans}
+
+    @cached_property
+    def chain_digests(self) -> tuple[bytes, ...]:
+        return tuple(plan.digest for plan in self.entries.values() if plan.is_chain)
+
     def covers(self, rule: Rule) -> bool:
         return rule.name in self.functions and self.functions[rule.name].covers(rule)
+
+
+def check_chains(chains: Sequence[Chain], keeps_state: Mapping[str, bool]) -> None:
+    """Checks an app's chains against each other, and against its functions, given by name."""
+    if len(chains) > MAX_CHAINS or sum(len(chain.steps) for chain in chains) > MAX_ALL_STAGES:
+        raise WalletError(
+            f"an app has at most {MAX_CHAINS} chains, with {MAX_ALL_STAGES} stages in all"
+        )
+    names = set(keeps_state)
+    for chain in chains:
+        _check_name("chain", chain.name)
+        if chain.name in names:
+            raise WalletError(f"the chain {chain.name} has the name of a function or another chain")
+        names.add(chain.name)
+        for step in chain.steps:
+            if step.function not in keeps_state:
+                raise WalletError(f"the chain {chain.name} names no function {step.function!r}")
+            if keeps_state[step.function]:
+                raise WalletError(
+                    f"{step.function} keeps state, so it cannot be a stage of {chain.name}"
+                )
+
+
+def _chain(keys: dict[str, Any], rules: Sequence[Rule]) -> Chain:
+    if any(stage["function"] >= len(rules) for stage in keys["stages"]):
+        raise WalletError("a chain names a function that the policy does not have")
+    steps = (Step(rules[s["function"]].name, tuple(s["inputs"])) for s in keys["stages"])
+    return Chain(keys["name"], tuple(steps), keys["entry"])

@@ -14,7 +14,7 @@ from wallet._protocol.app import App, Platform, issue
 from wallet._protocol.evidence import Appraiser, TestRoot
 from wallet._protocol.keys import Keys, open_keys
 from wallet._protocol.node import Node, connect
-from wallet._protocol.policy import Rule
+from wallet._protocol.policy import AppLimits, Rule
 
 APP_FILE = "wallet.app"
 
@@ -88,8 +88,10 @@ class Provider:
             for measurement, image in images.items():
                 node.add_zygote(image, measurement)
 
-            policy = keys.policy(rules, rotate=rotate)
-            record = provisioning.provision(monitor, policy, keys.app_key, keys.storage_key)
+            policy = keys.policy(rules, (), AppLimits(), rotate=rotate)
+            record = provisioning.provision(
+                monitor, policy, keys.app_key, keys.storage_key, keys.state_key
+            )
             provisioning.confirm(
                 node.load_policy(crypto.sign(keys.signer, record)), monitor, record
             )

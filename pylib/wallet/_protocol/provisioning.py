@@ -19,10 +19,14 @@ def bundle(app: bytes, app_key: bytes, rule: Rule, archive: bytes) -> bytes:
 
 
 def provision(
-    monitor: Attested, policy: Policy, app_key: crypto.PrivateKey, storage_key: bytes
+    monitor: Attested,
+    policy: Policy,
+    app_key: crypto.PrivateKey,
+    storage_key: bytes,
+    state_key: bytes,
 ) -> bytes:
-    """The record that gives `policy` and the two keys to `monitor`, and to no other."""
-    keys = crypto.private_bytes(app_key) + storage_key
+    """The record that gives `policy` and the three keys to `monitor`, and to no other."""
+    keys = crypto.private_bytes(app_key) + storage_key + state_key
     wrapped = crypto.wrap(monitor.sealing_key, policy.digest, keys)
     return PROVISION.encode(monitor=monitor.id, policy=policy.record, keys=wrapped)
 

@@ -8,9 +8,11 @@ from wallet._attestation import Verified
 from wallet._errors import VerificationError
 from wallet._protocol import crypto, files, values
 from wallet._protocol.app import App
+from wallet._protocol.chain import MAX_STAGES
 from wallet._protocol.evidence import TestRoot, load_test_root, verify_evidence
-from wallet._protocol.messages import PROOF, RECEIPT, RECEIPT_FILE
-from wallet._protocol.policy import Policy, Rule
+from wallet._protocol.hops import RETURNED, Hop, follow
+from wallet._protocol.messages import PROOF, RECEIPT_FILE
+from wallet._protocol.policy import Plan, Policy, Rule
 from wallet._protocol.records import Refused
 
 _WHAT = "receipt"
@@ -20,16 +22,23 @@ _WHAT = "receipt"
 class Proved:
     """What a receipt that passed shows."""
 
-    # The monitor's report, with its measurement and TCB, and whether it was emulated.
-    monitor: Verified
+    # The report of each monitor that ran stages, in order, with its measurement and TCB.
+    monitors: tuple[Verified, ...]
     # The policy that was in force, which may be older than the app file's.
     policy: Policy
     # The functions that ran, in order.
     stages: tuple[Rule, ...]
+    # The function or chain that was called.
+    name: str
+
+    @property
+    def monitor(self) -> Verified:
+        """The last monitor, or the last emulated one: a chain is as weak as that."""
+        return max(reversed(self.monitors), key=lambda monitor: monitor.emulated)
 
 
 class Receipt:
-    """A monitor's signed word that a function turned one input into one output.
+    """The monitors' signed word that a function or chain turned one input into one output.
 
     It holds the salts, so whoever has it can test guesses of the input and the output.
     """
@@ -64,60 +73,25 @@ class Receipt:
         Unless `exact`, it may be from an earlier policy, for code and rights that `app` lists as
         current or retired. Certificates must be valid `at` that time, by default now.
         """
-        monitor, claims = self._authenticate(app, load_test_root(test_root), at)
-        policy = self._policy(claims, app._policy, exact)
+        if not 1 <= len(self._file["proofs"]) <= MAX_STAGES:
+            raise Refused(_WHAT, f"it does not have from 1 to {MAX_STAGES} parts")
+        root, at = load_test_root(test_root), at or datetime.now(UTC)
+        hops = [_authenticate(part, app, root, at) for part in self._file["proofs"]]
+        first, last = hops[0].claims, hops[-1].claims
+        policy = self._policy(first, app._policy, exact)
+        stages = follow(hops, policy)
         salts = {"input": self._file["input_salt"], "output": self._file["output_salt"]}
-        if claims["salts"] != crypto.digest(*salts.values()):
+        if first["salts"] != crypto.digest(*salts.values()):
             raise Refused(_WHAT, "its salts are not the ones that the monitor used")
-        if claims["status"] != 0:
+        if last["status"] != RETURNED:
             raise Refused(_WHAT, "it records that the function failed")
-        for name, value in (("input", input), ("output", output)):
+        for name, value, claims in (("input", input, first), ("output", output, last)):
             if value is ...:
                 continue
             if claims[name] != crypto.digest(salts[name], values.encode(value, name)):
                 raise Refused(_WHAT, f"it is for another {name} (the order of keys counts)")
-        stages = tuple(r for stage in claims["stages"] for r in policy.rules if r.stage == stage)
-        if not stages or len(stages) != len(claims["stages"]):
-            raise Refused(_WHAT, "it names a function that its policy does not")
-        # A provider can sign an "earlier" policy with any code and rights in it, at any time.
-        for ran in stages:
-            listed = [r for r in app._policy.rules + app._retired if r.stage == ran.stage]
-            if not listed:
-                raise Refused(
-                    _WHAT, "code ran that the app file lists neither as current nor retired"
-                )
-            if not any(rule.covers(ran) for rule in listed):
-                raise Refused(
-                    _WHAT,
-                    f"{ran.name} ran with wider network, storage or entry rights than the app file "
-                    "lists for that code",
-                )
-        return Proved(monitor, policy, stages)
-
-    def _authenticate(
-        self, app: App, test_root: bytes | None, at: datetime | None
-    ) -> tuple[Verified, dict[str, Any]]:
-        proof = PROOF.decode(self._file["proof"], _WHAT)
-        chain = tuple(self._file["certificates"])
-        try:
-            # The verifier's own app file says which monitors count. Were the receipt to say it,
-            # the provider could name a monitor of its own making.
-            monitor = verify_evidence(
-                proof["evidence"],
-                chain,
-                app._platform,
-                test_root=test_root,
-                at=at or datetime.now(UTC),
-            )
-        except VerificationError as error:
-            raise Refused(_WHAT, str(error)) from error
-        if chain != monitor.verified.chain:
-            raise Refused(_WHAT, "it holds other certificates than its report's chain")
-        record = crypto.Signed(proof["signed"], _WHAT).verify(monitor.signing_key)
-        claims = RECEIPT.decode(record, _WHAT)
-        if claims["evidence"] != crypto.digest(proof["evidence"]):
-            raise Refused(_WHAT, "its evidence is not the one that the monitor signed")
-        return monitor.verified, claims
+        _check_listed(policy.entries[first["name"]], app)
+        return Proved(tuple(hop.monitor.verified for hop in hops), policy, stages, first["name"])
 
     def _policy(self, claims: dict[str, Any], trusted: Policy, exact: bool) -> Policy:
         if claims["policy"] != crypto.digest(self._file["policy"]):
@@ -133,3 +107,33 @@ class Receipt:
                 f"(version {trusted.version})",
             )
         return policy
+
+
+def _authenticate(part: dict[str, Any], app: App, test_root: bytes | None, at: datetime) -> Hop:
+    evidence = PROOF.decode(part["proof"], _WHAT)["evidence"]
+    chain = tuple(part["certificates"])
+    try:
+        # The verifier's own app file says which monitors count. Were the receipt to say it, the
+        # provider could name a monitor of its own making.
+        monitor = verify_evidence(evidence, chain, app._platform, test_root=test_root, at=at)
+    except VerificationError as error:
+        raise Refused(_WHAT, str(error)) from error
+    if chain != monitor.verified.chain:
+        raise Refused(_WHAT, "it holds other certificates than its report's chain")
+    return Hop.of(part["proof"], monitor)
+
+
+def _check_listed(plan: Plan, app: App) -> None:
+    """A provider can sign an "earlier" policy with any code, rights and chains, at any time."""
+    for ran in plan.rules:
+        listed = [r for r in app._policy.rules + app._retired if r.stage == ran.stage]
+        if not listed:
+            raise Refused(_WHAT, "code ran that the app file lists neither as current nor retired")
+        if not any(rule.covers(ran) for rule in listed):
+            raise Refused(
+                _WHAT,
+                f"{ran.name} ran with wider network, storage, state or entry rights than the app "
+                "file lists for that code",
+            )
+    if plan.is_chain and plan.digest not in app._policy.chain_digests + app._retired_chains:
+        raise Refused(_WHAT, "a chain ran that the app file lists neither as current nor retired")

@@ -57,7 +57,7 @@ def decode_item(data: bytes, *, depth: int, tags: tuple[int, ...] = ()) -> Any:
 def decode_exact(data: bytes, what: str) -> Any:
     """A shallow item that is in the one encoding which we write, so that no byte can vary."""
     try:
-        item = decode_item(data, depth=4)
+        item = decode_item(data, depth=6)
     except cbor2.CBORDecodeError as error:
         raise Refused(what, "it is malformed") from error
     if cbor2.dumps(item) != data:
@@ -115,9 +115,11 @@ def frame(record: bytes) -> bytes:
     return len(record).to_bytes(2) + record
 
 
-def unframe(message: bytes | memoryview, what: str) -> tuple[bytes, memoryview]:
+def unframe(
+    message: bytes | memoryview, what: str, limit: int = MAX_HEAD
+) -> tuple[bytes, memoryview]:
     """The framed record at the start of `message`, and the rest."""
     length = int.from_bytes(message[:2])
-    if length > MAX_HEAD or len(message) < 2 + length:
+    if length > limit or len(message) < 2 + length:
         raise Refused(what, "it is malformed")
     return bytes(message[2 : 2 + length]), memoryview(message)[2 + length :]

@@ -7,16 +7,18 @@ from typing import Any
 
 import cbor2
 
-from wallet._errors import FunctionError, Unavailable, WalletError
+from wallet._errors import FunctionError, Unavailable, VerificationError, WalletError
 from wallet._protocol import crypto, values
 from wallet._protocol.channel import Channel
 from wallet._protocol.evidence import Appraiser, Attested
-from wallet._protocol.messages import CALL, OUTCOME, PROOF, RECEIPT, RECEIPT_FILE, REPLY, REQUEST
+from wallet._protocol.hops import FAILED, RETURNED, STOPPED, Hop, follow
+from wallet._protocol.messages import CALL, OUTCOME, PROOF, RECEIPT_FILE, REPLY, REQUEST
 from wallet._protocol.policy import Policy
 from wallet._protocol.receipt import Receipt
 from wallet._protocol.records import NONCE, Refused, frame, unframe
+from wallet._protocol.routing import is_intermediate
 
-_RETURNED, _FAILED, _STOPPED = range(3)
+_MAX_PROOF = 0xFFFF
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,19 @@ class Draft:
     """A request that the policy allows, before it is sealed."""
 
     def __init__(self, policy: Policy, name: str, event: Any, timeout: float | None) -> None:
-        entries = {rule.name: rule for rule in policy.rules if rule.entry}
-        if name not in entries:
-            raise WalletError(f"the app has no entry point {name!r}, only: {', '.join(entries)}")
+        if name not in policy.entries:
+            only = ", ".join(policy.entries)
+            raise WalletError(f"the app has no entry point {name!r}, only: {only}")
         if timeout is not None and not timeout > 0:
             raise WalletError(f"a timeout is a positive number of seconds, not {timeout}")
         self.policy = policy
-        self.rule = entries[name]
+        self.plan = policy.entries[name]
         self.input = values.encode(event, "event")
-        if len(self.input) > self.rule.request:
+        if len(self.input) > self.plan.request:
             raise WalletError(
-                f"the event takes {len(self.input)} bytes, and {name} accepts {self.rule.request}"
+                f"the event takes {len(self.input)} bytes, and {name} accepts {self.plan.request}"
             )
-        timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.rule.deadline))
+        timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.plan.deadline))
         self._head = {
             "app": policy.app,
             "policy": policy.digest,
@@ -83,7 +85,7 @@ class Request:
         monitor: Attested | None,
         receipt: bool,
     ) -> None:
-        self._policy, self._rule = draft.policy, draft.rule
+        self._policy, self._plan = draft.policy, draft.plan
         self._schedule = schedule
         self._appraiser = appraiser
         self._monitor = monitor
@@ -95,68 +97,101 @@ class Request:
 
     def open(self, reply: bytes) -> Result:
         """The verified result. Raises VerificationError, or FunctionError if it failed."""
-        status, output, logs, proof = self._unseal(reply)
+        status, ran, output, logs, proofs = self._unseal(reply)
         receipt = None
         if self._input is not None:
-            receipt = self._check_receipt(proof, status, output, logs)
-        elif proof:
+            receipt = self._check_receipts(proofs, status, ran, output, logs)
+        elif proofs:
             raise Refused("reply", "it is malformed")
 
         printed = logs.decode(errors="replace")
-        if status == _FAILED:
-            raise FunctionError(output.decode(errors="replace"), printed)
-        if status == _STOPPED:
+        who = self._plan.rules[ran - 1].name
+        if self._plan.is_chain:
+            who += f" (stage {ran} of {self._plan.name})"
+        if status == FAILED:
+            where = f"{who} failed:\n" if self._plan.is_chain else ""
+            raise FunctionError(where + output.decode(errors="replace"), printed)
+        if status == STOPPED:
             cause = output.decode(errors="replace")
-            raise FunctionError(f"the monitor stopped {self._rule.name}: {cause}", printed)
+            raise FunctionError(f"the monitor stopped {who}: {cause}", printed)
         try:
             return Result(values.decode(output), printed, receipt)
         except cbor2.CBORDecodeError as error:
-            message = f"the result of {self._rule.name} is not a valid value: {error}"
+            message = f"the result of {who} is not a valid value: {error}"
             raise FunctionError(message, printed) from error
 
-    def _unseal(self, reply: bytes) -> tuple[int, bytes, bytes, bytes]:
+    def _unseal(self, reply: bytes) -> tuple[int, int, bytes, bytes, memoryview]:
+        if is_intermediate(reply):
+            raise Refused("reply", "it is an intermediate, for the node that has the next stage")
         head, sealed = unframe(reply, "reply")
         REPLY.decode(head, "reply")
         key = self._schedule.derive(b"reply" + crypto.digest(head))
         record, rest = unframe(crypto.open_stream(key, sealed, "reply"), "reply")
         outcome = OUTCOME.decode(record, "reply")
-        logs, proof = outcome["output"], outcome["output"] + outcome["logs"]
-        if outcome["status"] not in (_RETURNED, _FAILED, _STOPPED) or proof > len(rest):
+        status, ran, stages = outcome["status"], outcome["ran"], len(self._plan.rules)
+        logs, proofs = outcome["output"], outcome["output"] + outcome["logs"]
+        if (
+            status not in (RETURNED, FAILED, STOPPED)
+            or not (stages if status == RETURNED else 1) <= ran <= stages
+            or proofs > len(rest)
+        ):
             raise Refused("reply", "it is malformed")
-        return outcome["status"], bytes(rest[:logs]), bytes(rest[logs:proof]), bytes(rest[proof:])
+        return status, ran, bytes(rest[:logs]), bytes(rest[logs:proofs]), rest[proofs:]
 
-    def _check_receipt(self, proof: bytes, status: int, output: bytes, logs: bytes) -> Receipt:
-        try:
-            monitor, record = self._appraiser.open_proof(proof, "receipt")
-        except Unavailable as error:
-            # The request may well have run, so this must not read as "safe to retry".
-            raise Refused("receipt", f"its certificates are out of reach: {error}") from error
-        if self._monitor is not None and monitor.id != self._monitor.id:
+    def _check_receipts(
+        self, proofs: memoryview, status: int, ran: int, output: bytes, logs: bytes
+    ) -> Receipt:
+        hops = self._hops(proofs)
+        if self._monitor is not None and [hop.monitor.id for hop in hops] != [self._monitor.id]:
             raise Refused("receipt", "it is not from the channel's monitor")
         input_salt = self._schedule.derive(b"input salt")
         output_salt = self._schedule.derive(b"output salt")
-        expected = {
-            "evidence": crypto.digest(PROOF.decode(proof, "receipt")["evidence"]),
+        start = {
             "policy": self._policy.digest,
             "request": crypto.digest(self._schedule.head),
-            "stages": [self._rule.stage],
-            "status": status,
+            "name": self._plan.name,
             "salts": crypto.digest(input_salt, output_salt),
             "input": self._input,
+        }
+        end = {
+            "status": status,
             "output": self._salted(b"output", output),
             "logs": self._salted(b"logs", logs),
         }
-        for key, claimed in RECEIPT.decode(record, "receipt").items():
-            if claimed != expected[key]:
-                raise Refused("receipt", f"the monitor signed for a different value of {key!r}")
+        for hop, expected in ((hops[0], start), (hops[-1], end)):
+            for key, value in expected.items():
+                if hop.claims[key] != value:
+                    raise Refused("receipt", f"the monitor signed for a different value of {key!r}")
+        if len(follow(hops, self._policy)) != ran:
+            raise Refused("receipt", "the monitor signed for a different number of stages")
         file = RECEIPT_FILE.encode(
             policy=self._policy.record,
-            proof=proof,
-            certificates=list(monitor.verified.chain),
+            proofs=[
+                {"proof": hop.proof, "certificates": list(hop.monitor.verified.chain)}
+                for hop in hops
+            ],
             input_salt=input_salt,
             output_salt=output_salt,
         )
         return Receipt(file)
+
+    def _hops(self, proofs: memoryview) -> list[Hop]:
+        """One for each framed proof: at least one, and at most one a stage."""
+        hops = []
+        for _ in self._plan.rules:
+            proof, proofs = unframe(proofs, "receipt", _MAX_PROOF)
+            evidence = PROOF.decode(proof, "receipt")["evidence"]
+            try:
+                monitor = self._appraiser.appraise(evidence)
+            except Unavailable as error:
+                # The request may well have run, so this must not read as "safe to retry".
+                raise Refused("receipt", f"its certificates are out of reach: {error}") from error
+            except VerificationError as error:
+                raise Refused("receipt", str(error)) from error
+            hops.append(Hop.of(proof, monitor))
+            if not proofs:
+                return hops
+        raise Refused("receipt", "it has more parts than the request has stages")
 
     def _salted(self, name: bytes, data: bytes) -> bytes:
         return crypto.digest(self._schedule.derive(name + b" salt"), data)

@@ -1,9 +1,18 @@
-"""Reads the clear head of a bundle or request, so that a node can find the trustlet for it."""
+"""Reads what is in clear in a message, so that a node can find the trustlet for it."""
 
+import hashlib
 from dataclasses import dataclass
 
-from wallet._protocol.messages import BUNDLE, CALL, REQUEST
-from wallet._protocol.records import unframe
+from wallet._protocol.messages import (
+    BUNDLE,
+    CALL,
+    INTERMEDIATE,
+    POLICY,
+    PROVISION,
+    REQUEST,
+    WITHDRAWAL,
+)
+from wallet._protocol.records import Refused, decode_exact, unframe
 
 
 @dataclass(frozen=True)
@@ -11,6 +20,7 @@ class Route:
     """What a head claims. Only the monitor can tell whether it is authentic."""
 
     app: bytes
+    # A function's or a chain's.
     name: str
     # Of a bundle: the measurements.
     zygote: bytes | None = None
@@ -18,6 +28,10 @@ class Route:
     # Of a request: the policy digest, and the caller's timeout if it has one.
     policy: bytes | None = None
     timeout_ms: int | None = None
+    # The next stage to run. Only an intermediate's is above 0.
+    position: int = 0
+    # Of a call.
+    channel: bytes | None = None
 
 
 def route(message: bytes, what: str = "request") -> Route:
@@ -25,7 +39,38 @@ def route(message: bytes, what: str = "request") -> Route:
     head, _ = unframe(message, what)
     if BUNDLE.describes(head):
         return Route(**BUNDLE.decode(head, "function bundle"))
-    keys = (CALL if CALL.describes(head) else REQUEST).decode(head, what)
+    kind = next((kind for kind in (CALL, INTERMEDIATE) if kind.describes(head)), REQUEST)
+    keys = kind.decode(head, what)
     return Route(
-        keys["app"], keys["name"], policy=keys["policy"], timeout_ms=keys["timeout"] or None
+        keys["app"],
+        keys["name"],
+        policy=keys["policy"],
+        timeout_ms=keys["timeout"] or None,
+        position=keys.get("position", 0),
+        channel=keys.get("channel"),
     )
+
+
+def is_intermediate(answer: bytes) -> bool:
+    """Whether a node's `answer` is for the node that has a chain's next stage, and not a reply."""
+    return INTERMEDIATE.describes(bytes(answer[2:64]))
+
+
+def chains(message: bytes) -> tuple[bytes, dict[str, list[str]] | None]:
+    """The app of a provision, and the function of each stage of each of its chains.
+
+    For a withdrawal there is None in their place. Ask only once the monitor has taken `message`.
+    """
+    what = "policy"
+    match decode_exact(message[1:], what):
+        case [_, _, bytes(record), _] if WITHDRAWAL.describes(record):
+            return hashlib.sha384(WITHDRAWAL.decode(record, what)["signer"]).digest(), None
+        case [_, _, bytes(record), _]:
+            policy = POLICY.decode(PROVISION.decode(record, what)["policy"], what)
+        case _:
+            raise Refused(what, "it is not a signed record")
+    names = [function["name"] for function in policy["functions"]]
+    return hashlib.sha384(policy["signer"]).digest(), {
+        chain["name"]: [names[stage["function"]] for stage in chain["stages"]]
+        for chain in policy["chains"]
+    }

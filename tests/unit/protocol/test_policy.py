@@ -17,7 +17,7 @@ def refused(why):
 def signed_provision(host, signer, policy, key, info=None):
     """A provision of any bytes as a policy."""
     monitor = appraiser(host).attest()
-    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key + bytes(32))
+    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key + bytes(64))
     record = messages.PROVISION.encode(monitor=monitor.id, policy=policy, keys=wrapped)
     return crypto.sign(signer, record)
 
@@ -136,7 +136,7 @@ def test_a_function_that_the_policy_dropped_serves_nothing(host, tenant, client,
     tenant.rules, tenant.version = (replace(rule("score"), **change), rule("other")), 2
     host.load_policy(tenant.provision(host))
     assert (host.ask("allows", changed), host.ask("allows", kept)) == ([b"\0"], [b"\1"])
-    with refused("no longer lists it|another app or function"):
+    with refused("another app or function, or another version"):
         host.run(changed, tenant.client(host).seal(tenant.rules[0].name, 1).data)
 
 
@@ -196,7 +196,7 @@ def test_the_monitor_enforces_entry_points_and_the_input_limit(host):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda p: p.update(chains=[]),
+        lambda p: p.update(secrets=[]),
         lambda p: p.update(type="wallet/policy/2"),
         lambda p: p.update(version=0),
         lambda p: p["functions"][0].update(secrets=[]),

@@ -39,14 +39,14 @@ class Forgery:
         self.request._schedule = schedule
         parts = self.request._unseal(self.host.invoke(data))
         self.request._schedule = self.schedule
-        return dict(zip(("status", "output", "logs", "proof"), parts, strict=True))
+        return dict(zip(("status", "ran", "output", "logs", "proofs"), parts, strict=True))
 
 
-def reply_with(request, status, output, logs, proof):
+def reply_with(request, status, ran, output, logs, proofs):
     head = messages.REPLY.encode(nonce=bytes(32))
-    outcome = messages.OUTCOME.encode(status=status, output=len(output), logs=len(logs))
+    outcome = messages.OUTCOME.encode(status=status, ran=ran, output=len(output), logs=len(logs))
     key = request._schedule.derive(b"reply" + crypto.digest(head))
-    return crypto.seal_stream(key, frame(outcome) + output + logs + proof, frame(head))
+    return crypto.seal_stream(key, frame(outcome) + output + logs + proofs, frame(head))
 
 
 def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
@@ -55,7 +55,7 @@ def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
     genuine = forgery.run(tenant)
     assert request.open(reply_with(request, **genuine)).value == EVENT
 
-    proof = messages.PROOF.decode(genuine["proof"], "proof")
+    proof = messages.PROOF.decode(bytes(genuine["proofs"][2:]), "proof")
     claims = crypto.Signed(proof["signed"], "receipt").unverified
     self_signed = messages.PROOF.encode(**{**proof, "signed": crypto.sign(tenant.signer, claims)})
     earlier = client.seal("score", EVENT)
@@ -63,8 +63,8 @@ def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
         ({"output": b"\1"}, "'output'"),
         ({"logs": b"lies"}, "'logs'"),
         ({"status": FAILED}, "'status'"),
-        ({"proof": b""}, "malformed"),
-        ({"proof": self_signed}, "another key"),
+        ({"proofs": b""}, "malformed"),
+        ({"proofs": frame(self_signed)}, "another key"),
         (forgery.run(tenant, event="another"), "'input'"),
         (forgery.run(tenant, timeout=1), "'request'"),
         (forgery.run(tenant, name="other"), "'request'"),
@@ -107,7 +107,7 @@ def test_a_call_s_receipt_is_from_the_channel_s_monitor(host, second_host, tenan
 def test_equal_inputs_have_unrelated_digests(client):
     def claims():
         file = messages.RECEIPT_FILE.decode(bytes(client.invoke("score", 1).receipt), "receipt")
-        signed = messages.PROOF.decode(file["proof"], "receipt")["signed"]
+        signed = messages.PROOF.decode(file["proofs"][0]["proof"], "receipt")["signed"]
         return messages.RECEIPT.decode(crypto.Signed(signed, "receipt").unverified, "receipt")
 
     assert len({c[key] for c in (claims(), claims()) for key in ("input", "output")}) == 4
@@ -167,7 +167,7 @@ def test_the_provider_cannot_backdate_rights_but_can_narrow_them(host, narrower)
     tenant = Tenant(wide)
     first, receipt = tenant.app, tenant.deploy(host).invoke("score", EVENT).receipt
     tenant.rules, tenant.version = (replace(wide, **narrower),), 2
-    with refused("wider network, storage or entry rights"):
+    with refused("wider network, storage, state or entry rights"):
         receipt.verify(tenant.app, test_root=chip().root)
     tenant.previous = first
     for _ in range(2):
@@ -188,9 +188,9 @@ def test_retired_rights_leave_the_app_file_readable(tmp_path):
 def test_a_failure_s_receipt_proves_no_result(host, tenant, client):
     host.handler = lambda data: (FAILED, data, b"")
     request = client.seal("score", 1)
-    status, output, logs, proof = request._unseal(host.invoke(request.data))
+    status, ran, output, logs, proofs = request._unseal(host.invoke(request.data))
     with refused("function failed"):
-        request._check_receipt(proof, status, output, logs).verify(
+        request._check_receipts(proofs, status, ran, output, logs).verify(
             tenant.app, test_root=chip().root
         )
 

@@ -48,7 +48,7 @@ def test_key_file(tmp_path):
     assert crypto.private_bytes(keys.signer) == b"\1" * 48
     assert crypto.private_bytes(keys.app_key) == b"\2" * 48
     assert keys.storage_key == b"\3" * 32
-    assert keys.policy(()).version == 7
+    assert keys._version == 7
     keys._save()
     assert file.read_bytes().hex() == vector
 
@@ -106,7 +106,10 @@ def test_request_reply_and_receipt(appraiser, name):
     request = Request(draft, schedule, wrapped, appraiser, monitor=None, receipt=True)
     assert request.data == V[name]
     timeout = 1500 if name == "one_shot" else None
-    assert route(V[name]) == Route(V["app_id"], "score", None, None, APP._policy.digest, timeout)
+    channel = messages.PROBE.decode(V["probe"], "probe")["channel"] if name == "call" else None
+    assert route(V[name]) == Route(
+        V["app_id"], "score", policy=APP._policy.digest, timeout_ms=timeout, channel=channel
+    )
 
     result = request.open(V[f"{name}_reply"])
     assert (result.value, result.logs.encode()) == (VALUE, V["logs"])
@@ -119,7 +122,7 @@ def test_request_reply_and_receipt(appraiser, name):
 def test_a_reply_of_several_chunks():
     schedule = crypto.Schedule(V["channel_secret"], unframe(V["bare_call"], "call")[0])
     head = V["bare_call_reply_head"]
-    outcome = messages.OUTCOME.encode(status=0, output=150_000, logs=len(V["logs"]))
+    outcome = messages.OUTCOME.encode(status=0, ran=1, output=150_000, logs=len(V["logs"]))
     body = frame(outcome) + b"x" * 150_000 + V["logs"]
     reply = crypto.seal_stream(schedule.derive(b"reply" + crypto.digest(head)), body, frame(head))
     assert crypto.digest(reply) == V["bare_call_reply_digest"]

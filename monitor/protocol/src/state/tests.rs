@@ -1,7 +1,9 @@
 //! The state at its limits, which would take too many signatures to reach through messages.
 
 use super::*;
-use crate::{Function, Limits, Name, network::Network, policy::Rule};
+use crate::{
+    AppLimits, Function, Inputs, Limits, Name, chain::Chain, network::Network, policy::Rule,
+};
 
 fn id<const N: usize>(number: usize) -> [u8; N] {
     let mut id = [0; N];
@@ -22,11 +24,23 @@ fn app(number: usize, version: u64) -> Arc<App> {
                 deadline_ms: 1,
                 request_bytes: 1,
                 reply_bytes: 1,
+                object_bytes: 1,
+                processes: 1,
             },
+            app_limits: AppLimits {
+                memory_bytes: 1,
+                requests: 1,
+            },
+            keep_state: false,
             storage: true,
             network: Network::new([Some(pattern.as_str())].into_iter()).unwrap(),
         },
         entry: true,
+    };
+    let chain = || Chain {
+        name: Name::new("c").unwrap(),
+        entry: true,
+        stages: [(0, Inputs::REQUEST); limits::ALL_STAGES / limits::CHAINS].into(),
     };
     let policy = Policy {
         app: id(number),
@@ -37,12 +51,17 @@ fn app(number: usize, version: u64) -> Arc<App> {
         rules: core::iter::repeat_with(rule)
             .take(limits::FUNCTIONS)
             .collect(),
+        chains: core::iter::repeat_with(chain)
+            .take(limits::CHAINS)
+            .collect(),
     };
     let key = SealingKey::from_bytes(&[1; 48]).unwrap();
     Arc::new(App {
         policy,
         key,
+        chain_key: Secret::default(),
         storage_key: Secret::default(),
+        state_key: Secret::default(),
     })
 }
 

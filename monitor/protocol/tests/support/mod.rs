@@ -1,9 +1,11 @@
 //! The test vectors, and a monitor that has got as far as their first channel.
 
+mod parts;
 mod seeded;
 
+pub use parts::Parts;
 pub use seeded::Seeded;
-use wallet_protocol::{Error, Function, PendingReply, Protocol};
+use wallet_protocol::{Error, Function, Part, PendingReply, Protocol};
 
 const VECTORS: &str = include_str!("../../../../tests/vectors/session.txt");
 
@@ -55,11 +57,13 @@ impl Session {
     }
 
     pub fn open(&self, mut request: &[u8]) -> Result<PendingReply, Error> {
-        let mut input = Vec::new();
-        let pending = self
-            .protocol
-            .open_request(&self.function, &mut request, &mut input)?;
-        assert_eq!(input, vector("input"));
+        let mut parts = Parts::default();
+        let pending = self.protocol.open_request(
+            |listed| *listed == self.function,
+            &mut request,
+            &mut parts,
+        )?;
+        assert_eq!(parts.0, [(Part::Value(0), vector("input"))]);
         Ok(pending)
     }
 }

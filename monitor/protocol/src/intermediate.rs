@@ -1,0 +1,257 @@
+//! Intermediates: a chain's state on its way from one monitor to the next.
+//!
+//! The seal shows that a holder of the app key made one, which keeps users from calling a later
+//! stage. Against such a holder there is the *link*, a digest of all that is carried: the sender
+//! signs it as its output and the receiver as its input, and the user compares the two.
+
+use crate::{
+    Digest, Error, Function, Name, Part, PendingReply, Protocol, Random, Sink, Source, Values,
+    crypto::{Schedule, Secret, hash, random_bytes},
+    limits,
+    pending::Ending,
+    record::{Reader, Writer, frame},
+    stream::{Opener, Sealer, Tally, sealed_length},
+};
+use alloc::vec::Vec;
+
+const HEAD: &str = "wallet/intermediate/1";
+const CONTENTS: &str = "wallet/contents/1";
+/// The status in the receipt of a monitor that handed the chain on.
+const HANDED_ON: u64 = 3;
+/// What one stage can add to the proofs: it may have had a monitor to itself.
+const PROOF: u64 = 2560;
+
+pub(crate) struct Head {
+    app: Digest,
+    policy: Digest,
+    name: Name,
+    timeout_ms: u64,
+    position: usize,
+}
+
+impl Head {
+    pub fn parse(record: &[u8]) -> Option<Self> {
+        Reader::parse(record, HEAD, 6, |reader| {
+            let head = Self {
+                app: reader.fixed("app")?,
+                policy: reader.fixed("policy")?,
+                name: Name::new(reader.text("name")?)?,
+                timeout_ms: reader.number("timeout")?,
+                position: reader.number("position")?.try_into().ok()?,
+            };
+            // It matters only through the hash of the head.
+            reader.fixed::<32>("nonce").map(|_| head)
+        })
+    }
+}
+
+/// The request that an intermediate belongs to, and the lengths of its parts.
+struct Contents {
+    request: Digest,
+    values: Vec<u64>,
+    logs: u64,
+    proofs: u64,
+}
+
+impl Contents {
+    fn parse(record: &[u8]) -> Option<Self> {
+        Reader::parse(record, CONTENTS, 4, |reader| {
+            let request = reader.fixed("request")?;
+            let count = reader.array("values")?;
+            Some(Self {
+                request,
+                values: (0..count).map(|_| reader.item()).collect::<Option<_>>()?,
+                logs: reader.number("logs")?,
+                proofs: reader.number("proofs")?,
+            })
+        })
+    }
+
+    fn record(&self) -> Vec<u8> {
+        let record = Writer::new(CONTENTS, 4)
+            .bytes("request", &self.request)
+            .array("values", self.values.len() as u64);
+        let record = self.values.iter().copied().fold(record, Writer::item);
+        record
+            .number("logs", self.logs)
+            .number("proofs", self.proofs)
+            .finish()
+    }
+
+    fn values_length(&self) -> u64 {
+        self.values.iter().copied().fold(0, u64::saturating_add)
+    }
+
+    /// The length of the whole body, in which these contents take the bytes `record`.
+    fn body_length(&self, record: &[u8]) -> u64 {
+        let secret_and_frame = 32 + 2;
+        [
+            record.len() as u64,
+            self.values_length(),
+            self.logs,
+            self.proofs,
+        ]
+        .into_iter()
+        .fold(secret_and_frame, u64::saturating_add)
+    }
+}
+
+impl PendingReply {
+    /// Exactly how many bytes [`Protocol::seal_intermediate`] writes for the live values and logs
+    /// of these lengths.
+    pub fn intermediate_length(
+        &self,
+        next: usize,
+        values: impl IntoIterator<Item = u64>,
+        logs: u64,
+    ) -> Result<u64, Error> {
+        let contents = self.contents(next, values.into_iter().collect(), logs)?;
+        let head = frame(&self.head(next, &[0; 32]))?.len() as u64;
+        Ok(head.saturating_add(sealed_length(contents.body_length(&contents.record()))))
+    }
+
+    fn contents(&self, next: usize, values: Vec<u64>, logs: u64) -> Result<Contents, Error> {
+        // A channel's secret never leaves its monitor.
+        if self.channel.is_some()
+            || next >= self.stages.len()
+            || values.len() != self.live_values(next).count()
+        {
+            return Err(Error::Internal);
+        }
+        let contents = Contents {
+            request: self.schedule.head,
+            values,
+            logs: logs.min(limits::LOGS),
+            proofs: self.proofs_length(HANDED_ON, next)?,
+        };
+        if contents.values_length() > limits::BODY {
+            return Err(Error::IntermediateTooLarge);
+        }
+        Ok(contents)
+    }
+
+    fn head(&self, next: usize, nonce: &[u8; 32]) -> Vec<u8> {
+        Writer::new(HEAD, 6)
+            .bytes("app", &self.app)
+            .bytes("policy", &self.policy)
+            .text("name", self.name.as_str())
+            .number("timeout", self.timeout_ms)
+            .number("position", next as u64)
+            .bytes("nonce", nonce)
+            .finish()
+    }
+}
+
+impl Protocol {
+    /// Hands a one-shot request on before its stage `next`. `values` are its live values, in order.
+    ///
+    /// [`Error::IntermediateTooLarge`] and [`Error::IntermediateOutdated`] come before anything is
+    /// read or written, and the request can still be answered with [`Self::seal_reply`]. Each
+    /// attempt has a key of its own, so one that failed can be repeated.
+    pub fn seal_intermediate(
+        &self,
+        pending: &PendingReply,
+        next: usize,
+        values: &mut [impl Source],
+        logs: &mut impl Source,
+        intermediate: &mut impl Sink,
+        random: &mut impl Random,
+    ) -> Result<(), Error> {
+        let lengths = values.iter().map(Source::remaining).collect();
+        let contents = pending.contents(next, lengths, logs.remaining())?;
+        let head = pending.head(next, &random_bytes(random));
+        let app = self.state.lock().pinned(&pending.app, &pending.policy);
+        let key = app
+            .map_err(|_| Error::IntermediateOutdated)?
+            .intermediate_key(&hash(&[&head]))?;
+        intermediate.write(&frame(&head)?)?;
+
+        let record = contents.record();
+        let mut sealer = Sealer::new(&key, contents.body_length(&record), intermediate);
+        sealer.append_bytes(pending.schedule.secret.as_slice())?;
+        sealer.append_bytes(&frame(&record)?)?;
+        let mut link = link(&pending.schedule, &record)?;
+        for (value, &length) in values.iter_mut().zip(&contents.values) {
+            sealer.append(value, length, &mut link)?;
+        }
+        sealer.append(logs, contents.logs, &mut link)?;
+        let ending = Ending {
+            status: HANDED_ON,
+            ran: next,
+            output: link.finish(),
+            logs: [0; 48],
+        };
+        sealer.append_bytes(&self.proofs(pending, &ending)?)?;
+        sealer.finish()
+    }
+
+    /// Opens the body of the intermediate whose head has the hash `digest`.
+    pub(crate) fn open_intermediate(
+        &self,
+        offered: impl Fn(&Function) -> bool,
+        (head, digest): (Head, Digest),
+        body: &mut impl Source,
+        values: &mut impl Values,
+    ) -> Result<PendingReply, Error> {
+        let app = self.state.lock().pinned(&head.app, &head.policy)?;
+        let stages = app.policy.plan(&head.name)?;
+        let next = stages.get(head.position).filter(|_| head.position > 0);
+        if !offered(&next.ok_or(Error::RequestMalformed)?.function) {
+            return Err(Error::RequestWrongFunction);
+        }
+        let key = app.intermediate_key(&digest)?;
+        drop(app);
+
+        let mut opener = Opener::new(&key, body, Error::RequestMalformed, Error::RequestDamaged)?;
+        let length = opener.remaining();
+        let mut secret = Secret::default();
+        opener.fill(secret.as_mut_slice())?;
+        let record = opener.frame()?;
+        let live = || crate::chain::live_values(&stages, head.position);
+        let contents = Contents::parse(&record)
+            .filter(|contents| {
+                contents.body_length(&record) == length
+                    && contents.values.len() == live().count()
+                    && contents.values_length() <= limits::BODY
+                    && contents.logs <= limits::LOGS
+                    && contents.proofs <= PROOF.saturating_mul(head.position as u64)
+            })
+            .ok_or(Error::RequestMalformed)?;
+
+        let schedule = Schedule::new(secret, contents.request);
+        let mut link = link(&schedule, &record)?;
+        let parts = live().map(Part::Value).zip(contents.values);
+        for (part, length) in parts.chain([(Part::Logs, contents.logs)]) {
+            values.begin(part, length)?;
+            opener.copy(length, values, &mut link)?;
+        }
+        let mut upstream = Vec::new();
+        upstream
+            .try_reserve_exact(contents.proofs as usize)
+            .map_err(|_| Error::Aborted)?;
+        opener.copy(contents.proofs, &mut upstream, &mut Tally::none())?;
+
+        // While the body was read, another vCPU may have changed the policy.
+        self.state.lock().pinned(&head.app, &head.policy)?;
+        Ok(PendingReply {
+            app: head.app,
+            policy: head.policy,
+            name: head.name,
+            stages,
+            first: head.position,
+            channel: None,
+            timeout_ms: head.timeout_ms,
+            schedule,
+            evidence: Some(self.evidence()?),
+            input: link.finish(),
+            upstream,
+        })
+    }
+}
+
+/// The start of a link, which the values and the logs complete.
+fn link(schedule: &Schedule, contents: &[u8]) -> Result<Tally, Error> {
+    let mut link = Tally::new(schedule.derive(&[b"link salt"])?.as_slice());
+    link.add(contents);
+    Ok(link)
+}
