@@ -21,7 +21,7 @@ core::arch::global_asm!(
     include_str!("boot.s"),
     start = sym crate::start,
     stack_size = const 256 * 1024,
-    max_cpus = const MAX_CPUS,
+    stacks = const MAX_CPUS + 1,
     options(att_syntax),
 );
 
@@ -32,8 +32,8 @@ unsafe extern "C" {
 static IDT: Once<InterruptDescriptorTable> = Once::new();
 static ARRIVED: AtomicUsize = AtomicUsize::new(0);
 
-/// Makes the calling CPU ready for kicks.
-pub fn arrive() {
+/// Makes the calling CPU the vCPU with this APIC id, and ready for kicks.
+pub fn arrive(cpu: usize) {
     let idt = IDT.call_once(|| {
         let mut idt = InterruptDescriptorTable::new();
         let handler = VirtAddr::from_ptr(nmi_handler as *const ());
@@ -42,12 +42,15 @@ pub fn arrive() {
         idt
     });
     idt.load();
+    signals::set_apic_id(cpu);
     ARRIVED.fetch_add(1, SeqCst);
 }
 
-/// Brings all CPUs into the emulator for good: a later INIT would throw one out of it.
+/// Brings QEMU's other CPUs into the emulator for good: a later INIT would throw one out of it.
 pub fn start_other_cpus(cpus: usize) {
-    for cpu in 1..cpus {
+    // Out of the way of the vCPUs' ids, and of those by which they are started.
+    signals::set_apic_id(MAX_CPUS + 1);
+    for cpu in 1..=cpus {
         signals::start_cpu(cpu, TRAMPOLINE.start);
     }
     while ARRIVED.load(SeqCst) < cpus {

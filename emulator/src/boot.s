@@ -69,7 +69,7 @@ high_start:
     xsetbv
     mov $1, %eax
     cpuid
-    shr $24, %ebx                   # the APIC id
+    shr $24, %ebx                   # QEMU's number for the CPU
     lea 1(%rbx), %eax
     imul ${stack_size}, %rax
     lea stacks(%rip), %rsp
@@ -113,5 +113,5 @@ gdtr:
 .pushsection .bss.boot, "aw", @nobits
 .balign 4096
 stacks:
-    .skip {stack_size} * {max_cpus}
+    .skip {stack_size} * {stacks}
 .popsection

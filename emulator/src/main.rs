@@ -25,16 +25,19 @@ use zerocopy::FromZeros;
 use crate::pc::Pc;
 
 static MACHINE: Once<Machine<Pc>> = Once::new();
+/// All CPUs have left the trampoline, which lies in the guest's memory.
+static STARTED: Once = Once::new();
 
 /// Where each CPU arrives, in long mode and with interrupts held off by GIF.
-extern "C" fn start(cpu: usize) -> ! {
-    boot::arrive();
+extern "C" fn start(number: usize) -> ! {
+    let Some(cpu) = number.checked_sub(1) else {
+        park()
+    };
+    boot::arrive(cpu);
     svm::enable();
     if cpu == 0 {
+        STARTED.wait();
         let (config, rest, igvm) = boot::files();
-        console::init();
-        signals::init();
-        boot::start_other_cpus(config.cpus as usize);
         MACHINE.call_once(|| Machine::launch(Pc, config, rest, igvm));
     }
     // The others are first kicked when the guest gives them a VMSA.
@@ -47,6 +50,18 @@ extern "C" fn start(cpu: usize) -> ! {
         Box::leak(Box::new(Context::new_zeroed())),
     )
     .run()
+}
+
+/// QEMU's first CPU starts the others and runs no vCPU. Whenever any CPU loads an x87 state, QEMU
+/// rewrites the first one's hidden flags without a lock, which could undo a VMRUN or an exit there.
+fn park() -> ! {
+    console::init();
+    signals::init();
+    boot::start_other_cpus(boot::files().0.cpus as usize);
+    STARTED.call_once(|| ());
+    loop {
+        x86_64::instructions::hlt();
+    }
 }
 
 #[panic_handler]

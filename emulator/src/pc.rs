@@ -1,7 +1,7 @@
 //! QEMU's PC as the logic's host. All addresses below 1 TiB are mapped to themselves.
 
 use core::arch::asm;
-use core::arch::x86_64::__cpuid_count;
+use core::arch::x86_64::{__cpuid_count, CpuidResult};
 use core::fmt::Arguments;
 
 use wallet_emulator_core::config::{RESERVED, TABLES};
@@ -158,8 +158,13 @@ impl Host for Pc {
     }
 
     fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
-        let result = __cpuid_count(leaf, subleaf);
-        [result.eax, result.ebx, result.ecx, result.edx]
+        let CpuidResult { eax, ebx, ecx, edx } = __cpuid_count(leaf, subleaf);
+        // A vCPU's APIC id is one less than the one that QEMU gave its CPU.
+        match leaf {
+            1 => [eax, ebx - (1 << 24), ecx, edx],
+            0xB => [eax, ebx, ecx, edx - 1],
+            _ => [eax, ebx, ecx, edx],
+        }
     }
 
     fn random(&self, bytes: &mut [u8]) {

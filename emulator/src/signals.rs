@@ -11,6 +11,7 @@ use wallet_emulator_core::host::reserved::HPET;
 use crate::pc::Pc;
 
 const APIC: u64 = 0xFEE0_0000;
+const ID: u64 = APIC + 0x20;
 const COMMAND_LOW: u64 = APIC + 0x300;
 const COMMAND_HIGH: u64 = APIC + 0x310;
 const NMI: u64 = 0x400;
@@ -30,6 +31,10 @@ unsafe extern "C" {
 /// Starts the clock.
 pub fn init() {
     Pc.device_write(HPET_CONFIGURATION, 4, 1);
+}
+
+pub fn set_apic_id(id: usize) {
+    Pc.device_write(ID, 4, (id as u64) << 24);
 }
 
 /// Starts a CPU in real mode at the page `entry`.

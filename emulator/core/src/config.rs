@@ -20,7 +20,7 @@ pub const TABLES: Range<u64> = RESERVED.start + 256 * MIB..SPARE.start;
 pub const SPARE: Range<u64> = RESERVED.start + 640 * MIB..RESERVED.end;
 
 /// The start of a launch file, with the format's version in its last byte.
-pub const MAGIC: [u8; 8] = *b"SNPEMUL1";
+pub const MAGIC: [u8; 8] = *b"SNPEMUL2";
 
 /// The header of the launch file. The certificate table and the commands follow it.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]

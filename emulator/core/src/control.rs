@@ -9,6 +9,7 @@ use core::fmt::Arguments;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::VMPL_COUNT;
 
+use crate::config::{Config, SPARE};
 use crate::host::Host;
 use crate::machine::Machine;
 use crate::rmp::{ASSIGNED, LARGE, VALIDATED, VMSA};
@@ -69,6 +70,12 @@ pub fn run_script(machine: &Machine<impl Host>, script: &[u8]) {
     }
 }
 
+/// Whether the host page at `address` is one of those that back the guest's.
+fn is_backing(config: &Config, address: u64) -> bool {
+    let mut ranges = config.ram().into_iter().chain([SPARE]);
+    address.is_multiple_of(PAGE_SIZE) && ranges.any(|range| range.contains(&address))
+}
+
 fn run(
     machine: &Machine<impl Host>,
     line: &[u8],
@@ -111,8 +118,12 @@ fn run(
             reply(format_args!("ok{}", machine.counters));
             return Ok(());
         }
-        ("page", &[address]) => {
-            let page = backing(address)?;
+        ("page" | "host-page", &[address]) => {
+            let page = match command {
+                "page" => backing(address)?,
+                _ if is_backing(&machine.config, address) => address,
+                _ => return Err("the guest can have no page there"),
+            };
             let entry = machine.memory.lock().rmp().get(page);
             let [private, validated, large, vmsa] =
                 [ASSIGNED, VALIDATED, LARGE, VMSA].map(|flag| u8::from(entry.is(flag)));
@@ -151,8 +162,9 @@ fn run(
             let page = backing(other)?;
             machine.memory.lock().redirect(host, address, page);
         }
-        ("inject", &[cpu, vmpl, vector @ 1..=255]) => {
-            mailbox(cpu)?.lock().forced_vectors[level(vmpl)?] = Some(vector as u8);
+        ("inject", &[cpu, vmpl, vector @ 1..=255, ref times @ ..]) if times.len() <= 1 => {
+            let times = times.first().copied().unwrap_or(1);
+            mailbox(cpu)?.lock().forced_vectors[level(vmpl)?] = (vector as u8, times);
             host.kick(cpu as usize);
         }
         ("run", &[cpu, vmpl]) => {
@@ -165,6 +177,7 @@ fn run(
         ("lie-ghcb", &[code, info_1, info_2]) => {
             machine.lies.lock().ghcb = Some((code, [info_1, info_2]));
         }
+        ("lie-map", &[start, length]) => machine.ports.lock().misplace_high_memory(start, length),
         ("lie-msr", &[code, response]) => machine.lies.lock().msr = Some((code, response)),
         _ => return Err("there is no such command with these numbers"),
     }

@@ -1,5 +1,5 @@
-//! QEMU's devices as the guest sees them: without the emulator's own, and with the emulator's
-//! RAM cut out of the memory map in fw_cfg.
+//! QEMU's devices as the guest sees them: without the emulator's own, without the CPU that runs no
+//! vCPU, and with the emulator's RAM cut out of the memory map in fw_cfg.
 
 use alloc::vec::Vec;
 
@@ -13,6 +13,8 @@ use crate::host::{Host, reserved};
 const FW_CFG_SELECTOR: u16 = 0x510;
 const FW_CFG_DATA: u16 = 0x511;
 const FW_CFG_DIRECTORY: u16 = 0x19;
+/// Selects the CPU that QEMU's hotplug registers describe. OVMF and Linux count CPUs by them.
+const CPU_SELECTOR: u16 = 0xCD8;
 
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
@@ -33,7 +35,7 @@ struct E820Entry {
 
 /// The ports that no guest reaches without an exit.
 pub fn guarded_ports() -> impl Iterator<Item = u16> {
-    hidden_ports().chain([FW_CFG_SELECTOR, FW_CFG_DATA])
+    hidden_ports().chain([FW_CFG_SELECTOR, FW_CFG_DATA, CPU_SELECTOR])
 }
 
 fn hidden_ports() -> impl Iterator<Item = u16> {
@@ -53,6 +55,7 @@ pub fn is_device(config: &Config, address: u64) -> bool {
 
 /// The port space.
 pub struct Ports {
+    cpus: u32,
     e820_selector: u16,
     e820: Vec<E820Entry>,
     /// How far the guest has read the memory map, if that is the selected file.
@@ -61,7 +64,7 @@ pub struct Ports {
 
 impl Ports {
     /// `None` if QEMU offers no memory map.
-    pub fn new(host: &impl Host) -> Option<Self> {
+    pub fn new(host: &impl Host, cpus: u32) -> Option<Self> {
         host.port_write(FW_CFG_SELECTOR, 2, FW_CFG_DIRECTORY.into());
         let files = 0..read_fw_cfg::<big_endian::U32>(host).get();
         let mut files = files.map(|_| read_fw_cfg::<FwCfgFile>(host));
@@ -79,10 +82,18 @@ impl Ports {
             .into();
         high.start = RESERVED.end.into();
         Some(Self {
+            cpus,
             e820_selector: file.selector.get(),
             e820,
             position: None,
         })
+    }
+
+    /// Tells the guest of RAM at `start`, in place of its RAM above 4 GiB.
+    pub fn misplace_high_memory(&mut self, start: u64, length: u64) {
+        for entry in self.e820.iter_mut().filter(|e| e.start == RESERVED.end) {
+            (entry.start, entry.length) = (start.into(), length.into());
+        }
     }
 
     pub fn read(&mut self, host: &impl Host, port: u16, size: usize) -> u32 {
@@ -103,7 +114,10 @@ impl Ports {
         if port == FW_CFG_SELECTOR {
             self.position = (value as u16 == self.e820_selector).then_some(0);
         }
-        if !is_hidden(port, size) {
+        if port == CPU_SELECTOR && value == self.cpus {
+            // QEMU has one CPU more than the guest, and none after that.
+            host.port_write(port, size, value + 1);
+        } else if !is_hidden(port, size) {
             host.port_write(port, size, value);
         }
     }

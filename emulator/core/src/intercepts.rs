@@ -93,12 +93,16 @@ impl Intercepts {
         for port in devices::guarded_ports() {
             direct.intercept_port(host, port);
         }
-        for msr in [MSR_GHCB, MSR_SEV_STATUS, MSR_VM_CR, MSR_VM_HSAVE_PA] {
+        for msr in [
+            MSR_GHCB,
+            MSR_SEV_STATUS,
+            MSR_VM_CR,
+            MSR_VM_HSAVE_PA,
+            MSR_APIC_BASE,
+        ] {
             direct.set_msr(host, msr, READ | WRITE);
         }
-        for msr in [MSR_EFER, MSR_APIC_BASE] {
-            direct.set_msr(host, msr, WRITE);
-        }
+        direct.set_msr(host, MSR_EFER, WRITE);
         Self { restricted, direct }
     }
 

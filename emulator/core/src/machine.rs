@@ -40,8 +40,16 @@ pub(crate) struct Mailbox {
     pub start: Option<usize>,
     /// A hostile host wants this VMPL to run now.
     pub forced_vmpl: Option<usize>,
-    /// A hostile host wants these vectors in the doorbells, whatever the APICs say.
-    pub forced_vectors: [Option<u8>; VMPL_COUNT],
+    /// A hostile host wants these vectors in the doorbells, whatever the APICs say, so many times.
+    pub forced_vectors: [(u8, u64); VMPL_COUNT],
+}
+
+impl Mailbox {
+    pub fn take_forced_vector(&mut self, plane: usize) -> Option<u8> {
+        let (vector, times) = &mut self.forced_vectors[plane];
+        *times = times.checked_sub(1)?;
+        Some(*vector)
+    }
 }
 
 /// A launched guest. Take a mailbox's lock before the memory's, and never two mailboxes'.
@@ -72,7 +80,7 @@ impl<H: Host> Machine<H> {
         }
         let (certificates, rest) = rest.split_at(config.certificates_size as usize);
         let commands = &rest[..config.commands_size as usize];
-        let Some(ports) = Ports::new(&host) else {
+        let Some(ports) = Ports::new(&host, config.cpus as u32) else {
             host.stop(format_args!(
                 "QEMU's memory map has no room for the emulator"
             ));

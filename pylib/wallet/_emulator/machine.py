@@ -72,7 +72,7 @@ def machine_arguments(
         ("-accel", "tcg,thread=multi"),
         ("-M", f"q35,smm=off,max-ram-below-4g={_LOW_MEMORY}"),
         ("-cpu", ",".join(_CPU)),
-        ("-smp", str(cpus)),
+        ("-smp", str(cpus + 1)),  # the emulator parks the first
         ("-m", f"{(memory + _RESERVED_MEMORY) // _MIB}M"),
         ("-bios", str(bios)),
         ("-global", "hpet.msi=on"),
@@ -95,7 +95,7 @@ def _launch_file(cpus: int, memory: int, igvm_size: int, commands: Sequence[str]
     script = "\n".join(commands).encode()
     sizes = _LOW_MEMORY, memory - _LOW_MEMORY, igvm_size, len(certificates), len(script)
     header = _LAUNCH_HEADER.pack(
-        b"SNPEMUL1", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
+        b"SNPEMUL2", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
     )
     return header + certificates + script
 

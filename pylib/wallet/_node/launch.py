@@ -124,7 +124,7 @@ def _start(
             locate().emulator, igvm, cpus=settings.cpus, memory=settings.memory, folder=folder
         ),
         *qemu.guest_arguments(
-            guest, folder, settings.host, port, digest, settings.network, storage
+            guest, folder, settings.host, port, digest, settings.network, storage, settings.cpus
         ),
     ]
     if settings.gdb is not None:

@@ -41,6 +41,7 @@ def guest_arguments(
     token_digest: str,
     network: _network.Network,
     storage: str,
+    cpus: int,
 ) -> list[str]:
     """Logs go to `folder`. The agent at `host`:`port` is the only way in.
 
@@ -48,6 +49,7 @@ def guest_arguments(
     """
     kernel_arguments = " ".join([*_KERNEL_ARGUMENTS, f"{api.TOKEN_ARGUMENT}={token_digest}"])
     kernel_arguments += _clock_arguments()
+    kernel_arguments += f" nr_cpus={cpus}"  # ACPI also lists the CPU that the emulator parks
     kernel_arguments += f" {_network.KERNEL_ARGUMENT}={network}"
     service = [sys.executable, "-Pm", "wallet._storage.service", storage, f"{folder}/storage.log"]
     outward = "restrict={},guestfwd=tcp:{}:{}-cmd:{}".format(

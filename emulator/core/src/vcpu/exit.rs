@@ -11,7 +11,7 @@ use super::Vcpu;
 use super::access::{CR0_PAGING, EFER_LMA, Fault, WRITE};
 use super::event::Event;
 use crate::host::Host;
-use crate::intercepts::{EXIT_UNDEFINED_OPCODE, EXITS_SVM, MSR_EFER};
+use crate::intercepts::{EXIT_UNDEFINED_OPCODE, EXITS_SVM, MSR_APIC_BASE, MSR_EFER};
 use crate::{C_BIT, cpuid, devices};
 
 /// Bytes in CPUID, RDMSR and WRMSR.
@@ -89,6 +89,7 @@ impl<H: Host> Vcpu<'_, H> {
     fn msr(&mut self) -> Result<(), Fault> {
         /// SCE, LME, LMA, NXE, SVME, FFXSR and TCE.
         const EFER_DEFINED: u64 = 0xDD01;
+        let apic_base = (!self.restricted()).then(|| self.apic_base());
         let state = &mut self.context.state;
         let written = (self.context.control.exit_info_1 != 0)
             .then_some(state.rdx << 32 | state.rax & 0xFFFF_FFFF);
@@ -99,6 +100,10 @@ impl<H: Host> Vcpu<'_, H> {
             (MSR_GHCB, Some(value)) => *ghcb_msr = value,
             (MSR_GHCB, None) => (state.rdx, state.rax) = (*ghcb_msr >> 32, *ghcb_msr & 0xFFFF_FFFF),
             (MSR_SEV_STATUS, None) => (state.rdx, state.rax) = (0, status),
+            // QEMU would not call vCPU 0 the boot processor.
+            (MSR_APIC_BASE, None) if let Some(base) = apic_base => {
+                (state.rdx, state.rax) = (0, base)
+            }
             (MSR_EFER, Some(value)) if value & !EFER_DEFINED == 0 => {
                 state.efer = value & !EFER_LMA | state.efer & EFER_LMA | EFER_SVME;
             }

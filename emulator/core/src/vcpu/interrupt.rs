@@ -49,7 +49,7 @@ impl<H: Host> Vcpu<'_, H> {
             return self.signal_without_doorbell();
         };
         let mut mailbox = self.machine.mailboxes[self.cpu].lock();
-        let forced = mailbox.forced_vectors[self.plane].take();
+        let forced = mailbox.take_forced_vector(self.plane);
         let apic = &mut mailbox.apics[self.plane];
         if forced.is_none() && apic.deliverable().is_none() {
             return;
@@ -74,7 +74,9 @@ impl<H: Host> Vcpu<'_, H> {
     /// Only a hostile host injects here. The processor lets nothing but #HV into a VMSA with
     /// restricted injection (APM 2, 15.36.16).
     fn signal_without_doorbell(&mut self) {
-        let forced = self.machine.mailboxes[self.cpu].lock().forced_vectors[self.plane].take();
+        let forced = self.machine.mailboxes[self.cpu]
+            .lock()
+            .take_forced_vector(self.plane);
         if let Some(vector) = forced {
             self.halted = false;
             self.raise(if self.restricted() {

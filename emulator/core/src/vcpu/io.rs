@@ -73,10 +73,14 @@ impl<H: Host> Vcpu<'_, H> {
         Ok(())
     }
 
+    pub(super) fn apic_base(&self) -> u64 {
+        /// The usual address, and enabled.
+        const APIC_BASE: u64 = 0xFEE0_0800;
+        let (x2apic, boot_processor) = (self.restricted(), self.cpu == 0);
+        APIC_BASE | u64::from(x2apic) << 10 | u64::from(boot_processor) << 8
+    }
+
     pub(super) fn host_msr(&mut self, request: &Request<H>, write: bool) -> Result<(), Failure> {
-        /// The usual address, enabled and in x2APIC mode.
-        const APIC_BASE: u64 = 0xFEE0_0C00;
-        const BOOT_PROCESSOR: u64 = 1 << 8;
         let msr = request.get(RCX)? as u32;
         if write {
             let value = request.get(RDX)? << 32 | request.get(RAX)? & 0xFFFF_FFFF;
@@ -90,7 +94,7 @@ impl<H: Host> Vcpu<'_, H> {
         }
         let value = match msr {
             _ if !self.restricted() => None,
-            MSR_APIC_BASE => Some(APIC_BASE | if self.cpu == 0 { BOOT_PROCESSOR } else { 0 }),
+            MSR_APIC_BASE => Some(self.apic_base()),
             _ => self.read_apic(msr),
         };
         let value = value.ok_or(Failure::GENERAL_PROTECTION)?;
