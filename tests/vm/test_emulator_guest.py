@@ -1,10 +1,10 @@
 """Stock Linux as a client of the emulator, and the real monitor under a hostile host."""
 
 import ast
-import time
 from contextlib import suppress
 
 import pytest
+from hostile_host import PAGE_TAKEN, termination, wait_for_log
 from in_guest import python
 from rust_examples import example
 from wallet import _node
@@ -46,19 +46,34 @@ def verify_with_the_sev_crate(folder, report, table, root):
     return vmpl, bytes(measurement), bytes(report_data)
 
 
-def wait_for_log(node, source, text):
-    deadline = time.monotonic() + 60
-    while text not in logs.read(node, source):
-        assert time.monotonic() < deadline, logs.read(node, source)
-        time.sleep(0.05)
-
-
 def test_linux_finds_sev_snp_and_vmpl_2(node):
     messages = node.run(["dmesg"]).stdout.decode()
     assert "Memory Encryption Features active: AMD SEV SEV-ES SEV-SNP" in messages
     assert "SNP running at VMPL2" in messages
     # Linux takes this name from the CPUID page.
     assert b"QEMU TCG CPU" in node.run(["cat", "/proc/cpuinfo"]).stdout
+
+
+def test_x87_loads_on_one_vcpu_do_not_derail_the_exits_of_another(node):
+    """On QEMU's first CPU they would: see "Working around QEMU" in docs/emulator.md."""
+    script = """
+        import ctypes, mmap, os, time
+        def repeat(cpu, code):
+            os.sched_setaffinity(0, [cpu])
+            page = mmap.mmap(-1, 4096, prot=7)
+            page.write(bytes.fromhex(code + "ffcf 75f4 c3"))  # dec edi; jnz to the start; ret
+            address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+            run = ctypes.CFUNCTYPE(None, ctypes.c_int)(address)
+            end = time.monotonic() + 3
+            while time.monotonic() < end:
+                run(1000)
+        if not os.fork():
+            repeat(1, "d97424c0 d96424c0")  # fnstenv [rsp - 64]; fldenv [rsp - 64]
+            os._exit(0)
+        repeat(0, "53 31c0 0fa2 5b 90 90")  # push rbx; xor eax, eax; cpuid; pop rbx; nop; nop
+        print(os.wait()[1])
+    """
+    assert python(node, script) == 0
 
 
 def test_the_sev_crate_accepts_a_report_from_the_stock_driver(node, tmp_path):
@@ -97,4 +112,4 @@ def test_the_monitor_withstands_being_run_out_of_turn_and_stops_at_a_remapped_pa
             host.command("run", 1, 0)
         wait_for_log(node, "emulator", "stopped: the guest asked for termination")
         assert "violation: not validated: cpu=1 vmpl=0" in logs.read(node, "emulator")
-        assert "exception 29, error code 0x404" in logs.read(node, "monitor")
+        assert termination(node.folder) == (0, PAGE_TAKEN)

@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from hostile_host import find
 from in_guest import probe
 from wallet import Client, Provider, VerificationError
 from wallet._build.firmware import locate
 from wallet._emulator import Control
 from wallet._node import logs
 
-GIB = 1 << 30
 READ, WRITE = 1, 2
 # Python 3.11 puts this path together as it starts. No file holds it, and the guest has 3.13.
 ZYGOTE_MARKER = b"/usr/lib/python3.11/encodings/__pycache__/utf_8.cpython-311.pyc"
@@ -46,29 +46,6 @@ def deployed(node, remote, tmp_path):
     app = provider.deploy(remote)
     with Client(remote, app, test_root=node.test_root) as client:
         yield provider, client
-
-
-def find(node, marker):
-    """The guest-physical addresses of `marker` in the node's RAM."""
-    with open(f"/proc/{node.pid}/maps") as maps:
-        spans = [[int(bound, 16) for bound in line.split()[0].split("-")] for line in maps]
-    ram = next(start for start, end in spans if end - start == node.memory + GIB)
-    found, piece = [], 2 << 20
-    with (
-        open(f"/proc/{node.pid}/mem", "rb") as memory,
-        open(f"/proc/{node.pid}/pagemap", "rb") as pagemap,
-    ):
-        # QEMU's first GiB is at address 0 and the rest from 4 GiB on, where the emulator has one.
-        for offset in [*range(0, GIB, piece), *range(2 * GIB, node.memory + GIB, piece)]:
-            pagemap.seek((ram + offset) // 4096 * 8)
-            if not any(flags & 0xC0 for flags in pagemap.read(piece // 4096 * 8)[7::8]):
-                continue  # neither in memory nor swapped out, so never touched
-            memory.seek(ram + offset)
-            address = offset if offset < GIB else offset + 3 * GIB
-            found += [
-                address + hit.start() for hit in re.finditer(re.escape(marker), memory.read(piece))
-            ]
-    return found
 
 
 def read(node, address, length=8):

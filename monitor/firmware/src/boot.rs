@@ -5,18 +5,21 @@ use alloc::vec::Vec;
 use spin::Once;
 use wallet_abi::snp::{MSR_GHCB, msr_protocol};
 use wallet_snp::ghcb::VmsaTarget;
+use wallet_snp::msr_protocol::Reason;
 use wallet_svsm::layout::{self, MAX_CPUS, Stack};
 use wallet_svsm::{GUEST_VMPL, vmsa};
 
 use crate::cpu::Cpu;
 use crate::memory::{Pages, Shared};
 use crate::monitor::Monitor;
-use crate::{exceptions, heap, launch_pages, panic, wallet};
+use crate::panic::{self, OrEnd};
+use crate::{exceptions, heap, launch_pages, wallet};
 
 core::arch::global_asm!(
     include_str!("entry.s"),
     MSR_GHCB = const MSR_GHCB,
     SEV_INFO_REQUEST = const msr_protocol::SEV_INFO_REQUEST,
+    UNUSABLE = const Reason::Unusable.request(),
     C_BITS_START = const layout::C_BITS.start,
     C_BITS_END = const layout::C_BITS.end,
     PAGE_TABLES = const layout::PAGE_TABLES.start,
@@ -41,12 +44,12 @@ extern "sysv64" fn start(c_bit: u64) -> ! {
     for region in firmware.memory {
         cpu.ghcb()
             .make_private(region.range())
-            .expect("the host gave the firmware no memory");
+            .or_end("the host gave the firmware no memory");
     }
     monitor
         .svsm
         .prepare_guest(firmware, launch_pages::cpuid(), launch_pages::secrets())
-        .expect("cannot set up the guest's firmware");
+        .or_end("cannot set up the guest's firmware");
 
     wallet::start_cpu(monitor, cpu);
     for index in 1..monitor.cpu_count() {
@@ -67,7 +70,7 @@ extern "sysv64" fn start(c_bit: u64) -> ! {
     };
     cpu.ghcb()
         .register_vmsa(guest)
-        .expect("the host refused the guest's VMSA");
+        .or_end("the host refused the guest's VMSA");
     panic::withhold_messages();
     monitor.run(cpu)
 }
@@ -97,7 +100,7 @@ fn start_other(monitor: &Monitor, cpu: Cpu, index: usize) {
     };
     cpu.ghcb()
         .start_vcpu(target)
-        .expect("the host refused to start a vCPU");
+        .or_end("the host refused to start a vCPU");
     READY[index].wait();
 }
 
@@ -106,14 +109,14 @@ fn apic_ids(cpu: Cpu) -> Vec<u32> {
     let list = Shared::allocate();
     cpu.ghcb()
         .list_apic_ids(list.address)
-        .expect("the host did not list the vCPUs");
+        .or_end("the host did not list the vCPUs");
     let mut words = [0u32; MAX_CPUS + 2];
     list.page
         .read(zerocopy::IntoBytes::as_mut_bytes(&mut words));
     let count = words[0] as usize;
-    assert!(
-        (1..=MAX_CPUS).contains(&count),
-        "the VM has {count} vCPUs; the limit is {MAX_CPUS}"
-    );
+    if !(1..=MAX_CPUS).contains(&count) {
+        let cause = format_args!("the VM has {count} vCPUs, and not 1 to {MAX_CPUS}");
+        panic::end(Reason::Unusable, cause);
+    }
     words[1..=count].to_vec()
 }

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use wallet_snp::ghcb::Ghcb;
-use wallet_snp::msr_protocol;
+use wallet_snp::msr_protocol::{self, Reason};
 use wallet_svsm::layout::{STACK_AREA, STACKS};
 
 use crate::memory::Shared;
@@ -40,7 +40,7 @@ impl Cpu {
     pub fn register_ghcb(self) {
         let shared = msr_protocol::share_page(Shared::ghcb(self).address);
         if shared.and_then(|()| self.ghcb().register()).is_err() {
-            msr_protocol::terminate();
+            msr_protocol::terminate(Reason::Refused);
         }
     }
 }

@@ -42,5 +42,9 @@ monitor_entry:
     or r8, rdi
     mov cr3, r8
     call {start}
-4:  ud2
+4:  mov eax, {UNUSABLE}
+    xor edx, edx
+    wrmsr
+    rep vmmcall
+    jmp 4b
 .popsection

@@ -3,10 +3,10 @@
 //! Under restricted injection the host can raise only #HV, so every other exception is genuine.
 
 use alloc::boxed::Box;
-use core::fmt::Write;
 
 use wallet_abi::snp::ghcb::exit;
 use wallet_abi::snp::{VECTOR_HV, VECTOR_VC};
+use wallet_snp::msr_protocol::Reason;
 use wallet_snp::{cpuid, guarded};
 use wallet_svsm::layout::Stack;
 use x86_64::VirtAddr;
@@ -17,8 +17,7 @@ use x86_64::structures::idt::Entry;
 use x86_64::structures::tss::TaskStateSegment;
 
 use crate::cpu::Cpu;
-use crate::launch_pages;
-use crate::log::Serial;
+use crate::{launch_pages, panic};
 
 const VECTOR_PAGE_FAULT: u8 = 14;
 /// The vectors for which the processor pushes an error code (APM 2, 8.2).
@@ -103,9 +102,9 @@ extern "sysv64" fn handle(frame: &mut Frame) {
             [frame.rax, frame.rbx, frame.rcx, frame.rdx] = answer.map(u64::from);
             frame.rip += CPUID_LENGTH;
         }
-        (vector, code, _) => {
-            let _ = writeln!(Serial, "exception {vector}, error code {code:#x}");
-            panic!("unexpected exception");
-        }
+        (vector, code, _) => panic::end(
+            Reason::of_exception(vector, code),
+            format_args!("exception {vector}, error code {code:#x}"),
+        ),
     }
 }

@@ -18,6 +18,7 @@ use crate::cpu::Cpu;
 use crate::launch_pages;
 use crate::memory::{Pages, Shared};
 use crate::monitor::Monitor;
+use crate::panic::OrEnd;
 
 /// No mapping has the user bit, so ring 3 reaches none of the gate.
 const CODE: Flags = Flags::PRESENT.union(Flags::ACCESSED).union(Flags::DIRTY);
@@ -52,7 +53,7 @@ impl Gate {
         let cpuid = space.allocate(layout::CPUID, PAGE_SIZE);
         cpuid
             .write(0, launch_pages::cpuid())
-            .expect("cannot copy the CPUID page");
+            .or_end("cannot copy the CPUID page");
         let [ghcb, doorbell] = [layout::GHCB, layout::DOORBELL].map(|address| {
             let shared = Shared::allocate().address;
             set(&space.pages, address, 12, shared, DATA);
@@ -91,7 +92,7 @@ impl Gate {
         };
         cpu.ghcb()
             .register_vmsa(target)
-            .expect("the host refused the gate's VMSA");
+            .or_end("the host refused the gate's VMSA");
         Self {
             vmsa,
             efer: registers.efer,
@@ -139,7 +140,7 @@ fn set(table: &Pages, address: u64, shift: u32, target: u64, flags: Flags) {
     let index = (address >> shift) as usize % 512;
     table
         .write(index * 8, &(target | flags.bits()))
-        .expect("cannot write the gate's tables");
+        .or_end("cannot write the gate's tables");
 }
 
 impl Space {
@@ -177,7 +178,7 @@ impl Space {
             for offset in (0..segment.size as usize).step_by(PAGE_SIZE as usize) {
                 let page = original.read::<[u8; PAGE_SIZE as usize]>(offset);
                 page.and_then(|page| copy.write(offset, &page))
-                    .expect("cannot copy the gate");
+                    .or_end("cannot copy the gate");
             }
         } else if segment.flags & Segment::EXECUTABLE != 0 {
             original.grant(READ | EXECUTE_SUPERVISOR);

@@ -11,6 +11,7 @@ use wallet_svsm::Page;
 use wallet_svsm::layout::HEAP;
 
 use crate::cpu::Cpu;
+use crate::panic::OrEnd;
 
 #[global_allocator]
 static ALLOCATOR: TalcLock<spin::Mutex<()>, Manual> = TalcLock::new(Manual);
@@ -21,14 +22,14 @@ pub fn initialise(cpu: Cpu) {
     assert!(!DONE.swap(true, Relaxed));
     cpu.ghcb()
         .make_private(HEAP)
-        .expect("the host gave no memory for the heap");
+        .or_end("the host gave no memory for the heap");
     for address in HEAP.step_by(LARGE_PAGE_SIZE as usize) {
         let page = Page::new(address, PageSize::Large).expect("the heap is aligned");
         // SAFETY: this runs once, and nothing else validates or uses these addresses.
         page.whole_or_split(|page| unsafe {
             guarded::pvalidate(page.address(), page.size(), true)
         })
-        .expect("cannot validate the heap");
+        .or_end("cannot validate the heap");
     }
     // SAFETY: the memory is mapped, private and validated, and belongs to nothing else.
     let claimed = unsafe {

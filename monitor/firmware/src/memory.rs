@@ -17,6 +17,7 @@ use wallet_svsm::parameters::Segment;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::cpu::Cpu;
+use crate::panic::OrEnd;
 
 /// The shared pages start with a GHCB for each vCPU.
 static NEXT_SHARED: AtomicU64 = AtomicU64::new(SHARED.start + MAX_CPUS as u64 * PAGE_SIZE);
@@ -33,7 +34,7 @@ impl Shared {
     /// A zeroed page, as far as the host leaves it so.
     pub fn allocate() -> Self {
         let shared = Self::at(NEXT_SHARED.fetch_add(PAGE_SIZE, Relaxed));
-        msr_protocol::share_page(shared.address).expect("the host refused to share a page");
+        msr_protocol::share_page(shared.address).or_end("the host refused to share a page");
         shared.page.write(&[0; PAGE_SIZE as usize]);
         shared
     }
@@ -62,14 +63,14 @@ impl Pages {
         assert!(pages.0.end <= PRIVATE.end, "out of private pages");
         cpu.ghcb()
             .make_private(pages.0.clone())
-            .expect("the host gave no private page");
+            .or_end("the host gave no private page");
         for address in pages.addresses() {
             // SAFETY: the page is unused, and has never been validated.
             let outcome = unsafe {
                 guarded::pvalidate(address, PageSize::Small, true)
                     .and_then(|()| guarded::zero(address, PageSize::Small))
             };
-            outcome.expect("cannot validate a private page");
+            outcome.or_end("cannot validate a private page");
         }
         pages
     }
@@ -77,7 +78,7 @@ impl Pages {
     /// A VMSA with these registers, which the host can run from now on if EFER.SVME is set.
     pub fn new_vmsa(cpu: Cpu, registers: &Vmsa) -> Self {
         let page = Self::allocate(cpu, 1);
-        page.write(0, registers).expect("cannot fill in a VMSA");
+        page.write(0, registers).or_end("cannot fill in a VMSA");
         page.adjust(Rights {
             vmpl: TRUSTLET_VMPL,
             permissions: permission::NONE,
@@ -132,7 +133,7 @@ impl Pages {
             // SAFETY: no Rust object lives here. The only VMSAs for VMPL-0 are those of `boot`,
             // each with a stack of its own.
             let outcome = unsafe { guarded::rmpadjust(address, PageSize::Small, rights) };
-            outcome.expect("cannot set the rights to a private page");
+            outcome.or_end("cannot set the rights to a private page");
         }
     }
 

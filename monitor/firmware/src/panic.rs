@@ -1,11 +1,11 @@
-//! Ends the VM after a bug, or after an attack by the host that cannot be answered with an error.
+//! Ends the VM after a bug, or when the host has made it impossible to go on.
 
 use core::arch::asm;
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use wallet_snp::msr_protocol;
+use wallet_snp::msr_protocol::{self, Reason};
 use wallet_svsm::layout::{IMAGE, Stack};
 
 use crate::cpu::Cpu;
@@ -14,32 +14,54 @@ use crate::log::Serial;
 const MAX_FRAMES: usize = 32;
 
 static MAY_HOLD_SECRETS: AtomicBool = AtomicBool::new(false);
+static ENDING: AtomicBool = AtomicBool::new(false);
 
 /// From now on a panic shows its message only if that is a constant, which can quote no data.
 pub fn withhold_messages() {
     MAY_HOLD_SECRETS.store(true, Relaxed);
 }
 
-#[panic_handler]
-fn panic(info: &PanicInfo) -> ! {
-    static PANICKED: AtomicBool = AtomicBool::new(false);
-    if !PANICKED.swap(true, Relaxed) {
-        let _ = describe(info);
-    }
-    msr_protocol::terminate()
+/// Ends the VM on purpose. `cause` goes to the log, so it must quote no secret.
+pub fn end(reason: Reason, cause: fmt::Arguments) -> ! {
+    terminate(reason, |cpu| {
+        writeln!(Serial, "monitor ends the VM on vCPU {cpu}: {cause}")
+    })
 }
 
-fn describe(info: &PanicInfo) -> fmt::Result {
-    let cpu = Cpu::current().index();
-    write!(Serial, "monitor panic on vCPU {cpu}")?;
-    if let Some(location) = info.location() {
-        write!(Serial, " at {location}")?;
-    }
-    if info.message().as_str().is_some() || !MAY_HOLD_SECRETS.load(Relaxed) {
-        write!(Serial, ": {}", info.message())?;
-    }
-    writeln!(Serial)?;
+/// For a step of the boot that the host can make fail.
+pub trait OrEnd<T> {
+    fn or_end(self, cause: &'static str) -> T;
+}
 
+impl<T, E: fmt::Debug> OrEnd<T> for Result<T, E> {
+    fn or_end(self, cause: &'static str) -> T {
+        self.unwrap_or_else(|error| end(Reason::Refused, format_args!("{cause}: {error:x?}")))
+    }
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo) -> ! {
+    terminate(Reason::Panic, |cpu| {
+        write!(Serial, "monitor panic on vCPU {cpu}")?;
+        if let Some(location) = info.location() {
+            write!(Serial, " at {location}")?;
+        }
+        if info.message().as_str().is_some() || !MAY_HOLD_SECRETS.load(Relaxed) {
+            write!(Serial, ": {}", info.message())?;
+        }
+        writeln!(Serial)
+    })
+}
+
+fn terminate(reason: Reason, describe: impl FnOnce(usize) -> fmt::Result) -> ! {
+    if !ENDING.swap(true, Relaxed) {
+        let cpu = Cpu::current().index();
+        let _ = describe(cpu).and_then(|()| backtrace(cpu));
+    }
+    msr_protocol::terminate(reason)
+}
+
+fn backtrace(cpu: usize) -> fmt::Result {
     let mut frame: u64;
     // SAFETY: this only copies a register.
     unsafe { asm!("mov {}, rbp", out(reg) frame, options(nomem, nostack, preserves_flags)) };

@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use wallet_abi::snp::doorbell::pending;
 use wallet_snp::ghcb::Ghcb;
+use wallet_snp::msr_protocol::Reason;
 use wallet_snp::{Refused, SharedPage};
 
 // The x2APIC's registers (AMD64 APM volume 2, 16.11).
@@ -50,7 +51,9 @@ impl Host {
             ghcb.write_msr(TIMER_DIVIDER, DIVIDE_BY_ONE)?;
             ghcb.write_msr(TIMER_VECTOR, ONE_SHOT)
         };
-        connect().expect("the host gives VMPL-1 no timer");
+        if connect().is_err() {
+            crate::end(Reason::Refused, format_args!("gets no timer from the host"));
+        }
         Self { ghcb, doorbell }
     }
 

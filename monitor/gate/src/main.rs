@@ -11,12 +11,13 @@ mod host;
 mod processor;
 mod tables;
 
-use core::fmt::Write;
+use core::fmt::{Arguments, Write};
 use core::panic::PanicInfo;
 
 use wallet_dispatch::{Mailbox, layout, run};
 use wallet_rt as _;
-use wallet_snp::{DirectMap, SharedPage, msr_protocol};
+use wallet_snp::msr_protocol::{self, Reason};
+use wallet_snp::{DirectMap, SharedPage};
 
 use crate::host::Host;
 use crate::processor::Processor;
@@ -54,9 +55,13 @@ extern "C" fn gate_main(private_bit: u64, user_table: u64, ghcb: u64, doorbell: 
 
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
+    end(Reason::Panic, format_args!("{info}"))
+}
+
+fn end(reason: Reason, cause: Arguments) -> ! {
     // SAFETY: as in `gate_main`.
     let page = unsafe { &*(layout::GHCB as *const SharedPage) };
     // The log is the host's, so there is nobody to tell if it fails.
-    let _ = writeln!(host::Log::new(page), "gate {info}");
-    msr_protocol::terminate()
+    let _ = writeln!(host::Log::new(page), "gate {cause}");
+    msr_protocol::terminate(reason)
 }

@@ -8,6 +8,7 @@ use wallet_abi::pal::{Registers, SYSCALL_ENTRY};
 use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_dispatch::{Context, Cpu, Flush, Trap, layout};
 use wallet_paging::Words;
+use wallet_snp::msr_protocol::Reason;
 use x86_64::VirtAddr;
 use x86_64::instructions::tlb;
 use x86_64::registers::control::Cr2;
@@ -54,8 +55,9 @@ unsafe extern "C" {
     fn gate_enter(context: &mut Context) -> Cause;
 }
 
-extern "C" fn fatal(vector: u64, rip: u64) -> ! {
-    panic!("exception {vector} in ring 0 at {rip:#x}")
+extern "C" fn fatal(vector: u64, error: u64, rip: u64) -> ! {
+    let cause = format_args!("ends the VM: exception {vector}, error code {error:#x} at {rip:#x}");
+    crate::end(Reason::of_exception(vector as u8, error), cause)
 }
 
 fn active_table() -> u64 {

@@ -133,7 +133,8 @@ gate_exception:
 
 gate_fatal:
     mov rdi, [rsp]
-    mov rsi, [rsp + 16]
+    mov rsi, [rsp + 8]
+    mov rdx, [rsp + 16]
     mov rsp, {STACK_END}
     cld
     call {fatal}

@@ -2,7 +2,8 @@
 
 use core::arch::asm;
 
-use wallet_abi::snp::{MSR_GHCB, msr_protocol as code, psc};
+use wallet_abi::snp::ghcb::exit;
+use wallet_abi::snp::{MSR_GHCB, VECTOR_HV, VECTOR_VC, msr_protocol as code, psc};
 
 use crate::{Refused, cpu};
 
@@ -21,10 +22,44 @@ pub(crate) fn register_ghcb(address: u64) -> Result<(), Refused> {
     Ok(())
 }
 
+/// Why the VM ends: the reason code, above the four bits of its set.
+///
+/// Set 0 is the GHCB specification's, and 7 is Wallet's own, for what the host has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Reason {
+    /// A bug. It is the specification's general request.
+    Panic = 0,
+    /// The host did not carry out a step of the boot.
+    Refused = 0x17,
+    /// The host named a C-bit or a number of vCPUs that cannot be used.
+    Unusable = 0x27,
+    /// The host took away a page of the monitor, the gate or the pool.
+    PageTaken = 0x37,
+    /// The host intercepted an instruction that it must leave alone, or nested #HV in the gate.
+    Disturbed = 0x47,
+}
+
+impl Reason {
+    /// What an exception in ring 0 means, if it cannot be recovered from.
+    pub fn of_exception(vector: u8, error_code: u64) -> Self {
+        match (vector, error_code) {
+            (VECTOR_VC, exit::PAGE_NOT_VALIDATED | exit::NPF) => Self::PageTaken,
+            (VECTOR_VC | VECTOR_HV, _) => Self::Disturbed,
+            _ => Self::Panic,
+        }
+    }
+
+    /// The value for the GHCB MSR.
+    pub const fn request(self) -> u64 {
+        code::TERMINATION_REQUEST | (self as u64) << 12
+    }
+}
+
 /// Asks the host to end the VM, for as long as it does not.
-pub fn terminate() -> ! {
+pub fn terminate(reason: Reason) -> ! {
     loop {
-        exchange(code::TERMINATION_REQUEST);
+        exchange(reason.request());
         cpu::vmgexit();
     }
 }
