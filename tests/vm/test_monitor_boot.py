@@ -12,11 +12,6 @@ SEV_INFO, REGISTER_GHCB, SHARE_PAGE = "lie-msr 2", "lie-msr 12", "lie-msr 14"
 PAGE_STATE, CREATE_AP, LIST_APIC_IDS = (f"lie-ghcb 800000{code}" for code in (10, 13, 17))
 # monitor/svsm/src/layout.rs, and the end of OVMF.
 PARAMETERS, SECRETS, GUEST_VMSA = 0x80_0001_2000, 0x80_0001_3000, 0x80_0001_5000
-    0x80_0001_2000,
-    0x80_0001_3000,
-    0x80_0001_5000,
-    0x80_0010_0000,
-)
 GATE, OVMF = 0x80_0010_0000, 0xFFFF_F000
 
 
