@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint minio test test-slow boots tcb run prove clean $(FREESTANDING)
+.PHONY: all system firmware guest lint minio test test-slow boots soak tcb run prove clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -74,6 +74,9 @@ test-slow: all minio
 
 boots: all
 	$(BIN)/pytest tests/boots.py
+
+soak: all
+	$(BIN)/pytest -s tests/soak/run.py
 
 tcb: $(BIN)/wallet
 	@$(BIN)/python bench/tcb.py

@@ -11,6 +11,8 @@
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/oom.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
@@ -27,6 +29,8 @@
 #define BLOCK_BYTES SZ_2M
 /* A process that is one page short will soon want more. */
 #define SMALLEST_DONATION SZ_8M
+/* What stays free in the pool when a file is closed. */
+#define KEPT_AT_CLOSE SZ_64M
 
 static unsigned int reserve_mib = 256;
 module_param(reserve_mib, uint, 0644);
@@ -116,6 +120,16 @@ static void flush_tlb(void *unused)
 	__flush_tlb_all();
 }
 
+/* A donated block's place in the kernel's map of all memory. */
+struct hole {
+	pte_t *entries;
+	pte_t first;
+	int count;
+};
+
+/* The holes, by their block's page frame number. */
+static DEFINE_XARRAY(holes);
+
 /*
  * Takes a block out of the kernel's map of all memory. Linux reads a few bytes past the end of a
  * page on purpose (load_unaligned_zeropad, as in every TCP checksum). It recovers from a page
@@ -123,20 +137,48 @@ static void flush_tlb(void *unused)
  */
 static int unmap_block(struct page *block)
 {
-	unsigned long start = (unsigned long)page_address(block), address;
+	unsigned long start = (unsigned long)page_address(block);
 	unsigned int level;
+	struct hole *hole;
+	int i;
 
 	lookup_address(start, &level);
 	/* Changing one page's caching and changing it back has Linux split the large page. */
 	if (level == PG_LEVEL_1G && (set_memory_uc(start, 1) || set_memory_wb(start, 1)))
 		return -ENOMEM;
-	for (address = start; address < start + BLOCK_BYTES; address += page_level_size(level))
-		native_set_pte(lookup_address(address, &level), native_make_pte(0));
+	hole = kmalloc(sizeof(*hole), GFP_KERNEL);
+	if (!hole)
+		return -ENOMEM;
+	/* One entry, or one whole table of entries that differ only in their address. */
+	hole->entries = lookup_address(start, &level);
+	hole->first = *hole->entries;
+	hole->count = BLOCK_BYTES / page_level_size(level);
+	if (xa_insert(&holes, page_to_pfn(block), hole, GFP_KERNEL)) {
+		kfree(hole);
+		return -ENOMEM;
+	}
+	for (i = 0; i < hole->count; i++)
+		native_set_pte(hole->entries + i, native_make_pte(0));
 	on_each_cpu(flush_tlb, NULL, 1);
 	return 0;
 }
 
-/* Gives the monitor one block, for good. */
+/* Maps and frees a block that the monitor has given back, if it was this driver that gave it. */
+static void free_block(u64 address)
+{
+	struct hole *hole = xa_erase(&holes, PHYS_PFN(address));
+	int i;
+
+	if (!hole)
+		return;
+	for (i = 0; i < hole->count; i++)
+		native_set_pte(hole->entries + i,
+			       native_make_pte(native_pte_val(hole->first) + i * PAGE_SIZE));
+	kfree(hole);
+	__free_pages(pfn_to_page(PHYS_PFN(address)), get_order(BLOCK_BYTES));
+	module_put(THIS_MODULE);
+}
+
 static bool donate_block(void)
 {
 	struct wallet_call call = { .op = WALLET_OP_DONATE };
@@ -149,9 +191,15 @@ static bool donate_block(void)
 	block = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, get_order(BLOCK_BYTES));
 	if (!block)
 		return false;
+	if (unmap_block(block)) {
+		__free_pages(block, get_order(BLOCK_BYTES));
+		return false;
+	}
+	/* Only this module knows how to map it again. */
+	__module_get(THIS_MODULE);
 
 	call.argument = page_to_phys(block);
-	error = unmap_block(block) ?: call_once(&call, &reply);
+	error = call_once(&call, &reply);
 	if (!error && reply.status == WALLET_STATUS_DONE)
 		return true;
 	/* The block is not freed: the monitor may have taken part of it, and a touch is fatal. */
@@ -160,12 +208,38 @@ static bool donate_block(void)
 	return false;
 }
 
+/* Takes back what the pool can spare beyond `keep` free bytes, and returns how much that was. */
+static u64 release(u64 keep)
+{
+	/* The list of the buffer's pages, which is this page alone, and then the buffer. */
+	u64 *page = (u64 *)__get_free_page(GFP_KERNEL), bytes = 0;
+	struct wallet_call call = { .op = WALLET_OP_RELEASE, .argument = keep };
+	struct wallet_reply reply;
+	int i;
+
+	if (!page)
+		return 0;
+	page[0] = virt_to_phys(page);
+	call.output = (struct wallet_buffer){
+		.pages = page[0],
+		.offset = sizeof(u64),
+		.length = WALLET_MAX_RELEASED * sizeof(u64),
+	};
+	while (!call_once(&call, &reply) && reply.status == WALLET_STATUS_DONE && reply.written) {
+		for (i = 0; i < reply.written / sizeof(u64); i++, bytes += BLOCK_BYTES)
+			free_block(page[1 + i]);
+		cond_resched();
+	}
+	free_page((unsigned long)page);
+	return bytes;
+}
+
 /* Returns whether the pool has grown. */
 static bool donate(u64 shortfall)
 {
 	u64 given = 0;
 
-	/* A donation cannot be undone, so make none that cannot be enough. */
+	/* Make no donation that cannot be enough. */
 	if (shortfall / PAGE_SIZE + (u64)reserve_mib * SZ_1M / PAGE_SIZE > si_mem_available())
 		return false;
 	while (given < max_t(u64, shortfall, SMALLEST_DONATION) && donate_block()) {
@@ -248,6 +322,10 @@ static long wallet_ioctl(struct file *file, unsigned int command, unsigned long 
 	/* It takes a physical address, so it would let a process give away the kernel. */
 	if (request.op == WALLET_OP_DONATE)
 		return -EPERM;
+	if (request.op == WALLET_OP_RELEASE) {
+		request.reply = (struct wallet_reply){ .value = release(request.argument) };
+		return copy_to_user(&user->reply, &request.reply, sizeof(request.reply)) ? -EFAULT : 0;
+	}
 
 	error = pin(&input, request.input, request.input_length);
 	if (!error)
@@ -294,6 +372,7 @@ static int wallet_release(struct inode *inode, struct file *file)
 		delete_zygote(handle);
 	xa_destroy(zygotes);
 	kfree(zygotes);
+	release(KEPT_AT_CLOSE);
 	return 0;
 }
 
@@ -310,7 +389,37 @@ static struct miscdevice wallet_device = {
 	.fops = &wallet_operations,
 	.mode = 0600,
 };
-module_misc_device(wallet_device);
+
+/* Before Linux kills a process for memory, it gets what the pool is not using. */
+static int on_out_of_memory(struct notifier_block *block, unsigned long unused, void *freed)
+{
+	/* The calls need a page or two, which must come from the reserves. */
+	unsigned int flags = memalloc_noreclaim_save();
+
+	*(unsigned long *)freed += release(0) / PAGE_SIZE;
+	memalloc_noreclaim_restore(flags);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block last_resort = { .notifier_call = on_out_of_memory };
+
+static int __init wallet_init(void)
+{
+	int error = misc_register(&wallet_device);
+
+	if (!error)
+		register_oom_notifier(&last_resort);
+	return error;
+}
+
+static void __exit wallet_exit(void)
+{
+	unregister_oom_notifier(&last_resort);
+	misc_deregister(&wallet_device);
+}
+
+module_init(wallet_init);
+module_exit(wallet_exit);
 
 MODULE_DESCRIPTION("Calls to the Wallet monitor");
 MODULE_LICENSE("Dual MIT/GPL");

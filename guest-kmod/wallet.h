@@ -12,6 +12,7 @@
 #define WALLET_VERSION 1
 #define WALLET_REPLY_OFFSET 0x100
 #define WALLET_MAX_BUFFER (1 << 30)
+#define WALLET_MAX_RELEASED 16
 
 enum wallet_op {
 	WALLET_OP_INFO = 0,
@@ -28,6 +29,8 @@ enum wallet_op {
 	WALLET_OP_ROLLBACK = 11,
 	WALLET_OP_ATTEST = 12,
 	WALLET_OP_DELETE = 13,
+	WALLET_OP_PARK = 14,
+	WALLET_OP_RELEASE = 15,
 };
 
 enum wallet_status {
@@ -72,7 +75,9 @@ struct wallet_reply {
 	__u32 resume;
 	__u64 value;
 	__u64 written;
-	__u8 message[232];
+	__u32 stage;
+	__u32 link;
+	__u8 message[224];
 };
 
 /*
@@ -80,7 +85,8 @@ struct wallet_reply {
  *
  * The driver goes on by itself after "again" and "need memory". The process sees the first only
  * when a signal is pending, and the second only when the guest has no more to give. reply.resume
- * is set if any step on the way set it.
+ * is set if any step on the way set it. WALLET_OP_RELEASE takes no buffer: the driver repeats it,
+ * frees what comes back, and gives the number of bytes in reply.value.
  */
 struct wallet_request {
 	__u32 version;

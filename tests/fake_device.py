@@ -80,7 +80,7 @@ class FakeDevice:
         if op is Op.DELETE:
             self._delete(handle)
         if op is Op.INFO:
-            return answer(Status.DONE, output=struct.pack("<6Q", 0, 0, *map(self.count, _KINDS), 0))
+            return answer(Status.DONE, output=struct.pack("<5Q40x", 0, 0, *map(self.count, _KINDS)))
         output = self._bodies.get(handle, b"") if op in (Op.INVOKE, Op.RUN) else data[:room]
         if len(output) > room:
             return answer(Status.NEED_BUFFER, len(output), resume=True)

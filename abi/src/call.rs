@@ -18,6 +18,10 @@ pub const MAX_BUFFER: u64 = 1 << 30;
 pub const MAX_MESSAGE: u64 = 256 << 10;
 /// An output buffer of this size holds the answer to any call but [`Op::Invoke`] and [`Op::Run`].
 pub const MAX_ANSWER: u64 = 16 << 10;
+/// See [`Op::CreateTrustlet`].
+pub const MAX_LINKS: usize = 31;
+/// See [`Op::Release`].
+pub const MAX_RELEASED: usize = 16;
 
 /// What a call does. The `handle`, `argument`, `input` and `output` named here are fields of
 /// [`Call`], and `value` is a field of [`Reply`].
@@ -44,23 +48,32 @@ pub enum Op {
     /// Makes a function snapshot from the ready zygote `handle` and the sealed bundle in `input`;
     /// `value` is its handle. [`Op::Run`] then takes it to its ready point.
     CreateFunction = 7,
-    /// Makes a trustlet from the ready function snapshot `handle`; `value` is its handle.
+    /// Makes a trustlet from the ready function snapshot `handle`; `value` is its handle. `input`
+    /// lists its *links*: up to [`MAX_LINKS`] more snapshots of the same app, on which it can run
+    /// the other stages of a chain. It descends from those too.
     CreateTrustlet = 8,
     /// Starts the sealed request in `input` on the idle trustlet `handle`, and goes on as
     /// [`Op::Run`]. After [`Status::NeedMemory`] repeat it; after any other interruption the
     /// request has been taken, and [`Reply::resume`] says so.
     Invoke = 9,
     /// Runs `handle` for at most `argument` microseconds (0: the default). [`Status::Done`] means
-    /// that a zygote or function snapshot is ready, or that a trustlet's sealed reply is in
-    /// `output` and it is idle again.
+    /// that a zygote or function snapshot is ready, or that a trustlet is idle again. `output` then
+    /// holds the sealed reply or, if it has no link for a chain's next stage, the sealed
+    /// intermediate; and `value` is 1 if it keeps state for the next call on the same channel.
     Run = 10,
-    /// Rolls the trustlet `handle` back now, abandoning any request. Without this call the next
-    /// [`Op::Invoke`] rolls it back.
+    /// Rolls the trustlet `handle` back now, abandoning any request or kept state. Without this
+    /// call the next [`Op::Invoke`] does. It keeps copies of the snapshot's pages that the request
+    /// wrote to, which spares the next one their faults.
     Rollback = 11,
     /// Answers the nonce in `input` with a signed statement of `handle`'s measurements.
     Attest = 12,
     /// Deletes `handle` and all that descends from it, and returns their pages to the pool.
     Delete = 13,
+    /// As [`Op::Rollback`], but the trustlet keeps no page.
+    Park = 14,
+    /// Gives back donations that are wholly free, as long as `argument` bytes of the pool stay
+    /// free, and lists their addresses in `output`: at most [`MAX_RELEASED`] in one call.
+    Release = 15,
 }
 
 /// How a call ended. Those from [`Status::Invalid`] on are errors, and come with a message.
@@ -88,7 +101,7 @@ pub enum Status {
     Refused = 17,
     /// The handle does not exist, or no longer does.
     NoSuchHandle = 18,
-    /// The handle is in use on another vCPU, or the monitor is at one of its limits.
+    /// The handle is in use on another vCPU, or the monitor or the app is at one of its limits.
     Busy = 19,
     /// A zygote or function snapshot died before its ready point. Delete it.
     Failed = 20,
@@ -147,8 +160,12 @@ pub struct Reply {
     pub value: u64,
     /// Bytes written to `output`. With [`Status::Failed`], those are the end of a zygote's log.
     pub written: u64,
+    /// After an interruption of a chain: the position of the stage that is under way.
+    pub stage: u32,
+    /// What that stage runs on: 0 for the trustlet's own snapshot, else its link of that number.
+    pub link: u32,
     /// The cause of an error, in UTF-8 padded with zeros.
-    pub message: [u8; 232],
+    pub message: [u8; 224],
 }
 
 /// The answer to [`Op::Info`].
@@ -164,4 +181,12 @@ pub struct Info {
     pub trustlets: u64,
     /// Calls to [`Op::Invoke`] and [`Op::Run`] so far. Each enters VMPL-1 at most once.
     pub dispatches: u64,
+    /// Page faults that the gates have served.
+    pub faults: u64,
+    /// Pages copied for a write, a `fork`, a rollback or a fan-out.
+    pub pages_copied: u64,
+    /// Bytes of images, functions, inputs, outputs and logs that have been hashed.
+    pub bytes_hashed: u64,
+    /// What is left of the monitor's own memory, which holds handles, policies and channels.
+    pub heap_free_bytes: u64,
 }

@@ -5,7 +5,7 @@
 //! The input of its next [`crate::call::Op::Run`] is the answer: an `i64`, which is a result or a
 //! negated Linux error number, and any data. The guest can answer anything.
 //!
-//! The guest's sockets never block, and it closes them all when the request ends.
+//! The guest's sockets never block, and it closes them all when the request, or its stage, ends.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -20,8 +20,8 @@ pub const MAX_SOCKETS: u32 = 256;
 /// The result of [`crate::pal::Op::Io`] when the policy forbids it: Linux's `-EACCES`.
 pub const FORBIDDEN: u64 = -13_i64 as u64;
 
-/// What a request asks. Those from [`Kind::Send`] on are forbidden until a connection has been
-/// allowed, so a function without rights cannot send through the relay.
+/// What a request asks. Those from [`Kind::Send`] to [`Kind::Poll`] are forbidden until a connection
+/// has been allowed, so a function without rights cannot send through the relay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u32)]
 pub enum Kind {
@@ -48,6 +48,9 @@ pub enum Kind {
     /// The data is Linux's `pollfd`s, with sockets for descriptors. Waits at most `argument`
     /// nanoseconds, and answers with the same, filled in. The result is how many have events.
     Poll = 10,
+    /// As [`Kind::StorageKey`], for any function: the key for its sealed state. It depends on the
+    /// function's measurement if `argument` is 0, and on its name if that is 1.
+    StateKey = 11,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]

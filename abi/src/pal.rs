@@ -31,8 +31,12 @@ pub const EVENT_ADDRESS: u64 = COMMON_BASE + (16 << 20);
 pub const IMAGE_ADDRESS: u64 = COMMON_BASE + (16 << 30);
 /// Where the first [`Op::Ready`] leaves the function's archive.
 pub const FUNCTION_ADDRESS: u64 = COMMON_BASE + (32 << 30);
-/// Where the second [`Op::Ready`] leaves the request's input.
+/// Where a request's first input lies: in the page at this address on, at offset 0 if it is the
+/// caller's own. Each further input is [`INPUT_STRIDE`] on. All are read-only.
 pub const INPUT_ADDRESS: u64 = COMMON_BASE + (48 << 30);
+pub const INPUT_STRIDE: u64 = 1 << 30;
+/// The inputs of one stage of a chain.
+pub const MAX_INPUTS: usize = 16;
 /// From here to [`COMMON_END`] the common region is the LibOS's to allocate.
 pub const FREE_ADDRESS: u64 = COMMON_BASE + (128 << 30);
 
@@ -50,7 +54,7 @@ pub const ZEROS: u64 = u64::MAX;
 /// The result of a call with a bad number or argument: Linux's `-ENOSYS`, since a program's
 /// `syscall` with a number too large to be bounced ends here too.
 pub const INVALID: u64 = -38_i64 as u64;
-/// The result of [`Op::CreateSpace`] when there are [`MAX_SPACES`] already.
+/// The result of [`Op::CreateSpace`] when there are as many as the policy allows.
 pub const EXHAUSTED: u64 = -11_i64 as u64;
 
 /// A PAL call is `syscall` with one of these in RAX and its arguments in RDI, RSI, RDX and R10.
@@ -82,13 +86,18 @@ pub enum Op {
     Clock,
     /// `(nanoseconds)`: hands the vCPU back for about that long. It may return early.
     Sleep,
-    /// Seals the caller, and returns in each copy-on-write child. The first time, the zygote is
-    /// sealed and the result is the length of the archive at [`FUNCTION_ADDRESS`]. The second time,
-    /// the function snapshot is sealed and the result is the length of the input at
-    /// [`INPUT_ADDRESS`]. Both are mapped readable and writable.
+    /// `(0, address of Inputs)`: seals the caller, and returns in each copy-on-write child. The
+    /// first time, the zygote is sealed and the result is the length of the archive at
+    /// [`FUNCTION_ADDRESS`], which is writable. The second time, the function snapshot is sealed,
+    /// the [`Inputs`] are filled in, and the result is the length of the first.
     Ready,
-    /// `(address of an Outcome)`: ends the request. Before the second [`Op::Ready`] it ends the
-    /// process as failed; the guest then sees a zygote's log, and nothing of a function's.
+    /// `(address of an Outcome, address of Inputs or 0)`: ends the request. Before the second
+    /// [`Op::Ready`] it ends the process as failed; the guest then sees a zygote's log, and nothing
+    /// of a function's.
+    ///
+    /// If the policy lets the function keep state and there is room for [`Inputs`], it may return
+    /// as the second [`Op::Ready`] does, with the next call on the same channel. The new input
+    /// replaces the old.
     Finish,
     /// `(address of a [`crate::io::Request`])`: the result is the length of the answer, or
     /// [`crate::io::FORBIDDEN`], as it always is before the second [`Op::Ready`].
@@ -103,7 +112,18 @@ pub struct Span {
     pub length: u64,
 }
 
+/// What a request brings: the caller's input, or the outputs of earlier stages of a chain.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Inputs {
+    pub count: u64,
+    pub spans: [Span; MAX_INPUTS],
+}
+
 /// The argument of [`Op::Finish`]. Its spans must not lie in image pages that were never touched.
+///
+/// The output of a chain's stage is a data object. Each whole page of it that the process wrote is
+/// taken from the process and mapped into the next stage; only the rest is copied.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Outcome {

@@ -12,6 +12,9 @@ pub struct Halt {
     pub value: u64,
     /// Whether the guest goes on with `Op::Run`, and not with the same call.
     pub resume: bool,
+    /// As in the call's reply.
+    pub stage: u32,
+    pub link: u32,
     /// Fixed text, so that it cannot carry a secret.
     pub message: &'static str,
 }
@@ -22,6 +25,8 @@ impl Halt {
             status,
             value: 0,
             resume: false,
+            stage: 0,
+            link: 0,
             message,
         }
     }
@@ -37,10 +42,9 @@ impl Halt {
     /// The process is under way, and goes on at the next `Op::Run`.
     pub const fn paused(status: Status, value: u64) -> Self {
         Self {
-            status,
             value,
             resume: true,
-            message: "",
+            ..Self::error(status, "")
         }
     }
 

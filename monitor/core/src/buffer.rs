@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Buffer, MAX_BUFFER, MAX_MESSAGE};
+use wallet_abi::call::{Buffer, MAX_BUFFER, MAX_MESSAGE, Status};
 use wallet_protocol::{Aborted, Sink, Source};
 use zerocopy::IntoBytes;
 
@@ -58,6 +58,13 @@ impl<'a> GuestBuffer<'a> {
         Ok(self.write(answer)?)
     }
 
+    /// Pauses a request until the guest brings room for `length` bytes.
+    pub fn require_room(&self, length: u64) -> Result<(), Halt> {
+        let fits = length <= self.remaining();
+        fits.then_some(())
+            .ok_or(Halt::paused(Status::NeedBuffer, length))
+    }
+
     /// Passes up to `length` bytes within one page: their address, and how many they are.
     fn advance(&mut self, length: usize) -> Result<(u64, usize), Denied> {
         let at = self.buffer.offset + self.done;
@@ -107,4 +114,30 @@ impl Sink for GuestBuffer<'_> {
         }
         Ok(())
     }
+}
+
+/// One source after another.
+pub struct Joined<A, B>(pub A, pub B);
+
+impl<A: Source, B: Source> Source for Joined<A, B> {
+    fn remaining(&self) -> u64 {
+        self.0.remaining() + self.1.remaining()
+    }
+
+    fn read(&mut self, bytes: &mut [u8]) -> Result<(), Aborted> {
+        let (first, second) = bytes.split_at_mut(bytes.len().min(self.0.remaining() as usize));
+        self.0.read(first)?;
+        self.1.read(second)
+    }
+}
+
+pub fn copy(from: &mut impl Source, length: u64, to: &mut impl Sink) -> Result<(), Aborted> {
+    let mut bytes = vec![0; length.min(16 << 10) as usize];
+    let step = bytes.len().max(1);
+    for done in (0..length as usize).step_by(step) {
+        let part = &mut bytes[..step.min(length as usize - done)];
+        from.read(part)?;
+        to.write(part)?;
+    }
+    Ok(())
 }

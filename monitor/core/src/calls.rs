@@ -2,35 +2,32 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use spin::Mutex;
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Call, Info, Op, REPLY_OFFSET, Reply, Status, VERSION};
+use wallet_abi::call::{Call, Info, MAX_LINKS, MAX_RELEASED, Op, REPLY_OFFSET, Reply, VERSION};
 use wallet_paging::Ram;
-use wallet_protocol::Protocol;
+use wallet_protocol::{Protocol, Source};
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
 use crate::image::Image;
 use crate::instance::Turn;
-use crate::platform::Random;
+use crate::platform::{Random, require_heap};
 use crate::pool::Pool;
 use crate::process::{Process, Role};
 use crate::table::Table;
+use crate::usage::Ledger;
 use crate::{Denied, Platform};
-
-/// Calls that can grow the heap are refused unless this much is free in one piece. It is for the
-/// calls in progress on every vCPU, and for those that make room, so no allocation can fail.
-const HEAP_RESERVE: usize = 8 << 20;
 
 /// All that the monitor holds for Wallet. Every vCPU calls it at once.
 pub struct Monitor {
     protocol: Protocol,
     pool: Arc<Pool>,
     table: Mutex<Table>,
-    runs: AtomicU64,
+    ledger: Mutex<Ledger>,
 }
 
 impl Monitor {
@@ -40,7 +37,7 @@ impl Monitor {
             protocol: Protocol::new(&mut Random(platform)).ok()?,
             pool: Arc::new(Pool::new(ram)),
             table: Mutex::default(),
-            runs: AtomicU64::new(0),
+            ledger: Mutex::default(),
         })
     }
 
@@ -58,9 +55,12 @@ impl Monitor {
                 status,
                 value,
                 resume,
+                stage,
+                link,
                 message,
             }) => {
                 (reply.status, reply.value, reply.resume) = (status as u32, value, resume.into());
+                (reply.stage, reply.link) = (stage, link);
                 reply
                     .message
                     .iter_mut()
@@ -88,11 +88,8 @@ impl Monitor {
                 | Op::CreateTrustlet
                 | Op::Invoke
         );
-        if grows && !platform.heap_has_room(HEAP_RESERVE) {
-            return Err(Halt::error(
-                Status::Busy,
-                "the monitor's own memory is full",
-            ));
+        if grows {
+            require_heap(platform)?;
         }
         let mut input = GuestBuffer::new(platform, call.input)?;
         let mut output = GuestBuffer::new(platform, call.output)?;
@@ -101,19 +98,18 @@ impl Monitor {
         result
     }
 
-    fn carry_out(
+    fn carry_out<'b>(
         &self,
         platform: &dyn Platform,
         op: Op,
         call: &Call,
-        input: &mut GuestBuffer,
-        output: &mut GuestBuffer,
+        input: &mut GuestBuffer<'b>,
+        output: &mut GuestBuffer<'b>,
     ) -> Result<u64, Halt> {
         let protocol = &self.protocol;
         let target = || self.table.lock().get(call.handle);
-        let parent = Some(call.handle);
         let turn = || {
-            self.runs.fetch_add(1, Relaxed);
+            self.pool.counts.dispatches.fetch_add(1, Relaxed);
             Turn {
                 platform,
                 clock: call.clock,
@@ -121,7 +117,7 @@ impl Monitor {
             }
         };
         match op {
-            Op::Info => output.write_answer(self.info().as_bytes())?,
+            Op::Info => output.write_answer(self.info(platform).as_bytes())?,
             Op::Donate => self.pool.donate(platform, call.argument)?,
             Op::AttestMonitor => {
                 let nonce = input.read_message()?;
@@ -139,18 +135,29 @@ impl Monitor {
                 output.write_answer(&protocol.open_channel(&hello, &mut Random(platform))?)?;
             }
             Op::CreateZygote => {
-                return self.insert(None, Process::zygote(Image::load(&self.pool, input)?)?);
+                return self.insert(&[], Process::zygote(Image::load(&self.pool, input)?)?);
             }
             Op::FillZygote => target()?.image.fill(call.argument, input)?,
             Op::CreateFunction => {
-                return self.insert(parent, target()?.new_function(protocol, input, call.clock)?);
+                let function = target()?.new_function(protocol, &self.ledger, input, call.clock)?;
+                return self.insert(&[call.handle], function);
             }
-            Op::CreateTrustlet => return self.insert(parent, target()?.new_trustlet()?),
-            Op::Invoke => target()?
-                .trustlet()?
-                .invoke(protocol, turn(), input, output)?,
-            Op::Run => target()?.run(protocol, turn(), input, output)?,
+            Op::CreateTrustlet => return self.create_trustlet(call.handle, input),
+            Op::Invoke | Op::Run => {
+                let (process, new) = (target()?, op == Op::Invoke);
+                if new || process.trustlet().is_ok() {
+                    let kept = (process.trustlet()?).serve(new, protocol, turn(), input, output)?;
+                    return Ok(kept.into());
+                }
+                process.start(turn(), output)?;
+            }
             Op::Rollback => target()?.trustlet()?.roll_back()?,
+            Op::Park => target()?.trustlet()?.park()?,
+            Op::Release => {
+                let most = MAX_RELEASED.min(output.remaining() as usize / size_of::<u64>());
+                let keep = call.argument.div_ceil(PAGE_SIZE);
+                output.write_answer(self.pool.release(platform, keep, most).as_bytes())?;
+            }
             Op::Attest => {
                 let (process, nonce) = (target()?, input.read_message()?);
                 output.write_answer(&match process.function() {
@@ -163,7 +170,23 @@ impl Monitor {
         Ok(0)
     }
 
-    fn insert(&self, parent: Option<u64>, process: Process) -> Result<u64, Halt> {
+    fn create_trustlet(&self, function: u64, links: &mut GuestBuffer) -> Result<u64, Halt> {
+        let mut parents = [function; 1 + MAX_LINKS];
+        let count = links.remaining() as usize / size_of::<u64>();
+        if count > MAX_LINKS || !links.remaining().is_multiple_of(size_of::<u64>() as u64) {
+            return Err(Halt::invalid(
+                "the links are not a list of up to 31 handles",
+            ));
+        }
+        let parents = &mut parents[..=count];
+        links.read(parents[1..].as_mut_bytes())?;
+        let get = |handle| self.table.lock().get(handle);
+        let others = parents[1..].iter().map(|&link| get(link)?.template());
+        let others = others.collect::<Result<Vec<_>, _>>()?;
+        self.insert(parents, get(function)?.new_trustlet(&others)?)
+    }
+
+    fn insert(&self, parents: &[u64], process: Process) -> Result<u64, Halt> {
         let process = Arc::new(process);
         let mut table = self.table.lock();
         // Under the lock, so that a change of policy either is seen here or finds this process.
@@ -173,7 +196,7 @@ impl Monitor {
         {
             return Err(wallet_protocol::Error::FunctionOutdated.into());
         }
-        table.insert(parent, &process)
+        table.insert(parents, &process)
     }
 
     fn delete(&self, handle: u64) -> Result<(), Halt> {
@@ -184,8 +207,8 @@ impl Monitor {
     /// Deletes the function snapshots, and so the trustlets, that `app` no longer allows.
     fn delete_disallowed(&self, app: &wallet_protocol::Digest) {
         let disallowed = |(handle, process): (u64, &Process)| match &process.role {
-            Role::Function(_, function) if function.app == *app => {
-                (!self.protocol.allows(function)).then_some(handle)
+            Role::Function(own) if own.function.app == *app => {
+                (!self.protocol.allows(&own.function)).then_some(handle)
             }
             _ => None,
         };
@@ -201,13 +224,16 @@ impl Monitor {
         }
     }
 
-    fn info(&self) -> Info {
-        let (pool_pages, free_pages) = self.pool.count();
-        let dispatches = self.runs.load(Relaxed);
+    fn info(&self, platform: &dyn Platform) -> Info {
+        let ((pool_pages, free_pages), counts) = (self.pool.count(), &self.pool.counts);
         let mut info = Info {
             pool_pages,
             free_pages,
-            dispatches,
+            dispatches: counts.dispatches.load(Relaxed),
+            faults: counts.faults.load(Relaxed),
+            pages_copied: counts.pages_copied.load(Relaxed),
+            bytes_hashed: counts.bytes_hashed.load(Relaxed) + wallet_protocol::bytes_hashed(),
+            heap_free_bytes: platform.heap_free() as u64,
             ..Info::default()
         };
         for (_, process) in self.table.lock().processes() {

@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use alloc::vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use sha2::{Digest as _, Sha384};
 use spin::Mutex;
@@ -62,6 +63,7 @@ impl Image {
                 .put(DIGESTS + offset, part, Protection::READ)
                 .map_err(|_| MALFORMED)?;
         }
+        pool.counts.bytes_hashed.fetch_add(length, Relaxed);
         image.measurement = hash.finalize().into();
         Ok(image)
     }
@@ -108,6 +110,7 @@ impl Image {
                 continue;
             }
             let found: Digest = Sha384::digest(&chunk).into();
+            self.pool.counts.bytes_hashed.fetch_add(CHUNK_SIZE, Relaxed);
             let mut expected = [0; DIGEST_SIZE];
             let mut store = self.store.lock();
             let place = DIGESTS + number * DIGEST_SIZE as u64;

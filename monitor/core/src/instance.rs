@@ -2,24 +2,30 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::mem::swap;
+use core::mem::{swap, take};
+use core::sync::atomic::Ordering::Relaxed;
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::{Clock, Status};
 use wallet_abi::image::CHUNK_SIZE;
 use wallet_abi::io;
-use wallet_abi::pal::{INVALID, MAX_LOG, Outcome, Span, ZEROS};
+use wallet_abi::pal::{INVALID, Inputs, MAX_LOG, Outcome, Span, ZEROS};
 use wallet_dispatch::{Job, State, Stop, Violation};
-use wallet_paging::{Editor, Memory, Pages, Protection, Ram};
+use wallet_paging::{Editor, Fault, FrameList, Memory, Pages, Protection, Ram};
 use wallet_protocol::{Aborted, Error, Sink, Source};
+use zerocopy::IntoBytes;
 
 use crate::Platform;
 use crate::answer::Halt;
 use crate::image::Image;
-use crate::pool::frames_for;
+use crate::pool::{Pool, frames_for};
+use crate::usage::{Charge, Usage};
 
 /// The frames that a zygote may own: 4 GiB, not counting its image.
 const ZYGOTE_LIMIT: u64 = (4 << 30) / PAGE_SIZE;
+/// The frames that outlive a rollback: at most 16 MiB, and this share of the instance's limit.
+const MOST_KEPT: u64 = (16 << 20) / PAGE_SIZE;
+const SHARE_KEPT: u64 = 16;
 /// The bounds and default of a time slice, in microseconds.
 const SLICE_US: (u64, u64) = (500, 100_000);
 const DEFAULT_SLICE_US: u64 = 10_000;
@@ -47,11 +53,13 @@ impl Deadline {
         }
     }
 
-    pub fn left_ns(self, clock: Clock) -> u64 {
+    pub fn left_ms(self, clock: Clock) -> u64 {
         let elapsed = clock.tsc.saturating_sub(self.start_tsc) / clock.tsc_khz.max(1);
-        self.milliseconds
-            .saturating_sub(elapsed)
-            .saturating_mul(1_000_000)
+        self.milliseconds.saturating_sub(elapsed)
+    }
+
+    pub fn left_ns(self, clock: Clock) -> u64 {
+        self.left_ms(clock).saturating_mul(1_000_000)
     }
 }
 
@@ -70,8 +78,12 @@ pub struct Instance {
     job: Box<Job>,
     /// The frames that the gate last asked for.
     wanted: u64,
+    /// The frames that it may own, if its app has room for them.
+    limit: u64,
+    /// A zygote is no app's.
+    charge: Option<Charge>,
     // What its pages are borrowed from. An instance in an `Arc` cannot change: that is the seal.
-    _parent: Option<Arc<Instance>>,
+    parent: Option<Arc<Instance>>,
     image: Arc<Image>,
 }
 
@@ -84,17 +96,24 @@ impl Instance {
     }
 
     /// A copy-on-write child, in constant time.
-    pub fn child(self: &Arc<Self>, limit: u64) -> Self {
-        Self::new(self.job.state.child(limit), Some(self.clone()), &self.image)
+    pub fn child(self: &Arc<Self>) -> Self {
+        let state = self.job.state.child(ZYGOTE_LIMIT);
+        Self::new(state, Some(self.clone()), &self.image)
     }
 
     fn new(state: State, parent: Option<Arc<Self>>, image: &Arc<Image>) -> Self {
         Self {
             job: Box::new(Job::new(state)),
             wanted: 0,
-            _parent: parent,
+            limit: ZYGOTE_LIMIT,
+            charge: None,
+            parent,
             image: image.clone(),
         }
+    }
+
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.image.pool
     }
 
     /// The frames that it owns.
@@ -102,8 +121,82 @@ impl Instance {
         self.job.state.memory.owned()
     }
 
-    pub fn set_limit(&mut self, limit: u64) {
-        self.job.state.memory.set_limit(limit);
+    /// Lets it own up to `frames`, and charges them to its app.
+    pub fn limit(&mut self, frames: u64, usage: &Usage) {
+        (self.limit, self.charge) = (frames, Some(usage.charge()));
+        self.change(|_| ());
+    }
+
+    /// Limits its address spaces, and its children's.
+    pub fn limit_spaces(&mut self, most: u64) {
+        self.job.state.memory.limit_spaces(most);
+    }
+
+    /// The cause of death of an instance that got no more memory.
+    pub fn over_limit(&self) -> &'static str {
+        match self.ceiling() < self.limit {
+            true => "its app exceeded its memory limit",
+            false => "it exceeded its memory limit",
+        }
+    }
+
+    fn ceiling(&self) -> u64 {
+        let of_app = self.charge.as_ref().map_or(u64::MAX, Charge::ceiling);
+        self.limit.min(of_app)
+    }
+
+    /// Every change to its memory goes through here, to be limited and accounted for.
+    fn change<T>(&mut self, change: impl FnOnce(&mut Job) -> T) -> T {
+        let ceiling = self.ceiling();
+        self.job.state.memory.set_limit(ceiling);
+        let result = change(&mut self.job);
+        let (memory, counts) = (&mut self.job.state.memory, &self.image.pool.counts);
+        if let Some(charge) = &mut self.charge {
+            charge.settle(memory.owned());
+        }
+        counts.pages_copied.fetch_add(memory.take_copied(), Relaxed);
+        counts.faults.fetch_add(take(&mut self.job.faults), Relaxed);
+        result
+    }
+
+    pub fn edit<T>(&mut self, free: &mut FrameList, edit: impl FnOnce(&mut Editor) -> T) -> T {
+        let ram = self.image.pool.ram;
+        self.change(|job| edit(&mut job.state.memory.edit(ram, free)))
+    }
+
+    /// Makes it as good as a new child of its parent.
+    pub fn restore(&mut self) {
+        let Some(parent) = self.parent.clone() else {
+            return;
+        };
+        let (pool, mut free) = (parent.pool(), FrameList::default());
+        let keep = MOST_KEPT.min(self.limit / SHARE_KEPT);
+        self.change(|job| (job.state).restore(&parent.job.state, keep, pool.ram, &mut free));
+        self.wanted = 0;
+        pool.give(free);
+    }
+
+    /// Whether the PAL call that it stopped in has room for [`Inputs`].
+    pub fn awaits_inputs(&self) -> bool {
+        self.job.state.context.registers.rsi != 0
+    }
+
+    /// Returns `inputs` from the PAL call that it stopped in.
+    pub fn announce(&mut self, free: &mut FrameList, inputs: &Inputs) -> Result<(), Fault> {
+        let registers = &mut self.job.state.context.registers;
+        registers.rax = inputs.spans[0].length;
+        let address = registers.rsi;
+        match self.edit(free, |editor| editor.write(address, inputs.as_bytes())) {
+            // It named no memory that can take them, which is its own loss.
+            Err(Fault::Denied | Fault::NeedImagePage(_)) => Ok(()),
+            written => written,
+        }
+    }
+
+    /// Enough frames to hand over `span`, which is readable.
+    pub fn frames_to_hand_over(&self, span: Span) -> u64 {
+        let (memory, ram) = (&self.job.state.memory, self.image.pool.ram);
+        memory.frames_to_hand_over(ram, span).unwrap_or(0)
     }
 
     /// Maps `bound` bytes at `address`, and goes on as [`Self::fill`]. After an error the instance
@@ -114,14 +207,13 @@ impl Instance {
         bound: u64,
         open: impl FnOnce(&mut Writer) -> Result<T, Error>,
     ) -> Result<T, Halt> {
-        const TOO_LARGE: Halt = Halt::refused("request refused: it exceeds the memory limit");
-        let pool = &self.image.pool;
-        let mut loan = pool.lend(frames_for(0))?;
-        let mut editor = self.job.state.memory.edit(pool.ram, &mut loan.frames);
+        const TOO_LARGE: Halt = Halt::refused("function bundle refused: it is too large");
         let pages = Pages::new(address, bound.max(1).next_multiple_of(PAGE_SIZE));
-        let mapped = pages.and_then(|pages| editor.map(pages, Protection::READ_WRITE, ZEROS));
+        let pool = self.pool().clone();
+        let mapped = self.edit(&mut pool.lend(frames_for(0))?.frames, |editor| {
+            editor.map(pages?, Protection::READ_WRITE, ZEROS)
+        });
         mapped.map_err(|_| TOO_LARGE)?;
-        drop(loan);
         self.fill(address, bound, open)?.ok_or(TOO_LARGE)
     }
 
@@ -133,22 +225,16 @@ impl Instance {
         bound: u64,
         write: impl FnOnce(&mut Writer) -> Result<T, Error>,
     ) -> Result<Option<T>, Halt> {
-        let pool = &self.image.pool;
-        let mut loan = pool.lend(frames_for(bound))?;
-        let state = &mut self.job.state;
-        let editor = state.memory.edit(pool.ram, &mut loan.frames);
-        let mut writer = Writer {
-            editor,
-            address,
-            failed: false,
-        };
-        let written = write(&mut writer);
-        if writer.failed {
-            state.context.registers.rax = INVALID;
-            return Ok(None);
-        }
-        state.context.registers.rax = writer.address - address;
-        Ok(Some(written?))
+        let pool = self.pool().clone();
+        let (written, end) = self.edit(&mut pool.lend(frames_for(bound))?.frames, |editor| {
+            let mut writer = Writer {
+                editor,
+                address: Some(address),
+            };
+            (write(&mut writer), writer.address)
+        });
+        self.job.state.context.registers.rax = end.map_or(INVALID, |end| end - address);
+        Ok(end.map(|_| written).transpose()?)
     }
 
     /// Runs it for one time slice, unless it comes to rest first.
@@ -157,8 +243,8 @@ impl Instance {
         if left_ns == 0 {
             return Ok(Ending::Killed("it ran past its deadline"));
         }
-        let lent = self.image.pool.lend(self.wanted);
-        let mut loan = lent.map_err(|halt| Halt {
+        let pool = self.pool().clone();
+        let mut loan = pool.lend(self.wanted).map_err(|halt| Halt {
             resume: true,
             ..halt
         })?;
@@ -170,7 +256,7 @@ impl Instance {
         self.job.slice_ns = slice_us.clamp(SLICE_US.0, SLICE_US.1) as u32 * 1000;
         self.job.clock = turn.clock;
         swap(&mut self.job.free, &mut loan.frames);
-        let stop = turn.platform.dispatch(&mut self.job);
+        let stop = self.change(|job| turn.platform.dispatch(job));
         swap(&mut self.job.free, &mut loan.frames);
         self.wanted = 0;
         match stop {
@@ -188,7 +274,7 @@ impl Instance {
             Stop::Ready => Ok(Ending::Ready),
             Stop::Finished(outcome) => Ok(self.check(outcome)),
             Stop::Killed(violation) => Ok(Ending::Killed(match violation {
-                Violation::MemoryLimit => "it exceeded its memory limit",
+                Violation::MemoryLimit => self.over_limit(),
                 Violation::CalledHost => "it executed an instruction that calls the host",
                 Violation::NoEventPage => "it faulted after it had damaged its LibOS",
             })),
@@ -231,19 +317,17 @@ impl Drop for Instance {
 }
 
 /// Appends to an instance's memory.
-pub struct Writer<'a> {
-    editor: Editor<'a>,
-    address: u64,
-    failed: bool,
+pub struct Writer<'a, 'b> {
+    editor: &'a mut Editor<'b>,
+    /// None once a write has failed.
+    address: Option<u64>,
 }
 
-impl Sink for Writer<'_> {
+impl Sink for Writer<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> Result<(), Aborted> {
-        self.failed |= self.editor.write(self.address, bytes).is_err();
-        if self.failed {
-            return Err(Aborted);
-        }
-        self.address += bytes.len() as u64;
+        let address = self.address.take().ok_or(Aborted)?;
+        self.editor.write(address, bytes).map_err(|_| Aborted)?;
+        self.address = Some(address + bytes.len() as u64);
         Ok(())
     }
 }

@@ -19,8 +19,13 @@ mod platform;
 mod pool;
 mod process;
 mod relay;
+mod request;
+mod spares;
+mod stage;
 mod table;
 mod trustlet;
+mod usage;
+mod values;
 
 pub use calls::Monitor;
 pub use platform::{Denied, Platform};

@@ -2,7 +2,14 @@
 
 use alloc::vec::Vec;
 
+use wallet_abi::call::Status;
 use wallet_dispatch::{Job, Stop};
+
+use crate::answer::Halt;
+
+/// What can grow the heap is refused unless this much is free in one piece. It is for the calls in
+/// progress on every vCPU, and for those that make room, so no allocation can fail.
+const HEAP_RESERVE: usize = 8 << 20;
 
 /// The guest named memory that is not its own to name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +23,9 @@ pub trait Platform {
     /// Takes a large page of ordinary guest memory from the guest, zeroes it, and lets VMPL-1
     /// use it.
     fn take_from_guest(&self, address: u64) -> Result<(), Denied>;
+    /// Returns to the guest, zeroed, a large page that was taken from it. Whatever the result, no
+    /// part of that page may be used again.
+    fn give_to_guest(&self, address: u64) -> Result<(), Denied>;
     /// Has the gate run `job`.
     fn dispatch(&self, job: &mut Job) -> Stop;
     /// A VMPL-0 attestation report.
@@ -24,6 +34,14 @@ pub trait Platform {
     fn random(&self, bytes: &mut [u8]);
     /// Whether this many contiguous bytes of the monitor's heap are free.
     fn heap_has_room(&self, bytes: usize) -> bool;
+    /// How many bytes of it are free in all.
+    fn heap_free(&self) -> usize;
+}
+
+pub(crate) fn require_heap(platform: &dyn Platform) -> Result<(), Halt> {
+    let full = Halt::error(Status::Busy, "the monitor's own memory is full");
+    let room = platform.heap_has_room(HEAP_RESERVE);
+    room.then_some(()).ok_or(full)
 }
 
 /// A platform as the protocol's source of randomness.

@@ -1,8 +1,9 @@
 //! The free frames, of those that the guest has donated.
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::mem::take;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
 
 use spin::Mutex;
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
@@ -14,28 +15,85 @@ use crate::answer::Halt;
 /// Frames move in and out in batches of about this many, each in constant time.
 pub const BATCH: u64 = 512;
 
+/// The frames of one donation.
+const BLOCK: u64 = LARGE_PAGE_SIZE / PAGE_SIZE;
+
+/// Work done so far, as [`wallet_abi::call::Info`] reports it.
+#[derive(Default)]
+pub struct Counts {
+    pub dispatches: AtomicU64,
+    pub faults: AtomicU64,
+    pub pages_copied: AtomicU64,
+    pub bytes_hashed: AtomicU64,
+}
+
 pub struct Pool {
     pub ram: &'static dyn Ram,
+    pub counts: Counts,
+    free: Mutex<Free>,
+}
+
+#[derive(Default)]
+struct Free {
     /// All but the last hold at least [`BATCH`] frames.
-    batches: Mutex<Vec<FrameList>>,
-    donated: AtomicU64,
+    batches: Vec<FrameList>,
+    /// The addresses of donations that hold only zeros, and none of whose frames is on a list.
+    blocks: Vec<u64>,
+    /// The frames of all donations, free or not.
+    donated: u64,
+    /// No donation lies at or above this address.
+    end: u64,
+}
+
+impl Free {
+    fn frames(&self) -> u64 {
+        self.batches.iter().map(FrameList::len).sum::<u64>() + self.blocks.len() as u64 * BLOCK
+    }
+
+    fn add(&mut self, ram: &dyn Ram, mut batch: FrameList) {
+        if let Some(small) = self.batches.pop_if(|last| last.len() < BATCH) {
+            batch.append(ram, small);
+        }
+        self.batches.push(batch);
+    }
+
+    /// Takes the donations that are wholly free off the lists, in time linear in those.
+    fn gather(&mut self, ram: &dyn Ram) {
+        let block_of = |frame: Frame| (frame.address() / LARGE_PAGE_SIZE) as usize;
+        let mut listed = vec![0_u16; (self.end / LARGE_PAGE_SIZE) as usize];
+        for frame in self.batches.iter().flat_map(|batch| batch.iter(ram)) {
+            listed[block_of(frame)] += 1;
+        }
+        if !listed.contains(&(BLOCK as u16)) {
+            return;
+        }
+        for mut batch in take(&mut self.batches) {
+            let mut rest = FrameList::default();
+            while let Some(frame) = batch.pop(ram) {
+                if u64::from(listed[block_of(frame)]) != BLOCK {
+                    rest.push_zeroed(ram, frame);
+                } else if frame.address().is_multiple_of(LARGE_PAGE_SIZE) {
+                    self.blocks.push(frame.address());
+                }
+            }
+            self.add(ram, rest);
+        }
+    }
 }
 
 impl Pool {
     pub fn new(ram: &'static dyn Ram) -> Self {
         Self {
             ram,
-            batches: Mutex::default(),
-            donated: AtomicU64::new(0),
+            counts: Counts::default(),
+            free: Mutex::default(),
         }
     }
 
     /// The frames donated, and those free.
     pub fn count(&self) -> (u64, u64) {
-        (
-            self.donated.load(Relaxed),
-            self.batches.lock().iter().map(FrameList::len).sum(),
-        )
+        let free = self.free.lock();
+        (free.donated, free.frames())
     }
 
     pub fn donate(&self, platform: &dyn Platform, address: u64) -> Result<(), Halt> {
@@ -45,32 +103,54 @@ impl Pool {
             ));
         }
         platform.take_from_guest(address)?;
-        let mut frames = FrameList::default();
-        for offset in (0..LARGE_PAGE_SIZE).step_by(PAGE_SIZE as usize) {
-            frames.push_zeroed(self.ram, Frame::containing(address + offset));
-        }
-        self.donated.fetch_add(frames.len(), Relaxed);
-        self.give(frames);
+        let mut free = self.free.lock();
+        free.blocks.push(address);
+        free.donated += BLOCK;
+        free.end = free.end.max(address + LARGE_PAGE_SIZE);
         Ok(())
+    }
+
+    /// Gives up to `most` donations back while `keep` frames stay free, and lists them.
+    pub fn release(&self, platform: &dyn Platform, keep: u64, most: usize) -> Vec<u64> {
+        let mut free = self.free.lock();
+        let spare = most.min((free.frames().saturating_sub(keep) / BLOCK) as usize);
+        if spare > 0 && free.blocks.is_empty() {
+            free.gather(self.ram);
+        }
+        let stay = free.blocks.len().saturating_sub(spare);
+        let mut blocks = free.blocks.split_off(stay);
+        free.donated -= blocks.len() as u64 * BLOCK;
+        drop(free);
+        // If the host makes this fail, the block stays with nobody.
+        blocks.retain(|&block| platform.give_to_guest(block).is_ok());
+        blocks
     }
 
     /// At least `needed` frames, and a batch if there is one.
     pub fn lend(&self, needed: u64) -> Result<Loan<'_>, Halt> {
-        let mut loan = Loan {
-            pool: self,
-            frames: FrameList::default(),
-        };
-        let mut batches = self.batches.lock();
-        while loan.frames.len() < needed.max(BATCH)
-            && let Some(batch) = batches.pop()
+        let mut free = self.free.lock();
+        let mut frames = FrameList::default();
+        while frames.len() < needed.max(BATCH)
+            && let Some(batch) = free.batches.pop()
         {
-            loan.frames.append(self.ram, batch);
+            frames.append(self.ram, batch);
         }
-        drop(batches);
-        match needed.saturating_sub(loan.frames.len()) {
-            0 => Ok(loan),
-            short => Err(Halt::need_frames(short)),
+        // A whole donation is broken up only for want of others, so that it can go back.
+        let missing = needed.max(BATCH / 2).saturating_sub(frames.len());
+        let stay = (free.blocks.len()).saturating_sub(missing.div_ceil(BLOCK) as usize);
+        let short = needed.saturating_sub(frames.len() + free.blocks.len() as u64 * BLOCK);
+        let blocks = match short {
+            0 => free.blocks.split_off(stay),
+            _ => Vec::new(),
+        };
+        drop(free);
+        for block in blocks {
+            for address in (block..block + LARGE_PAGE_SIZE).step_by(PAGE_SIZE as usize) {
+                frames.push_zeroed(self.ram, Frame::containing(address));
+            }
         }
+        let loan = Loan { pool: self, frames };
+        (short == 0).then_some(loan).ok_or(Halt::need_frames(short))
     }
 
     /// Zeroes and takes back all that `memory` owns.
@@ -80,18 +160,14 @@ impl Pool {
         self.give(frames);
     }
 
-    fn give(&self, mut frames: FrameList) {
+    pub fn give(&self, mut frames: FrameList) {
         while !frames.is_empty() {
             // One vCPU must not come to hold all the frames while another has none.
-            let mut batch = match frames.len() < 4 * BATCH {
+            let batch = match frames.len() < 4 * BATCH {
                 true => take(&mut frames),
                 false => frames.split_off(self.ram, 2 * BATCH),
             };
-            let mut batches = self.batches.lock();
-            if let Some(small) = batches.pop_if(|last| last.len() < BATCH) {
-                batch.append(self.ram, small);
-            }
-            batches.push(batch);
+            self.free.lock().add(self.ram, batch);
         }
     }
 }

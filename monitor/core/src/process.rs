@@ -1,5 +1,6 @@
 //! What a handle stands for, and the life of zygotes and function snapshots.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec;
 
@@ -13,7 +14,9 @@ use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
 use crate::image::Image;
 use crate::instance::{Deadline, Ending, Instance, Turn};
+use crate::pool::Pool;
 use crate::trustlet::Trustlet;
+use crate::usage::{Ledger, Usage};
 
 pub struct Process {
     pub image: Arc<Image>,
@@ -22,8 +25,35 @@ pub struct Process {
 
 pub enum Role {
     Zygote(Snapshot),
-    Function(Snapshot, Arc<Function>),
+    Function(Box<FunctionSnapshot>),
     Trustlet(Trustlet),
+}
+
+pub struct FunctionSnapshot {
+    snapshot: Snapshot,
+    pub function: Function,
+    usage: Usage,
+    template: Once<Arc<Template>>,
+}
+
+/// A function snapshot that is sealed: what the stages of requests start from.
+pub struct Template {
+    instance: Arc<Instance>,
+    pub function: Function,
+    pub usage: Usage,
+}
+
+impl Template {
+    pub fn new_instance(&self) -> Instance {
+        let limit = self.function.limits.memory_bytes / PAGE_SIZE;
+        let mut instance = self.instance.child();
+        instance.limit(limit.saturating_sub(self.instance.owned()), &self.usage);
+        instance
+    }
+
+    pub fn pool(&self) -> &Arc<Pool> {
+        self.instance.pool()
+    }
 }
 
 /// Takes the lock of a process, which only one vCPU may run.
@@ -47,6 +77,7 @@ impl Process {
     pub fn new_function(
         &self,
         protocol: &Protocol,
+        ledger: &Mutex<Ledger>,
         bundle: &mut GuestBuffer,
         clock: Clock,
     ) -> Result<Self, Halt> {
@@ -54,35 +85,51 @@ impl Process {
             return Err(Halt::invalid("the handle is not a zygote"));
         };
         // The limit is known only once the bundle is open. None of it has run by then.
-        let mut instance = zygote.sealed()?.child(u64::MAX);
+        let mut instance = zygote.sealed()?.child();
         let function = instance.receive(FUNCTION_ADDRESS, bundle.remaining(), |archive| {
             protocol.open_bundle(&self.image.measurement, bundle, archive)
         })?;
-        instance.set_limit(function.limits.memory_bytes / PAGE_SIZE);
+        let usage = ledger.lock().usage(&function);
+        instance.limit(function.limits.memory_bytes / PAGE_SIZE, &usage);
+        instance.limit_spaces(function.limits.processes);
         let deadline = Deadline::after(clock, function.limits.deadline_ms);
-        let role = Role::Function(Snapshot::new(instance, Some(deadline)), Arc::new(function));
-        Ok(Self {
-            image: self.image.clone(),
-            role,
-        })
+        Ok(self.descendant(Role::Function(Box::new(FunctionSnapshot {
+            snapshot: Snapshot::new(instance, Some(deadline)),
+            function,
+            usage,
+            template: Once::new(),
+        }))))
     }
 
-    pub fn new_trustlet(&self) -> Result<Self, Halt> {
-        let Role::Function(snapshot, function) = &self.role else {
+    pub fn new_trustlet(&self, links: &[Arc<Template>]) -> Result<Self, Halt> {
+        Ok(self.descendant(Role::Trustlet(Trustlet::new(&self.template()?, links)?)))
+    }
+
+    fn descendant(&self, role: Role) -> Self {
+        let image = self.image.clone();
+        Self { image, role }
+    }
+
+    pub fn template(&self) -> Result<Arc<Template>, Halt> {
+        let Role::Function(own) = &self.role else {
             return Err(Halt::invalid("the handle is not a function snapshot"));
         };
-        let role = Role::Trustlet(Trustlet::new(snapshot.sealed()?.clone(), function.clone()));
-        Ok(Self {
-            image: self.image.clone(),
-            role,
-        })
+        let instance = own.snapshot.sealed()?;
+        let template = own.template.call_once(|| {
+            Arc::new(Template {
+                instance: instance.clone(),
+                function: own.function.clone(),
+                usage: own.usage.clone(),
+            })
+        });
+        Ok(template.clone())
     }
 
     pub fn function(&self) -> Option<&Function> {
         match &self.role {
             Role::Zygote(_) => None,
-            Role::Function(_, function) => Some(function),
-            Role::Trustlet(trustlet) => Some(&trustlet.function),
+            Role::Function(own) => Some(&own.function),
+            Role::Trustlet(trustlet) => Some(&trustlet.own().function),
         }
     }
 
@@ -93,13 +140,8 @@ impl Process {
         }
     }
 
-    pub fn run(
-        &self,
-        protocol: &Protocol,
-        turn: Turn,
-        input: &mut GuestBuffer,
-        output: &mut GuestBuffer,
-    ) -> Result<(), Halt> {
+    /// Runs a zygote or a function snapshot towards its ready point.
+    pub fn start(&self, turn: Turn, output: &mut GuestBuffer) -> Result<(), Halt> {
         match &self.role {
             // A zygote is public, so the guest may read its log. It must not depend on the guest,
             // so it gets neither the guest's time nor its choice of time slice.
@@ -111,8 +153,8 @@ impl Process {
                 },
                 Some(output),
             ),
-            Role::Function(snapshot, _) => snapshot.run(turn, None),
-            Role::Trustlet(trustlet) => trustlet.run(protocol, turn, input, output),
+            Role::Function(own) => own.snapshot.run(turn, None),
+            Role::Trustlet(_) => Err(Halt::invalid("a trustlet has no ready point")),
         }
     }
 }

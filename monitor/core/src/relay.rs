@@ -3,16 +3,14 @@
 //! No other call shows the guest a trustlet's bytes. A function that wants to can still signal to
 //! it, by when it sleeps and which chunks it touches.
 
-use alloc::vec;
-
 use wallet_abi::call::Status;
 use wallet_abi::io::{Kind, MAX_DATA, MAX_NAME, MAX_SOCKETS, Request};
 use wallet_abi::pal::Span;
-use wallet_protocol::{Aborted, Function, Protocol, Sink, Source};
+use wallet_protocol::{Function, Protocol, Sink, Source};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::answer::Halt;
-use crate::buffer::GuestBuffer;
+use crate::buffer::{GuestBuffer, copy};
 use crate::instance::Instance;
 
 /// How far a trustlet's I/O has got. Until it is answered, its result is that it is forbidden.
@@ -31,8 +29,14 @@ enum Step {
     Allowed(Request),
     /// The guest owes an answer, which goes here.
     Asked(Span),
-    /// The monitor owes the storage key, which goes here.
-    KeyAsked(Span),
+    /// The monitor owes a key, which goes here.
+    KeyAsked(Key, Span),
+}
+
+#[derive(Clone, Copy)]
+enum Key {
+    Storage,
+    State { by_name: bool },
 }
 
 impl Relay {
@@ -66,7 +70,11 @@ impl Relay {
                 .map(|()| name.to_vec())
         };
         let allowed = match kind {
-            Kind::StorageKey => return Some(Step::KeyAsked(answer)),
+            Kind::StorageKey => return Some(Step::KeyAsked(Key::Storage, answer)),
+            Kind::StateKey => {
+                let by_name = header.argument.try_into().ok()?;
+                return Some(Step::KeyAsked(Key::State { by_name }, answer));
+            }
             Kind::Resolve => function.allows_host(&host()?),
             Kind::ConnectTcp | Kind::ConnectUdp => {
                 function.allows_destination(&host()?, header.argument.try_into().ok()?)
@@ -93,10 +101,7 @@ impl Relay {
         else {
             return Ok(());
         };
-        let length = size_of_val(&header) as u64 + data.length;
-        if length > output.remaining() {
-            return Err(Halt::paused(Status::NeedBuffer, length));
-        }
+        output.require_room(size_of_val(&header) as u64 + data.length)?;
         output.write_answer(header.as_bytes())?;
         copy(&mut instance.reader(data), data.length, output)?;
         self.step = Step::Asked(answer);
@@ -126,8 +131,12 @@ impl Relay {
                     Ok(copy(input, length, writer)?)
                 })?;
             }
-            Step::KeyAsked(room) => {
-                if let Some(key) = protocol.storage_key(function) {
+            Step::KeyAsked(which, room) => {
+                let key = match which {
+                    Key::Storage => protocol.storage_key(function),
+                    Key::State { by_name } => protocol.state_key(function, by_name),
+                };
+                if let Some(key) = key {
                     let answer = [0_i64.as_bytes(), key.as_slice()];
                     let length = answer.iter().map(|part| part.len() as u64).sum();
                     if length <= room.length {
@@ -142,15 +151,4 @@ impl Relay {
         self.step = Step::Idle;
         Ok(())
     }
-}
-
-fn copy(from: &mut impl Source, length: u64, to: &mut impl Sink) -> Result<(), Aborted> {
-    let mut bytes = vec![0; length.min(16 << 10) as usize];
-    let step = bytes.len().max(1);
-    for done in (0..length as usize).step_by(step) {
-        let part = &mut bytes[..step.min(length as usize - done)];
-        from.read(part)?;
-        to.write(part)?;
-    }
-    Ok(())
 }

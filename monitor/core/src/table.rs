@@ -3,6 +3,7 @@
 //! Removing a handle only drops a reference. A process that is running on another vCPU keeps its
 //! pages, and those of its ancestors, until that call ends.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -18,8 +19,8 @@ const NO_SUCH_HANDLE: Halt = Halt::error(Status::NoSuchHandle, "there is no such
 
 #[derive(Default)]
 pub struct Table {
-    /// Each process, after its parent's handle if it has one.
-    entries: BTreeMap<u64, (Option<u64>, Arc<Process>)>,
+    /// Each process, after the handles of its parents. Only a trustlet with links has several.
+    entries: BTreeMap<u64, (Box<[u64]>, Arc<Process>)>,
     last_handle: u64,
 }
 
@@ -37,9 +38,9 @@ impl Table {
             .map(|(&handle, (_, process))| (handle, &**process))
     }
 
-    /// Fails if `parent` has been deleted since the child was made from it.
-    pub fn insert(&mut self, parent: Option<u64>, process: &Arc<Process>) -> Result<u64, Halt> {
-        if parent.is_some_and(|parent| !self.entries.contains_key(&parent)) {
+    /// Fails if a parent has been deleted since the child was made from it.
+    pub fn insert(&mut self, parents: &[u64], process: &Arc<Process>) -> Result<u64, Halt> {
+        if self.lacks_any(parents) {
             return Err(NO_SUCH_HANDLE);
         }
         if self.entries.len() >= MAX_HANDLES {
@@ -50,7 +51,7 @@ impl Table {
         }
         self.last_handle += 1;
         self.entries
-            .insert(self.last_handle, (parent, process.clone()));
+            .insert(self.last_handle, (parents.into(), process.clone()));
         Ok(self.last_handle)
     }
 
@@ -60,7 +61,7 @@ impl Table {
         let childless = process.trustlet().is_ok();
         let mut removed = Vec::from([process]);
         let mut after = handle;
-        // A child's handle is above its parent's, so one pass finds every orphan.
+        // A child's handle is above its parents', so one pass finds every orphan.
         while !childless && let Some(orphan) = self.next_orphan(after) {
             removed.extend(self.entries.remove(&orphan).map(|(_, process)| process));
             after = orphan;
@@ -69,10 +70,13 @@ impl Table {
     }
 
     fn next_orphan(&self, after: u64) -> Option<u64> {
-        let gone = |parent: u64| !self.entries.contains_key(&parent);
         let mut later = self.entries.range(after..);
         later
-            .find(|(_, (parent, _))| parent.is_some_and(gone))
+            .find(|(_, (parents, _))| self.lacks_any(parents))
             .map(|(&handle, _)| handle)
+    }
+
+    fn lacks_any(&self, handles: &[u64]) -> bool {
+        handles.iter().any(|it| !self.entries.contains_key(it))
     }
 }

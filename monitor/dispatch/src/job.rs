@@ -3,7 +3,7 @@
 use wallet_abi::call::Clock;
 use wallet_abi::io;
 use wallet_abi::pal::{Outcome, Registers, START_ENTRY};
-use wallet_paging::{FrameList, Memory};
+use wallet_paging::{FrameList, Memory, Ram};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// Every register that ring 3 can change, but for the segment selectors, which the gate clears.
@@ -55,6 +55,20 @@ impl State {
             pending: None,
         }
     }
+
+    /// Makes a child of `parent` as good as new. It keeps up to `keep` frames; see
+    /// [`wallet_paging::Editor::restore`].
+    pub fn restore(&mut self, parent: &Self, keep: u64, ram: &dyn Ram, free: &mut FrameList) {
+        // Spelled out, so that a new field cannot be forgotten here.
+        let Self {
+            context,
+            memory,
+            pending,
+        } = self;
+        *context = parent.context.clone();
+        memory.edit(ram, free).restore(&parent.memory, keep);
+        *pending = None;
+    }
 }
 
 /// A process, and what it may use while it is dispatched.
@@ -64,6 +78,8 @@ pub struct Job {
     pub free: FrameList,
     pub clock: Clock,
     pub slice_ns: u32,
+    /// Page faults served, for the monitor to count and reset.
+    pub faults: u64,
 }
 
 impl Job {
@@ -73,6 +89,7 @@ impl Job {
             free: FrameList::default(),
             clock: Clock::default(),
             slice_ns: 0,
+            faults: 0,
         }
     }
 }

@@ -162,6 +162,7 @@ impl<C: Cpu> Gate<'_, C> {
             Err(Fault::Denied) => return Ok(false),
             Err(fault) => return Err(fault),
         }
+        self.job.faults += 1;
         Ok(true)
     }
 

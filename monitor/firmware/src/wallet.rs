@@ -63,6 +63,10 @@ impl Platform for Vcpu<'_> {
         self.monitor.svsm.donate(address).map_err(|_| Denied)
     }
 
+    fn give_to_guest(&self, address: u64) -> Result<(), Denied> {
+        self.monitor.svsm.give_back(address).map_err(|_| Denied)
+    }
+
     fn dispatch(&self, job: &mut Job) -> Stop {
         GATES[self.cpu.index()].wait().dispatch(self.cpu, job)
     }
@@ -86,5 +90,9 @@ impl Platform for Vcpu<'_> {
 
     fn heap_has_room(&self, bytes: usize) -> bool {
         heap::has_room(bytes)
+    }
+
+    fn heap_free(&self) -> usize {
+        heap::free_bytes()
     }
 }

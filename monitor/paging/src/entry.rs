@@ -12,6 +12,7 @@ const WRITABLE: u64 = 1 << 1;
 const USER: u64 = 1 << 2;
 /// Set from the start, so that the CPU never writes to a table that processes share.
 const ACCESSED_DIRTY: u64 = 3 << 5;
+const DIRTY: u64 = 1 << 6;
 const NO_EXECUTE: u64 = 1 << 63;
 
 /// Present entries: the frame belongs to this entry.
@@ -67,7 +68,7 @@ pub enum Kind {
     Borrowed(Frame),
 }
 
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct Entry(u64);
 
@@ -144,6 +145,15 @@ impl Entry {
     /// This entry as a child sees it.
     pub fn borrowed(self) -> Self {
         Self(self.0 & !(OWNED | WRITABLE))
+    }
+
+    /// For a page of a process that never has children: the CPU marks it when it next writes there.
+    pub fn unwritten(self) -> Self {
+        Self(self.0 & !DIRTY)
+    }
+
+    pub fn is_written(self) -> bool {
+        self.0 & DIRTY != 0
     }
 
     /// For entries that are not present: what lies `pages` further on.

@@ -84,6 +84,16 @@ impl FrameList {
         Some(frame)
     }
 
+    /// Its frames, which stay on it.
+    pub fn iter(&self, ram: &dyn Ram) -> impl Iterator<Item = Frame> {
+        let mut next = self.head;
+        (0..self.length).map(move |_| {
+            let frame = Frame::containing(next);
+            next = ram.words(frame)[0].load(Relaxed);
+            frame
+        })
+    }
+
     /// Adds all of `other`, in constant time.
     pub fn append(&mut self, ram: &dyn Ram, other: Self) {
         if self.is_empty() {

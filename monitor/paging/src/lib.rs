@@ -4,7 +4,7 @@
 //! process; any other entry that points to it has *borrowed* it from a sealed ancestor or from the
 //! zygote's image, which outlive the borrower. A borrowed entry is never writable, at any level,
 //! so a child starts as a copy of its parent's roots and nothing is counted or walked to seal or
-//! to fork. Rolling back frees the owned entries, and so costs what the process has dirtied.
+//! to fork. Rolling back visits the owned entries, and so costs what the process has dirtied.
 //!
 //! Nothing here touches a TLB. The caller flushes before ring 3 runs again.
 
@@ -16,11 +16,14 @@ mod frame;
 mod memory;
 #[cfg(feature = "mock")]
 pub mod mock;
+mod parcel;
+mod restore;
 mod tree;
 
 pub use entry::{Access, Protection};
 pub use frame::{FRAME_LIMIT, Frame, FrameList, Ram, Words};
 pub use memory::{Editor, Image, Memory, Pages};
+pub use parcel::Parcel;
 
 /// Why an operation on memory stopped. Each may be repeated once the cause is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -57,8 +57,8 @@ pub struct Image {
 }
 
 impl Image {
-    fn frame(&self, ram: &dyn Ram, page: u64) -> Result<Frame, Fault> {
-        tree::find(ram, self.root, page)
+    pub(crate) fn frame(&self, ram: &dyn Ram, page: u64) -> Result<Frame, Fault> {
+        tree::find(ram, self.root, ROOT, page)
             .0
             .frame()
             .ok_or(Fault::NeedImagePage(page))
@@ -70,11 +70,12 @@ impl Image {
 #[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Memory {
-    roots: [Entry; MAX_SPACES + 1],
+    pub(crate) roots: [Entry; MAX_SPACES + 1],
     /// A bit for each space that exists.
-    spaces: u64,
-    current: u64,
-    image: Image,
+    pub(crate) spaces: u64,
+    pub(crate) current: u64,
+    most_spaces: u64,
+    pub(crate) image: Image,
     account: Account,
 }
 
@@ -83,8 +84,9 @@ impl Memory {
     pub fn new(image: Image, limit: u64) -> Self {
         Self {
             spaces: 1,
+            most_spaces: MAX_SPACES as u64,
             image,
-            account: Account { owned: 0, limit },
+            account: Account::new(limit),
             ..Self::new_zeroed()
         }
     }
@@ -93,7 +95,7 @@ impl Memory {
     pub fn child(&self, limit: u64) -> Self {
         Self {
             roots: self.roots.map(Entry::borrowed),
-            account: Account { owned: 0, limit },
+            account: Account::new(limit),
             ..*self
         }
     }
@@ -116,12 +118,22 @@ impl Memory {
         self.account.limit = limit;
     }
 
+    /// Lets it and its children make a space only while they have fewer than `most`.
+    pub fn limit_spaces(&mut self, most: u64) {
+        self.most_spaces = most.min(MAX_SPACES as u64);
+    }
+
+    /// How many pages have been copied for it since the last call.
+    pub fn take_copied(&mut self) -> u64 {
+        core::mem::take(&mut self.account.copied)
+    }
+
     /// Entries 0 and 1 of the top-level table under which this memory runs.
     pub fn top_level(&self) -> [u64; 2] {
         [0, COMMON_BASE].map(|address| self.roots[self.root_of(address)].bits())
     }
 
-    fn root_of(&self, address: u64) -> usize {
+    pub(crate) fn root_of(&self, address: u64) -> usize {
         if address < COMMON_BASE {
             self.current as usize
         } else {
@@ -129,8 +141,13 @@ impl Memory {
         }
     }
 
-    fn find(&self, ram: &dyn Ram, address: u64, access: Access) -> Result<Entry, Fault> {
-        let (entry, _) = tree::find(ram, self.roots[self.root_of(address)], page_of(address));
+    pub(crate) fn find(&self, ram: &dyn Ram, address: u64, access: Access) -> Result<Entry, Fault> {
+        let (entry, _) = tree::find(
+            ram,
+            self.roots[self.root_of(address)],
+            ROOT,
+            page_of(address),
+        );
         let allowed = address < COMMON_END && entry.protection().allows(access);
         if allowed {
             Ok(entry)
@@ -189,7 +206,10 @@ impl Memory {
 }
 
 /// Splits `length` bytes at `address` by page: each piece's address, and its place in the whole.
-fn pieces(address: u64, length: usize) -> Result<impl Iterator<Item = (u64, Range<usize>)>, Fault> {
+pub(crate) fn pieces(
+    address: u64,
+    length: usize,
+) -> Result<impl Iterator<Item = (u64, Range<usize>)>, Fault> {
     address.checked_add(length as u64).ok_or(Fault::Denied)?;
     let mut done = 0;
     Ok(core::iter::from_fn(move || {
@@ -202,13 +222,13 @@ fn pieces(address: u64, length: usize) -> Result<impl Iterator<Item = (u64, Rang
 /// Changes a [`Memory`]. An operation that stops with a [`Fault`] may have done part of its work,
 /// and does the rest when repeated.
 pub struct Editor<'a> {
-    memory: &'a mut Memory,
-    ram: &'a dyn Ram,
-    free: &'a mut FrameList,
+    pub(crate) memory: &'a mut Memory,
+    pub(crate) ram: &'a dyn Ram,
+    pub(crate) free: &'a mut FrameList,
 }
 
 impl Editor<'_> {
-    fn tree(&mut self, root: usize) -> (Builder<'_>, &mut Entry) {
+    pub(crate) fn tree(&mut self, root: usize) -> (Builder<'_>, &mut Entry) {
         let Memory { roots, account, .. } = self.memory;
         (
             Builder {
@@ -272,7 +292,8 @@ impl Editor<'_> {
         while done < length {
             let (from, to) = (pages.address + done, destination + done);
             let source = self.memory.root_of(from);
-            let (entry, alike) = tree::find(self.ram, self.memory.roots[source], page_of(from));
+            let (entry, alike) =
+                tree::find(self.ram, self.memory.roots[source], ROOT, page_of(from));
             let count = alike.min((length - done) / PAGE_SIZE);
             if entry.frame().is_some() {
                 // With the tables of both sides owned, the frame cannot be lost between them.
@@ -310,8 +331,8 @@ impl Editor<'_> {
                 })?;
                 Ok(frame)
             }
-            (_, original) => self.fill_page(address, protection, |frame| {
-                original.inspect(|&original| ram.copy(original, frame));
+            (_, original) => self.fill_page(address, protection, |builder, frame| {
+                original.inspect(|&original| builder.copy(original, frame));
             }),
         }
     }
@@ -320,12 +341,12 @@ impl Editor<'_> {
         &mut self,
         address: u64,
         protection: Protection,
-        fill: impl FnOnce(Frame),
+        fill: impl FnOnce(&mut Builder, Frame),
     ) -> Result<Frame, Fault> {
         let mut made = None;
         self.set_page(address, |builder| {
             let frame = *made.insert(builder.allocate()?);
-            fill(frame);
+            fill(builder, frame);
             Ok(Entry::page(builder.ram, frame, protection))
         })?;
         made.ok_or(Fault::Denied)
@@ -336,7 +357,7 @@ impl Editor<'_> {
         let pages = Pages::new(address, (bytes.len() as u64).next_multiple_of(PAGE_SIZE))?;
         let ram = self.ram;
         for (address, bytes) in pages.addresses().zip(bytes.chunks(PAGE_SIZE as usize)) {
-            self.fill_page(address, protection, |frame| ram.write(frame, 0, bytes))?;
+            self.fill_page(address, protection, |_, frame| ram.write(frame, 0, bytes))?;
         }
         Ok(())
     }
@@ -353,10 +374,10 @@ impl Editor<'_> {
 
     /// Makes a space, empty or a copy of the current one. None if there are too many.
     pub fn create_space(&mut self, copy: bool) -> Result<Option<u64>, Fault> {
-        let space = self.memory.spaces.trailing_ones() as usize;
-        if space == MAX_SPACES {
+        if u64::from(self.memory.spaces.count_ones()) >= self.memory.most_spaces {
             return Ok(None);
         }
+        let space = self.memory.spaces.trailing_ones() as usize;
         let original = if copy {
             self.memory.roots[self.memory.root_of(0)]
         } else {

@@ -10,6 +10,7 @@ use wallet_abi::PAGE_SIZE;
 use crate::{Access, Frame, FrameList, Memory, Ram, Words};
 
 const PRIVATE: u64 = 1 << 47;
+const DIRTY: u64 = 1 << 6;
 
 /// Frames from address 0 on.
 pub struct MockRam(Vec<Words>);
@@ -47,6 +48,7 @@ impl MockRam {
     /// What the CPU would do for ring 3, written from the manual and not from this crate.
     pub fn walk(&self, top_level: [u64; 2], address: u64, access: Access) -> Option<Frame> {
         let mut entry = *top_level.get((address >> 39) as usize)?;
+        let mut word = None;
         for shift in [30, 21, 12, 0] {
             let needed = if access == Access::Write {
                 0b111
@@ -63,8 +65,12 @@ impl MockRam {
             assert!(entry & 0x180 == 0, "ring 3 reaches a large or global page");
             if shift != 0 {
                 let table = self.words(Frame::containing(entry));
-                entry = table[(address >> shift) as usize % 512].load(Relaxed);
+                word = Some(&table[(address >> shift) as usize % 512]);
+                entry = word?.load(Relaxed);
             }
+        }
+        if access == Access::Write {
+            word?.fetch_or(DIRTY, Relaxed);
         }
         Some(Frame::containing(entry))
     }

@@ -16,14 +16,13 @@ pub const fn span(level: u32) -> u64 {
     1 << (9 * level)
 }
 
-fn index(page: u64, level: u32) -> usize {
+pub fn index(page: u64, level: u32) -> usize {
     (page / span(level) % 512) as usize
 }
 
 /// The entry for `page` as the tree's owner sees it, and the pages from there on that are alike.
-pub fn find(ram: &dyn Ram, root: Entry, page: u64) -> (Entry, u64) {
-    let mut entry = root;
-    for level in (1..=ROOT).rev() {
+pub fn find(ram: &dyn Ram, mut entry: Entry, level: u32, page: u64) -> (Entry, u64) {
+    for level in (1..=level).rev() {
         let within = page % span(level);
         let child = |table| Entry::load(&ram.words(table)[index(page, level - 1)]);
         entry = match entry.kind() {
@@ -55,6 +54,17 @@ pub fn count_owned(ram: &dyn Ram, entry: Entry, level: u32) -> u64 {
 pub struct Account {
     pub owned: u64,
     pub limit: u64,
+    /// Pages copied since it was last asked.
+    pub copied: u64,
+}
+
+impl Account {
+    pub fn new(limit: u64) -> Self {
+        Self {
+            limit,
+            ..Self::default()
+        }
+    }
 }
 
 /// What to do to a range of pages.
@@ -73,15 +83,22 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
+    /// Checks that the process may own `count` more frames.
+    pub fn afford(&self, count: u64) -> Result<(), Fault> {
+        let within = self.account.owned + count <= self.account.limit;
+        within.then_some(()).ok_or(Fault::OverLimit)
+    }
+
     /// Checks that the next `count` allocations will succeed.
     pub fn reserve(&self, count: u64) -> Result<(), Fault> {
-        if self.account.owned + count > self.account.limit {
-            Err(Fault::OverLimit)
-        } else if self.free.len() < count {
-            Err(Fault::NeedFrames(count))
-        } else {
-            Ok(())
-        }
+        self.afford(count)?;
+        let enough = self.free.len() >= count;
+        enough.then_some(()).ok_or(Fault::NeedFrames(count))
+    }
+
+    pub fn copy(&mut self, from: Frame, to: Frame) {
+        self.ram.copy(from, to);
+        self.account.copied += 1;
     }
 
     pub fn allocate(&mut self) -> Result<Frame, Fault> {
@@ -108,7 +125,7 @@ impl Builder<'_> {
     }
 
     /// Makes `entry` an owned table that maps what it mapped before.
-    fn own_table(&mut self, entry: &mut Entry, level: u32) -> Result<Frame, Fault> {
+    pub fn own_table(&mut self, entry: &mut Entry, level: u32) -> Result<Frame, Fault> {
         let kind = entry.kind();
         if let Kind::Owned(table) = kind {
             return Ok(table);
@@ -206,7 +223,7 @@ impl Builder<'_> {
         };
         let frame = self.allocate()?;
         if level == 0 {
-            self.ram.copy(original, frame);
+            self.copy(original, frame);
             return Ok(Entry::page(self.ram, frame, entry.protection()));
         }
         for (word, original) in self.ram.words(frame).iter().zip(self.ram.words(original)) {

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::pal::{COMMON_BASE, COMMON_END, MAX_SPACES, ZEROS, prot};
+use wallet_abi::pal::{COMMON_BASE, COMMON_END, MAX_SPACES, Span, ZEROS, prot};
 use wallet_paging::mock::MockRam;
-use wallet_paging::{Access, Editor, Fault, FrameList, Image, Memory, Pages, Protection, Ram};
+use wallet_paging::{
+    Access, Editor, Fault, FrameList, Image, Memory, Pages, Parcel, Protection, Ram,
+};
 
 const FRAMES: usize = 3000;
+const PAGE: usize = PAGE_SIZE as usize;
 const IMAGE_PAGES: u64 = 64;
 /// Each window straddles the edge of a table, at one level or another.
 const WINDOWS: [u64; 4] = [
@@ -237,8 +240,53 @@ impl World {
             self.live(memory.child(u64::MAX), model.clone(), generations - 1);
             self.check(&memory, &model);
         }
+        if generations == 1 {
+            self.serve_requests(&memory, &model);
+            self.check(&memory, &model);
+        }
         self.clear(&mut memory);
         assert_eq!(self.pool.len(), before);
+    }
+
+    /// Runs one child again and again. Each restore must leave it as a new child, in every space.
+    fn serve_requests(&mut self, parent: &Memory, fresh: &Model) {
+        let (before, mut child) = (self.pool.len(), parent.child(u64::MAX));
+        for keep in [u64::MAX, u64::MAX, 9, u64::MAX, 0] {
+            let mut model = fresh.clone();
+            for _ in 0..self.rng.u32(..120) {
+                self.step(&mut child, &mut model);
+            }
+            self.check(&child, &model);
+            child.edit(&self.ram, &mut self.pool).restore(parent, keep);
+            assert!(child.owned() <= keep);
+            assert_eq!(before - self.pool.len(), child.owned());
+            let mut model = fresh.clone();
+            self.check(&child, &model);
+            for space in (0..4).chain([fresh.current]) {
+                assert_eq!(child.switch(space).is_ok(), fresh.spaces.contains(&space));
+                model.current = if fresh.spaces.contains(&space) {
+                    space
+                } else {
+                    model.current
+                };
+                self.check(&child, &model);
+            }
+        }
+    }
+
+    /// Memory with `count` writable pages at 0, of which page N holds N + 1 throughout.
+    fn written(&mut self, count: u8) -> Memory {
+        let mut memory = self.memory(u64::MAX);
+        let bytes: Vec<u8> = (1..=count).flat_map(|byte| [byte; PAGE]).collect();
+        let mut editor = memory.edit(&self.ram, &mut self.pool);
+        editor.put(0, &bytes, Protection::READ_WRITE).unwrap();
+        memory
+    }
+
+    fn read(&self, memory: &Memory, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        memory.read(&self.ram, address, &mut bytes).unwrap();
+        bytes
     }
 }
 
@@ -372,4 +420,128 @@ fn there_is_a_limit_to_spaces() {
     });
     assert_eq!(made.count(), MAX_SPACES - 1);
     assert_eq!(memory.switch(MAX_SPACES as u64), Err(Fault::Denied));
+}
+
+#[test]
+fn a_restore_keeps_the_pages_that_were_written_since_the_last() {
+    let mut world = World::new(0);
+    let parent = world.written(8);
+    let mut child = parent.child(u64::MAX);
+    let mut request = |world: &mut World, pages: &[u64]| {
+        let mut faults = 0;
+        for address in pages.iter().map(|page| page * PAGE_SIZE) {
+            faults += u32::from(
+                world
+                    .ram
+                    .translate(&child, address, Access::Write)
+                    .is_none(),
+            );
+            let mut editor = child.edit(&world.ram, &mut world.pool);
+            editor.write(address, &[0xEE; PAGE]).unwrap();
+        }
+        child.take_copied();
+        let mut editor = child.edit(&world.ram, &mut world.pool);
+        editor.restore(&parent, u64::MAX);
+        assert_eq!(
+            world.read(&child, 0, 8 * PAGE),
+            world.read(&parent, 0, 8 * PAGE)
+        );
+        (faults, child.take_copied(), child.owned())
+    };
+    const TABLES: u64 = 3;
+    assert_eq!(request(&mut world, &[1, 2, 3]), (3, 3, 3 + TABLES));
+    assert_eq!(request(&mut world, &[1, 2, 3]), (0, 3, 3 + TABLES));
+    assert_eq!(request(&mut world, &[3, 4]), (1, 2, 2 + TABLES));
+    assert_eq!(request(&mut world, &[]), (0, 0, 0));
+}
+
+#[test]
+fn an_object_changes_hands_without_a_copy_and_without_its_neighbours() {
+    let mut world = World::new(0);
+    let before = world.pool.len();
+    let (mut writer, mut parcel) = (world.written(5), Parcel::default());
+    let [mut reader, mut other] = [(); 2].map(|()| world.memory(u64::MAX));
+    let frames = |world: &World, memory: &Memory, base: u64, access| {
+        [1, 2, 3].map(|page| world.ram.translate(memory, base + page * PAGE_SIZE, access))
+    };
+    let whole = frames(&world, &writer, 0, Access::Write);
+    let span = Span {
+        address: PAGE_SIZE - 7,
+        length: 3 * PAGE_SIZE + 9,
+    };
+    let bytes = world.read(&writer, span.address, span.length as usize);
+
+    let needed = writer.frames_to_hand_over(&world.ram, span).unwrap();
+    let mut lent = world.pool.split_off(&world.ram, needed);
+    let mut editor = writer.edit(&world.ram, &mut lent);
+    editor.hand_over(span, &mut parcel).unwrap();
+    world.pool.append(&world.ram, lent);
+    assert_eq!(frames(&world, &writer, 0, Access::Read), [None; 3]);
+    let touched = world.starved(&mut writer, |e| e.touch(PAGE_SIZE, Access::Read));
+    assert_eq!(touched, Err(Fault::Denied));
+
+    let mut editor = other.edit(&world.ram, &mut world.pool);
+    let copy = editor.adopt_copy(COMMON_BASE, &parcel).unwrap();
+    let mut editor = reader.edit(&world.ram, &mut world.pool);
+    let place = editor.adopt(COMMON_BASE, &mut parcel).unwrap();
+    assert_eq!((parcel.owned(), parcel.length()), (0, 0));
+    assert_eq!(frames(&world, &reader, COMMON_BASE, Access::Read), whole);
+    assert_eq!(
+        frames(&world, &reader, COMMON_BASE, Access::Write),
+        [None; 3]
+    );
+    let copies = frames(&world, &other, COMMON_BASE, Access::Read);
+    assert!(copies.iter().all(|frame| !whole.contains(frame)));
+    let padded = [&[0; PAGE - 7][..], &bytes, &[0; PAGE - 2]].concat();
+    for (memory, place) in [(&reader, place), (&other, copy)] {
+        assert_eq!(
+            (place.address - COMMON_BASE, place.length),
+            (span.address, span.length)
+        );
+        assert_eq!(world.read(memory, COMMON_BASE, 5 * PAGE), padded);
+    }
+    for memory in [&mut writer, &mut reader, &mut other] {
+        world.clear(memory);
+    }
+    assert_eq!(world.pool.len(), before);
+}
+
+#[test]
+fn a_snapshots_pages_are_copied_into_an_object_and_untouched_ones_cost_nothing() {
+    let mut world = World::new(0);
+    let parent = world.written(2);
+    let (mut child, mut parcel) = (parent.child(u64::MAX), Parcel::default());
+    let zeros = Pages::new(2 * PAGE_SIZE, 100 * PAGE_SIZE).unwrap();
+    let mut editor = child.edit(&world.ram, &mut world.pool);
+    editor.map(zeros, Protection::READ, ZEROS).unwrap();
+    let length = 102 * PAGE_SIZE;
+    editor
+        .hand_over(Span { address: 0, length }, &mut parcel)
+        .unwrap();
+    assert_eq!(parcel.owned(), 2 + 2);
+    let mut bytes = vec![9; length as usize];
+    parcel.read(&world.ram, 0, &mut bytes).unwrap();
+    assert_eq!(bytes, world.read(&child, 0, bytes.len()));
+
+    let mut small = world.memory(4);
+    let adopted = small
+        .edit(&world.ram, &mut world.pool)
+        .adopt(0, &mut parcel);
+    assert_eq!(adopted.map(drop), Err(Fault::OverLimit));
+    parcel.clear(&world.ram, &mut world.pool);
+    assert_eq!(world.read(&parent, 0, 2 * PAGE), bytes[..2 * PAGE]);
+}
+
+#[test]
+fn a_policy_can_allow_fewer_spaces() {
+    let mut world = World::new(0);
+    let mut parent = world.memory(0);
+    parent.limit_spaces(3);
+    let mut child = parent.child(0);
+    let made = std::iter::from_fn(|| {
+        world
+            .starved(&mut child, |e| e.create_space(false))
+            .unwrap()
+    });
+    assert_eq!(made.count(), 2);
 }

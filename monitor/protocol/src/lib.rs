@@ -50,6 +50,7 @@ pub use platform::{Aborted, Part, Random, Sink, Source, Values};
 pub use policy::{AppLimits, Function, Limits, Name};
 pub use provision::PolicyChange;
 pub use reply::Status;
+pub use stream::bytes_hashed;
 
 /// A SHA-384 digest: a measurement, an app id or a policy digest.
 pub type Digest = [u8; 48];

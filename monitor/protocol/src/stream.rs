@@ -3,6 +3,7 @@
 use crate::{Digest, Error, Sink, Source, crypto::Secret, limits};
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use alloc::{vec, vec::Vec};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use sha2::{Digest as _, Sha384};
 use zeroize::Zeroizing;
 
@@ -19,6 +20,13 @@ pub(crate) fn sealed_length(plain: u64) -> u64 {
 pub(crate) fn plain_length(sealed: u64) -> Option<u64> {
     let plain = sealed.checked_sub(sealed.div_ceil(SEALED_CHUNK).checked_mul(TAG)?)?;
     (sealed_length(plain) == sealed).then_some(plain)
+}
+
+static BYTES_HASHED: AtomicU64 = AtomicU64::new(0);
+
+/// How many bytes of bodies have been hashed so far. Their lengths are no secret.
+pub fn bytes_hashed() -> u64 {
+    BYTES_HASHED.load(Relaxed)
 }
 
 /// Hashes what passes, if there is a use for the digest.
@@ -38,6 +46,7 @@ impl Tally {
     pub fn add(&mut self, bytes: &[u8]) {
         if let Some(hash) = &mut self.0 {
             hash.update(bytes);
+            BYTES_HASHED.fetch_add(bytes.len() as u64, Relaxed);
         }
     }
 

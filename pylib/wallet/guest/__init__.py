@@ -6,8 +6,12 @@ this enforces anything.
 
 import os
 import struct
+from contextlib import suppress
 from typing import Self
 
+from wallet._errors import VerificationError
+from wallet._protocol import routing
+from wallet._protocol.messages import CLOSE
 from wallet.guest._calls import Calls
 from wallet.guest._certificates import certificate_table
 from wallet.guest._device import Device, Info, Op
@@ -43,6 +47,10 @@ class Monitor:
         output = self._calls.make(Op.INFO).output
         return Info(*struct.unpack_from(f"<{len(Info._fields)}Q", output))
 
+    def trim(self, keep: int = 0) -> int:
+        """Take back the monitor's unused memory, but for `keep` bytes. Returns how many came."""
+        return self._calls.make(Op.RELEASE, argument=keep).value
+
     def attest_monitor(self, nonce: bytes) -> bytes:
         """The monitor's evidence for a 32-byte nonce."""
         return self._calls.make(Op.ATTEST_MONITOR, data=nonce).output
@@ -54,10 +62,15 @@ class Monitor:
 
     def load_policy(self, message: bytes) -> bytes:
         """The monitor's acknowledgement of a provider's provision or withdrawal."""
-        return self._calls.make(Op.LOAD_POLICY, data=message).output
+        acknowledgement = self._calls.make(Op.LOAD_POLICY, data=message).output
+        with suppress(VerificationError):  # the monitor has taken it, and is the judge
+            self._scheduler.set_chains(*routing.chains(message))
+        return acknowledgement
 
     def open_channel(self, message: bytes) -> bytes:
-        """The monitor's answer to a user's hello or probe."""
+        """The monitor's answer to a user's hello, probe or close."""
+        if CLOSE.describes(message):
+            self._scheduler.forget_channel(CLOSE.decode(message, "channel")["channel"])
         return self._calls.make(Op.OPEN_CHANNEL, data=message).output
 
     def create_zygote(self, image: str | os.PathLike[str]) -> Zygote:
@@ -73,6 +86,6 @@ class Monitor:
         self._scheduler.add_function(bundle)
 
     def invoke(self, request: bytes) -> bytes:
-        """The sealed reply to a sealed request for a function that has been added."""
+        """The sealed reply to a sealed request, or an intermediate if a stage is not here."""
         with self._scheduler.serve(request) as (reply, _start):
             return reply

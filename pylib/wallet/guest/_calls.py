@@ -18,8 +18,8 @@ _ROOM = {
     Op.LOAD_POLICY: MAX_ANSWER,
     Op.OPEN_CHANNEL: MAX_ANSWER,
     Op.ATTEST: MAX_ANSWER,
-    Op.INVOKE: 4 * MAX_ANSWER,
-    Op.RUN: 4 * MAX_ANSWER,
+    Op.INVOKE: MAX_ANSWER,
+    Op.RUN: MAX_ANSWER,
 }
 
 
@@ -41,14 +41,16 @@ class Calls:
         data: bytes = b"",
         *,
         argument: int = 0,
-        fill: Callable[[int], None] | None = None,
-        relay: Callable[[bytes, int], bytes] | None = None,
+        room: int = 0,
+        fill: Callable[[Answer], None] | None = None,
+        relay: Callable[[Answer], bytes] | None = None,
     ) -> Answer:
         """The call's last answer.
 
-        `fill` gives the monitor a chunk of the handle's zygote, and `relay` answers its I/O.
+        `room` is a guess at the length of the output, which saves a call if it is enough. `fill`
+        gives the monitor the chunk that it asks for, and `relay` answers its I/O.
         """
-        room = _ROOM.get(op, 0)
+        room = max(room, _ROOM.get(op, 0))
         waits = iter(_BUSY_WAITS_SECONDS)
         maybe_taken = False
         try:
@@ -66,9 +68,9 @@ class Calls:
                 if answer.status is Status.SLEEP:
                     time.sleep(answer.value / 1e9)
                 elif answer.status is Status.NEED_CHUNK and fill:
-                    fill(answer.value)
+                    fill(answer)
                 elif answer.status is Status.IO and relay:
-                    data = relay(answer.output, answer.value)
+                    data = relay(answer)
                     # Room costs time in every call, so keep only what the last one needed.
                     room = max(_ROOM[Op.RUN], len(answer.output))
                 elif answer.status is Status.NEED_BUFFER:

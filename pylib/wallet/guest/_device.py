@@ -27,6 +27,8 @@ class Op(enum.IntEnum):
     ROLLBACK = 11
     ATTEST = 12
     DELETE = 13
+    PARK = 14
+    RELEASE = 15
 
 
 class Status(enum.IntEnum):
@@ -53,6 +55,10 @@ class Info(NamedTuple):
     functions: int
     trustlets: int
     dispatches: int
+    faults: int
+    pages_copied: int
+    bytes_hashed: int
+    heap_free_bytes: int
 
 
 class Reply(ctypes.Structure):
@@ -61,7 +67,9 @@ class Reply(ctypes.Structure):
         ("resume", ctypes.c_uint32),
         ("value", ctypes.c_uint64),
         ("written", ctypes.c_uint64),
-        ("message", ctypes.c_char * 232),
+        ("stage", ctypes.c_uint32),
+        ("link", ctypes.c_uint32),
+        ("message", ctypes.c_char * 224),
     )
 
 
@@ -79,6 +87,7 @@ class Request(ctypes.Structure):
     )
 
 
+_STATUSES = {status.value: status for status in Status}  # quicker than calling Status
 IOCTL_CALL = 3 << 30 | ctypes.sizeof(Request) << 16 | ord("W") << 8 | 0xA0
 
 
@@ -90,6 +99,8 @@ class Answer(NamedTuple):
     value: int
     output: bytes
     message: str
+    stage: int = 0
+    link: int = 0
 
 
 class Device:
@@ -117,11 +128,13 @@ class Device:
             raise WalletError(f"the call did not reach the monitor: {error.strerror}") from error
         reply = request.reply
         return Answer(
-            Status(reply.status),
+            _STATUSES[reply.status],
             bool(reply.resume),
             reply.value,
             bytes(memoryview(output)[: reply.written]),
             reply.message.decode(errors="replace"),
+            reply.stage,
+            reply.link,
         )
 
     def close(self) -> None:

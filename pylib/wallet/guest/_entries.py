@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 from wallet._protocol.routing import Route
-from wallet.guest._calls import Calls
+from wallet.guest._calls import Calls, Deleted
+from wallet.guest._idle import Idle
 from wallet.guest._image import Image
-from wallet.guest._processes import Snapshot, Trustlet, Zygote
+from wallet.guest._processes import Snapshot, Zygote
 
 Start = Literal["cold", "lukewarm", "warm"]
 STARTS: tuple[Start, ...] = ("cold", "lukewarm", "warm")
@@ -56,9 +58,10 @@ class Function:
         self.head = head
         self.zygote = zygote
         self.snapshot: Snapshot | None = None
-        self.idle: list[Trustlet] = []
+        self.idle = Idle()
         self.users = 0
         self.peak = 0  # the most users at once since the last trim
+        self.hot = False  # whether it had any in the period before
         self.starts = dict.fromkeys(STARTS, 0)
         self._starting = threading.Lock()
 
@@ -69,14 +72,15 @@ class Function:
             return self.snapshot
 
     def unload(self) -> None:
-        snapshot, self.snapshot, self.idle = self.snapshot, None, []
+        snapshot, self.snapshot, self.idle = self.snapshot, None, Idle()
         if snapshot:
             snapshot.delete()
 
     def trim(self) -> None:
-        """Keep as many trustlets as were needed at once since the last call, and at least one."""
-        while self.idle and len(self.idle) + self.users > max(self.peak, 1):
-            self.idle.pop().delete()
+        """Keep as many trustlets as were needed at once since the last call, or one, parked."""
+        with suppress(Deleted):  # with its policy; the next request finds that out
+            self.idle.trim(max(self.peak, 1) - self.users, park=self.hot and not self.peak)
+        self.hot = self.peak > 0
         self.peak = self.users
 
     def describe(self) -> dict[str, Any]:

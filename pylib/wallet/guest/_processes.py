@@ -1,26 +1,29 @@
 """The guest's handles on what runs at VMPL-1: zygotes, function snapshots and trustlets."""
 
 import threading
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import SupportsBytes
 
 from wallet._errors import VerificationError
 from wallet._protocol.routing import route
 from wallet.guest._calls import Calls, Deleted
-from wallet.guest._device import Op
+from wallet.guest._device import Answer, Op
 from wallet.guest._image import Image
 from wallet.guest._relay import Relay, node_network
 
 # In chunks. Each costs the monitor a hash and 64 KiB, so read far ahead only in a sequential run.
 _LEAST_READ_AHEAD = 2
 _MOST_READ_AHEAD = 32
+# A function's next reply is taken to be about as long as its last, up to this many bytes.
+_MOST_ROOM_GUESSED = 1 << 20
 
 
 class Process:
     """Something that the monitor knows by a handle."""
 
-    def __init__(self, calls: Calls, handle: int, fill: Callable[[int], None]) -> None:
+    def __init__(self, calls: Calls, handle: int, fill: Callable[[Answer], None]) -> None:
         self._calls = calls
         self._handle = handle
         self._fill = fill
@@ -45,31 +48,81 @@ class Process:
 class Trustlet(Process):
     """A copy-on-write child of a function snapshot. It serves one request at a time."""
 
+    def __init__(self, calls: Calls, handle: int, snapshots: Sequence["Snapshot"]) -> None:
+        super().__init__(calls, handle, lambda answer: snapshots[answer.link]._fill(answer))
+        self._snapshot = snapshots[0]
+        self._keeps_state = False
+        self._room = 0
+        self._relay: tuple[int, Relay] | None = None
+
     def invoke(self, request: bytes) -> bytes:
-        """The sealed reply to a sealed request."""
-        # No I/O is asked for until the monitor has found the request's head authentic.
-        relay = Relay(node_network(), lambda: route(request).app)
+        """The sealed reply to a sealed request.
+
+        At a stage of a chain that it has no link for, it gives the sealed intermediate instead,
+        which is the request for a trustlet of that stage.
+        """
+        self._keeps_state = False
         try:
-            return self._calls.make(
-                Op.INVOKE, self._handle, request, fill=self._fill, relay=relay.answer
-            ).output
+            answer = self._calls.make(
+                Op.INVOKE,
+                self._handle,
+                request,
+                room=self._room,
+                fill=self._fill,
+                relay=lambda answer: self._answer_io(request, answer),
+            )
         except KeyboardInterrupt:
             self.rollback()  # or it would stay in the middle of this request
             raise
         finally:
-            relay.close()
+            self._close_relay()
+        self._keeps_state = bool(answer.value)
+        length = len(answer.output)
+        self._room = length + length // 8 if length <= _MOST_ROOM_GUESSED else 0
+        return answer.output
 
     def rollback(self) -> None:
         """Return to the clean snapshot now, rather than at the start of the next request."""
         self._calls.make(Op.ROLLBACK, self._handle)
 
+    def park(self) -> None:
+        """Roll back, and also free the pages that are kept to make the next request quick."""
+        self._calls.make(Op.PARK, self._handle)
+
+    def _answer_io(self, request: bytes, answer: Answer) -> bytes:
+        if self._relay is None or self._relay[0] != answer.stage:
+            self._close_relay()
+            # No I/O is asked for until the monitor has found the request's head authentic.
+            self._relay = (answer.stage, Relay(node_network(), lambda: route(request).app))
+        return self._relay[1].answer(answer.output, answer.value)
+
+    def _close_relay(self) -> None:
+        if self._relay:
+            self._relay[1].close()
+            self._relay = None
+
 
 class Snapshot(Process):
     """A sealed child of a zygote that has imported one function."""
 
-    def create_trustlet(self) -> Trustlet:
-        handle = self._calls.make(Op.CREATE_TRUSTLET, self._handle).value
-        return Trustlet(self._calls, handle, self._fill)
+    deleted = False
+
+    def create_trustlet(self, links: Sequence["Snapshot"] = ()) -> Trustlet:
+        handles = array("Q", [link._handle for link in links]).tobytes()
+        handle = self._calls.make(Op.CREATE_TRUSTLET, self._handle, handles).value
+        return Trustlet(self._calls, handle, (self, *links))
+
+    def exists(self) -> bool:
+        """Whether the monitor still has it. A change of policy can delete it at any time."""
+        try:
+            self._calls.make(Op.RUN, self._handle)  # which does nothing once it is sealed
+        except Deleted:
+            return False
+        return True
+
+    def delete(self) -> None:
+        self.deleted = True
+        super().delete()
 
 
 class Zygote(Process):
@@ -87,13 +140,18 @@ class Zygote(Process):
         self._lock = threading.Lock()
         self._run_to_ready_point()
 
-    def create_trustlet(self, bundle: bytes | SupportsBytes) -> Trustlet:
-        """A trustlet for the function in a sealed bundle, which is imported only the first time."""
+    def create_trustlet(
+        self, bundle: bytes | SupportsBytes, links: Sequence[Trustlet] = ()
+    ) -> Trustlet:
+        """A trustlet for the function in a sealed bundle, which is imported only the first time.
+
+        For the later stages of a chain, it can also run the functions of the trustlets `links`.
+        """
         sealed = bytes(bundle)
         with self._lock:
             if sealed not in self._snapshots:
                 self._snapshots[sealed] = self._create_snapshot(sealed)
-            return self._snapshots[sealed].create_trustlet()
+            return self._snapshots[sealed].create_trustlet([link._snapshot for link in links])
 
     def _create_snapshot(self, bundle: bytes) -> Snapshot:
         handle = self._calls.make(Op.CREATE_FUNCTION, self._handle, bundle).value
@@ -101,8 +159,8 @@ class Zygote(Process):
         snapshot._run_to_ready_point()
         return snapshot
 
-    def _feed(self, chunk: int) -> None:
-        first, count = self._window
+    def _feed(self, wanted: Answer) -> None:
+        chunk, (first, count) = wanted.value, self._window
         sequential = chunk == first + count
         count = max(_LEAST_READ_AHEAD, min(2 * count, _MOST_READ_AHEAD) if sequential else 0)
         self._window = (chunk, count)

@@ -5,18 +5,24 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from wallet._errors import Unavailable, WalletError
 from wallet._protocol.routing import Route, route
 from wallet.guest._calls import Calls, Deleted
+from wallet.guest._device import Op
 from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start
+from wallet.guest._idle import Links
 from wallet.guest._image import Image
-from wallet.guest._processes import Trustlet
+from wallet.guest._processes import Snapshot, Trustlet
 
 MAX_BUNDLES = 4096
 MAX_BUNDLE_BYTES = 1 << 30  # all of them together
 _SETTLE_SECONDS = 5
+_SPARE_POOL_BYTES = 128 << 20
+
+_Entered = list[tuple[Function, Runtime]]
 
 
 class Scheduler:
@@ -33,6 +39,7 @@ class Scheduler:
         self._lock = threading.RLock()
         self._runtimes: dict[bytes, Runtime] = {}
         self._apps: dict[bytes, dict[str, Function]] = {}
+        self._chains: dict[bytes, dict[str, list[str]]] = {}
         self._bundles = self._bundle_bytes = 0
         # What is loaded or loading, least recently used first. Replaced entries stay until idle.
         self._warm: OrderedDict[Function, Runtime] = OrderedDict()
@@ -94,31 +101,58 @@ class Scheduler:
 
     @contextmanager
     def serve(self, request: bytes, head: Route | None = None) -> Iterator[tuple[bytes, Start]]:
-        """Give the sealed reply and how it started. The rollback comes after, off its path.
+        """Give the sealed answer and how it started. The rollback comes after, off its path.
 
         `head` is the request's route, if the caller has read it already.
         """
         head = head or route(request)
-        function, runtime, start, trustlet = self._enter(head)
-        snapshot = function.snapshot
+        entered, start = self._enter(head)
+        first, trustlet = entered[0][0], None
+        snapshots: list[Snapshot] = []
         try:
-            if trustlet is None:
-                snapshot = snapshot or function.load(runtime.load(self._calls, self.pull))
-                trustlet = snapshot.create_trustlet()
-            yield trustlet.invoke(request), start
-        except Deleted as error:
-            # Nothing in use is evicted, so it was the monitor that deleted it.
+            for function, runtime in entered:
+                snapshot = function.snapshot or function.load(runtime.load(self._calls, self.pull))
+                snapshots.append(snapshot)
+            links = tuple(snapshots[1:])
             with self._lock:
-                if function.snapshot is snapshot:
-                    function.unload()
+                trustlet = first.idle.take(links, head.channel)
+            trustlet = trustlet or snapshots[0].create_trustlet(links)
+            answer = trustlet.invoke(request)
+            if trustlet._keeps_state and head.channel:
+                with self._lock:  # before the caller can send its next call
+                    first.idle.keep(head.channel, trustlet)
+                trustlet = None
+            yield answer, start
+        except Deleted as error:
+            # Nothing in use is evicted, so it was the monitor that deleted one of them.
+            with self._lock:
+                for (function, _), snapshot in zip(entered, snapshots, strict=False):
+                    if function.snapshot is snapshot and not snapshot.exists():
+                        function.unload()
             raise Unavailable(
                 f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
             ) from error
         finally:
-            self._leave(function, runtime, trustlet)
+            self._leave(entered, tuple(snapshots[1:]), trustlet)
+
+    def set_chains(self, app: bytes, chains: dict[str, list[str]] | None) -> None:
+        """Note the function of each stage of each chain of `app`."""
+        with self._lock:
+            self._chains.pop(app, None)
+            if chains:
+                self._chains[app] = chains
+
+    def forget_channel(self, channel: bytes) -> None:
+        """Drop the state that functions keep for a channel that has been closed."""
+        with self._lock:
+            for function in self._warm:
+                function.idle.forget(channel)
 
     def trim(self) -> None:
-        """Delete the trustlets that the load since the last call did not need, and leftovers."""
+        """Delete the trustlets that the load since the last call did not need, and leftovers.
+
+        The monitor then gives back the memory that it can spare.
+        """
         with self._lock:
             for function in list(self._warm):
                 if self._apps.get(function.head.app, {}).get(function.head.name) is function:
@@ -127,6 +161,7 @@ class Scheduler:
                     self._evict_function(function)
             for runtime in self._loaded.keys() - self._runtimes.values():
                 self._evict_runtime(runtime)
+        self._calls.make(Op.RELEASE, argument=_SPARE_POOL_BYTES)
 
     def evict(self, zygotes: bool) -> None:
         """Unload every idle function, and every idle zygote too if `zygotes`."""
@@ -162,31 +197,45 @@ class Scheduler:
                 "evictions": self._evictions,
             }
 
-    def _enter(self, head: Route) -> tuple[Function, Runtime, Start, Trustlet | None]:
-        """Become a user of the function, and take an idle trustlet if it has one."""
-        with self._lock:
-            try:
-                function = self._apps[head.app][head.name]
-            except KeyError:
-                raise Unavailable(
-                    f"the request names {head.name}, which is not deployed here"
-                ) from None
-            runtime = self._warm.get(function)
-            if runtime is None or runtime.damaged:
-                runtime = self._attach(function)
-            self._warm.move_to_end(function)
-            self._loaded.move_to_end(runtime)
-            runtime.users += 1
-            function.users += 1
-            if function.users > function.peak:
-                function.peak = function.users
-            # Judged before waiting for another thread's start, whose delay this request shares.
-            start: Start = "warm" if function.snapshot else "lukewarm" if runtime.zygote else "cold"
-            function.starts[start] += 1
-            self._starts[start] += 1
-            return function, runtime, start, function.idle.pop() if function.idle else None
+    def _stages(self, head: Route) -> list[Function]:
+        """What can run here of a request: each function once, up to the first that is missing."""
+        chain = self._chains.get(head.app, {}).get(head.name)
+        names = chain[head.position :] if chain else [head.name]
+        deployed = self._apps.get(head.app, {})
+        here = list(takewhile(deployed.__contains__, names))
+        # A channel ends in one monitor, so its calls cannot be handed on.
+        if not here or (head.channel and here != names):
+            missing = names[len(here)] if names else "a stage past its end"
+            raise Unavailable(f"the request names {missing}, which is not deployed here")
+        return [deployed[name] for name in dict.fromkeys(here)]
 
-    def _leave(self, function: Function, runtime: Runtime, trustlet: Trustlet | None) -> None:
+    def _enter(self, head: Route) -> tuple[_Entered, Start]:
+        """Become a user of each function that the request needs."""
+        with self._lock:
+            entered = []
+            for function in self._stages(head):
+                runtime = self._warm.get(function)
+                if runtime is None or runtime.damaged:
+                    runtime = self._attach(function)
+                entered.append((function, runtime))
+            slowest: Start = "warm"
+            for function, runtime in entered:
+                self._warm.move_to_end(function)
+                self._loaded.move_to_end(runtime)
+                runtime.users += 1
+                function.users += 1
+                if function.users > function.peak:
+                    function.peak = function.users
+                # Judged before waiting for another thread's start, whose delay this request shares.
+                start: Start = "warm"
+                if not function.snapshot:
+                    start = "lukewarm" if runtime.zygote else "cold"
+                    slowest = min(slowest, start, key=STARTS.index)
+                function.starts[start] += 1
+            self._starts[slowest] += 1
+            return entered, slowest
+
+    def _leave(self, entered: _Entered, links: Links, trustlet: Trustlet | None) -> None:
         reusable = None
         try:
             if trustlet:
@@ -197,9 +246,10 @@ class Scheduler:
         finally:
             with self._lock:
                 if reusable:
-                    function.idle.append(reusable)
-                function.users -= 1
-                runtime.users -= 1
+                    entered[0][0].idle.put(links, reusable)
+                for function, runtime in entered:
+                    function.users -= 1
+                    runtime.users -= 1
 
     def _attach(self, function: Function) -> Runtime:
         """Enter `function` among the warm, under a runtime that is not damaged."""

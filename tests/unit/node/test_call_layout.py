@@ -60,7 +60,7 @@ def assert_in_c(facts):
 
 
 def test_the_c_header_matches_rust():
-    constants = ("PROTOCOL", "VERSION", "REPLY_OFFSET", "MAX_BUFFER")
+    constants = ("PROTOCOL", "VERSION", "REPLY_OFFSET", "MAX_BUFFER", "MAX_RELEASED")
     facts = [f"WALLET_{name} == {rust_constant(name)}" for name in constants]
     for name in ("Op", "Status"):
         facts += [f"WALLET_{name.upper()}_{key} == {n}" for key, n in rust_enum(name).items()]

@@ -38,7 +38,7 @@ fn stop(rng: &mut Rng) -> Stop {
     };
     let (first, second) = (span(), span());
     let header = io::Header {
-        kind: rng.u32(..12),
+        kind: rng.u32(..13),
         socket: rng.u32(..300),
         argument: awkward(rng),
     };
@@ -62,7 +62,7 @@ fn stop(rng: &mut Rng) -> Stop {
 }
 
 fn call(machine: &Machine, rng: &mut Rng, handles: &[u64]) -> Call {
-    let (op, input) = match rng.u8(..20) {
+    let (op, input) = match rng.u8(..23) {
         0 => (Op::CreateZygote, vector("manifest")),
         1 => (Op::CreateFunction, vector("bundle")),
         2..4 => (Op::CreateTrustlet, vec![]),
@@ -71,6 +71,12 @@ fn call(machine: &Machine, rng: &mut Rng, handles: &[u64]) -> Call {
         8 => (Op::Rollback, vec![]),
         9 if rng.u8(..4) == 0 => (Op::Delete, vec![]),
         10 => (Op::Donate, vec![]),
+        11 => (Op::Park, vec![]),
+        12 => (Op::Release, vec![]),
+        13 => (
+            Op::CreateTrustlet,
+            rng.choice(handles).unwrap().as_bytes().to_vec(),
+        ),
         _ => (Op::Run, vec![0; rng.usize(..40)]),
     };
     let mut call = machine.prepare(op, *rng.choice(handles).unwrap(), &input, rng.u64(..30_000));

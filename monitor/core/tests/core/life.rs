@@ -3,7 +3,8 @@
 use wallet_abi::call::{Call, Clock, Op, Status};
 use wallet_abi::pal::{COMMON_BASE, FREE_ADDRESS, FUNCTION_ADDRESS, INPUT_ADDRESS};
 use wallet_dispatch::Stop;
-use wallet_paging::Fault;
+use wallet_paging::{Access, Fault};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::machine::{Machine, chunk};
 use crate::support::vector;
@@ -47,15 +48,89 @@ fn a_function_and_its_input_reach_only_their_own_process() {
 }
 
 #[test]
-fn a_trustlet_holds_no_page_until_it_runs_nor_after_its_rollback() {
+fn a_trustlet_holds_no_page_until_it_runs_nor_once_it_is_parked() {
     let (machine, [_, function, trustlet]) = Machine::warm();
     let free = machine.info().free_pages;
     machine.call(Op::CreateTrustlet, function, &[]).value();
     machine.then(|machine, job| machine.finish(job, SECRET));
     machine.invoke(trustlet).value();
     assert!(machine.info().free_pages < free);
-    machine.call(Op::Rollback, trustlet, &[]).value();
+    machine.call(Op::Park, trustlet, &[]).value();
     assert_eq!(machine.info().free_pages, free);
+}
+
+#[test]
+fn a_rollback_keeps_the_snapshots_pages_that_were_written_and_nothing_that_was_in_them() {
+    let (machine, [.., trustlet]) = Machine::warm();
+    let free = machine.info().free_pages;
+    for rollback in [true, false, true] {
+        machine.then(|machine, job| {
+            let mut bytes = vector("archive");
+            let memory = &mut job.state.memory;
+            memory
+                .read(machine.ram, FUNCTION_ADDRESS, &mut bytes)
+                .unwrap();
+            assert_eq!(bytes, vector("archive"));
+            let mut editor = memory.edit(machine.ram, &mut job.free);
+            editor.write(FUNCTION_ADDRESS, SECRET).unwrap();
+            machine
+                .ram
+                .translate(memory, FUNCTION_ADDRESS, Access::Write)
+                .unwrap();
+            machine.finish(job, SECRET)
+        });
+        machine.invoke(trustlet).value();
+        if rollback {
+            machine.call(Op::Rollback, trustlet, &[]).value();
+            // That page, under its three tables.
+            assert_eq!(machine.info().free_pages, free - 4);
+        }
+    }
+}
+
+#[test]
+fn a_trustlet_goes_with_any_of_its_links() {
+    let (machine, [zygote, function, plain]) = Machine::warm();
+    let link = machine.ready(Op::CreateFunction, zygote, "bundle");
+    let create = |links: &[u64]| machine.call(Op::CreateTrustlet, function, links.as_bytes());
+    create(&[zygote]).expect(Status::Invalid);
+    create(&[plain]).expect(Status::Invalid);
+    create(&[link; 32]).expect(Status::Invalid);
+    create(&[link + 1]).expect(Status::NoSuchHandle);
+    let linked = create(&[link; 31]).value();
+    machine.call(Op::Delete, link, &[]).value();
+    machine.invoke(linked).expect(Status::NoSuchHandle);
+    machine.invoke(plain).value();
+}
+
+#[test]
+fn only_donations_that_are_wholly_free_go_back() {
+    const BLOCK: u64 = 2 << 20;
+    let (machine, [zygote, _, trustlet]) = Machine::warm();
+    let release = |keep| {
+        let call = machine.prepare(Op::Release, 0, &[], 100);
+        let answer = machine.send(Call {
+            argument: keep,
+            ..call
+        });
+        <[u64]>::ref_from_bytes(&answer.expect(Status::Done).output).map_or(vec![], Vec::from)
+    };
+    machine.donate(BLOCK).value();
+    // This puts the second donation's frames on the lists too.
+    machine.then(|_, _| Stop::NeedFrames(600));
+    machine.then(|machine, job| machine.finish(job, SECRET));
+    machine.invoke(trustlet).expect(Status::Again);
+    machine.call(Op::Run, trustlet, &[]).value();
+    machine.call(Op::Park, trustlet, &[]).value();
+    assert_eq!(release(BLOCK), [0; 0]);
+    assert_eq!(release(0), [BLOCK]);
+    assert_eq!(release(0), [0; 0]);
+    machine.invoke(trustlet).value();
+    machine.call(Op::Delete, zygote, &[]).value();
+    assert_eq!(release(0), [0]);
+    let info = machine.info();
+    assert_eq!((info.pool_pages, info.free_pages), (0, 0));
+    machine.donate(0).value();
 }
 
 #[test]

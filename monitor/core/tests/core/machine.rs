@@ -260,6 +260,13 @@ impl Platform for Machine {
         Ok(())
     }
 
+    fn give_to_guest(&self, address: u64) -> Result<(), Denied> {
+        let mut donated = self.donated.borrow_mut();
+        let at = donated.iter().position(|&block| block == address);
+        donated.remove(at.expect("only a donation goes back, and once"));
+        Ok(())
+    }
+
     fn dispatch(&self, job: &mut Job) -> Stop {
         let action = self.script.borrow_mut().pop_front();
         action.map_or(Stop::Ready, |action| action(self, job))
@@ -275,5 +282,9 @@ impl Platform for Machine {
 
     fn heap_has_room(&self, bytes: usize) -> bool {
         bytes <= self.free_heap.get()
+    }
+
+    fn heap_free(&self) -> usize {
+        self.free_heap.get()
     }
 }

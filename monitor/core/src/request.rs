@@ -1,0 +1,257 @@
+//! A request on its way through its stages, from being opened to being answered.
+//!
+//! A call of one function is a chain of one stage. The stages run one at a time, in the policy's
+//! order, and the guest has no say in which comes next or what it takes.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use wallet_abi::PAGE_SIZE;
+use wallet_abi::call::{Clock, Status};
+use wallet_abi::pal::{Outcome, Span};
+use wallet_protocol::{Error, Part, PendingReply, Protocol, Source, Status as Verdict};
+
+use crate::answer::Halt;
+use crate::buffer::{GuestBuffer, Joined};
+use crate::instance::{Deadline, Turn};
+use crate::platform::{Random, require_heap};
+use crate::pool::frames_for;
+use crate::process::Template;
+use crate::spares::{Condition, Spare, Spares};
+use crate::stage::{End, Stage};
+use crate::usage::Seat;
+use crate::values::Values;
+
+/// A stage that owns more frames than this is freed before the next starts, not after the reply.
+const LARGE_STAGE: u64 = (64 << 20) / PAGE_SIZE;
+const AGAIN: Halt = Halt::paused(Status::Again, 0);
+
+pub struct Request {
+    pending: PendingReply,
+    /// The caller's, over all stages.
+    timeout: Deadline,
+    values: Values,
+    /// How many stages have passed on their output.
+    position: usize,
+    /// The stage at that position, once it has started.
+    stage: Option<Stage>,
+    /// Why the chain cannot go on to another node.
+    stuck: Option<&'static str>,
+    used: Vec<Spare>,
+    _seat: Seat,
+}
+
+/// What a step of a request works with.
+pub struct Step<'a, 'b> {
+    /// The trustlet's own snapshot, then its links.
+    pub links: &'a [Arc<Template>],
+    pub spares: &'a mut Spares,
+    pub protocol: &'a Protocol,
+    pub turn: Turn<'a>,
+    pub input: &'a mut GuestBuffer<'b>,
+    pub output: &'a mut GuestBuffer<'b>,
+}
+
+impl Request {
+    /// Opens the message in the step's input. After an error it has not been taken.
+    pub fn open(own: &Template, step: &mut Step) -> Result<Self, Halt> {
+        let length = step.input.remaining();
+        let seat = own.usage.admit(frames_for(length))?;
+        let mut values = Values::new(own.pool(), own.usage.charge());
+        let pending = values.receive(length, |values| {
+            let offered = |function: &_| step.links.iter().any(|link| link.function == *function);
+            step.protocol.open_request(offered, step.input, values)
+        })?;
+        Ok(Self {
+            timeout: Deadline::after(step.turn.clock, pending.timeout_ms().unwrap_or(u64::MAX)),
+            position: pending.first(),
+            pending,
+            values,
+            stage: None,
+            stuck: None,
+            used: Vec::new(),
+            _seat: seat,
+        })
+    }
+
+    /// Goes on for at most one time slice. Success means that the answer is in the step's output.
+    pub fn advance(&mut self, step: &mut Step) -> Result<(), Halt> {
+        self.proceed(step).map_err(|halt| Halt {
+            stage: self.position as u32,
+            link: self.stage.as_ref().map_or(0, |stage| stage.link as u32),
+            ..halt
+        })
+    }
+
+    /// Leaves its instances to `spares`, and says whether one keeps its state. Only a request
+    /// that was `answered` can.
+    pub fn retire(mut self, answered: bool, spares: &mut Spares) -> bool {
+        let mut condition = Condition::Dirty;
+        if let Some(stage) = self.stage {
+            if answered
+                && let [only] = self.pending.stages()
+                && only.function.keep_state
+                && let Some(Ok(_)) = stage.end
+                && stage.instance.awaits_inputs()
+            {
+                condition = self.pending.channel().map_or(condition, Condition::Kept);
+            }
+            self.used.push(Spare {
+                link: stage.link,
+                instance: stage.instance,
+                condition,
+            });
+        }
+        spares.put(self.used);
+        condition != Condition::Dirty
+    }
+
+    fn proceed(&mut self, step: &mut Step) -> Result<(), Halt> {
+        let function = &self.pending.stages()[self.position].function;
+        let stage = match &mut self.stage {
+            Some(stage) => stage,
+            None => match step.links.iter().position(|it| it.function == *function) {
+                Some(link) => {
+                    let stage = self.start(link, step)?;
+                    self.stage.insert(stage)
+                }
+                None => return self.hand_on(step),
+            },
+        };
+        let function = &step.links[stage.link].function;
+        let end = stage.run(function, step.protocol, step.turn, step.input, step.output)?;
+        match end {
+            Ok(outcome)
+                if outcome.failed == 0 && self.position + 1 < self.pending.stages().len() =>
+            {
+                if outcome.output.length > function.limits.object_bytes {
+                    stage.end = Some(Err("its output is over the policy's limit for an object"));
+                } else {
+                    self.pass_on(outcome)?;
+                }
+                Err(AGAIN)
+            }
+            _ => self.reply(self.position + 1, end, step),
+        }
+    }
+
+    /// Makes the next stage's instance, and gives it its inputs.
+    fn start(&mut self, link: usize, step: &mut Step) -> Result<Stage, Halt> {
+        require_heap(step.turn.platform)?;
+        let template = &step.links[link];
+        let (taken, next) = (
+            self.pending.stages()[self.position].inputs,
+            self.position + 1,
+        );
+        let wanted_again = |value| self.pending.live_values(next).any(|live| live == value);
+        let inputs = taken.iter().map(|value| (value, wanted_again(value)));
+        let frames = self.values.frames_to_deliver(inputs.clone());
+        let mut loan = template.pool().lend(frames)?;
+
+        let spare = step.spares.take(link, self.pending.channel());
+        let mut instance = spare.unwrap_or_else(|| template.new_instance());
+        let delivered = self.values.deliver(inputs, &mut instance, &mut loan.frames);
+        let mut stage = Stage::new(link, instance, self.deadline(template, step.turn.clock));
+        stage.end = delivered.err().map(|_| Err(stage.instance.over_limit()));
+        Ok(stage)
+    }
+
+    fn deadline(&self, template: &Template, clock: Clock) -> Deadline {
+        let left_ms = self.timeout.left_ms(clock);
+        Deadline::after(clock, left_ms.min(template.function.limits.deadline_ms))
+    }
+
+    /// Takes the output of the current stage, and moves on to the next.
+    fn pass_on(&mut self, outcome: Outcome) -> Result<(), Halt> {
+        let next = self.position + 1;
+        if let Some(stage) = &mut self.stage
+            && (self.values.collect(next, outcome, &mut stage.instance)?).is_err()
+        {
+            stage.end = Some(Err("its output could not be handed over"));
+        } else if let Some(stage) = self.stage.take() {
+            self.position = next;
+            let small = stage.instance.owned() <= LARGE_STAGE;
+            self.used.extend(small.then_some(Spare {
+                link: stage.link,
+                instance: stage.instance,
+                condition: Condition::Dirty,
+            }));
+        }
+        Ok(())
+    }
+
+    /// Seals what the remaining stages need, for a trustlet that has the next.
+    fn hand_on(&mut self, step: &mut Step) -> Result<(), Halt> {
+        if let Some(cause) = self.stuck {
+            return self.reply(self.position, Err(cause), step);
+        }
+        let left_ms = self.timeout.left_ms(step.turn.clock);
+        let spent = self
+            .pending
+            .timeout_ms()
+            .unwrap_or(0)
+            .saturating_sub(left_ms);
+        self.pending.spend(spent);
+        let (pending, next) = (&self.pending, self.position);
+        let reader = |number| self.values.reader(Part::Value(number));
+        let mut values: Vec<_> = pending.live_values(next).map(reader).collect();
+        let mut logs = self.values.reader(Part::Logs);
+        let lengths = values.iter().map(Source::remaining);
+        let sealed = match pending.intermediate_length(next, lengths, logs.remaining()) {
+            Ok(length) => {
+                step.output.require_room(length)?;
+                let (output, random) = (&mut *step.output, &mut Random(step.turn.platform));
+                (step.protocol).seal_intermediate(
+                    pending,
+                    next,
+                    &mut values,
+                    &mut logs,
+                    output,
+                    random,
+                )
+            }
+            Err(error) => Err(error),
+        };
+        match sealed {
+            Err(error) if error != Error::Aborted => {
+                self.stuck = Some(error.message());
+                Err(AGAIN)
+            }
+            sealed => Ok(sealed?),
+        }
+    }
+
+    /// Answers the caller, after `ran` stages of which the last came to `end`.
+    fn reply(&self, ran: usize, end: End, step: &mut Step) -> Result<(), Halt> {
+        let earlier = self.values.reader(Part::Logs);
+        match end.map(|outcome| self.stage.as_ref().zip(Some(outcome))) {
+            Ok(Some((stage, outcome))) => {
+                let verdict = match outcome.failed {
+                    0 => Verdict::Ok,
+                    _ => Verdict::FunctionError,
+                };
+                let read = |span: Span| stage.instance.reader(span);
+                let logs = Joined(earlier, read(outcome.log));
+                self.seal(ran, verdict, read(outcome.output), logs, step)
+            }
+            Ok(None) => Err(Error::Internal.into()),
+            Err(cause) => self.seal(ran, Verdict::Killed, cause.as_bytes(), earlier, step),
+        }
+    }
+
+    fn seal(
+        &self,
+        ran: usize,
+        verdict: Verdict,
+        mut value: impl Source,
+        mut logs: impl Source,
+        step: &mut Step,
+    ) -> Result<(), Halt> {
+        let pending = &self.pending;
+        let length = pending.reply_length(verdict, ran, value.remaining(), logs.remaining())?;
+        step.output.require_room(length)?;
+        let (output, random) = (&mut *step.output, &mut Random(step.turn.platform));
+        Ok((step.protocol)
+            .seal_reply(pending, verdict, ran, &mut value, &mut logs, output, random)?)
+    }
+}

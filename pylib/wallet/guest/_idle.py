@@ -1,0 +1,57 @@
+"""The trustlets of one function that are waiting for a request."""
+
+import time
+
+from wallet.guest._processes import Snapshot, Trustlet
+
+# The snapshots of a chain's later stages; none for a call of the function alone.
+Links = tuple[Snapshot, ...]
+
+MAX_KEPT = 256
+KEPT_SECONDS = 600
+
+
+class Idle:
+    """Its owner's lock guards it. Deleting the function's snapshot deletes all that is here."""
+
+    def __init__(self) -> None:
+        self._clean: dict[Links, list[Trustlet]] = {}
+        # By channel, oldest first: those that keep state, and since when.
+        self._kept: dict[bytes, tuple[Trustlet, float]] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._clean.values())) + len(self._kept)
+
+    def take(self, links: Links, channel: bytes | None) -> Trustlet | None:
+        if channel in self._kept:
+            return self._kept.pop(channel)[0]
+        clean = self._clean.get(links)
+        return clean.pop() if clean else None
+
+    def put(self, links: Links, trustlet: Trustlet) -> None:
+        self._clean.setdefault(links, []).append(trustlet)
+
+    def keep(self, channel: bytes, trustlet: Trustlet) -> None:
+        """Set a trustlet aside for its channel. Of calls that overlap, the last to end wins."""
+        self.forget(channel)
+        self._kept[channel] = (trustlet, time.monotonic())
+        if len(self._kept) > MAX_KEPT:
+            self.forget(next(iter(self._kept)))
+
+    def forget(self, channel: bytes) -> None:
+        if channel in self._kept:
+            self._kept.pop(channel)[0].delete()
+
+    def trim(self, most: int, park: bool) -> None:
+        """Keep up to `most` clean trustlets for each use, without their pages if `park`."""
+        for links, clean in list(self._clean.items()):
+            if any(link.deleted for link in links):  # which has deleted these too
+                del self._clean[links]
+                continue
+            while clean and len(clean) > most:
+                clean.pop(0).delete()
+            for trustlet in clean if park else ():
+                trustlet.park()
+        for channel, (_, since) in list(self._kept.items()):
+            if time.monotonic() - since > KEPT_SECONDS:
+                self.forget(channel)

@@ -1,0 +1,149 @@
+"""The limits of a function and of an app, and memory that goes back to the guest."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from apps import wallet, write
+from in_guest import python
+from wallet import Client, FunctionError, Provider, Unavailable
+
+FILES = {
+    "wallet.toml": """version = 1
+[limits]
+memory = "96M"
+requests = 2
+[functions.work]
+path = "work.py"
+memory = "80M"
+processes = 3
+max_object = "64K"
+[chains.twice]
+stages = ["work", "work"]
+""",
+    "work.py": """import os, time
+def handler(event):
+    if not isinstance(event, dict):
+        return len(event)
+    held = b"x" * (event.get("hold", 0) << 20)
+    time.sleep(event.get("sleep", 0))
+    while "forks" in event:
+        try:
+            os.fork() or time.sleep(60)
+        except BlockingIOError:
+            return event["forks"]
+        event["forks"] += 1
+    return bytes(event.get("make", 0))
+""",
+}
+# What the scripts for the guest start with.
+IN_GUEST = """
+        import os, signal, time
+        from wallet import Client, Provider
+        from wallet.guest import Monitor
+        def used():
+            info = monitor.info()
+            return info.pool_pages - info.free_pages
+        def available():
+            return int(open("/proc/meminfo").read().split("MemAvailable:")[1].split()[0]) >> 10
+        monitor, provider = Monitor(), Provider(".", keys="/tmp/limits.key")
+"""
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("limits") / "app", FILES)
+
+
+@pytest.fixture(scope="module")
+def built(source):
+    wallet("build", source, "--output", source.parent / "built")
+    return source.parent / "built"
+
+
+@pytest.fixture(scope="module")
+def client(node, source):
+    provider = Provider(source, test_root=node.test_root, keys=source.parent / "a.key")
+    with Client(node.url, provider.deploy(node.url), node.test_root) as client:
+        client.invoke("work", {})
+        yield client
+    provider.withdraw(node.url)
+
+
+def outcomes(client, events):
+    """What each of these requests gives or raises, when all run at once."""
+
+    def outcome(event):
+        try:
+            return client.invoke("work", event).value
+        except (FunctionError, Unavailable) as error:
+            return f"{type(error).__name__}: {error}"
+
+    with ThreadPoolExecutor(len(events)) as pool:
+        return sorted(pool.map(outcome, events), key=lambda it: isinstance(it, str))
+
+
+def test_a_function_has_as_many_processes_as_its_policy_allows(client):
+    assert client.invoke("work", {"forks": 0}).value == 2
+
+
+def test_an_object_over_the_limit_ends_the_chain(client):
+    assert client.invoke("twice", {"make": 60_000}).value == 60_000
+    with pytest.raises(FunctionError, match="limit for an object"):
+        client.invoke("twice", {"make": 70_000})
+
+
+def test_an_apps_requests_share_its_memory(client):
+    first, second = outcomes(client, [{"hold": 56, "sleep": 4}] * 2)
+    assert "its app exceeded its memory limit" in second
+    assert first in (b"", second)
+    time.sleep(0.5)  # their pages are freed after the replies
+    assert client.invoke("work", {"hold": 56}).value == b""
+
+
+def test_one_request_more_than_the_app_allows_is_busy(client):
+    *served, refused = outcomes(client, [{"sleep": 6}] * 3)
+    assert served == [b"", b""] and "as many requests in progress" in refused
+
+
+def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
+    script = """
+        app = provider.deploy(monitor)
+        Client(monitor, app).invoke("work", {})
+        monitor.trim()
+        pool = monitor.info().pool_pages
+        Client(monitor, app).invoke("work", {"hold": 72})
+        grown, before = monitor.info().pool_pages - pool >> 8, available()
+        returned, gained = monitor.trim() >> 20, available() - before
+        # Linux hands out first what was freed last.
+        assert not any(bytearray(128 << 20)[::4096])
+        assert Client(monitor, app).invoke("work", {"hold": 72, "make": 1}).value == b"\\0"
+        provider.withdraw(monitor)
+        print((grown, returned, gained))
+    """
+    grown, returned, gained = python(node, IN_GUEST + script, built)
+    # Pages that were in use before can keep a few blocks from being wholly free.
+    assert returned >= grown - 8 and gained >= returned / 2 and returned >= 32
+
+
+def test_a_killed_caller_leaves_nothing_in_the_monitor(node, built):
+    script = """
+        before, (readable, writable) = (used(), monitor.info()[2:5]), os.pipe()
+        if not (child := os.fork()):
+            own = Monitor()
+            client = Client(own, provider.deploy(own))
+            client.invoke("work", {})
+            os.write(writable, b".")
+            client.invoke("work", {"hold": 20, "sleep": 100})
+        os.read(readable, 1)
+        ready = used()
+        while used() < ready + (20 << 8):
+            time.sleep(0.05)
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        print((before, (used(), monitor.info()[2:5])))
+    """
+    with node.remote() as remote:
+        remote.evict("zygotes")  # or the agent could park a trustlet meanwhile
+    before, after = python(node, IN_GUEST + script, built)
+    assert after == before
