@@ -11,10 +11,13 @@ from amd_evidence import Forger
 from rust_examples import example
 from wallet import Client, Unavailable, VerificationError
 from wallet._build import manifest
-from wallet._protocol import crypto, provisioning
+from wallet._build.chains import flatten
+from wallet._protocol import crypto, messages, provisioning
 from wallet._protocol.app import Platform, issue
+from wallet._protocol.chain import Chain
 from wallet._protocol.evidence import Appraiser
 from wallet._protocol.policy import Policy, Rule
+from wallet._protocol.records import frame
 from wallet._protocol.routing import chains, route
 
 MONITOR = crypto.digest(b"monitor")
@@ -181,6 +184,20 @@ def archive(name):
 
 def rule(name, **limits):
     return Rule(name, ZYGOTE, crypto.digest(archive(name)), **limits)
+
+
+def chain(name, *stages):
+    """The chain of `stages`, which are as in a wallet.toml."""
+    functions = {each for stage in stages for each in ([stage] if type(stage) is str else stage)}
+    return Chain(name, flatten(name, {name: stages}, functions, None))
+
+
+def reply_with(request, status, ran, output, logs, proofs):
+    """A reply of any contents, as whoever has the request's secret can seal it."""
+    head = messages.REPLY.encode(nonce=bytes(32))
+    outcome = messages.OUTCOME.encode(status=status, ran=ran, output=len(output), logs=len(logs))
+    key = request._schedule.derive(b"reply" + crypto.digest(head))
+    return crypto.seal_stream(key, frame(outcome) + output + logs + proofs, frame(head))
 
 
 def appraiser(node, platform=PLATFORM):

@@ -46,6 +46,15 @@ def test_settings_are_read_with_their_defaults(tmp_path, spelling):
         ("timeout = 2.5", "memory = 512", "line 11: functions.second.memory: 512 is not a size"),
         ("timeout = 2.5", "memory = 1G", "line 11: memory = 1G: not TOML"),
         ("timeout = 2.5", 'max_reply = "1G"', "line 11: functions.second.max_reply: 1G is not"),
+        ("timeout = 2.5", 'memory = "17G"', "line 11: functions.second.memory: it is over the app"),
+        ("timeout = 2.5", "processes = 65", "line 11: functions.second.processes: it should be"),
+        ("timeout = 2.5", "warmup = [2020-01-01]", "line 11: functions.second.warmup: an event"),
+        ("timeout = 2.5", "[limits]\nrequest = 1", "line 12: limits.request: unknown key; did you"),
+        (
+            "timeout = 2.5",
+            '[chains]\nc = ["first"]',
+            "line 12: chains.c: chains are up to 64 tables",
+        ),
         ("timeout = 2.5", 'entry = "false"', "line 11: functions.second.entry"),
         ("timeout = 2.5", 'network = ["a.com:99999"]', "line 11: functions.second.network: 'a.com"),
         ("timeout = 2.5", 'debian = ["-o"]', "line 11: functions.second.debian: '-o' is not"),
@@ -77,11 +86,70 @@ def test_init_keeps_what_is_there_and_its_comments_are_valid_settings(tmp_path):
     assert "exists already" in wallet("init", tmp_path, status=1).stderr
 
     file = tmp_path / "wallet.toml"
-    text = re.sub(r"(?m)^# (\w+ = )", r"\1", file.read_text())
+    text = re.sub(r"(?m)^# (\w+ = |\[)", r"\1", file.read_text())
     file.write_text(text.replace("96 hex digits", "ab" * 48))
     config = Config(file)
     for table in (config.functions["a.b"], config.platform):
         assert table.model_fields_set == set(type(table).model_fields)
+    assert [chain.name for chain in config.chains] == ["twice"]
+
+
+CHAINS = """\
+version = 1
+[functions.a]
+[functions.b]
+max_object = "1M"
+[functions.kept]
+keep_state = true
+[chains.pair]
+stages = ["a", "b"]
+entry = false
+[chains.all]
+stages = ["a", ["pair", "a"], ["a", "b"], "b"]
+[limits]
+max_object = "1G"
+memory = "512M"
+"""
+
+
+def test_chains_are_flattened_and_the_app_s_limits_reach_its_functions(tmp_path):
+    config = Config(write(tmp_path, {"wallet.toml": CHAINS}) / "wallet.toml")
+    pair, whole = config.chains
+    assert (pair.entry, whole.entry) == (False, True)
+    assert [(step.function, *step.inputs) for step in whole.steps] == [
+        ("a", 0), ("a", 1), ("b", 2), ("a", 1), ("a", 3, 4), ("b", 3, 4), ("b", 5, 6),
+    ]  # fmt: skip
+    limits = [(f.memory, f.max_object) for f in config.functions.values()]
+    assert limits[:2] == [(512 << 20, 1 << 30), (512 << 20, 1 << 20)]
+    assert (config.limits.memory, config.limits.requests) == (512 << 20, 256)
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        ('["a", "pair"]', "8: chains.pair.stages: it makes a cycle: pair -> pair"),
+        ('["a", "all"]', "11: chains.all.stages: it makes a cycle: pair -> all -> pair"),
+        ('["a", "c"]', "8: chains.pair.stages: there is no function or chain c"),
+        ('["a", ["a", "b"]]', "8: chains.pair.stages: it ends in a fan-out"),
+        ('[["a"], "b"]', "8: chains.pair.stages: a fan-out has from 2 to 16 branches, not 1"),
+        ('[["a", ["a", "b"]], "b"]', "8: chains.pair.stages: a branch is one name; for a"),
+        ("[]", "8: chains.pair.stages: it should be a list of stages"),
+        ('"a"', "8: chains.pair.stages: it should be a list of stages"),
+        ('["a, b"]', "8: chains.pair.stages: 'a, b' is not the name of one function"),
+        (str(["a"] * 28), "11: chains.all.stages: it runs more than 32 functions"),
+        ('["kept"]', "7: chains.pair: kept keeps state, so it cannot be a stage of pair"),
+        (
+            '["a"]\n[chains.b]\nstages = ["a"]',
+            "9: chains.b: the chain b has the name of a function",
+        ),
+        ('["a"]\n[chains.c]', "9: chains.c.stages: it is missing"),
+        ('["a"]\nstage = 1', "9: chains.pair.stage: unknown key; did you mean stages?"),
+    ],
+)
+def test_a_mistake_in_a_chain_names_its_line(tmp_path, stages, message):
+    write(tmp_path, {"wallet.toml": CHAINS.replace('["a", "b"]', stages, 1)})
+    with pytest.raises(WalletError, match=re.escape(f"wallet.toml, line {message}")):
+        Config(tmp_path / "wallet.toml")
 
 
 def test_requirements_are_read_however_they_are_laid_out(tmp_path):

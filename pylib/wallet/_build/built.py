@@ -8,6 +8,8 @@ from typing import Self
 
 from wallet._attestation import Tcb
 from wallet._build.manifest import read_manifest
+from wallet._protocol.chain import Chain
+from wallet._protocol.policy import MAX_BODY, MAX_PROCESSES, AppLimits
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class BuiltFunction:
     reply: int
     network: tuple[str, ...] = ()
     storage: bool = False
+    object: int = MAX_BODY
+    processes: int = MAX_PROCESSES
+    keep_state: bool = False
     # Each file's size, and why each of the others is not there. A prebuilt app has neither.
     packed: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
     left_out: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
@@ -49,9 +54,11 @@ class BuiltFunction:
 
 @dataclass(frozen=True)
 class Build:
-    """An app's functions by name, and the platforms that it accepts."""
+    """An app's functions by name, its chains and limits, and the platforms that it accepts."""
 
     functions: dict[str, BuiltFunction]
     monitors: tuple[bytes, ...]
     minimum_tcb: Tcb
     product: str | None
+    chains: tuple[Chain, ...] = ()
+    limits: AppLimits = field(default_factory=AppLimits)

@@ -2,6 +2,7 @@
 
 import bisect
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from wallet._attestation import Tcb
+from wallet._build.chains import Stages, flatten
 from wallet._build.text import read_text
 from wallet._errors import WalletError
 from wallet._protocol.app import MAX_MONITORS
+from wallet._protocol.chain import MAX_CHAINS, MAX_INPUTS, Chain
 from wallet._protocol.network import check_pattern
-from wallet._protocol.policy import MAX_BODY, MAX_FUNCTIONS
+from wallet._protocol.policy import MAX_BODY, MAX_FUNCTIONS, MAX_PROCESSES, AppLimits, check_chains
 
 FILE = "wallet.toml"
 VERSION = 1
@@ -63,6 +66,28 @@ def _tcb(levels: object) -> Tcb:
     return Tcb.parse(str(levels)) if levels != "" else Tcb()
 
 
+def _warmup(event: object) -> object:
+    try:
+        json.dumps(event, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("an event holds no date, time, nan or inf") from None
+    return event
+
+
+def _stages(stages: object) -> object:
+    if not isinstance(stages, list) or not stages:
+        raise ValueError('it should be a list of stages, such as ["a", ["b", "c"], "d"]')
+    for stage in stages:
+        if isinstance(stage, list) and not 2 <= len(stage) <= MAX_INPUTS:
+            raise ValueError(f"a fan-out has from 2 to {MAX_INPUTS} branches, not {len(stage)}")
+        for name in stage if isinstance(stage, list) else [stage]:
+            if isinstance(name, list):
+                raise ValueError("a branch is one name; for a sequence, name another chain")
+            if not isinstance(name, str) or not re.fullmatch(NAME, name):
+                raise ValueError(f"{name!r:.100} is not the name of one function or chain")
+    return stages
+
+
 _Name = Annotated[str, _spelled(NAME, "1 to 64 of A-Z a-z 0-9 . _ -")]
 _Handler = Annotated[
     str, _spelled(r"([\w-]+\.)+(?!(py|[cm]?js)$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
@@ -73,6 +98,8 @@ _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian p
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
 _Destination = Annotated[str, AfterValidator(_destination)]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
+_Object = Annotated[int, _size("1K", "256G")]
+_Processes = Annotated[int, Field(ge=1, le=MAX_PROCESSES)]
 
 
 class _Table(BaseModel):
@@ -96,6 +123,29 @@ class Function(_Table):
     timeout: Annotated[float, Field(ge=0.001, le=MAX_TIMEOUT)] = 300
     max_request: _Body = MAX_BODY
     max_reply: _Body = MAX_BODY
+    max_object: _Object = MAX_BODY
+    processes: _Processes = MAX_PROCESSES
+    keep_state: bool = False
+    # An event. TOML has no null, so None stands for no warm-up.
+    warmup: Annotated[Any, AfterValidator(_warmup)] = None
+
+
+class _Limits(_Table):
+    """The table [limits]. A key that functions have too is their ceiling."""
+
+    memory: Annotated[int, _size("16M", "4096G")] = AppLimits.memory
+    requests: Annotated[int, Field(ge=1, le=1 << 16)] = AppLimits.requests
+    max_request: _Body = MAX_BODY
+    max_reply: _Body = MAX_BODY
+    max_object: _Object = MAX_BODY
+    processes: _Processes = MAX_PROCESSES
+
+
+class _Chain(_Table):
+    """A table [chains.NAME]."""
+
+    stages: Annotated[Stages, PlainValidator(_stages)]
+    entry: bool = True
 
 
 class Platform(_Table):
@@ -115,6 +165,16 @@ class _Document(_Table):
     version: int
     platform: Platform = Platform()
     functions: Annotated[dict[_Name, Function], Field(min_length=1, max_length=MAX_FUNCTIONS)]
+    chains: Annotated[dict[_Name, _Chain], Field(max_length=MAX_CHAINS)] = {}
+    limits: _Limits = _Limits()
+
+
+_TABLES: dict[str, type[_Table]] = {
+    "platform": Platform,
+    "functions": Function,
+    "chains": _Chain,
+    "limits": _Limits,
+}
 
 
 class Config:
@@ -140,7 +200,40 @@ class Config:
             key = [part for part in first["loc"] if part != "[key]"]
             raise self.mistake(key, _problem(key, first["type"], first["msg"])) from error
         self.platform = document.platform
-        self.functions = document.functions
+        self.limits = AppLimits(document.limits.memory, document.limits.requests)
+        self.functions = {
+            name: self._limited(name, function, document.limits)
+            for name, function in document.functions.items()
+        }
+        self.chains = self._flat(document.chains)
+
+    def _limited(self, name: str, function: Function, limits: _Limits) -> Function:
+        """`function` with the app's `limits` for those that it does not set."""
+        defaults = {}
+        for key in ("memory", "max_request", "max_reply", "max_object", "processes"):
+            own, ceiling = getattr(function, key), getattr(limits, key)
+            if key not in function.model_fields_set:
+                # The app's memory is for all functions together, so it is no default for one.
+                defaults[key] = min(own, ceiling) if key == "memory" else ceiling
+            elif own > ceiling:
+                problem = f"it is over the app's limit; raise {key} in the table [limits]"
+                raise self.mistake(["functions", name, key], problem)
+        return function.model_copy(update=defaults)
+
+    def _flat(self, tables: dict[str, _Chain]) -> tuple[Chain, ...]:
+        def blame(name: str, problem: str) -> WalletError:
+            return self.mistake(["chains", name, "stages"], problem)
+
+        nested = {name: table.stages for name, table in tables.items()}
+        keeps_state = {name: function.keep_state for name, function in self.functions.items()}
+        chains: list[Chain] = []
+        for name, table in tables.items():
+            chains.append(Chain(name, flatten(name, nested, self.functions, blame), table.entry))
+            try:
+                check_chains(chains, keeps_state)
+            except WalletError as error:
+                raise self.mistake(["chains", name], str(error)) from error
+        return tuple(chains)
 
     def mistake(self, key: Key, problem: str) -> WalletError:
         """The error that blames `key`, or the nearest table around it that the file has."""
@@ -181,7 +274,7 @@ class Config:
 
 def _problem(key: Key, kind: str, message: str) -> str:
     if kind == "extra_forbidden":
-        table = _Document if len(key) == 1 else Platform if key[0] == "platform" else Function
+        table = _Document if len(key) == 1 else _TABLES[str(key[0])]
         if close := difflib.get_close_matches(str(key[-1]).lower(), table.model_fields, 1):
             return f"unknown key; did you mean {close[0]}?"
         return f"unknown key; the keys here are {', '.join(table.model_fields)}"
@@ -189,6 +282,12 @@ def _problem(key: Key, kind: str, message: str) -> str:
         return f"the file must start with `version = {VERSION}`"
     if list(key) == ["functions"] or (kind == "model_type" and key[0] == "functions"):
         return f"the file needs 1 to {MAX_FUNCTIONS} tables such as [functions.hello]"
+    if list(key) == ["chains"] or (kind == "model_type" and key[0] == "chains"):
+        return (
+            f'chains are up to {MAX_CHAINS} tables such as [chains.both] with stages = ["a", "b"]'
+        )
+    if kind == "missing":
+        return "it is missing"
     if kind == "model_type":
         return "it should be a table"
     return re.sub(r"^(Input|List) ", "it ", message.removeprefix("Value error, "))

@@ -15,6 +15,7 @@ from pathlib import Path
 from wallet._build import prebuilt
 from wallet._build.archive import File, Tree, pack, scan
 from wallet._errors import WalletError
+from wallet._protocol.policy import MAX_BODY
 
 MAX_FILES = 20_000
 MAX_SIZE = 512 << 20
@@ -159,9 +160,12 @@ def pack_function(
     name: str,
     memory: int,
     timeout: float,
+    max_object: int = MAX_BODY,
+    warmup: object = None,
 ) -> bytes:
     """The plain archive of a function: its files, their bytecode, and its description."""
     description = {"handler": handler, "memory": memory, "name": name, "timeout": float(timeout)}
+    description |= {"max_object": max_object, "warmup": [] if warmup is None else [warmup]}
     tree: Tree = {_DESCRIPTION: File(json.dumps({"version": 1, **description}).encode())}
     try:
         # The source is secret, so it is compiled in a private folder and never cached.

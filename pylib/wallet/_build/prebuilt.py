@@ -4,6 +4,7 @@ It holds the functions in clear, and no key.
 """
 
 import json
+import operator
 import shutil
 import tempfile
 from dataclasses import asdict
@@ -14,13 +15,15 @@ from wallet._attestation import Tcb
 from wallet._build.built import Build, BuiltFunction, Zygote
 from wallet._build.text import read_text
 from wallet._errors import VerificationError, WalletError
+from wallet._protocol.chain import Chain, Step
+from wallet._protocol.policy import AppLimits
 
 INDEX = "wallet-build.json"
 SOURCE_CODE = (".py", ".js", ".mjs", ".cjs")
 _VERSION = 1
 _IMAGE, _ARCHIVE = ".zygote", ".function"
 _LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
-_LIMITS |= {"storage": bool}
+_LIMITS |= {"storage": bool, "object": int, "processes": int, "keep_state": bool}
 
 
 def save(app: Build, folder: Path) -> None:
@@ -28,6 +31,8 @@ def save(app: Build, folder: Path) -> None:
     index = {
         "version": _VERSION,
         "functions": {name: _entry(function) for name, function in app.functions.items()},
+        "chains": [asdict(chain) for chain in app.chains],
+        "limits": asdict(app.limits),
         "monitors": [monitor.hex() for monitor in app.monitors],
         "min_tcb": asdict(app.minimum_tcb),
         "product": app.product,
@@ -67,7 +72,9 @@ def load(folder: Path) -> Build:
             raise ValueError(f"it has version {index['version']!r}, not {_VERSION}")
         functions = {name: _function(folder, name, e) for name, e in index["functions"].items()}
         monitors = tuple(map(bytes.fromhex, index["monitors"]))
-        return Build(functions, monitors, Tcb(**index["min_tcb"]), index["product"])
+        chains = tuple(map(_chain, index["chains"]))
+        limits = AppLimits(**{key: operator.index(n) for key, n in index["limits"].items()})
+        return Build(functions, monitors, Tcb(**index["min_tcb"]), index["product"], chains, limits)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise WalletError(f"cannot use {folder / INDEX}: {error}. Build it again") from error
 
@@ -76,6 +83,14 @@ def _entry(function: BuiltFunction) -> dict[str, Any]:
     entry = {"zygote": function.zygote.measurement.hex(), "function": function.measurement.hex()}
     limits = {key: kind(getattr(function, key)) for key, kind in _LIMITS.items()}
     return {**entry, **limits, "network": function.network}
+
+
+def _chain(entry: dict[str, Any]) -> Chain:
+    steps = (
+        Step(str(step["function"]), tuple(map(operator.index, step["inputs"])))
+        for step in entry["steps"]
+    )
+    return Chain(str(entry["name"]), tuple(steps), entry["entry"] is True)
 
 
 def _function(folder: Path, name: str, entry: dict[str, Any]) -> BuiltFunction:

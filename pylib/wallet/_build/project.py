@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wallet._build import config, nodejs, npm, zygote
@@ -12,6 +12,8 @@ from wallet._build.rootfs import CERTIFICATES
 from wallet._build.text import read_text
 from wallet._errors import WalletError
 from wallet._progress import note
+from wallet._protocol.chain import Chain
+from wallet._protocol.policy import AppLimits
 
 _MAIN_FILES = (
     "function.py",
@@ -43,6 +45,8 @@ class Project:
     folder: Path | None
     platform: config.Platform
     functions: list[Source]
+    chains: tuple[Chain, ...] = ()
+    limits: AppLimits = field(default_factory=AppLimits)
 
 
 def load(path: Path) -> Project:
@@ -53,7 +57,7 @@ def load(path: Path) -> Project:
     if (folder / config.FILE).exists():
         settings = config.Config(folder / config.FILE)
         functions = [_configured(settings, name) for name in settings.functions]
-        return Project(folder, settings.platform, functions)
+        return Project(folder, settings.platform, functions, settings.chains, settings.limits)
 
     lone = not path.is_dir()
     beside = npm.FILE if path.suffix in nodejs.SUFFIXES else _REQUIREMENTS

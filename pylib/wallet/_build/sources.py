@@ -18,7 +18,9 @@ def build(project: Project, *, lock: bool, update: bool) -> Build:
     pins.save()
     platform = project.platform
     monitors = platform.measurements or (launch_digest(firmware.locate().igvm.read_bytes()),)
-    return Build(functions, monitors, platform.min_tcb, platform.product)
+    return Build(
+        functions, monitors, platform.min_tcb, platform.product, project.chains, project.limits
+    )
 
 
 def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
@@ -34,6 +36,8 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         name=source.name,
         memory=settings.memory,
         timeout=settings.timeout,
+        max_object=settings.max_object,
+        warmup=settings.warmup,
     )
     return BuiltFunction(
         source.name,
@@ -46,6 +50,9 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         reply=settings.max_reply,
         network=tuple(settings.network),
         storage=settings.storage,
+        object=settings.max_object,
+        processes=settings.processes,
+        keep_state=settings.keep_state,
         packed={name: file.stat().st_size for name, file in source.selection.files.items()},
         left_out=source.selection.left_out,
     )

@@ -1,7 +1,7 @@
 """`wallet deploy`, `withdraw` and `invoke`: an app on a node."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,6 +49,8 @@ class Target:
 
     node: str
     test_root: Path | None
+    # The functions to place on it, if not all.
+    only: Collection[str] | None = None
 
     def local(self) -> _node.RunningNode | None:
         """The node, if this machine booted it."""
@@ -70,22 +72,30 @@ class Target:
 @_node_option
 @click.option("--watch", is_flag=True, help="Stay, and deploy again when the node loses the app.")
 @click.option("--rotate-key", is_flag=True, help="Replace the app key, to shut out older nodes.")
+@click.option("--only", multiple=True, metavar="FUNCTION", help="Send the node only these.")
 @_keys
 @_test_root
 def deploy(
-    path: Path, node: str, watch: bool, rotate_key: bool, keys: Path | None, test_root: Path | None
+    path: Path,
+    node: str,
+    watch: bool,
+    rotate_key: bool,
+    only: tuple[str, ...],
+    keys: Path | None,
+    test_root: Path | None,
 ) -> None:
     """Build the app at PATH, attest the node's monitor, provision it, and print the app file."""
     built = builder.build(path, lock=True)
     for function in built.functions.values():
         note_omissions(function)
-    provider, target = Provider(path, keys=keys), Target(node, test_root)
+    provider, target = Provider(path, keys=keys), Target(node, test_root, only or None)
     with open_keys(provider.keys) as opened:
         previous = provider._previous(opened, rotate=rotate_key)
         app = _provision(provider, opened, built, target, rotate_key)
     if local := target.local():
         for function in built.functions.values():
-            note_unreachable(local, function)
+            if not only or function.name in only:
+                note_unreachable(local, function)
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
     if rotate_key:
         note("give users the new app file, and deploy again to every other node that is to stay")
@@ -103,8 +113,8 @@ def _provision(
     provider: Provider, keys: Keys, built: builder.Build, target: Target, rotate: bool
 ) -> App:
     with target.connect() as (remote, root):
-        app = provider._deploy(keys, built, remote, root, rotate)
-    names = ", ".join(built.functions)
+        app = provider._deploy(keys, built, remote, root, rotate, target.only)
+    names = ", ".join(target.only or built.functions)
     note(f"deployed {names} to {remote.url} as app {app.id[:16]}, policy version {app.version}")
     if load_test_root(root):
         note(f"a test root was trusted, for {_node.EMULATED}")
@@ -170,15 +180,30 @@ def withdraw(path: Path, node: str, keys: Path | None, test_root: Path | None) -
 @click.command()
 @click.argument("name")
 @click.option("--app", "app_file", type=_FILE, default=APP_FILE, show_default=True)
-@_node_option
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    default=[_node.DEFAULT],
+    metavar="URL",
+    help="Or the name of a node on this machine. With several, requests are one-shot, and each "
+    "stage runs on one that has its function.",
+)
 @calls.request_options
 @_test_root
-def invoke(name: str, app_file: Path, node: str, test_root: Path | None, **options: Any) -> None:
-    """Call the deployed function NAME once for each input, and verify what comes back."""
+def invoke(
+    name: str, app_file: Path, nodes: tuple[str, ...], test_root: Path | None, **options: Any
+) -> None:
+    """Call the deployed function or chain NAME once for each input, and verify what comes back."""
     events = calls.read_events(options["inputs"], options["input_files"])
     app = App.load(app_file)
     if name not in app.functions:
         raise click.UsageError(f"the app's entry points are: {', '.join(app.functions) or 'none'}")
-    with Target(node, test_root).connect() as (remote, root), Client(remote, app, root) as client:
+    with ExitStack() as stack:
+        connections = [stack.enter_context(Target(node, test_root).connect()) for node in nodes]
+        remotes, roots = zip(*connections, strict=True)
+        # One root serves all nodes, so a local node's own must not come to vouch for a stranger.
+        root = roots[0] if len({load_test_root(root) for root in roots}) == 1 else None
+        client = stack.enter_context(Client(remotes if len(nodes) > 1 else remotes[0], app, root))
         receipts = calls.invoke_each(client, name, events, options["timeout"], options["receipt"])
     calls.finish(receipts, len(events), app, root)

@@ -38,6 +38,19 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 # timeout = 300                 # seconds
 # max_request = "256M"
 # max_reply = "256M"
+# max_object = "256M"           # what it may hand to the next stage of a chain
+# processes = 64
+# keep_state = false            # whether globals last between the calls of one channel
+# warmup = {{ name = "Ada" }}     # an event to serve once, before the snapshot is taken
+
+# A chain is called like a function. An inner list is a fan-out.
+# [chains.twice]
+# stages = ["{stage}", "{stage}"]
+
+# For the whole app, on each monitor. processes and max_* can be set here for all functions.
+# [limits]
+# memory = "16G"
+# requests = 256                # in progress at once
 
 # Where the app may run. Its keys go to no other monitor.
 [platform]
@@ -63,7 +76,7 @@ def init(folder: Path, name: str) -> None:
     contents = {
         main: _FUNCTION,
         "requirements.txt": _REQUIREMENTS,
-        config.FILE: _CONFIG.format(name=key, module=Path(main).stem),
+        config.FILE: _CONFIG.format(name=key, stage=name, module=Path(main).stem),
     }
     if not main.endswith(".py"):
         del contents["requirements.txt"]
@@ -96,6 +109,8 @@ def build(path: Path, update: bool, output: Path | None) -> None:
         rows += [("packed", f"{_shown(f)} ({n:,} bytes)") for f, n in function.packed.items()]
         rows += [("left out", f"{_shown(f)} ({why})") for f, why in function.left_out.items()]
         click.echo("\n".join([function.name, *(f"  {label:<9} {text}" for label, text in rows)]))
+    for chain in built.chains:
+        click.echo(f"{chain.name}\n  chain     {', '.join(step.function for step in chain.steps)}")
     if output:
         prebuilt.save(built, output)
         note(f"wrote {output}, which holds the functions in clear")

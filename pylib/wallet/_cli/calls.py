@@ -98,19 +98,25 @@ def invoke_each(
 def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
     """What `receipt` shows, once it has been verified as a third party would."""
     proved = receipt.verify(app, test_root=test_root, exact=True)
-    return {
+    shown: dict[str, Any] = {
         "emulated": proved.monitor.emulated,
         "product": proved.monitor.product,
         "monitor": proved.monitor.report.measurement.hex(),
         "zygote": proved.stages[0].zygote.hex(),
         "function": proved.stages[0].function.hex(),
     }
+    if proved.policy.entries[proved.name].is_chain:
+        del shown["zygote"], shown["function"]
+        shown["chain"] = ", then ".join(stage.name for stage in proved.stages)
+        if len(proved.monitors) > 1:
+            shown["chain"] += f", with {len(proved.monitors)} linked receipts"
+    return shown
 
 
 def describe(shown: dict[str, Any]) -> list[str]:
     """A `proof` as lines for a person."""
     platform = EMULATED if shown["emulated"] else f"AMD SEV-SNP on {shown['product']}"
-    rows = {key: shown[key] for key in ("function", "zygote", "monitor")}
+    rows = {key: shown[key] for key in ("chain", "function", "zygote", "monitor") if key in shown}
     rows |= {"receipt": "verified", "platform": platform}
     return [f"{label:<9} {text}" for label, text in rows.items()]
 

@@ -17,7 +17,9 @@ from wallet._protocol.client import Client
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @calls.request_options
-@click.option("--function", "name", metavar="NAME", help="Which function of a wallet.toml.")
+@click.option(
+    "--function", "name", metavar="NAME", help="Which function or chain of a wallet.toml."
+)
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
 def run(
     path: Path,
@@ -36,24 +38,27 @@ def run(
     """
     events = calls.read_events(inputs, input_files)
     built = builder.build(path)
-    function = built.functions[_choose(built, name)]
-    note_omissions(function)
-    function = replace(function, timeout=max(function.timeout, timeout or 0))
-    built = replace(built, functions={function.name: function})
+    name = _choose(built, name)
+    built = _narrowed(built, name, timeout)
+    functions = built.functions.values()
+    for function in functions:
+        note_omissions(function)
+    patterns = [pattern for function in functions for pattern in function.network]
 
     with (
-        _node.session(node_name, _node.Settings(network=needed(function.network))) as node,
+        _node.session(node_name, _node.Settings(network=needed(patterns))) as node,
         node.remote() as remote,
         trial.deployed(built, node, remote) as deployed,
         Client(remote, app := deployed.app, node.test_root) as client,
     ):
-        note_unreachable(node, function)
-        if function.storage:
+        for function in functions:
+            note_unreachable(node, function)
+        if any(function.storage for function in functions):
             note("storage starts empty and ends with this command; `wallet deploy` keeps it")
         if receipt:
             app.save(f"{receipt}.app")
-        note(f"running {function.name}")
-        receipts = calls.invoke_each(client, function.name, events, timeout, receipt)
+        note(f"running {name}")
+        receipts = calls.invoke_each(client, name, events, timeout, receipt)
         if receipt and receipts:
             note(f"`wallet verify` needs --app {receipt}.app --test-root {node.test_root}")
         calls.finish(receipts, len(events), app, node.test_root)
@@ -61,9 +66,22 @@ def run(
 
 def _choose(built: builder.Build, name: str | None) -> str:
     entries = [each.name for each in built.functions.values() if each.entry]
+    entries += [chain.name for chain in built.chains if chain.entry]
     if name is None and len(entries) == 1:
         return entries[0]
     if name is None or name not in entries:
         choices = ", ".join(entries) or "none"
         raise click.UsageError(f"--function must name one of the app's entry points: {choices}")
     return name
+
+
+def _narrowed(built: builder.Build, name: str, timeout: float | None) -> builder.Build:
+    """`built` with only what a call of `name` runs, and with deadlines that allow `timeout`."""
+    chains = tuple(chain for chain in built.chains if chain.name == name)
+    names = [step.function for step in chains[0].steps] if chains else [name]
+    functions = {
+        each: replace(function, timeout=max(function.timeout, timeout or 0))
+        for each, function in built.functions.items()
+        if each in names
+    }
+    return replace(built, functions=functions, chains=chains)

@@ -49,18 +49,27 @@ def verify(
     else:
         click.echo(f"Verified: an AMD {proved.monitor.product} processor vouches for the monitor.")
     ran = ", then ".join(stage.name for stage in proved.stages)
-    click.echo(f"A monitor that the app file accepts ran {ran} to completion, and signed for it.")
+    plan = proved.policy.entries[proved.name]
+    if plan.is_chain:
+        ran = f"the chain {plan.name} ({ran})"
+    who = "A monitor" if len(proved.monitors) == 1 else "Monitors"
+    click.echo(f"{who} that the app file accepts ran {ran} to completion, and signed for it.")
     rows = [
         ("input", _checked(input_file, "--input")),
         ("output", _checked(output_file, "--output")),
         ("app", app.id),
         ("policy", _policy(proved, app)),
     ]
-    for stage in proved.stages:
+    for number, (stage, inputs) in enumerate(zip(plan.rules, plan.inputs, strict=True), 1):
+        if plan.is_chain:
+            taken = ", ".join(f"stage {value}" if value else "the input" for value in inputs)
+            rows += [(f"stage {number}", f"{stage.name}, on {taken}")]
         rows += [("function", stage.function.hex()), ("zygote", stage.zygote.hex())]
-        if uses := [*stage.network, *["storage"] * stage.storage]:
+        uses = [*stage.network, *["storage"] * stage.storage, *["kept state"] * stage.keep_state]
+        if uses:
             rows += [("could use", f"{', '.join(uses)}; what came from there is NOT PROVED")]
-    rows += [("monitor", proved.monitor.report.measurement.hex()), ("TCB", str(proved.monitor.tcb))]
+    for monitor in proved.monitors:
+        rows += [("monitor", monitor.report.measurement.hex()), ("TCB", str(monitor.tcb))]
     for name, text in rows:
         click.echo(f"  {name:<9} {text}")
     click.echo("Not proved: when it ran, how often, who asked, or that the code is right.")
@@ -82,5 +91,7 @@ def _policy(proved: Proved, app: App) -> str:
     if proved.policy == app._policy:
         return f"version {app.version}, the app file's"
     same = all(map(app._policy.covers, proved.stages))
+    plan = proved.policy.entries[proved.name]
+    same &= not plan.is_chain or plan.digest in app._policy.chain_digests
     code = "the same code ran" if same else "what ran, or its rights, the app file lists as RETIRED"
     return f"version {proved.policy.version}, EARLIER than the app file's {app.version}; {code}"

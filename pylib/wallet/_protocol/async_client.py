@@ -1,6 +1,7 @@
 """Calls an app's functions from asyncio."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -15,7 +16,12 @@ class AsyncClient:
     """A Client whose requests share one channel, up to `concurrency` at a time; more wait."""
 
     def __init__(
-        self, node: Node | str, app: App, test_root: TestRoot = None, *, concurrency: int = 64
+        self,
+        node: Node | str | Sequence[Node | str],
+        app: App,
+        test_root: TestRoot = None,
+        *,
+        concurrency: int = 64,
     ) -> None:
         self._client = Client(node, app, test_root)
         # Threads, since a monitor call blocks and large bodies take long to seal.

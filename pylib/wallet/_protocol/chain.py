@@ -35,7 +35,7 @@ class Chain:
         for position, step in enumerate(self.steps):
             if not 1 <= len(step.inputs) <= MAX_INPUTS:
                 raise WalletError(f"{what}: a stage takes from 1 to {MAX_INPUTS} values")
-            if any(first >= second for first, second in pairwise(step.inputs)):
+            if any(first >= second for first, second in pairwise((-1, *step.inputs))):
                 raise WalletError(f"{what}: a stage's values are not in rising order")
             if step.inputs[-1] > position:
                 raise WalletError(f"{what} has a cycle: a stage takes its own or a later value")

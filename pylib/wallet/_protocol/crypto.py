@@ -1,6 +1,7 @@
 """The suite: `H`, `Sign`, `Wrap`, `Derive` and `Stream` of docs/protocol.md."""
 
 import hashlib
+import io
 from dataclasses import dataclass, field
 
 import cbor2
@@ -18,6 +19,8 @@ PrivateKey = ec.EllipticCurvePrivateKey
 
 CHUNK = 1 << 16
 _TAG = 16
+_ONLY_CHUNK = (1).to_bytes(12)
+_HASH = SHA384()
 _SCALAR = 48
 _SUITE = hpke.Suite(hpke.KEM.P384, hpke.KDF.HKDF_SHA384, hpke.AEAD.AES_256_GCM)
 # CBOR's tag 18, and the header that says that the algorithm is ES384 (RFC 9052, section 4.2).
@@ -25,7 +28,7 @@ _SIGN1 = b"\xd2"
 _PROTECTED = cbor2.dumps({1: -35})
 
 
-def digest(*parts: bytes) -> bytes:
+def digest(*parts: bytes | memoryview) -> bytes:
     """The hash of `parts`, joined."""
     state = hashlib.sha384()
     for part in parts:
@@ -114,31 +117,47 @@ class Schedule:
     head: bytes
 
     def derive(self, label: bytes) -> bytes:
-        return HKDF(SHA384(), 32, digest(self.head), label).derive(self.secret)
+        return HKDF(_HASH, 32, hashlib.sha384(self.head).digest(), label).derive(self.secret)
 
 
-def seal_stream(key: bytes, plain: bytes, prefix: bytes = b"") -> bytes:
-    """`prefix`, then the stream that holds `plain`."""
-    cipher = AESGCM(key)
-    chunks = (cipher.encrypt(nonce, chunk, None) for nonce, chunk in _chunks(plain, CHUNK))
-    return b"".join([prefix, *chunks])
+def seal_stream(
+    key: bytes, plain: bytes | memoryview, prefix: bytes = b"", lead: bytes = b""
+) -> bytes:
+    """`prefix`, then the stream that holds `lead`, which is short, and `plain`."""
+    cipher, length = AESGCM(key), len(lead) + len(plain)
+    if length <= CHUNK:
+        return prefix + cipher.encrypt(_ONLY_CHUNK, lead + plain, None)
+    count, view = -(-length // CHUNK), memoryview(plain)
+    # The one way to fill a `bytes` in place.
+    sealed = io.BytesIO(bytes(len(prefix) + length + count * _TAG))
+    sealed.write(prefix)
+    with sealed.getbuffer() as room:
+        for index in range(count):
+            end = (index + 1) * CHUNK - len(lead)
+            chunk = view[end - CHUNK : end] if index else lead + view[:end]
+            at = len(prefix) + index * (CHUNK + _TAG)
+            cipher.encrypt_into(
+                _nonce(index, count), chunk, None, room[at : at + len(chunk) + _TAG]
+            )
+    return sealed.getvalue()
 
 
-def open_stream(key: bytes, sealed: bytes | memoryview, what: str) -> bytes:
-    cipher = AESGCM(key)
-    chunks = _chunks(sealed, CHUNK + _TAG)
-    if len(chunks) > 1 and len(chunks[-1][1]) <= _TAG:
-        raise Refused(what, "it is malformed")
+def open_stream(key: bytes, sealed: bytes | memoryview, what: str) -> bytes | memoryview:
+    cipher, size = AESGCM(key), CHUNK + _TAG
     try:
-        return b"".join(cipher.decrypt(nonce, chunk, None) for nonce, chunk in chunks)
+        if len(sealed) <= size:
+            return cipher.decrypt(_ONLY_CHUNK, sealed, None)
+        if 0 < len(sealed) % size <= _TAG:
+            raise Refused(what, "it is malformed")
+        count, view = -(-len(sealed) // size), memoryview(sealed)
+        plain = io.BytesIO(bytes(len(sealed) - count * _TAG)).getbuffer()
+        for index in range(count):
+            chunk, room = view[index * size :][:size], plain[index * CHUNK :][:CHUNK]
+            cipher.decrypt_into(_nonce(index, count), chunk, None, room)
+        return plain
     except InvalidTag:
         raise Refused(what, "it was changed, or belongs to another request") from None
 
 
-def _chunks(data: bytes | memoryview, size: int) -> list[tuple[bytes, memoryview]]:
-    """Each chunk with its nonce. Even no data makes one."""
-    view = memoryview(data)
-    return [
-        (index.to_bytes(11) + bytes([start + size >= len(view)]), view[start : start + size])
-        for index, start in enumerate(range(0, len(view) or 1, size))
-    ]
+def _nonce(index: int, count: int) -> bytes:
+    return (index << 8 | (index == count - 1)).to_bytes(12)

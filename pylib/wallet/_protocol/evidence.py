@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from wallet._attestation import Expectations, Verified, verify_report
-from wallet._errors import VerificationError
+from wallet._attestation.certificates import load_certificates
+from wallet._attestation.report import Report
+from wallet._attestation.verify import signers
+from wallet._errors import Unavailable, VerificationError
 from wallet._protocol import crypto, files
 from wallet._protocol.app import Platform
 from wallet._protocol.messages import EVIDENCE, PROOF
@@ -65,15 +68,17 @@ def verify_evidence(
 
 
 class Appraiser:
-    """Verifies the evidence of one node's monitors, with certificates from that node."""
+    """Verifies the evidence of monitors, with certificates from `node` or else from `others`."""
 
-    def __init__(self, node: Node, platform: Platform, test_root: TestRoot) -> None:
-        self._node = node
+    def __init__(
+        self, node: Node, platform: Platform, test_root: TestRoot, others: Sequence[Node] = ()
+    ) -> None:
+        self._node, self._others = node, others
         self._platform = platform
         self._test_root = load_test_root(test_root)
         self._chain: Sequence[bytes] = ()
         # Receipts repeat the same evidence until somebody attests the monitor again.
-        self.appraise = functools.lru_cache(maxsize=16)(self._appraise)
+        self.appraise = functools.lru_cache(maxsize=64)(self._appraise)
 
     def attest(self) -> Attested:
         """The monitor that runs on the node now."""
@@ -97,18 +102,40 @@ class Appraiser:
             # The chain changes with the chip and its TCB, and then is fetched again.
             with suppress(VerificationError):
                 return self._verify(evidence, self._chain)
-        certificates = self._node.certificates()
+        report = EVIDENCE.decode(evidence, "evidence")["report"]
+        certificates = self._certificates(report)
         if self._test_root is None:
             from wallet._attestation import kds
 
-            certificates = kds.complete(
-                EVIDENCE.decode(evidence, "evidence")["report"], certificates
-            )
+            certificates = kds.complete(report, certificates)
         monitor = self._verify(evidence, certificates)
         self._chain = monitor.verified.chain
         return monitor
+
+    def _certificates(self, report: bytes) -> list[bytes]:
+        """Those for the chip that made `report`, so that no other node's can spoil its chain."""
+        for node in self._others:
+            with suppress(Unavailable, VerificationError):
+                if chosen := _choose(report, node.certificates()):
+                    return chosen
+        files = self._node.certificates()
+        return (_choose(report, files) if len(files) > 1 else None) or files
 
     def _verify(self, evidence: bytes, certificates: Sequence[bytes]) -> Attested:
         return verify_evidence(
             evidence, certificates, self._platform, test_root=self._test_root, at=datetime.now(UTC)
         )
+
+
+def _choose(report: bytes, files: list[bytes]) -> list[bytes] | None:
+    """Of one node's `files`, those that go with the signer of `report`, if that is among them.
+
+    A node that stands for several has a table for each. Otherwise a file may be a single link.
+    """
+    parsed = Report.parse(report)
+    for file in files:
+        with suppress(VerificationError):
+            found = load_certificates([file])
+            if any(parsed.is_signed_by(signer.key) for signer in signers(parsed, found)):
+                return [file] if len(found) > 1 else files
+    return None

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from wallet._protocol.app import App, Platform, issue
 from wallet._protocol.evidence import Appraiser, TestRoot
 from wallet._protocol.keys import Keys, open_keys
 from wallet._protocol.node import Node, connect
-from wallet._protocol.policy import AppLimits, Rule
+from wallet._protocol.policy import Rule
 
 APP_FILE = "wallet.app"
 
@@ -53,7 +54,7 @@ class Provider:
         """Builds the source as it is now. The bundles are valid until the key is rotated."""
         built = builder.build(self._path)
         with open_keys(self.keys) as keys:
-            bundles = _bundles(built, keys)
+            bundles = _bundles(built.functions.values(), keys)
         zygotes = {name: function.zygote.image for name, function in built.functions.items()}
         return Build(zygotes, bundles, built)
 
@@ -64,23 +65,32 @@ class Provider:
         test_root: TestRoot = None,
         rotate_key: bool = False,
         build: Build | None = None,
+        functions: Collection[str] | None = None,
     ) -> App:
         """Attests `node`, provisions it with `build` or a new one, and writes `app_file`.
 
         An unchanged app keeps its policy, so users' app files stay valid. `rotate_key` replaces the
         app key: a node that is not deployed to again cannot read what is sealed afterwards.
+        With `functions`, the node is sent only those. Its monitor still gets the app's keys.
         """
         built = build.built if build else builder.build(self._path)
         with open_keys(self.keys) as keys:
-            return self._deploy(keys, built, node, test_root, rotate_key)
+            return self._deploy(keys, built, node, test_root, rotate_key, functions)
 
     def _deploy(
-        self, keys: Keys, built: builder.Build, node: Node | str, test_root: TestRoot, rotate: bool
+        self,
+        keys: Keys,
+        built: builder.Build,
+        node: Node | str,
+        test_root: TestRoot,
+        rotate: bool,
+        only: Collection[str] | None = None,
     ) -> App:
         """`keys` stay locked until the app file is written, so that it is the latest policy's."""
         platform = Platform(built.monitors, built.minimum_tcb, built.product)
         rules = tuple(map(_rule, built.functions.values()))
-        images = {f.zygote.measurement: f.zygote.image for f in built.functions.values()}
+        placed = _placed(built, only)
+        images = {f.zygote.measurement: f.zygote.image for f in placed}
         previous = self._previous(keys, rotate=rotate)
         with ExitStack() as stack:
             node = connect(node, stack)
@@ -88,7 +98,7 @@ class Provider:
             for measurement, image in images.items():
                 node.add_zygote(image, measurement)
 
-            policy = keys.policy(rules, (), AppLimits(), rotate=rotate)
+            policy = keys.policy(rules, built.chains, built.limits, rotate=rotate)
             record = provisioning.provision(
                 monitor, policy, keys.app_key, keys.storage_key, keys.state_key
             )
@@ -97,7 +107,7 @@ class Provider:
             )
             app = issue(keys.signer, policy, platform, previous)
             app.save(self.app_file)
-            for bundle in _bundles(built, keys).values():
+            for bundle in _bundles(placed, keys).values():
                 node.add_function(bundle)
         return app
 
@@ -153,12 +163,25 @@ def _rule(function: builder.BuiltFunction) -> Rule:
         reply=function.reply,
         network=function.network,
         storage=function.storage,
+        object=function.object,
+        processes=function.processes,
+        keep_state=function.keep_state,
     )
 
 
-def _bundles(built: builder.Build, keys: Keys) -> dict[str, bytes]:
+def _placed(built: builder.Build, only: Collection[str] | None) -> list[builder.BuiltFunction]:
+    if only is None:
+        return list(built.functions.values())
+    for name in (names := [only] if isinstance(only, str) else only):
+        if name not in built.functions:
+            known = ", ".join(built.functions)
+            raise WalletError(f"the app has no function {name!r:.80} to place, only: {known}")
+    return [function for name, function in built.functions.items() if name in names]
+
+
+def _bundles(functions: Collection[builder.BuiltFunction], keys: Keys) -> dict[str, bytes]:
     app_key = crypto.public_bytes(keys.app_key)
     return {
-        name: provisioning.bundle(keys.app, app_key, _rule(function), function.archive)
-        for name, function in built.functions.items()
+        function.name: provisioning.bundle(keys.app, app_key, _rule(function), function.archive)
+        for function in functions
     }

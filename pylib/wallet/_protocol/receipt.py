@@ -88,7 +88,8 @@ class Receipt:
         for name, value, claims in (("input", input, first), ("output", output, last)):
             if value is ...:
                 continue
-            if claims[name] != crypto.digest(salts[name], values.encode(value, name)):
+            digests = (crypto.digest(salts[name], *e) for e in values.encodings(value, name))
+            if claims[name] not in digests:
                 raise Refused(_WHAT, f"it is for another {name} (the order of keys counts)")
         _check_listed(policy.entries[first["name"]], app)
         return Proved(tuple(hop.monitor.verified for hop in hops), policy, stages, first["name"])

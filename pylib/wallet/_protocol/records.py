@@ -42,7 +42,7 @@ class _Tags(dict[int, Any]):
         raise ValueError("this tag is not allowed")
 
 
-def decode_item(data: bytes, *, depth: int, tags: tuple[int, ...] = ()) -> Any:
+def decode_item(data: bytes | memoryview, *, depth: int, tags: tuple[int, ...] = ()) -> Any:
     """The one CBOR item that hostile `data` is, or else a CBORDecodeError."""
     stream = io.BytesIO(data)
     decoder = cbor2.CBORDecoder(

@@ -42,9 +42,9 @@ class Draft:
         self.policy = policy
         self.plan = policy.entries[name]
         self.input = values.encode(event, "event")
-        if len(self.input) > self.plan.request:
+        if (size := sum(map(len, self.input))) > self.plan.request:
             raise WalletError(
-                f"the event takes {len(self.input)} bytes, and {name} accepts {self.plan.request}"
+                f"the event takes {size} bytes, and {name} accepts {self.plan.request}"
             )
         timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.plan.deadline))
         self._head = {
@@ -90,9 +90,10 @@ class Request:
         self._appraiser = appraiser
         self._monitor = monitor
         # Its digest, if there is to be a receipt.
-        self._input = self._salted(b"input", draft.input) if receipt else None
+        self._input = self._salted(b"input", *draft.input) if receipt else None
+        lead, rest = draft.input
         self.data = crypto.seal_stream(
-            schedule.derive(b"body"), draft.input, frame(schedule.head) + wrapped
+            schedule.derive(b"body"), rest, frame(schedule.head) + wrapped, lead
         )
 
     def open(self, reply: bytes) -> Result:
@@ -104,23 +105,22 @@ class Request:
         elif proofs:
             raise Refused("reply", "it is malformed")
 
-        printed = logs.decode(errors="replace")
+        printed = _text(logs)
         who = self._plan.rules[ran - 1].name
         if self._plan.is_chain:
             who += f" (stage {ran} of {self._plan.name})"
         if status == FAILED:
             where = f"{who} failed:\n" if self._plan.is_chain else ""
-            raise FunctionError(where + output.decode(errors="replace"), printed)
+            raise FunctionError(where + _text(output), printed)
         if status == STOPPED:
-            cause = output.decode(errors="replace")
-            raise FunctionError(f"the monitor stopped {who}: {cause}", printed)
+            raise FunctionError(f"the monitor stopped {who}: {_text(output)}", printed)
         try:
             return Result(values.decode(output), printed, receipt)
         except cbor2.CBORDecodeError as error:
             message = f"the result of {who} is not a valid value: {error}"
             raise FunctionError(message, printed) from error
 
-    def _unseal(self, reply: bytes) -> tuple[int, int, bytes, bytes, memoryview]:
+    def _unseal(self, reply: bytes) -> tuple[int, int, memoryview, memoryview, memoryview]:
         if is_intermediate(reply):
             raise Refused("reply", "it is an intermediate, for the node that has the next stage")
         head, sealed = unframe(reply, "reply")
@@ -136,10 +136,10 @@ class Request:
             or proofs > len(rest)
         ):
             raise Refused("reply", "it is malformed")
-        return status, ran, bytes(rest[:logs]), bytes(rest[logs:proofs]), rest[proofs:]
+        return status, ran, rest[:logs], rest[logs:proofs], rest[proofs:]
 
     def _check_receipts(
-        self, proofs: memoryview, status: int, ran: int, output: bytes, logs: bytes
+        self, proofs: memoryview, status: int, ran: int, output: memoryview, logs: memoryview
     ) -> Receipt:
         hops = self._hops(proofs)
         if self._monitor is not None and [hop.monitor.id for hop in hops] != [self._monitor.id]:
@@ -193,5 +193,9 @@ class Request:
                 return hops
         raise Refused("receipt", "it has more parts than the request has stages")
 
-    def _salted(self, name: bytes, data: bytes) -> bytes:
-        return crypto.digest(self._schedule.derive(name + b" salt"), data)
+    def _salted(self, name: bytes, *data: bytes | memoryview) -> bytes:
+        return crypto.digest(self._schedule.derive(name + b" salt"), *data)
+
+
+def _text(data: memoryview) -> str:
+    return str(data, errors="replace")

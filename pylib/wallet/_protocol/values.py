@@ -11,8 +11,13 @@ from wallet._protocol.records import decode_item
 
 MAX_DEPTH = 200
 _BIGNUMS = (2, 3)
+# Tag 64, an array of bytes (RFC 8746). Around a whole value, it marks a data object.
+_OBJECT = b"\xd8\x40"
 _SCALARS = (type(None), int, float, str, bytes, bytearray)
 _ALLOWED = f"None, bool, int, float, str, bytes, list and dict, nested at most {MAX_DEPTH} deep"
+
+# A value's CBOR: a few bytes, then the rest. Kept apart, so that a long byte string is not copied.
+Encoding = tuple[bytes, bytes | memoryview]
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,34 @@ class Encoded:
     data: bytes
 
 
-def encode(value: Any, what: str) -> bytes:
+def encode(value: Any, what: str) -> Encoding:
+    """A `memoryview` makes a data object."""
     if isinstance(value, Encoded):
-        return value.data
+        return b"", value.data
+    if isinstance(value, memoryview):
+        flat = value.cast("B") if value.c_contiguous and value.nbytes else value.tobytes()
+        return _OBJECT + _bytes_head(len(flat)), flat
+    if isinstance(value, bytes):
+        return _bytes_head(len(value)), value
     try:
         _check(value)
-        return cbor2.dumps(value)
+        return b"", cbor2.dumps(value)
     except (cbor2.CBORError, ValueError) as error:
         raise WalletError(f"the {what} may hold only {_ALLOWED}: {error}") from error
+
+
+def encodings(value: Any, what: str) -> list[Encoding]:
+    """Each way in which `value` may have been sent: bytes come plain or as a data object."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        head, data = encode(memoryview(value), what)
+        return [(head.removeprefix(_OBJECT), data), (head, data)]
+    return [encode(value, what)]
+
+
+def _bytes_head(length: int) -> bytes:
+    """What precedes a byte string: its length as CBOR, with major type 2 in place of 0."""
+    number = cbor2.dumps(length)
+    return bytes([number[0] | 0x40]) + number[1:]
 
 
 def _check(value: Any) -> None:
@@ -49,6 +74,14 @@ def _check(value: Any) -> None:
     raise ValueError("it is nested deeper, or holds itself")
 
 
-def decode(data: bytes) -> Any:
-    """The value in hostile `data`, or else a CBORDecodeError."""
-    return decode_item(data, depth=MAX_DEPTH, tags=_BIGNUMS)
+def decode(data: bytes | memoryview) -> Any:
+    """The value in hostile `data`, or else a CBORDecodeError. A data object gives bytes."""
+    is_object = data[:2] == _OBJECT
+    item = memoryview(data)[2 * is_object :]
+    # The decoder would copy a long byte string twice.
+    if len(item) > 5 + 0xFFFF and item[:5] == _bytes_head(len(item) - 5):
+        return bytes(item[5:])
+    value = decode_item(item, depth=MAX_DEPTH, tags=_BIGNUMS)
+    if is_object and type(value) is not bytes:
+        raise cbor2.CBORDecodeError("a data object holds no byte string")
+    return value

@@ -7,6 +7,7 @@ import pytest
 from host_monitor import ZYGOTE, Tenant, appraiser, rule
 from wallet import VerificationError, WalletError
 from wallet._protocol import crypto, messages, provisioning
+from wallet._protocol.chain import Chain, Step
 from wallet._protocol.policy import MAX_BODY
 
 
@@ -128,6 +129,9 @@ def test_rotation_shuts_out_a_node_that_dropped_the_withdrawal(host, second_host
         {"memory": 1},
         {"network": ("a:1",)},
         {"storage": True},
+        {"keep_state": True},
+        {"object": 1},
+        {"processes": 1},
         {"name": "renamed"},
     ],
 )
@@ -193,12 +197,47 @@ def test_the_monitor_enforces_entry_points_and_the_input_limit(host):
         client.invoke("small", bytes(10))
 
 
+def listed(*inputs, name="chain", function=0):
+    """A chain as a policy has it, whose stages take `inputs`."""
+    stages = [{"function": function, "inputs": taken} for taken in inputs]
+    return {"name": name, "entry": True, "stages": stages}
+
+
+def line(length, name="chain"):
+    return listed(*([value] for value in range(length)), name=name)
+
+
 @pytest.mark.parametrize(
     "edit",
     [
         lambda p: p.update(secrets=[]),
         lambda p: p.update(type="wallet/policy/2"),
         lambda p: p.update(version=0),
+        lambda p: p.update(memory=0),
+        lambda p: p.update(requests=0),
+        lambda p: p["functions"][0].update(object=0),
+        lambda p: p["functions"][0].update(processes=0),
+        lambda p: p["functions"][0].update(processes=65),
+        # Cycles: a stage that takes its own value, and one that takes a later one.
+        lambda p: p.update(chains=[listed([1], [0])]),
+        lambda p: p.update(chains=[listed([0], [2], [1])]),
+        lambda p: p.update(chains=[listed([2], [1], [0])]),
+        lambda p: p.update(chains=[listed([0], [1 << 32 | 1])]),
+        # A value that nothing takes, a stage that takes none, and values out of order or twice.
+        lambda p: p.update(chains=[listed([0], [0])]),
+        lambda p: p.update(chains=[listed([0], [], [1, 2])]),
+        lambda p: p.update(chains=[listed([0], [1, 0])]),
+        lambda p: p.update(chains=[listed([0], [1, 1])]),
+        lambda p: p.update(chains=[listed(*[[0]] * 17, list(range(1, 18)))]),
+        lambda p: p.update(chains=[listed()]),
+        lambda p: p.update(chains=[line(33)]),
+        lambda p: p.update(chains=[line(1, f"c{i}") for i in range(65)]),
+        lambda p: p.update(chains=[line(27, f"c{i}") for i in range(19)]),
+        lambda p: p.update(chains=[line(1), line(1)]),
+        lambda p: p.update(chains=[line(1, "other")]),
+        lambda p: p.update(chains=[listed([0], function=2)]),
+        lambda p: p.update(chains=[listed([0], function=1 << 16)]),
+        lambda p: (p.update(chains=[line(1)]), p["functions"][0].update(keep_state=True)),
         lambda p: p["functions"][0].update(secrets=[]),
         lambda p: p["functions"][0].update(network=["a"]),
         lambda p: p["functions"][0].update(network=["a:1"] * 65),
@@ -232,9 +271,13 @@ def test_both_ends_refuse_a_policy_that_they_do_not_fully_understand(host, tenan
 
 def test_the_largest_policy_and_heads_fit(host):
     most = (1 << 64) - 1
-    tenant = Tenant(
-        *(rule(f"{i:064}", memory=most, deadline=most, network=("a:1",) * 16) for i in range(256))
-    )
+    limits = {"memory": most, "deadline": most, "object": most, "network": ("a:1",) * 16}
+    rules = [rule(f"{i:064}", **limits) for i in range(256)]
+    # The most inputs that 512 stages can have, in the most chains.
+    steps = [Step(rules[-1].name, tuple(range(max(0, i - 15), i + 1))) for i in range(32)]
+    lengths = [32] * 14 + [15] + [1] * 49
+    chains = [Chain(f"c{i:063}", tuple(steps[:length])) for i, length in enumerate(lengths)]
+    tenant = Tenant(*rules, chains=tuple(chains))
     tenant.version = most
     client = tenant.deploy(host)
     assert client.invoke(f"{255:064}", 1, timeout=float("inf")).value == 1
@@ -255,3 +298,27 @@ def test_the_storage_key_goes_only_where_the_policy_in_force_grants_it(host):
     tenant.rules, tenant.version = (replace(tenant.rules[0], function=bytes(48)),), 2
     host.load_policy(tenant.provision(host))
     assert host.ask("storage_key", granted) == []
+
+
+def test_a_state_key_goes_with_the_app_and_the_name_or_the_code(host, second_host, tenant):
+    def keys(node, owner, name="score"):
+        owner.deploy(node)
+        handle = node.handle(owner.policy.app, name)
+        return [node.ask("state_key", handle, way.to_bytes(8))[0] for way in (0, 1)]
+
+    by_code, by_name = first = keys(host, tenant)
+    twin = Tenant()
+    twin.state_key = tenant.state_key
+    assert len({*first, *keys(host, tenant, "other"), *keys(host, twin)}) == 6
+    tenant.key, tenant.storage_key, tenant.version = crypto.generate_key(), bytes(32), 2
+    assert keys(second_host, tenant) == first
+
+    for change in ({"function": crypto.digest(b"new")}, {"zygote": bytes(48)}):
+        old = second_host.handle(tenant.policy.app, "score")
+        tenant.rules, tenant.version = (replace(rule("score"), **change),), tenant.version + 1
+        second_host.load_policy(tenant.provision(second_host))
+        assert second_host.ask("state_key", old, bytes(8)) == []
+        second_host.add_function(tenant.bundle(tenant.rules[0], "function" in change and b"new"))
+        new = second_host.handle(tenant.policy.app, "score")
+        assert second_host.ask("state_key", new, bytes(8)) != [by_code]
+        assert second_host.ask("state_key", new, (1).to_bytes(8)) == [by_name]

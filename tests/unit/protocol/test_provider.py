@@ -57,6 +57,24 @@ def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder
     assert {file.name for file in folder.iterdir()} == {"wallet.toml", "function.py", "wallet.app"}
 
 
+def test_rotation_keeps_the_key_of_sealed_state(host, provider):
+    def state_key(**options):
+        handle = host.handle(provider.deploy(host, **options)._policy.app, "score")
+        return host.ask("state_key", handle, bytes(8))[0]
+
+    assert state_key() == state_key(rotate_key=True)
+
+
+def test_a_node_is_sent_only_the_functions_that_are_placed_on_it(host, provider):
+    with pytest.raises(WalletError, match="no function 'scor' to place, only: score"):
+        provider.deploy(host, functions=["scor"])
+    assert host.provisions == []
+    everywhere = provider.deploy(host, functions=[])
+    assert (host.bundles, host.zygotes) == ({}, {})
+    assert bytes(provider.deploy(host, functions=["score"])) == bytes(everywhere)
+    assert call(host, everywhere).value == 1
+
+
 def test_a_build_s_bundles_fit_a_later_deploy(host, provider):
     build = provider.build()
     provider.deploy(host)

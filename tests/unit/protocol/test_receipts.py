@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import cbor2
 import pytest
 from click.testing import CliRunner
-from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, rule
+from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, reply_with, rule
 from wallet import App, Receipt, VerificationError
 from wallet._cli import main
 from wallet._protocol import crypto, messages
@@ -40,13 +40,6 @@ class Forgery:
         parts = self.request._unseal(self.host.invoke(data))
         self.request._schedule = self.schedule
         return dict(zip(("status", "ran", "output", "logs", "proofs"), parts, strict=True))
-
-
-def reply_with(request, status, ran, output, logs, proofs):
-    head = messages.REPLY.encode(nonce=bytes(32))
-    outcome = messages.OUTCOME.encode(status=status, ran=ran, output=len(output), logs=len(logs))
-    key = request._schedule.derive(b"reply" + crypto.digest(head))
-    return crypto.seal_stream(key, frame(outcome) + output + logs + proofs, frame(head))
 
 
 def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
@@ -160,10 +153,11 @@ def test_the_provider_cannot_backdate_code_that_the_app_file_never_listed(tenant
 
 
 @pytest.mark.parametrize(
-    "narrower", [{"network": ("a.com:443",)}, {"storage": False}, {"entry": False}]
+    "narrower",
+    [{"network": ("a.com:443",)}, {"storage": False}, {"entry": False}, {"keep_state": False}],
 )
 def test_the_provider_cannot_backdate_rights_but_can_narrow_them(host, narrower):
-    wide = rule("score", network=("a.com:443", "b.com:443"), storage=True)
+    wide = rule("score", network=("a.com:443", "b.com:443"), storage=True, keep_state=True)
     tenant = Tenant(wide)
     first, receipt = tenant.app, tenant.deploy(host).invoke("score", EVENT).receipt
     tenant.rules, tenant.version = (replace(wide, **narrower),), 2

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from host_monitor import ZYGOTE, appraiser, chip
+from host_monitor import ZYGOTE, Tenant, appraiser, chain, chip, rule
 from wallet import App, Receipt, VerificationError, WalletError
 from wallet._protocol import crypto, provisioning
 from wallet._protocol.channel import Channel
@@ -67,6 +67,15 @@ def test_request(host, tenant, sealed):
     handle = host.handle(tenant.policy.app, "score")
     refuses_all(sealed.data, lambda x: host.run(handle, x), "request")
     assert len(host.inputs) == 1
+
+
+def test_intermediate(host):
+    tenant = Tenant(rule("a"), rule("b"), chains=(chain("both", "a", "b"),))
+    handed = host.invoke(tenant.deploy(host, only="a").seal("both", 1).data)
+    host.add_function(tenant.bundle(rule("b")))
+    handles = {"b": host.handle(tenant.policy.app, "b")}
+    refuses_all(handed, lambda x: host.run_chain(handles, x), "request")
+    assert host.ran == ["a", "b"]
 
 
 def test_reply(host, sealed):

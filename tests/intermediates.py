@@ -1,0 +1,55 @@
+"""Takes intermediates apart and makes them anew, as a holder of the app key can."""
+
+from dataclasses import dataclass
+
+from wallet._protocol import crypto, messages
+from wallet._protocol.records import DIGEST, Record, frame, unframe
+
+CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int)
+
+
+def _key(app_key, head):
+    policy = messages.INTERMEDIATE.decode(head, "intermediate")["policy"]
+    scalar = crypto.private_bytes(app_key)
+    chain_key = crypto.HKDF(crypto.SHA384(), 32, policy, b"chain key").derive(scalar)
+    return crypto.Schedule(chain_key, head).derive(b"body")
+
+
+def split_proofs(framed):
+    proofs = []
+    while framed:
+        proof, framed = unframe(framed, "proofs", 0xFFFF)
+        proofs.append(proof)
+    return proofs
+
+
+@dataclass(frozen=True)
+class Opened:
+    head: dict
+    secret: bytes
+    request: bytes
+    values: list
+    logs: bytes
+    proofs: list
+
+    @classmethod
+    def of(cls, message, app_key):
+        head, sealed = unframe(message, "intermediate")
+        body = bytes(crypto.open_stream(_key(app_key, head), sealed, "intermediate"))
+        record, rest = unframe(body[32:], "intermediate")
+        contents, parts = CONTENTS.decode(record, "intermediate"), []
+        for length in (*contents["values"], contents["logs"]):
+            parts.append(bytes(rest[:length]))
+            rest = rest[length:]
+        assert len(rest) == contents["proofs"]
+        keys = messages.INTERMEDIATE.decode(head, "intermediate")
+        return cls(keys, body[:32], contents["request"], parts[:-1], parts[-1], split_proofs(rest))
+
+    def seal(self, app_key, lengths=None, **head):
+        """With `head` changed, and with `lengths` in place of the true ones."""
+        head = messages.INTERMEDIATE.encode(**{**self.head, **head})
+        proofs = b"".join(map(frame, self.proofs))
+        true = {"values": [*map(len, self.values)], "logs": len(self.logs), "proofs": len(proofs)}
+        contents = CONTENTS.encode(request=self.request, **{**true, **(lengths or {})})
+        body = b"".join([self.secret, frame(contents), *self.values, self.logs, proofs])
+        return crypto.seal_stream(_key(app_key, head), body, frame(head))
