@@ -1,0 +1,1 @@
+"""`make conformance`: CPython's regression tests, on Linux and in a trustlet (docs/libos.md)."""
