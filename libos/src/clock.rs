@@ -9,7 +9,7 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const NEVER: u64 = u64::MAX;
 
 /// What a zygote, which is told no time, starts from: 2025-01-01, at a nominal 2.5 GHz.
-const ZYGOTE_EPOCH: u64 = 1_735_689_600 * SECOND;
+pub const ZYGOTE_EPOCH: u64 = 1_735_689_600 * SECOND;
 const NOMINAL_KHZ: u64 = 2_500_000;
 
 #[derive(Default)]

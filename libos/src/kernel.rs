@@ -3,6 +3,7 @@
 use wallet_libos_pal::Pal;
 
 use crate::clock::Clock;
+use crate::file::Terminals;
 use crate::fs::{self, Locks};
 use crate::memory::Platform;
 use crate::net::Network;
@@ -28,6 +29,7 @@ pub struct Kernel {
     pub shm: Rc<fs::Inode>,
     pub locks: Locks,
     pub network: Network,
+    pub terminals: Terminals,
     last_task: Cell<u32>,
     last_serial: Cell<u64>,
 }
@@ -45,6 +47,7 @@ impl Kernel {
             shm: fs::Inode::root(2, b"/dev/shm"),
             locks: Locks::default(),
             network: Network::default(),
+            terminals: Terminals::default(),
             last_task: Cell::new(1),
             last_serial: Cell::new(2),
         }))

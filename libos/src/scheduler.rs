@@ -31,6 +31,12 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    /// The thread that is making a call. Its turn has put it last.
+    pub fn current(&self) -> Rc<Thread> {
+        let threads = self.threads.borrow();
+        threads[threads.len() - 1].clone()
+    }
+
     /// Asks for another round no later than `deadline`.
     pub fn wake_by(&self, deadline: u64) {
         self.wake_at.update(|earliest| earliest.min(deadline));

@@ -5,8 +5,11 @@ import of_files
 import of_memory
 import of_sockets
 import of_tasks
+import of_terminals
 
-MODULES = {m.__name__: m for m in (of_differences, of_files, of_memory, of_sockets, of_tasks)}
+MODULES = {
+    m.__name__: m for m in (of_differences, of_files, of_memory, of_sockets, of_tasks, of_terminals)
+}
 
 
 def handler(event):

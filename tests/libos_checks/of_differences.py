@@ -4,6 +4,8 @@ import ctypes
 import mmap
 import os
 import random
+import resource
+import shutil
 import socket
 import struct
 import threading
@@ -24,6 +26,33 @@ def check_only_tmp_is_writable_and_it_starts_empty():
 def check_a_generator_cannot_rely_on_wipe_on_fork():
     with fails("EINVAL"):
         mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE).madvise(18)
+
+
+# Linux has the next three, but not on every kernel or file system, or for root.
+def check_extended_attributes():
+    Path("/tmp/file").touch()
+    os.setxattr("/tmp/file", "user.colour", b"red")
+    with fails("EEXIST"):
+        os.setxattr("/tmp/file", "user.colour", b"blue", os.XATTR_CREATE)
+    shutil.copy2("/tmp/file", "/tmp/copy")
+    os.removexattr("/tmp/file", "user.colour")
+    assert (os.listxattr("/tmp/file"), os.getxattr("/tmp/copy", "user.colour")) == ([], b"red")
+
+
+def check_udp_lite_has_ports_of_its_own():
+    lite = socket.socket(type=socket.SOCK_DGRAM, proto=socket.IPPROTO_UDPLITE)
+    plain = socket.socket(type=socket.SOCK_DGRAM)
+    for each in (plain, lite):
+        each.bind(("127.0.0.1", 5000))
+    for each, message in ((lite, b"lite"), (plain, b"plain")):
+        each.sendto(message, ("127.0.0.1", 5000))
+    assert (plain.recv(9), lite.recv(9)) == (b"plain", b"lite")
+
+
+def check_the_limit_on_processes():
+    resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+    with fails("EAGAIN"):
+        fork(int)
 
 
 def try_edge_values():
@@ -56,7 +85,7 @@ def try_edge_values():
     scratch = mmap.mmap(-1, 8192)
     start = ctypes.addressof(ctypes.c_char.from_buffer(scratch))
     edges = [0, 1, 2, 3, 8, 4096, -1, -100, -4096, (1 << 31) - 1, 1 << 31, (1 << 63) - 1, -1 << 63]
-    values = [*edges, 1 << 39, 1 << 40, start, start, start, start + 8190, 50, 51, 52]
+    values = [*edges, 1 << 39, 1 << 40, start, start, start, start + 8190, 50, 51, 52, 53]
 
     def try_calls(numbers):
         for number in numbers:
@@ -64,13 +93,15 @@ def try_edge_values():
             os.dup2(os.memfd_create(""), 50)
             os.dup2(socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK).detach(), 51)
             os.dup2(os.eventfd(0, os.EFD_NONBLOCK), 52)
+            master, _ = os.openpty()
+            os.set_blocking(os.dup2(master, 53), False)
             for _ in range(60):
                 struct.pack_into("16q", scratch, 0, *chosen.choices(edges, k=16))
                 syscall(number, *chosen.choices(values, k=6))
 
     for number in wrecking:
         wait(fork(lambda number=number: try_calls([number])))
-    assert wait(fork(lambda: try_calls(sorted(set(range(335)) - skipped - wrecking)))) == 0
+    assert wait(fork(lambda: try_calls(sorted({*range(335), 424, 434} - skipped - wrecking)))) == 0
 
 
 def fresh():

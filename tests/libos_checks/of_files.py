@@ -1,11 +1,14 @@
 """Files, folders and locks."""
 
 import fcntl
+import io
 import os
 import shutil
+import socket
 import sqlite3
 import stat
 import tempfile
+import zipfile
 from pathlib import Path
 
 from support import fails, fork, syscall, wait
@@ -106,3 +109,27 @@ def check_bad_pointers_give_efault():
         assert syscall(2, address, 0) == "EFAULT"  # open
         assert syscall(228, 0, address) == "EFAULT"  # clock_gettime
     assert os.read(reader, 9) == b"kept"
+
+
+def check_splice_loses_nothing_when_a_pipe_is_full():
+    (reader, writer), (ours, theirs) = os.pipe(), socket.socketpair()
+    data = os.urandom(100_000)
+    with tempfile.TemporaryFile(buffering=0) as source, tempfile.TemporaryFile() as copy:
+        source.write(data)
+        first = os.splice(source.fileno(), writer, len(data), offset_src=0)
+        with fails("EAGAIN"):
+            os.splice(source.fileno(), writer, 1, offset_src=first, flags=os.SPLICE_F_NONBLOCK)
+        assert os.splice(reader, copy.fileno(), len(data)) == first == 65536
+        theirs.sendall(data[first:])
+        theirs.close()
+        while count := os.splice(ours.fileno(), writer, len(data)):
+            assert os.splice(reader, copy.fileno(), count) == count
+        assert os.pread(copy.fileno(), 200_000, 0) == data
+        with fails("EINVAL"):
+            os.splice(source.fileno(), copy.fileno(), 1)
+
+
+def check_any_file_fits_in_a_zip_file():
+    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+        archive.write(__file__, "own")
+        assert archive.read("own") == Path(__file__).read_bytes()

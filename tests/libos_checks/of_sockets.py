@@ -5,6 +5,7 @@ import errno
 import os
 import select
 import socket
+import struct
 import tempfile
 import threading
 
@@ -101,3 +102,32 @@ def check_a_connect_that_does_not_block_reports_later():
 
 def check_interfaces_are_listed():
     assert (1, "lo") in socket.if_nameindex()
+    assert (socket.if_nametoindex("lo"), socket.if_indextoname(1)) == (1, "lo")
+
+
+def check_a_reset_ends_a_connection_after_its_data():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        client = socket.create_connection(server.getsockname())
+        with server.accept()[0] as accepted:
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            accepted.send(b"early")
+    with fails("ENOTCONN"):
+        client.getpeername()
+    assert client.recv(9) == b"early"
+    with fails("ECONNRESET"):
+        client.recv(9)
+    with fails("EPIPE"):
+        client.send(b"late")
+
+
+def check_a_datagram_passes_a_socket_that_is_connected_elsewhere():
+    busy, free, sender = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(3))
+    address = ("127.0.0.1", 0)
+    for each in (busy, free):
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        each.bind(address)
+        address = each.getsockname()
+    busy.connect(address)
+    sender.sendto(b"hello", address)
+    free.settimeout(10)
+    assert free.recv(9) == b"hello"

@@ -1,9 +1,13 @@
 """Threads, signals, timers and processes."""
 
 import ctypes
+import errno
+import mmap
 import multiprocessing
 import os
+import select
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -12,7 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import fails, fork, wait
+from support import fails, fork, libc, syscall, wait
 
 
 def check_a_spinning_thread_is_preempted():
@@ -119,3 +123,37 @@ def check_a_pool_of_processes():
 
 def check_many_children_in_turn():
     assert [wait(fork(lambda code=code: os._exit(code))) for code in range(70)] == list(range(70))
+
+
+def check_a_pidfd_signals_and_awaits_its_process():
+    pidfd = os.pidfd_open(fork(signal.pause))
+    assert select.select([pidfd], [], [], 0)[0] == []
+    signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+    assert select.select([pidfd], [], [], 60)[0] == [pidfd]
+    assert os.waitid(os.P_PIDFD, pidfd, os.WEXITED).si_status == signal.SIGKILL
+    with fails("ESRCH"):
+        signal.pidfd_send_signal(pidfd, 0)
+
+
+def check_a_signalfd_takes_blocked_signals():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    fd = syscall(289, -1, struct.pack("Q", 1 << signal.SIGCHLD - 1), 8, os.O_NONBLOCK)
+    with fails("EAGAIN"):
+        os.read(fd, 128)
+    child = fork(lambda: os._exit(5))
+    assert select.select([fd], [], [], 60)[0] == [fd]
+    number, _, code, sender, *_, status = struct.unpack_from("11i", os.read(fd, 999))
+    assert (number, code, sender, status) == (signal.SIGCHLD, os.CLD_EXITED, child, 5)
+    assert signal.sigpending() == set()
+
+
+def check_a_robust_mutex_outlives_its_owner():
+    page, attributes = mmap.mmap(-1, 4096), ctypes.create_string_buffer(8)
+    mutex = ctypes.byref(ctypes.c_char.from_buffer(page))
+    libc.pthread_mutexattr_setpshared(attributes, 1)
+    libc.pthread_mutexattr_setrobust(attributes, 1)
+    assert libc.pthread_mutex_init(mutex, attributes) == 0
+    reader, writer = os.pipe()
+    fork(lambda: (libc.pthread_mutex_lock(mutex), os.write(writer, b"x"), time.sleep(0.1)))
+    os.read(reader, 1)
+    assert libc.pthread_mutex_lock(mutex) == errno.EOWNERDEAD

@@ -271,6 +271,6 @@ pub fn ioctl(t: &Thread, fd: i32, request: u32, argument: u64) -> Result {
                 file.stream().map_or_else(rest, Stream::available)? as u32,
             )
         }
-        _ => Err(ENOTTY),
+        _ => file.stream().ok_or(ENOTTY)?.control(t, request, argument),
     }
 }

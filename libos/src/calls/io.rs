@@ -1,12 +1,9 @@
 //! Reading, writing and seeking in open files.
 
-use crate::file::{Body, Device, OpenFile};
+use crate::file::{Body, Device};
 use crate::memory::{Buffer, Sink, Source};
 use crate::prelude::*;
 use crate::task::signal::Info;
-
-/// The most that one `sendfile` or `copy_file_range` moves.
-const MAX_COPY: u64 = 256 << 10;
 
 pub fn offset(offset: u64) -> Result<Option<u64>> {
     ensure(offset as i64 >= 0, EINVAL).map(|()| Some(offset))
@@ -41,6 +38,14 @@ pub async fn write(t: &Thread, fd: i32, mut from: Buffer, offset: Option<u64>) -
     .await
 }
 
+pub fn raise_sigpipe(t: &Thread) {
+    t.signal(Info::sent_by(
+        &t.process,
+        linux::SIGPIPE,
+        linux::SI_USER as i32,
+    ));
+}
+
 /// Writes until all is written or something stops it, which is an error only if nothing was.
 pub async fn write_all(
     t: &Thread,
@@ -53,11 +58,7 @@ pub async fn write_all(
     loop {
         let result = t.retry(deadline, || write(from)).await;
         if result == Err(EPIPE) && sigpipe {
-            t.signal(Info::sent_by(
-                &t.process,
-                linux::SIGPIPE,
-                linux::SI_USER as i32,
-            ));
+            raise_sigpipe(t);
         }
         match result {
             Ok(count) if done + count < total && count != 0 => done += count,
@@ -66,73 +67,6 @@ pub async fn write_all(
             Err(error) => return Err(error),
         }
     }
-}
-
-/// One side of a copy: a file, and the program's variable that holds the offset, if any.
-struct Cursor {
-    file: Rc<OpenFile>,
-    variable: u64,
-    offset: u64,
-}
-
-impl Cursor {
-    fn new(t: &Thread, (fd, variable): (i32, u64)) -> Result<Self> {
-        let file = t.process.files.get(fd)?;
-        ensure(file.stream().is_none(), EINVAL)?;
-        let start = t.read_optional(variable)?.unwrap_or(file.position.get());
-        offset(start).map(|_| Self {
-            file,
-            variable,
-            offset: start,
-        })
-    }
-
-    fn peek(&self, count: u64) -> Result<Vec<u8>> {
-        let left = self.file.metadata().size.saturating_sub(self.offset);
-        let limit = if matches!(self.file.body, Body::Text(_)) {
-            MAX_COPY
-        } else {
-            left.min(MAX_COPY)
-        };
-        let mut bytes = vec![0; count.min(limit) as usize];
-        let count = self.file.read(&mut &mut bytes[..], Some(self.offset))?;
-        bytes.truncate(count);
-        Ok(bytes)
-    }
-
-    fn advance(&self, t: &Thread, count: u64) -> Result {
-        if self.variable == 0 {
-            self.file.position.set(self.offset + count);
-        }
-        t.write_optional(self.variable, self.offset + count)
-            .map(|_| count)
-    }
-}
-
-pub async fn sendfile(t: &Thread, to: i32, from: i32, offset: u64, count: u64) -> Result {
-    let (to, from) = (t.process.files.get(to)?, Cursor::new(t, (from, offset))?);
-    let bytes = from.peek(count)?;
-    let deadline = to.deadline(t.kernel, true);
-    let sent = write_all(t, deadline, &mut &bytes[..], true, |bytes| {
-        to.write(t.kernel, bytes, None)
-    })
-    .await?;
-    from.advance(t, sent)
-}
-
-pub fn copy_file_range(
-    t: &Thread,
-    from: (i32, u64),
-    to: (i32, u64),
-    count: u64,
-    flags: u32,
-) -> Result {
-    ensure(flags == 0, EINVAL)?;
-    let (from, to) = (Cursor::new(t, from)?, Cursor::new(t, to)?);
-    let count = to
-        .file
-        .write(t.kernel, &mut &from.peek(count)?[..], Some(to.offset))? as u64;
-    to.advance(t, count).and(from.advance(t, count))
 }
 
 pub fn lseek(t: &Thread, fd: i32, offset: i64, whence: u32) -> Result {

@@ -14,7 +14,7 @@ pub enum Target {
 }
 
 impl Target {
-    fn node(self, t: &Thread) -> Result<Node> {
+    pub fn node(self, t: &Thread) -> Result<Node> {
         match self {
             Self::Path(folder, address, flags) => Path::read(t, folder, address)?.find(t, flags),
             Self::Open(fd) => Ok(Node::of(&t.process.files.get(fd)?)),
@@ -156,9 +156,4 @@ pub fn set_times(t: &Thread, target: Target, times: u64) -> Result {
     };
     inode.times.set([choose(0)?, choose(1)?, now]);
     Ok(0)
-}
-
-/// No file system here has extended attributes.
-pub fn xattr(t: &Thread, target: Target) -> Result {
-    target.node(t).and(Err(EOPNOTSUPP))
 }

@@ -2,6 +2,9 @@
 //!
 //! A handler takes the call's arguments in Linux's order. One that may block is `async`.
 
+mod ancillary;
+mod attributes;
+mod copy;
 mod descriptors;
 mod futex;
 mod io;
@@ -62,8 +65,9 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::pwrite64 => blocking!(t, io::write(t, n, Buffer::new(t, b, c)?, io::offset(d)?)),
         Sysno::pwritev => blocking!(t, io::write(t, n, Buffer::gather(t, b, c)?, io::offset(d)?)),
         Sysno::pwritev2 => blocking!(t, io::write(t, n, Buffer::gather(t, b, c)?, io::offset2(d, f)?)),
-        Sysno::sendfile => blocking!(t, io::sendfile(t, n, b as _, c, d)),
-        Sysno::copy_file_range => io::copy_file_range(t, (n, b), (c as _, d), e, f as _),
+        Sysno::sendfile => blocking!(t, copy::sendfile(t, n, b as _, c, d)),
+        Sysno::copy_file_range => copy::copy_file_range(t, (n, b), (c as _, d), e, f as _),
+        Sysno::splice => blocking!(t, copy::splice(t, (n, b), (c as _, d), e, f as _)),
         Sysno::lseek => io::lseek(t, n, b as _, c as _),
         Sysno::getdents64 => io::getdents(t, n, b, c as _),
         Sysno::ftruncate => io::ftruncate(t, n, b as _),
@@ -131,9 +135,18 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::fchownat => metadata::chown(t, Path(n, b, e as _), c as _, d as _),
         Sysno::utimensat if b == 0 => metadata::set_times(t, Open(n), c),
         Sysno::utimensat => metadata::set_times(t, Path(n, b, d as _), c),
-        Sysno::getxattr | Sysno::setxattr | Sysno::listxattr | Sysno::removexattr => metadata::xattr(t, Path(CWD, a, 0)),
-        Sysno::lgetxattr | Sysno::lsetxattr | Sysno::llistxattr | Sysno::lremovexattr => metadata::xattr(t, Path(CWD, a, NOFOLLOW)),
-        Sysno::fgetxattr | Sysno::fsetxattr | Sysno::flistxattr | Sysno::fremovexattr => metadata::xattr(t, Open(n)),
+        Sysno::getxattr => attributes::get(t, Path(CWD, a, 0), b, c, d),
+        Sysno::lgetxattr => attributes::get(t, Path(CWD, a, NOFOLLOW), b, c, d),
+        Sysno::fgetxattr => attributes::get(t, Open(n), b, c, d),
+        Sysno::setxattr => attributes::set(t, Path(CWD, a, 0), b, c, d, e as _),
+        Sysno::lsetxattr => attributes::set(t, Path(CWD, a, NOFOLLOW), b, c, d, e as _),
+        Sysno::fsetxattr => attributes::set(t, Open(n), b, c, d, e as _),
+        Sysno::listxattr => attributes::list(t, Path(CWD, a, 0), b, c),
+        Sysno::llistxattr => attributes::list(t, Path(CWD, a, NOFOLLOW), b, c),
+        Sysno::flistxattr => attributes::list(t, Open(n), b, c),
+        Sysno::removexattr => attributes::remove(t, Path(CWD, a, 0), b),
+        Sysno::lremovexattr => attributes::remove(t, Path(CWD, a, NOFOLLOW), b),
+        Sysno::fremovexattr => attributes::remove(t, Open(n), b),
 
         Sysno::brk => Ok(t.memory().set_break(a)),
         Sysno::mmap => memory::mmap(t, a, b, c, d as _, e as _, f),
@@ -168,7 +181,7 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::getpeername => sockets::name(t, n, b, c, true),
         Sysno::setsockopt => sockets::setsockopt(t, n, b as _, c as _, d, e as _),
         Sysno::getsockopt => sockets::getsockopt(t, n, b as _, c as _, d, e),
-        Sysno::sendto => blocking!(t, sockets::send(t, n, Buffer::new(t, b, c)?, d as _, (e, f as _), Vec::new())),
+        Sysno::sendto => blocking!(t, sockets::send(t, n, Buffer::new(t, b, c)?, d as _, (e, f as _), Default::default())),
         Sysno::recvfrom => blocking!(t, sockets::recvfrom(t, n, Buffer::new(t, b, c)?, d as _, e, f)),
         Sysno::sendmsg => blocking!(t, sockets::sendmsg(t, n, b, c as _)),
         Sysno::recvmsg => blocking!(t, sockets::recvmsg(t, n, b, c as _)),
@@ -193,12 +206,14 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::setpgid => process::setpgid(t, n, b as _),
         Sysno::setsid => process::setsid(t),
         Sysno::set_tid_address => process::set_tid_address(t, a),
+        Sysno::set_robust_list => process::set_robust_list(t, a, b),
+        Sysno::pidfd_open => process::pidfd_open(t, n, b as _),
         Sysno::arch_prctl => process::arch_prctl(t, a as _, b),
         Sysno::prctl => process::prctl(t, a as _, b),
 
         Sysno::rt_sigaction => signals::sigaction(t, a as _, b, c),
         Sysno::rt_sigprocmask => signals::sigprocmask(t, a as _, b, c),
-        Sysno::rt_sigpending => t.write(a, (t.pending.set() | t.process.pending.set()) & t.mask.get()),
+        Sysno::rt_sigpending => t.write(a, t.pending_signals() & t.mask.get()),
         Sysno::rt_sigreturn => signals::sigreturn(t),
         Sysno::rt_sigsuspend => blocking!(t, signals::suspend(t, Some(t.read(a)?))),
         Sysno::pause => blocking!(t, signals::suspend(t, None)),
@@ -206,6 +221,9 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::rt_sigqueueinfo => signals::sigqueue(t, n, b as _, c),
         Sysno::sigaltstack => signals::sigaltstack(t, a, b),
         Sysno::kill => signals::kill(t, n, b as _),
+        Sysno::pidfd_send_signal => signals::pidfd_send_signal(t, n, b as _, c, d as _),
+        Sysno::signalfd => signals::signalfd(t, n, b, 0),
+        Sysno::signalfd4 => signals::signalfd(t, n, b, d as _),
         Sysno::tkill => signals::tgkill(t, None, a as _, b as _),
         Sysno::tgkill => signals::tgkill(t, Some(a as _), b as _, c as _),
 
@@ -261,7 +279,7 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::setgroups | Sysno::capset | Sysno::chroot | Sysno::mount | Sysno::umount2 | Sysno::sethostname
         | Sysno::setdomainname | Sysno::settimeofday | Sysno::clock_settime | Sysno::reboot => Err(EPERM),
         // Libraries try these in every process and do without them, so the log does not list them.
-        Sysno::rseq | Sysno::set_robust_list | Sysno::io_uring_setup | Sysno::pkey_alloc | Sysno::mbind
+        Sysno::rseq | Sysno::io_uring_setup | Sysno::pkey_alloc | Sysno::mbind
         | Sysno::get_mempolicy | Sysno::set_mempolicy => Err(ENOSYS),
         _ => unimplemented(),
     })

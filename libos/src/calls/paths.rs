@@ -95,6 +95,7 @@ async fn open_file(t: &Thread, node: &Node, flags: u32) -> Result<Body> {
         Node::System(entry) => match entry.kind() {
             system::Kind::Device(Device::Reseed) => Alias::open(t),
             system::Kind::Device(device) => device.open(t.kernel),
+            system::Kind::Terminal(open) => open(t, entry.numbers[0], flags).map(Body::Stream),
             system::Kind::Fixed(text) => Ok(Body::Text(text.into())),
             system::Kind::Text(make) => make(t.kernel, entry.numbers[0]).map(Body::Text),
             _ => Err(ENXIO),

@@ -71,8 +71,12 @@ pub async fn select(
     let used = || sets.into_iter().zip(EVENTS).filter(|(set, _)| *set != 0);
     let mut entries = Vec::new();
     for (set, events) in used() {
+        let mut word = 0_u64;
         for fd in 0..count {
-            if t.read_nth::<u64>(set, fd / 64)? >> (fd % 64) & 1 != 0 {
+            if fd % 64 == 0 {
+                word = t.read_nth(set, fd / 64)?;
+            }
+            if word >> (fd % 64) & 1 != 0 {
                 entries.push(pollfd {
                     fd: fd as i32,
                     events: events as i16,

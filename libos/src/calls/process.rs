@@ -5,7 +5,9 @@ use linux_raw_sys::prctl::{PR_GET_DUMPABLE, PR_GET_NAME, PR_SET_DUMPABLE, PR_SET
 use wallet_libos_pal::COMMON;
 use wallet_libos_pal::cpu::Bases;
 
-use super::system;
+use super::{descriptors, system};
+use crate::file::{OpenFile, ProcessWatch};
+use crate::fs::Node;
 use crate::fs::path::Path;
 use crate::memory::Plain;
 use crate::prelude::*;
@@ -20,6 +22,7 @@ const OPTIONAL: u32 = linux::CSIGNAL
     | linux::CLONE_SYSVSEM
     | linux::CLONE_SETTLS
     | linux::CLONE_DETACHED
+    | linux::CLONE_PIDFD
     | linux::CLONE_PARENT_SETTID
     | linux::CLONE_CHILD_SETTID
     | linux::CLONE_CHILD_CLEARTID;
@@ -39,6 +42,14 @@ pub async fn clone(
         EINVAL,
     )?;
     ensure(!has(linux::CLONE_SETTLS) || tls < COMMON.end, EPERM)?;
+    if has(linux::CLONE_PIDFD) {
+        // Both would be written to `parent_id`. Nothing may fail once the child exists.
+        ensure(shared == 0 && !has(linux::CLONE_PARENT_SETTID), EINVAL)?;
+        t.write(
+            parent_id,
+            t.process.files.find_free(0..t.process.descriptor_limit())? as u32,
+        )?;
+    }
     let memory = if has(CLONE_VM) {
         t.memory()
     } else {
@@ -61,6 +72,9 @@ pub async fn clone(
     }
     if has(linux::CLONE_PARENT_SETTID) {
         _ = t.write(parent_id, id);
+    }
+    if has(linux::CLONE_PIDFD) {
+        pidfd_open(t, id as i32, 0)?;
     }
     let process = child.process.clone();
     drop(child);
@@ -93,7 +107,10 @@ pub async fn clone3(t: &Thread, address: u64, size: u64) -> Result {
         t,
         given.flags,
         stack,
-        given.parent_tid,
+        match given.flags & u64::from(linux::CLONE_PIDFD) {
+            0 => given.parent_tid,
+            _ => given.pidfd,
+        },
         given.child_tid,
         given.tls,
     )
@@ -221,13 +238,21 @@ pub async fn waitid(t: &Thread, kind: u32, id: i32, to: u64, options: u32, usage
         options & (linux::WEXITED | linux::WSTOPPED | linux::WCONTINUED) != 0,
         EINVAL,
     )?;
+    let mut impatient = false;
     let id = match (kind, id) {
+        (linux::P_PIDFD, 0..) => {
+            let file = t.process.files.get(id)?;
+            impatient = file.has(linux::O_NONBLOCK) && options & linux::WNOHANG == 0;
+            watched(&file)? as i32
+        }
         (linux::P_ALL, _) => -1,
         (linux::P_PID, 1..) => id,
         (linux::P_PGID, 0 | 2..) => -id,
         _ => return Err(EINVAL),
     };
+    let options = options | if impatient { linux::WNOHANG } else { 0 };
     let found = wait(t, |child| selects(t, id, child), options, usage).await?;
+    ensure(found.is_some() || !impatient, EAGAIN)?;
     t.write_optional(
         to,
         found
@@ -235,6 +260,22 @@ pub async fn waitid(t: &Thread, kind: u32, id: i32, to: u64, options: u32, usage
             .unwrap_or_default()
             .encode(),
     )
+}
+
+pub fn pidfd_open(t: &Thread, id: i32, flags: u32) -> Result {
+    ensure(id > 0 && flags & !linux::O_NONBLOCK == 0, EINVAL)?;
+    let (kernel, id) = (t.kernel, t.kernel.process(id as u32)?.id);
+    let watch = Rc::new(ProcessWatch { kernel, id });
+    descriptors::install(t, watch, linux::O_RDWR, flags | linux::O_CLOEXEC)
+}
+
+/// The id of the process that a pidfd, or an open folder of /proc, stands for.
+pub fn watched(file: &OpenFile) -> Result<u32> {
+    match &file.node {
+        Some(Node::System(entry)) => entry.process(),
+        _ => file.downcast::<ProcessWatch>().map(|watch| watch.id),
+    }
+    .ok_or(EBADF)
 }
 
 /// The process with this id or with a thread that has it. 0 is the caller's.
@@ -275,6 +316,15 @@ pub fn setsid(t: &Thread) -> Result {
 pub fn set_tid_address(t: &Thread, address: u64) -> Result {
     t.clear_at_exit.set(address);
     Ok(t.id.get().into())
+}
+
+pub fn set_robust_list(t: &Thread, head: u64, length: u64) -> Result {
+    ensure(
+        length == size_of::<linux::robust_list_head>() as u64,
+        EINVAL,
+    )?;
+    t.robust_list.set(head);
+    Ok(0)
 }
 
 pub fn arch_prctl(t: &Thread, operation: u32, argument: u64) -> Result {

@@ -1,6 +1,7 @@
 //! Sending, blocking, awaiting and handling signals.
 
-use super::{process, time};
+use super::{descriptors, process, time};
+use crate::file::SignalWatch;
 use crate::prelude::*;
 use crate::task::signal::{self, Action, Info, UNBLOCKABLE, bit};
 use crate::task::{AlternateStack, leave_handler};
@@ -117,4 +118,25 @@ pub fn sigqueue(t: &Thread, id: i32, number: u32, address: u64) -> Result {
         });
     }
     Ok(0)
+}
+
+pub fn pidfd_send_signal(t: &Thread, fd: i32, number: u32, info: u64, flags: u32) -> Result {
+    ensure(flags == 0, EINVAL)?;
+    let id = process::watched(&*t.process.files.get(fd)?)? as i32;
+    match info {
+        0 => kill(t, id, number),
+        _ => sigqueue(t, id, number, info),
+    }
+}
+
+pub fn signalfd(t: &Thread, fd: i32, mask: u64, flags: u32) -> Result {
+    let mask = t.read::<u64>(mask)? & !UNBLOCKABLE;
+    if fd == -1 {
+        let (kernel, mask) = (t.kernel, Cell::new(mask));
+        let watch = Rc::new(SignalWatch { kernel, mask });
+        return descriptors::install(t, watch, linux::O_RDWR, flags);
+    }
+    let file = t.process.files.get(fd)?;
+    file.downcast::<SignalWatch>().ok_or(EINVAL)?.mask.set(mask);
+    Ok(fd as u64)
 }

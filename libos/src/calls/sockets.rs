@@ -3,19 +3,16 @@
 use linux_raw_sys::net::*;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::{descriptors, io};
-use crate::file::OpenFile;
+use super::{ancillary, descriptors, io};
+use crate::file::{OpenFile, events_where};
 use crate::fs::Kind;
 use crate::fs::path::Path;
-use crate::memory::{Buffer, Plain, Sink};
-use crate::net::{Address, Received, STORAGE, Socket};
+use crate::memory::{Buffer, Sink};
+use crate::net::{Address, Ancillary, Received, STORAGE, Socket};
 use crate::prelude::*;
 
 /// The size of `struct sockaddr_storage`.
 const MAX_ADDRESS: u32 = 128;
-/// The most files in one message, as in Linux.
-const MAX_RIGHTS: u64 = 253;
-const CONTROL_HEADER: u64 = size_of::<cmsghdr>() as u64;
 
 /// A `struct msghdr`.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -68,11 +65,11 @@ fn create(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result<(Rc<Socke
         ),
         ESOCKTNOSUPPORT,
     )?;
-    ensure(
-        protocol == 0 || protocol == Socket::protocol(family, kind),
-        EPROTONOSUPPORT,
-    )?;
-    Ok((Socket::new(t.kernel, t.process.id, family, kind), flags))
+    let protocol = Socket::choose_protocol(family, kind, protocol)?;
+    Ok((
+        Socket::new(t.kernel, t.process.id, family, kind, protocol),
+        flags,
+    ))
 }
 
 pub fn socket(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result {
@@ -170,6 +167,10 @@ pub async fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
         socket.peer.take();
         return Ok(0);
     }
+    // The outcome of an earlier call that did not wait for it.
+    if socket.kind == SOCK_STREAM && socket.peer.borrow().is_none() {
+        socket.check_error()?;
+    }
     let started = socket.connect(read_target(t, socket, from, length)?);
     // Programs expect this of TCP even on loopback, where the outcome is already known.
     if file.has(linux::O_NONBLOCK) && socket.kind == SOCK_STREAM && socket.family != AF_UNIX {
@@ -194,6 +195,8 @@ pub async fn connect(t: &Thread, fd: i32, from: u64, length: u32) -> Result {
 pub async fn accept(t: &Thread, fd: i32, to: u64, length: u64, flags: u32) -> Result {
     let file = t.process.files.get(fd)?;
     let listener = socket_of(&file)?;
+    // These would fail only after the connection was taken, and lose it.
+    ensure(flags & !(linux::O_CLOEXEC | linux::O_NONBLOCK) == 0, EINVAL)?;
     t.process.files.find_free(0..t.process.descriptor_limit())?;
     let socket = t
         .retry(file.deadline(t.kernel, false), || listener.accept())
@@ -205,7 +208,7 @@ pub async fn accept(t: &Thread, fd: i32, to: u64, length: u64, flags: u32) -> Re
 pub fn name(t: &Thread, fd: i32, to: u64, length: u64, of_peer: bool) -> Result {
     with(t, fd, |socket| {
         let address = if of_peer {
-            socket.peer.borrow().clone()
+            socket.peer_address()
         } else {
             Some(socket.local.borrow().clone())
         };
@@ -250,49 +253,28 @@ pub async fn send(
     mut from: Buffer,
     flags: u32,
     (name, length): (u64, u32),
-    mut rights: Vec<Rc<OpenFile>>,
+    mut ancillary: Ancillary,
 ) -> Result {
     let file = t.process.files.get(fd)?;
     let socket = socket_of(&file)?;
-    ensure(rights.is_empty() || socket.family == AF_UNIX, EINVAL)?;
+    ensure(
+        ancillary.rights.is_empty() || socket.family == AF_UNIX,
+        EINVAL,
+    )?;
     let to = (name != 0 && length != 0)
         .then(|| read_target(t, socket, name, length))
         .transpose()?;
     from.check_readable()?;
     let (deadline, sigpipe) = (deadline(t, &file, flags, true)?, flags & MSG_NOSIGNAL == 0);
     io::write_all(t, deadline, &mut from, sigpipe, |from| {
-        socket.send(from, to.as_ref(), &mut rights)
+        socket.send(from, to.as_ref(), &mut ancillary)
     })
     .await
 }
 
 pub async fn sendmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
     let header = Header::read(t, address)?;
-    let mut rights = Vec::new();
-    let mut offset = 0;
-    while header.control_length.saturating_sub(offset) >= CONTROL_HEADER {
-        let start = header.control.saturating_add(offset);
-        let control: cmsghdr = t.read(start)?;
-        let length = control.cmsg_len as u64;
-        ensure(
-            (CONTROL_HEADER..=header.control_length - offset).contains(&length),
-            EINVAL,
-        )?;
-        ensure(
-            (control.cmsg_level as u32, control.cmsg_type as u32) == (SOL_SOCKET, SCM_RIGHTS),
-            EINVAL,
-        )?;
-        let count = (length - CONTROL_HEADER) / 4;
-        ensure(count + rights.len() as u64 <= MAX_RIGHTS, EINVAL)?;
-        for index in 0..count {
-            rights.push(
-                t.process
-                    .files
-                    .get(t.read_nth(start + CONTROL_HEADER, index)?)?,
-            );
-        }
-        offset += length.next_multiple_of(8);
-    }
+    let ancillary = ancillary::read(t, header.control, header.control_length)?;
     let from = Buffer::gather(t, header.parts, header.part_count)?;
     send(
         t,
@@ -300,7 +282,7 @@ pub async fn sendmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
         from,
         flags,
         (header.name, header.name_length[0]),
-        rights,
+        ancillary,
     )
     .await
 }
@@ -340,7 +322,7 @@ async fn receive(
         && !peek
         && to.room() != 0
         && received.copied != 0
-        && received.rights.is_empty()
+        && received.ancillary.rights.is_empty()
     {
         received = t
             .retry(deadline, || socket.receive(&mut to, false))
@@ -377,49 +359,19 @@ pub async fn recvmsg(t: &Thread, fd: i32, address: u64, flags: u32) -> Result {
             .unwrap_or_default();
         header.name_length[0] = write_cut(t, &bytes, header.name, header.name_length[0])?;
     }
-    let room = header.control_length.saturating_sub(CONTROL_HEADER) / 4;
     let on_exec = if flags & MSG_CMSG_CLOEXEC == 0 {
         0
     } else {
         linux::O_CLOEXEC
     };
-    let fitting = received.rights.iter().take(room as usize);
-    let fds: Vec<_> = fitting
-        .map_while(|file| {
-            t.process
-                .install(file.clone(), on_exec)
-                .ok()
-                .map(|fd| fd as i32)
-        })
-        .collect();
-    let mut control = Vec::new();
-    if !fds.is_empty() {
-        let cmsg_len = CONTROL_HEADER as usize + 4 * fds.len();
-        control.extend(
-            cmsghdr {
-                cmsg_len,
-                cmsg_level: SOL_SOCKET as i32,
-                cmsg_type: SCM_RIGHTS as i32,
-            }
-            .bytes(),
-        );
-        control.extend(fds.as_bytes());
-    }
-    t.memory().write_bytes(header.control, &control)?;
-    header.control_length = header
-        .control_length
-        .min(control.len().next_multiple_of(8) as u64);
+    let control = ancillary::Encoded::new(t, &received.ancillary, header.control_length, on_exec);
+    t.memory().write_bytes(header.control, &control.bytes)?;
+    header.control_length = control.bytes.len() as u64;
     header.flags[0] = flags & MSG_CMSG_CLOEXEC
-        | if received.copied < received.length {
-            MSG_TRUNC
-        } else {
-            0
-        }
-        | if fds.len() < received.rights.len() {
-            MSG_CTRUNC
-        } else {
-            0
-        };
+        | events_where([
+            (MSG_TRUNC, received.copied < received.length),
+            (MSG_CTRUNC, control.cut),
+        ]);
     t.memory()
         .write_bytes(address, header.as_bytes())
         .map(|()| count)

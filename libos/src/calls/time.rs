@@ -157,11 +157,7 @@ fn with_itimer(t: &Thread, which: u32, action: impl FnOnce(&mut Timer) -> Result
         linux::ITIMER_PROF => (Base::Cpu, linux::SIGPROF),
         _ => return Err(EINVAL),
     };
-    let info = Info {
-        number,
-        code: linux::SI_KERNEL as i32,
-        ..Info::default()
-    };
+    let info = Info::from_kernel(number);
     let idle = Timer {
         base,
         schedule: Schedule::IDLE,

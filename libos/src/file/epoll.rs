@@ -76,6 +76,15 @@ impl Epoll {
             _ => return Err(EINVAL),
         }
         drop(interests);
+        if let Some(inner) = file.downcast::<Self>()
+            && operation == linux::EPOLL_CTL_DEL
+        {
+            let mut holders = inner.holders.borrow_mut();
+            let index = holders
+                .iter()
+                .position(|set| set.as_ptr() == Rc::as_ptr(this));
+            index.map(|index| holders.remove(index));
+        }
         if let Some(inner) = file
             .downcast::<Self>()
             .filter(|_| operation == linux::EPOLL_CTL_ADD)

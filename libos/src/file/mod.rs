@@ -1,10 +1,13 @@
-//! Open files, and the streams among them: devices, pipes, counters, epoll sets and sockets.
+//! Open files, and the streams among them: devices, pipes, terminals, sockets and the like.
 
 mod counter;
 mod device;
 mod epoll;
+mod line;
 mod pipe;
 mod table;
+mod terminal;
+mod watch;
 
 use core::any::Any;
 
@@ -13,6 +16,8 @@ pub use device::{Alias, Device, Outcome};
 pub use epoll::Epoll;
 pub use pipe::{Pipe, PipeEnd};
 pub use table::{MAX_DESCRIPTORS, Table};
+pub use terminal::Terminals;
+pub use watch::{ProcessWatch, SignalWatch};
 
 use crate::fs::{Inode, Metadata, Node, Timestamp};
 use crate::memory::{Sink, Source};
@@ -43,6 +48,11 @@ pub trait Stream: Any {
 
     /// The bytes that a read would give.
     fn available(&self) -> Result<usize> {
+        Err(ENOTTY)
+    }
+
+    /// Does an `ioctl` that only some streams know.
+    fn control(&self, _thread: &Thread, _request: u32, _argument: u64) -> Result {
         Err(ENOTTY)
     }
 

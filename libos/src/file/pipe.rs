@@ -65,6 +65,39 @@ pub struct PipeEnd {
 }
 
 impl PipeEnd {
+    /// How much a write would take now, if anything.
+    pub fn room(&self) -> Result<usize> {
+        ensure(self.pipe.readers.open.get() != 0, EPIPE)?;
+        ensure(self.pipe.room() != 0, EAGAIN).map(|()| self.pipe.room())
+    }
+
+    /// Up to `limit` bytes, which stay to be read.
+    pub fn peek(&self, limit: usize) -> Result<Vec<u8>> {
+        self.check_readable(limit)?;
+        Ok(self
+            .pipe
+            .bytes
+            .borrow()
+            .iter()
+            .take(limit)
+            .copied()
+            .collect())
+    }
+
+    /// Drops bytes that were peeked at.
+    pub fn skip(&self, count: usize) {
+        self.pipe.bytes.borrow_mut().drain(..count);
+        self.pipe.changed();
+    }
+
+    fn check_readable(&self, wanted: usize) -> Result<()> {
+        let ended = self.pipe.writers.open.get() == 0;
+        ensure(
+            !self.pipe.bytes.borrow().is_empty() || wanted == 0 || ended,
+            EAGAIN,
+        )
+    }
+
     fn roles(&self) -> impl Iterator<Item = &Ends> {
         let reader = self.reads.then_some(&self.pipe.readers);
         reader
@@ -86,11 +119,8 @@ impl Drop for PipeEnd {
 
 impl Stream for PipeEnd {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        self.check_readable(to.room())?;
         let mut bytes = self.pipe.bytes.borrow_mut();
-        ensure(
-            !bytes.is_empty() || to.room() == 0 || self.pipe.writers.open.get() == 0,
-            EAGAIN,
-        )?;
         let (front, back) = bytes.as_slices();
         let count = to.put(front)? + to.put(back)?;
         bytes.drain(..count);

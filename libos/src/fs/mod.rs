@@ -27,6 +27,12 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
+    /// The time of files that keep none. Not 0, since a ZIP file can hold none before 1980.
+    pub const FIXED: Self = Self {
+        seconds: (crate::clock::ZYGOTE_EPOCH / SECOND) as i64,
+        nanoseconds: 0,
+    };
+
     pub fn now(kernel: &Kernel) -> Self {
         let now = kernel.clock.unix();
         Self {
@@ -55,6 +61,7 @@ impl Metadata {
             inode,
             mode,
             links: 1,
+            times: [Timestamp::FIXED; 3],
             ..Self::default()
         }
     }

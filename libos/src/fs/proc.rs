@@ -7,7 +7,7 @@ use wallet_libos_pal::{SPACE_END, prot};
 use crate::kernel::{NOMINAL_MEMORY, USER};
 use crate::memory::{Mapping, Plain, STACK};
 use crate::prelude::*;
-use crate::task::Process;
+use crate::task::{Process, signal};
 
 /// The unit of processor time in /proc and in `times`.
 pub const TICK: u64 = SECOND / 100;
@@ -181,10 +181,20 @@ pub fn statm(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
 pub fn status(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
     let process = kernel.process(id)?;
     let (size, resident) = sizes(&process);
+    let signals = |wanted: fn(u64) -> bool| -> u64 {
+        let numbers = (1..=signal::COUNT).filter(|&n| wanted(process.action(n).handler));
+        numbers.map(signal::bit).sum()
+    };
+    let leader = process.leader.borrow().upgrade();
+    let blocked = leader.map_or(0, |leader| leader.mask.get());
+    let ignored = signals(|handler| handler == signal::IGNORE);
+    let caught = signals(|handler| handler > signal::IGNORE);
     Ok(format!(
         "Name:\t{}\nState:\t{}\nTgid:\t{id}\nPid:\t{id}\nPPid:\t{}\nTracerPid:\t0\n\
          Uid:\t{USER}\t{USER}\t{USER}\t{USER}\nGid:\t{USER}\t{USER}\t{USER}\t{USER}\n\
-         VmSize:\t{} kB\nVmRSS:\t{} kB\nThreads:\t{}\nCpus_allowed:\t1\nCpus_allowed_list:\t0\n",
+         VmSize:\t{} kB\nVmRSS:\t{} kB\nThreads:\t{}\n\
+         SigBlk:\t{blocked:016x}\nSigIgn:\t{ignored:016x}\nSigCgt:\t{caught:016x}\n\
+         Cpus_allowed:\t1\nCpus_allowed_list:\t0\n",
         process.name(),
         state(&process),
         process.parent.get(),

@@ -1,10 +1,10 @@
 //! The fixed tree that lies over the image's root: /dev, /proc, /sys and the mount points.
 
 use super::{Node, archive, proc};
-use crate::file::Device;
+use crate::file::{Device, Stream, Terminals};
 use crate::prelude::*;
 
-/// In a path, any process id or file descriptor.
+/// In a path, any process id, file descriptor or terminal.
 const NUMBER: &str = "#";
 
 #[derive(Clone, Copy)]
@@ -12,6 +12,8 @@ pub enum Kind {
     Folder,
     Mount(fn(&Kernel) -> Option<Node>),
     Device(Device),
+    /// A device that is opened with the number in its path and the flags.
+    Terminal(fn(&Thread, u32, u32) -> Result<Rc<dyn Stream>>),
     Fixed(&'static str),
     /// A file made when it is opened, from the process id in its path.
     Text(fn(&Kernel, u32) -> Result<Vec<u8>>),
@@ -36,14 +38,18 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev", "fd", Kind::Link("/proc/self/fd")),
     ("/dev", "full", Kind::Device(Device::Full)),
     ("/dev", "null", Kind::Device(Device::Null)),
+    ("/dev", "ptmx", Kind::Terminal(Terminals::open_master)),
+    ("/dev", "pts", Kind::Folder),
     ("/dev", "random", Kind::Device(Device::Random)),
     ("/dev", "shm", Kind::Mount(|kernel| Some(Node::Tmp(kernel.shm.clone())))),
     ("/dev", "stderr", Kind::Link("/proc/self/fd/2")),
     ("/dev", "stdin", Kind::Link("/proc/self/fd/0")),
     ("/dev", "stdout", Kind::Link("/proc/self/fd/1")),
+    ("/dev", "tty", Kind::Terminal(Terminals::open_controlling)),
     ("/dev", "urandom", Kind::Device(Device::Random)),
     ("/dev", "wallet", Kind::Folder),
     ("/dev", "zero", Kind::Device(Device::Zero)),
+    ("/dev/pts", NUMBER, Kind::Terminal(Terminals::open_slave)),
     ("/dev/wallet", "error", Kind::Device(Device::Error)),
     ("/dev/wallet", "function", Kind::Device(Device::Function)),
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
@@ -92,7 +98,7 @@ static TREE: &[(&str, &str, Kind)] = &[
 #[derive(Clone, Copy)]
 pub struct Entry {
     index: usize,
-    /// The process id and the file descriptor in its path.
+    /// The process id or terminal, and the file descriptor in its path.
     pub numbers: [u32; 2],
 }
 
@@ -155,6 +161,10 @@ impl Entry {
         let [id, _] = self.numbers;
         let all = match self.slot() {
             None => vec![self.numbers],
+            Some(0) if matches!(self.kind(), Kind::Terminal(_)) => {
+                let numbers = kernel.terminals.numbers();
+                numbers.into_iter().map(|number| [number, 0]).collect()
+            }
             Some(0) => kernel
                 .processes
                 .borrow()
@@ -197,6 +207,11 @@ impl Entry {
         Self::at(TREE[self.index].0).map(|parent| Self { numbers, ..parent })
     }
 
+    /// The id of the process whose folder in /proc this is.
+    pub fn process(self) -> Option<u32> {
+        self.is_at("/proc/#").then_some(self.numbers[0])
+    }
+
     pub fn inode(self) -> u64 {
         let [id, fd] = self.numbers.map(u64::from);
         (id << 32) | (fd << 8) | (self.index as u64 + 1)
@@ -205,7 +220,7 @@ impl Entry {
     pub fn mode(self) -> u32 {
         match self.kind() {
             Kind::Folder | Kind::Mount(_) => linux::S_IFDIR | 0o555,
-            Kind::Device(_) => linux::S_IFCHR | 0o666,
+            Kind::Device(_) | Kind::Terminal(_) => linux::S_IFCHR | 0o666,
             Kind::Fixed(_) | Kind::Text(_) => linux::S_IFREG | 0o444,
             Kind::Link(_) | Kind::Own | Kind::Held(_) => linux::S_IFLNK | 0o777,
         }

@@ -22,6 +22,8 @@ pub struct Inode {
     pub permissions: Cell<u32>,
     /// Of the last access, modification and change of status.
     pub times: Cell<[Timestamp; 3]>,
+    /// The extended attributes.
+    pub attributes: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
     links: Cell<u32>,
     /// The latest folder and name that it was given. A root has its whole path as its name.
     place: RefCell<(Weak<Inode>, Rc<[u8]>)>,
@@ -35,6 +37,7 @@ impl Inode {
             kind,
             permissions: Cell::new(permissions & 0o7777),
             times: Cell::new([now; 3]),
+            attributes: RefCell::default(),
             links: Cell::new(0),
             place: RefCell::default(),
         })
@@ -45,7 +48,7 @@ impl Inode {
             number,
             Kind::Folder(Children::default()),
             0o1777,
-            Timestamp::default(),
+            Timestamp::FIXED,
         );
         root.links.set(1);
         root.place.borrow_mut().1 = path.into();

@@ -221,7 +221,7 @@ plain!(
     linux::pollfd,
     linux::epoll_event
 );
-plain!(linux::clone_args, net::cmsghdr, net::ucred);
+plain!(linux::clone_args, linux::termios, net::cmsghdr, net::ucred);
 
 // SAFETY: an array adds no padding.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}

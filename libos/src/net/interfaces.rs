@@ -1,7 +1,8 @@
-//! Answers the two netlink requests with which the C library lists interfaces and their addresses.
+//! The network interfaces, as the C library asks for them by netlink and by `ioctl`.
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
+use linux_raw_sys::ioctl::{SIOCGIFINDEX, SIOCGIFNAME};
 use linux_raw_sys::net::{AF_INET, AF_INET6, net_device_flags as flag};
 use linux_raw_sys::netlink::*;
 
@@ -12,6 +13,8 @@ use crate::prelude::*;
 /// The netlink address of every socket of a program.
 pub const PORT: u32 = 1;
 
+/// From index 1 on.
+const NAMES: [&[u8]; 2] = [b"lo\0", b"eth0\0"];
 const RUNNING: u32 = flag::IFF_UP as u32 | flag::IFF_RUNNING as u32;
 const ARPHRD_ETHER: u32 = 1;
 const ARPHRD_LOOPBACK: u32 = 772;
@@ -54,8 +57,8 @@ pub fn answer(request: &[u8]) -> Result<Vec<u8>> {
         asked if asked == RTM_GETLINK as u16 => (
             RTM_NEWLINK as u32,
             vec![
-                link(1, b"lo\0", ARPHRD_LOOPBACK, flag::IFF_LOOPBACK as u32),
-                link(2, b"eth0\0", ARPHRD_ETHER, 0),
+                link(1, NAMES[0], ARPHRD_LOOPBACK, flag::IFF_LOOPBACK as u32),
+                link(2, NAMES[1], ARPHRD_ETHER, 0),
             ],
         ),
         asked if asked == RTM_GETADDR as u16 => (
@@ -81,4 +84,25 @@ pub fn answer(request: &[u8]) -> Result<Vec<u8>> {
         .concat()
     };
     Ok(messages.flat_map(frame).collect())
+}
+
+/// Gives the index of a name, or the reverse, in the `struct ifreq` at `address`.
+pub fn control(t: &Thread, request: u32, address: u64) -> Result {
+    const INDEX: u64 = 4;
+    let mut all = (1..).zip(NAMES);
+    match request {
+        SIOCGIFINDEX => {
+            let given: [u8; 16] = t.read(address)?;
+            let (index, _) = all
+                .find(|(_, name)| given.starts_with(name))
+                .ok_or(ENODEV)?;
+            t.write_nth::<u32>(address, INDEX, index)
+        }
+        SIOCGIFNAME => {
+            let given: u32 = t.read_nth(address, INDEX)?;
+            let (_, name) = all.find(|(index, _)| *index == given).ok_or(ENODEV)?;
+            t.memory().write_bytes(address, name).map(|()| 0)
+        }
+        _ => Err(ENOTTY),
+    }
 }

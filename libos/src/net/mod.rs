@@ -16,8 +16,9 @@ use core::ops::RangeInclusive;
 
 pub use address::Address;
 use linux_raw_sys::net::*;
+pub use options::IPV6;
 use queue::Queue;
-pub use queue::Received;
+pub use queue::{Ancillary, Received};
 pub use relay::storage_key;
 use relay::{Relay, Remote};
 use wallet_libos_pal::io;
@@ -51,7 +52,11 @@ impl Network {
 
     /// The socket that takes the connections or datagrams of `from` for `target`.
     fn route(&self, from: &Socket, target: &Address) -> Result<Rc<Socket>> {
-        let open = |socket: &Socket| socket.kind == SOCK_DGRAM || socket.is_listening();
+        let sender = from.source_for(target);
+        let open = |socket: &Socket| match (socket.kind, &*socket.peer.borrow()) {
+            (SOCK_DGRAM, Some(peer)) => socket.family == AF_UNIX || *peer == sender,
+            (kind, _) => kind == SOCK_DGRAM || socket.is_listening(),
+        };
         let found = self.find(|socket| from.meets(socket) && open(socket) && socket.covers(target));
         let socket = found.ok_or(ECONNREFUSED)?;
         ensure(socket.kind == from.kind, EPROTOTYPE)?;
@@ -74,6 +79,7 @@ pub struct Socket {
     this: Weak<Socket>,
     pub family: u32,
     pub kind: u32,
+    protocol: u32,
     pub local: RefCell<Address>,
     pub peer: RefCell<Option<Address>>,
     process: u32,
@@ -88,12 +94,19 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(kernel: &'static Kernel, process: u32, family: u32, kind: u32) -> Rc<Self> {
+    pub fn new(
+        kernel: &'static Kernel,
+        process: u32,
+        family: u32,
+        kind: u32,
+        protocol: u32,
+    ) -> Rc<Self> {
         Rc::new_cyclic(|this| Self {
             kernel,
             this: this.clone(),
             family,
             kind,
+            protocol,
             local: RefCell::new(Address::unbound(family)),
             peer: RefCell::default(),
             process,
@@ -116,6 +129,12 @@ impl Socket {
         }
     }
 
+    /// Nothing unless it is connected, which a reset ends.
+    pub fn peer_address(&self) -> Option<Address> {
+        let open = !self.inbox.reset.get() && !self.is_connecting();
+        self.peer.borrow().clone().filter(|_| open)
+    }
+
     fn is_listening(&self) -> bool {
         matches!(*self.state.borrow(), State::Listening(_))
     }
@@ -129,11 +148,11 @@ impl Socket {
 
     /// Whether the two draw on the same names: TCP and UDP have their own ports.
     fn meets(&self, other: &Self) -> bool {
-        Self::protocol(self.family, self.kind) == Self::protocol(other.family, other.kind)
+        self.protocol == other.protocol
     }
 
     fn is_dual(&self) -> bool {
-        self.stored(options::IPV6, IPV6_V6ONLY) == [0; 2]
+        self.stored(IPV6, IPV6_V6ONLY) == [0; 2]
     }
 
     fn covers(&self, target: &Address) -> bool {
@@ -305,7 +324,13 @@ impl Socket {
     }
 
     fn admit(&self, client: &Self, target: Address) -> Result<()> {
-        let server = Self::new(self.kernel, self.process, self.family, self.kind);
+        let server = Self::new(
+            self.kernel,
+            self.process,
+            self.family,
+            self.kind,
+            self.protocol,
+        );
         server.options.replace(self.options.borrow().clone());
         server.local.replace(if self.family == AF_UNIX {
             self.local.borrow().clone()
@@ -329,7 +354,10 @@ impl Socket {
             self.state.replace(State::Idle);
             return Ok(());
         }
-        ensure(self.peer.borrow().is_some(), ENOTCONN)?;
+        ensure(
+            self.peer.borrow().is_some() && !self.inbox.reset.get(),
+            ENOTCONN,
+        )?;
         if let State::Relayed(remote) = &*self.state.borrow() {
             remote.shutdown(how)?;
         }
@@ -355,6 +383,7 @@ impl Drop for Socket {
             let aborts = self.stored(SOL_SOCKET, SO_LINGER) == [1, 0];
             if aborts || !self.inbox.is_empty() {
                 outbox.error.set(Some(ECONNRESET));
+                outbox.reset.set(self.family != AF_UNIX);
             }
             outbox.end();
         }

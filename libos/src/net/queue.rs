@@ -10,11 +10,19 @@ pub const CAPACITY: usize = 212_992;
 /// What each message counts for besides its bytes, so that empty ones fill a queue too.
 const OVERHEAD: usize = 32;
 
+/// What goes along with a message's bytes.
+#[derive(Clone, Default)]
+pub struct Ancillary {
+    pub rights: Vec<Rc<OpenFile>>,
+    /// These two are fields of a datagram's IPv6 header.
+    pub hop_limit: Option<u8>,
+    pub class: Option<u8>,
+}
+
 #[derive(Default)]
 pub struct Message {
     pub bytes: VecDeque<u8>,
-    /// The files sent along with it.
-    pub rights: Vec<Rc<OpenFile>>,
+    pub ancillary: Ancillary,
     pub sender: Option<Address>,
 }
 
@@ -23,7 +31,7 @@ pub struct Received {
     pub copied: usize,
     /// More than was copied if a message was cut short.
     pub length: usize,
-    pub rights: Vec<Rc<OpenFile>>,
+    pub ancillary: Ancillary,
     pub sender: Option<Address>,
 }
 
@@ -35,6 +43,8 @@ pub struct Queue {
     pub ended: Cell<bool>,
     /// Whether its socket is closed.
     pub abandoned: Cell<bool>,
+    /// Whether its TCP connection was reset.
+    pub reset: Cell<bool>,
     /// What the socket's next call fails with.
     pub error: Cell<Option<Errno>>,
     pub changes: Cell<u64>,
@@ -105,12 +115,12 @@ impl Queue {
             received.copied += copied;
             received.length += used;
             received.sender.clone_from(&message.sender);
-            received.rights.clone_from(&message.rights);
+            received.ancillary.clone_from(&message.ancillary);
             if !peek {
-                message.rights.clear();
+                message.ancillary.rights.clear();
                 message.bytes.drain(..used);
             }
-            if whole_messages || to.room() == 0 || !received.rights.is_empty() {
+            if whole_messages || to.room() == 0 || !received.ancillary.rights.is_empty() {
                 break;
             }
         }

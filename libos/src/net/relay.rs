@@ -9,7 +9,7 @@ use linux::{POLLERR, POLLHUP, POLLIN, POLLOUT, pollfd};
 use wallet_libos_pal::io::{Header, Kind, MAX_SOCKETS};
 
 use super::Address;
-use super::queue::{Message, Queue};
+use super::queue::{Ancillary, Message, Queue};
 use crate::memory::{Plain, Source};
 use crate::prelude::*;
 
@@ -256,7 +256,7 @@ impl Remote {
                     let sender = self.datagrams.then(|| self.peer.clone());
                     self.inbox.push(Message {
                         bytes: bytes.into(),
-                        rights: Vec::new(),
+                        ancillary: Ancillary::default(),
                         sender,
                     });
                 }

@@ -3,9 +3,9 @@
 use linux_raw_sys::net::*;
 use wallet_libos_pal::io;
 
-use super::queue::{CAPACITY, Message, Received};
-use super::{Address, Socket, State, interfaces, resolver};
-use crate::file::{OpenFile, READABLE, Stream, WRITABLE, events_where};
+use super::queue::{Ancillary, CAPACITY, Message, Received};
+use super::{Address, Socket, State, interfaces, options, resolver};
+use crate::file::{READABLE, Stream, WRITABLE, events_where};
 use crate::memory::{Sink, Source};
 use crate::prelude::*;
 
@@ -19,19 +19,19 @@ impl Socket {
         }
     }
 
-    pub(super) fn check_error(&self) -> Result<()> {
+    pub fn check_error(&self) -> Result<()> {
         self.inbox.error.take().map_or(Ok(()), Err)
     }
 
-    /// Takes `rights` along with the first bytes that it sends.
+    /// Takes `ancillary` along with the first bytes that it sends.
     pub fn send(
         &self,
         from: &mut dyn Source,
         to: Option<&Address>,
-        rights: &mut Vec<Rc<OpenFile>>,
+        ancillary: &mut Ancillary,
     ) -> Result<usize> {
         self.check_error()?;
-        ensure(!self.done_sending.get(), EPIPE)?;
+        ensure(!self.done_sending.get() && !self.inbox.reset.get(), EPIPE)?;
         let length = from.left();
         if self.family == AF_NETLINK {
             let reply = interfaces::answer(&from.take_up_to(CAPACITY)?)?;
@@ -64,7 +64,7 @@ impl Socket {
                 let peer = self.peer.borrow();
                 let target = to.or(peer.as_ref()).ok_or(EDESTADDRREQ)?.clone().concrete();
                 drop(peer);
-                return self.send_datagram(from, &target, is_udp, rights);
+                return self.send_datagram(from, &target, is_udp, ancillary);
             }
         };
         if outbox.ended.get() && (outbox.abandoned.get() || self.family == AF_UNIX) {
@@ -93,7 +93,7 @@ impl Socket {
         let count = bytes.len();
         outbox.push(Message {
             bytes: bytes.into(),
-            rights: core::mem::take(rights),
+            ancillary: core::mem::take(ancillary),
             sender: None,
         });
         Ok(count)
@@ -104,7 +104,7 @@ impl Socket {
         from: &mut dyn Source,
         target: &Address,
         is_udp: bool,
-        rights: &mut Vec<Rc<OpenFile>>,
+        ancillary: &mut Ancillary,
     ) -> Result<usize> {
         self.bind_any()?;
         if !target.is_local() {
@@ -135,18 +135,14 @@ impl Socket {
             .is_some_and(|receiver| receiver.inbox.room() == 0);
         ensure(is_udp || !full, EAGAIN)?;
         let bytes = from.take_up_to(length)?.into();
-        if let Some(receiver) = receiver.filter(|_| !full)
-            && !(is_udp
-                && receiver
-                    .peer
-                    .borrow()
-                    .as_ref()
-                    .is_some_and(|peer| *peer != sender))
-        {
+        if let Some(receiver) = receiver.filter(|_| !full) {
+            if matches!(target, Address::Inet(to) if to.is_ipv6()) {
+                self.complete_header(ancillary);
+            }
             let sender = sender.is_bound().then_some(sender);
             receiver.inbox.push(Message {
                 bytes,
-                rights: core::mem::take(rights),
+                ancillary: core::mem::take(ancillary),
                 sender,
             });
         }
@@ -158,13 +154,14 @@ impl Socket {
         if self.inbox.room() != 0 {
             self.inbox.push(Message {
                 bytes: bytes.into(),
-                rights: Vec::new(),
+                ancillary: Ancillary::default(),
                 sender: Some(sender),
             });
         }
     }
 
     fn send_outside(&self, from: &mut dyn Source, target: &Address) -> Result<usize> {
+        ensure(self.protocol == options::UDP, ENETUNREACH)?;
         self.refresh();
         let mut remotes = self.remotes.borrow_mut();
         if let Some(remote) = remotes.iter().find(|remote| remote.peer == *target) {
@@ -192,7 +189,9 @@ impl Socket {
                 EAGAIN,
             )?;
         }
-        self.inbox.receive(to, self.kind != SOCK_STREAM, peek)
+        let mut received = self.inbox.receive(to, self.kind != SOCK_STREAM, peek)?;
+        self.select_header(&mut received.ancillary);
+        Ok(received)
     }
 }
 
@@ -202,7 +201,7 @@ impl Stream for Socket {
     }
 
     fn write(&self, from: &mut dyn Source) -> Result<usize> {
-        self.send(from, None, &mut Vec::new())
+        self.send(from, None, &mut Ancillary::default())
     }
 
     fn events(&self) -> u32 {
@@ -222,7 +221,7 @@ impl Stream for Socket {
             (READABLE, ended || !self.inbox.is_empty()),
             (WRITABLE, writable),
             (linux::POLLRDHUP, ended),
-            (linux::POLLHUP, hung_up),
+            (linux::POLLHUP, hung_up || self.inbox.reset.get()),
             (linux::POLLERR, self.inbox.error.get().is_some()),
         ])
     }
@@ -236,6 +235,10 @@ impl Stream for Socket {
 
     fn available(&self) -> Result<usize> {
         Ok(self.inbox.available(self.kind == SOCK_DGRAM))
+    }
+
+    fn control(&self, thread: &Thread, request: u32, argument: u64) -> Result {
+        interfaces::control(thread, request, argument)
     }
 
     fn patience(&self, writing: bool) -> u64 {

@@ -72,6 +72,7 @@ pub fn execute(
     context.registers.rip = interpreter.unwrap_or(program).entry;
     context.registers.rsp = stack;
     context.registers.rflags = frame::INITIAL_FLAGS;
+    thread.abandon_futexes();
     thread.context.replace(context);
     thread.memory.replace(Rc::new(memory));
     thread.set_name(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());

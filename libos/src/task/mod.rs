@@ -4,6 +4,7 @@ pub mod delivery;
 mod frame;
 pub mod loader;
 mod process;
+mod robust;
 pub mod signal;
 mod thread;
 pub mod timer;

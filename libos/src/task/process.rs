@@ -30,7 +30,7 @@ pub struct Process {
     pub files: Table,
     pub folder: RefCell<Node>,
     pub umask: Cell<u32>,
-    /// Soft and hard resource limits. Only that on descriptors has any effect.
+    /// Soft and hard resource limits. Only those on descriptors and threads have any effect.
     pub limits: RefCell<[[u64; 2]; linux::RLIM_NLIMITS as usize]>,
     pub niceness: Cell<i32>,
     pub actions: RefCell<[Action; signal::COUNT as usize]>,
@@ -59,7 +59,8 @@ impl Process {
             id,
             parent: Cell::new(INIT),
             group: Cell::new(id),
-            session: Cell::new(id),
+            // The first process leads no session, or opening a terminal could get it hung up on.
+            session: Cell::new(INIT),
             leader: RefCell::default(),
             program: RefCell::new(program),
             files: Table::default(),

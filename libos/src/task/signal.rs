@@ -73,6 +73,14 @@ impl Info {
         }
     }
 
+    pub fn from_kernel(number: u32) -> Self {
+        Self {
+            number,
+            code: linux::SI_KERNEL as i32,
+            ..Self::default()
+        }
+    }
+
     pub fn encode(self) -> [u64; 16] {
         let mut words = [0; 16];
         words[..4].copy_from_slice(&[
@@ -89,6 +97,7 @@ impl Info {
 pub struct Pending {
     queue: RefCell<Vec<Info>>,
     set: Cell<u64>,
+    arrivals: Cell<u64>,
 }
 
 impl Pending {
@@ -96,7 +105,13 @@ impl Pending {
         self.set.get()
     }
 
+    /// How many signals have ever been added.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals.get()
+    }
+
     fn add(&self, info: Info) {
+        self.arrivals.update(|arrivals| arrivals + 1);
         let mut queue = self.queue.borrow_mut();
         let queues = info.number >= linux::SIGRTMIN && queue.len() < MAX_QUEUED;
         if queues || self.set() & bit(info.number) == 0 {
@@ -174,6 +189,11 @@ impl Process {
 impl Thread {
     pub fn signal(&self, info: Info) {
         self.process.post(&self.pending, self.mask.get(), info);
+    }
+
+    /// The signals that wait for this thread or for its process.
+    pub fn pending_signals(&self) -> u64 {
+        self.pending.set() | self.process.pending.set()
     }
 
     /// The signals that this thread should act on now.

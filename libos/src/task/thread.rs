@@ -46,6 +46,8 @@ pub struct Thread {
     pub futex: Cell<Option<FutexWait>>,
     /// The futex to clear and wake when it exits, or 0.
     pub clear_at_exit: Cell<u64>,
+    /// The address of its list of robust futexes, or 0.
+    pub robust_list: Cell<u64>,
     pub alias: RefCell<Weak<Alias>>,
 }
 
@@ -70,6 +72,7 @@ impl Thread {
             alternate_stack: Cell::default(),
             futex: Cell::default(),
             clear_at_exit: Cell::default(),
+            robust_list: Cell::default(),
             alias: RefCell::default(),
         });
         if id == thread.process.id {
@@ -97,10 +100,9 @@ impl Thread {
 
     /// Copies this thread, which is running, into a new process or into its own.
     pub fn spawn(&self, new_process: bool, memory: Rc<Memory>) -> Result<Rc<Self>> {
-        ensure(
-            self.kernel.scheduler.threads.borrow().len() < MAX_THREADS,
-            EAGAIN,
-        )?;
+        let limit = self.process.limits.borrow()[linux::RLIMIT_NPROC as usize][0];
+        let count = self.kernel.scheduler.threads.borrow().len();
+        ensure(count < MAX_THREADS.min(limit as usize), EAGAIN)?;
         let id = self.kernel.task_id()?;
         let process = if new_process {
             self.process.fork(id)
@@ -165,6 +167,7 @@ impl Thread {
 
     /// Takes the thread off the scheduler, and cancels its call.
     pub(super) fn remove(&self) {
+        self.abandon_futexes();
         self.exited.set(true);
         self.kernel
             .scheduler
@@ -176,6 +179,7 @@ impl Thread {
 
     /// Ends the thread, and its process if it is the last.
     pub fn exit(&self, status: u32) {
+        self.abandon_futexes();
         let address = self.clear_at_exit.get();
         if address != 0 && self.write(address, 0_u32).is_ok() {
             self.wake_futex(address, u32::MAX, 1);
