@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint minio test test-slow boots soak tcb run prove clean $(FREESTANDING)
+.PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING)
 .NOTPARALLEL:
 
 all: firmware guest
@@ -71,6 +71,11 @@ test: lint all minio
 
 test-slow: all minio
 	$(BIN)/pytest tests/slow
+
+# MODULES="os ssl" runs only those.
+conformance: SYSTEM += bubblewrap:/usr/bin/bwrap
+conformance: all
+	PYTHONPATH=tests $(BIN)/python -m conformance $(MODULES)
 
 boots: all
 	$(BIN)/pytest tests/boots.py
