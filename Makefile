@@ -20,7 +20,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING)
+.PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING) wallet-sim
 .NOTPARALLEL:
 
 all: firmware guest
@@ -34,11 +34,11 @@ $(BIN)/wallet: pyproject.toml | system
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
 
-$(FREESTANDING): | system
+$(FREESTANDING) wallet-sim: | system
 	cargo build --release -p $@
 	@install -CD target/release/$@ $(OUT)/$@
 
-firmware: $(BIN)/wallet $(FREESTANDING)
+firmware: $(BIN)/wallet $(FREESTANDING) wallet-sim
 	ovmf=$$($(BIN)/python -c 'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
 	&& cargo run --release -p wallet-igvm -- pack --ovmf "$$ovmf" \
 		--monitor $(OUT)/wallet-monitor --gate $(OUT)/wallet-gate --output $(OUT)/wallet.igvm

@@ -30,6 +30,8 @@ _COMMANDS: dict[str, str] = {
     "verify": "verify",
     "measure": "measure",
     "report": "report",
+    # Analysis.
+    "simulate": "simulate",
 }
 
 
