@@ -28,7 +28,10 @@ def write_image(path, chunks=3, salt=0):
 
 
 def bundle(name, zygote, body=b""):
-    return frame(BUNDLE.encode(app=APP, name=name, zygote=zygote, function=bytes(48))) + body
+    return (
+        frame(BUNDLE.encode(app=APP, name=name, zygote=zygote, function=bytes(48), nonce=bytes(32)))
+        + body
+    )
 
 
 def request(name, body=b""):

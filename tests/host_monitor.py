@@ -236,8 +236,7 @@ class Tenant:
         return crypto.sign(self.signer, provisioning.withdrawal(self.policy.signer, version))
 
     def bundle(self, listed, code=None):
-        policy = self.policy
-        return provisioning.bundle(policy.app, policy.app_key, listed, code or archive(listed.name))
+        return provisioning.bundle(self.policy.app, self.key, listed, code or archive(listed.name))
 
     def deploy(self, node, only=None):
         node.load_policy(self.provision(node))

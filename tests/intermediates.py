@@ -3,16 +3,10 @@
 from dataclasses import dataclass
 
 from wallet._protocol import crypto, messages
+from wallet._protocol.provisioning import body_key
 from wallet._protocol.records import DIGEST, Record, frame, unframe
 
 CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int)
-
-
-def _key(app_key, head):
-    policy = messages.INTERMEDIATE.decode(head, "intermediate")["policy"]
-    scalar = crypto.private_bytes(app_key)
-    chain_key = crypto.HKDF(crypto.SHA384(), 32, policy, b"chain key").derive(scalar)
-    return crypto.Schedule(chain_key, head).derive(b"body")
 
 
 def split_proofs(framed):
@@ -35,7 +29,7 @@ class Opened:
     @classmethod
     def of(cls, message, app_key):
         head, sealed = unframe(message, "intermediate")
-        body = bytes(crypto.open_stream(_key(app_key, head), sealed, "intermediate"))
+        body = bytes(crypto.open_stream(body_key(app_key, head), sealed, "intermediate"))
         record, rest = unframe(body[32:], "intermediate")
         contents, parts = CONTENTS.decode(record, "intermediate"), []
         for length in (*contents["values"], contents["logs"]):
@@ -52,4 +46,4 @@ class Opened:
         true = {"values": [*map(len, self.values)], "logs": len(self.logs), "proofs": len(proofs)}
         contents = CONTENTS.encode(request=self.request, **{**true, **(lengths or {})})
         body = b"".join([self.secret, frame(contents), *self.values, self.logs, proofs])
-        return crypto.seal_stream(_key(app_key, head), body, frame(head))
+        return crypto.seal_stream(body_key(app_key, head), body, frame(head))

@@ -15,6 +15,7 @@ from host_monitor import (
     Tenant,
     appraiser,
     archive,
+    chain,
     chip,
     rule,
 )
@@ -27,10 +28,12 @@ HEADER = """\
 # One session of docs/protocol.md, as NAME = HEX. Every key here is public: use none of them.
 # Byte n of the monitor's randomness is the first of SHA-384(n as 8 big-endian bytes).
 # The reply to bare_call has an output of 150,000 times "x", and is given by its hash.
+# The chain_* vectors start again with the same monitor, from its evidence. Their policy has the
+# chain a, [b, c], d. After a has returned `input` and b `output`, and 400 ms, it is handed on.
 """
 
 
-def record(node):
+def record(node, twin):
     listed = rule("score", network=("example.com:443", "*.example.org:*"), storage=True)
     tenant, nonce, event = Tenant(listed), bytes(range(32)), {"b": 1, "a": b"\0"}
     policy, output, logs = tenant.policy, cbor2.dumps([0.5, "ok"]), b"printed\n"
@@ -110,8 +113,27 @@ def record(node):
     yield "withdrawal_acknowledgement", node.load_policy(tenant.withdrawal(3))
     yield "state_lost", node.open_channel(probe)
 
+    tenant.rules = tuple(rule(name, entry=False) for name in "abcd")
+    tenant.chains = (chain("diamond", "a", ["b", "c"], "d"),)
+    twin.ask("attest", nonce, messages.EVIDENCE.decode(evidence, "evidence")["report"])
+    provision = tenant.provision(twin, monitor)
+    twin.load_policy(provision)
+    yield "chain_app_file", bytes(tenant.app)
+    yield "chain_provision", provision
+    request = Draft(tenant.policy, "diamond", event, 1.5).one_shot(appraiser(twin))
+    yield "chain_one_shot", request.data
+    results = {"a": (cbor2.dumps(event), b""), "b": (output, logs)}
+    twin.stage = lambda name, _: (RETURNED, *results.get(name, (output, b"")))
+    twin.spent_ms, message = 400, request.data
+    for answer, rules in (("intermediate", tenant.rules[:2]), ("reply", tenant.rules[2:])):
+        for each in rules:
+            yield f"chain_bundle_{each.name}", (bundle := tenant.bundle(each))
+            twin.add_function(bundle)
+        yield f"chain_{answer}", (message := twin.invoke(message))
+    yield "chain_receipt", bytes(request.open(message).receipt)
+
 
 if __name__ == "__main__":
-    with HostMonitor(seed=0) as node:
-        lines = [f"{name} = {value.hex()}\n" for name, value in record(node)]
+    with HostMonitor(seed=0) as node, HostMonitor(seed=0) as twin:
+        lines = [f"{name} = {value.hex()}\n" for name, value in record(node, twin)]
     Path(__file__).with_name("session.txt").write_text(HEADER + "".join(lines))

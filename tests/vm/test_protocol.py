@@ -142,7 +142,7 @@ def test_a_replayed_one_shot_request_gets_a_fresh_reply(remote, client):
 def test_a_changed_bundle_is_refused(remote, provider, client):
     bundle = provider.build().functions["small"]
     head = 2 + int.from_bytes(bundle[:2])
-    for place in (head - 1, head, head + 144, head + 145, len(bundle) - 1):
+    for place in (head - 1, head, len(bundle) - 1):
         remote.add_function(changed(bundle, place))
         with pytest.raises(VerificationError, match="function bundle refused"):
             client.invoke("small", 1)

@@ -1,9 +1,9 @@
-//! Function bundles: a function's archive, sealed to its app's key.
+//! Function bundles: a function's archive, sealed under a key that comes from the private app key.
 
 use crate::{
     Digest, Error, Function, Name, Protocol, Sink, Source,
     crypto::hash,
-    record::{Reader, read_fixed, read_frame},
+    record::{Reader, read_frame},
     stream::{self, Tally},
 };
 
@@ -16,13 +16,15 @@ struct Head {
 
 impl Head {
     fn parse(record: &[u8]) -> Option<Self> {
-        Reader::parse(record, "wallet/bundle/1", 4, |reader| {
-            Some(Self {
+        Reader::parse(record, "wallet/bundle/1", 5, |reader| {
+            let head = Self {
                 app: reader.fixed("app")?,
                 name: Name::new(reader.text("name")?)?,
                 zygote: reader.fixed("zygote")?,
                 function: reader.fixed("function")?,
-            })
+            };
+            // It matters only through the hash of the head.
+            reader.fixed::<32>("nonce").map(|_| head)
         })
     }
 }
@@ -40,7 +42,6 @@ impl Protocol {
     ) -> Result<Function, Error> {
         let record = read_frame(bundle, Error::BundleMalformed)?;
         let head = Head::parse(&record).ok_or(Error::BundleMalformed)?;
-        let wrapped = read_fixed(bundle, Error::BundleMalformed)?;
         let length = stream::plain_length(bundle.remaining()).ok_or(Error::BundleMalformed)?;
 
         let app = self
@@ -58,13 +59,9 @@ impl Protocol {
         if function.zygote != *zygote {
             return Err(Error::BundleWrongZygote);
         }
-        let schedule = app
-            .key
-            .schedule(hash(&[&record]), &wrapped)
-            .ok_or(Error::BundleDamaged)?;
+        let key = app.body_key(&hash(&[&record]))?;
         drop(app);
 
-        let key = schedule.derive(&[b"body"])?;
         let measurement = stream::open(
             &key,
             length,

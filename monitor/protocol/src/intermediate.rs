@@ -163,7 +163,7 @@ impl Protocol {
         let app = self.state.lock().pinned(&pending.app, &pending.policy);
         let key = app
             .map_err(|_| Error::IntermediateOutdated)?
-            .intermediate_key(&hash(&[&head]))?;
+            .body_key(&hash(&[&head]))?;
         intermediate.write(&frame(&head)?)?;
 
         let record = contents.record();
@@ -199,7 +199,7 @@ impl Protocol {
         if !offered(&next.ok_or(Error::RequestMalformed)?.function) {
             return Err(Error::RequestWrongFunction);
         }
-        let key = app.intermediate_key(&digest)?;
+        let key = app.body_key(&digest)?;
         drop(app);
 
         let mut opener = Opener::new(&key, body, Error::RequestMalformed, Error::RequestDamaged)?;

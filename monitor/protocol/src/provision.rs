@@ -95,7 +95,7 @@ impl Protocol {
         let (scalar, storage_key) = keys.split_last_chunk()?;
         Some(Arc::new(App {
             key: SealingKey::from_bytes(scalar).filter(|key| key.public() == policy.app_key)?,
-            chain_key: derive(scalar, &policy.digest, &[b"chain key"]).ok()?,
+            secret: derive(scalar, &hash(&[]), &[b"app secret"]).ok()?,
             storage_key: Secret::new(*storage_key),
             state_key: Secret::new(*state_key),
             policy,

@@ -16,16 +16,16 @@ pub(crate) type ChannelId = [u8; 16];
 pub(crate) struct App {
     pub policy: Policy,
     pub key: SealingKey,
-    /// Derived from the private app key.
-    pub chain_key: Secret,
+    /// Derived from the private app key, so that only its holders make bundles and intermediates.
+    pub secret: Secret,
     pub storage_key: Secret,
     pub state_key: Secret,
 }
 
 impl App {
-    /// The key of the intermediate whose head has the hash `head`.
-    pub fn intermediate_key(&self, head: &Digest) -> Result<Secret, Error> {
-        derive(self.chain_key.as_slice(), head, &[b"body"])
+    /// The key of the bundle or intermediate whose head has the hash `head`.
+    pub fn body_key(&self, head: &Digest) -> Result<Secret, Error> {
+        derive(self.secret.as_slice(), head, &[b"body"])
     }
 }
 

@@ -3,8 +3,8 @@
 mod support;
 
 use sha2::{Digest, Sha384};
-use support::{Session, vector, zygote};
-use wallet_protocol::{Error, Limits, Status};
+use support::{Parts, Session, vector, zygote};
+use wallet_protocol::{Error, Limits, Part, Status};
 
 fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
     let pending = session.open(&vector(request)).unwrap();
@@ -39,6 +39,71 @@ fn requests_get_the_recorded_replies() {
     assert_eq!(answer(&mut session, "call", &output), vector("call_reply"));
     let long = answer(&mut session, "bare_call", &[b'x'; 150_000]);
     assert_eq!(Sha384::digest(long)[..], vector("bare_call_reply_digest"));
+}
+
+#[test]
+fn a_chain_is_handed_on_and_ends_as_recorded() {
+    let (protocol, mut random) = support::attested();
+    protocol.load_policy(&vector("chain_provision")).unwrap();
+    let open = |name, here: &str| {
+        let (message, mut parts) = (vector(name), Parts::default());
+        let offered = |function: &wallet_protocol::Function| here.contains(function.name.as_str());
+        let pending = protocol.open_request(offered, &mut &message[..], &mut parts);
+        (pending.unwrap(), parts.0)
+    };
+    let [input, output, logs] = ["input", "output", "logs"].map(vector);
+
+    let (mut pending, _) = open("chain_one_shot", "ab");
+    let live = |next| Vec::from_iter(pending.live_values(next));
+    assert_eq!([0, 1, 2, 3].map(live), [&[0][..], &[1], &[1, 2], &[2, 3]]);
+    // The live values may have 256 MiB in all, there must be as many, and the chain must go on.
+    let length = |next, values: &[u64]| pending.intermediate_length(next, values.to_vec(), 0).err();
+    assert_eq!(length(2, &[255 << 20, 1 << 20]), None);
+    assert_eq!(
+        length(2, &[256 << 20, 1]),
+        Some(Error::IntermediateTooLarge)
+    );
+    assert_eq!(length(2, &[u64::MAX, 1]), Some(Error::IntermediateTooLarge));
+    assert_eq!(
+        [length(2, &[1]), length(0, &[1]), length(4, &[])],
+        [Some(Error::Internal); 3]
+    );
+    assert_eq!(
+        pending.reply_length(Status::Ok, 2, 0, 0),
+        Err(Error::Internal)
+    );
+
+    pending.spend(400);
+    let (values, mut sealed) = (&mut [&input[..], &output[..]], Vec::new());
+    protocol
+        .seal_intermediate(
+            &pending,
+            2,
+            values,
+            &mut &logs[..],
+            &mut sealed,
+            &mut random,
+        )
+        .unwrap();
+    assert_eq!(sealed, vector("chain_intermediate"));
+
+    let (pending, parts) = open("chain_intermediate", "cd");
+    assert_eq!((pending.first(), pending.timeout_ms()), (2, Some(1100)));
+    let carried = [Part::Value(1), Part::Value(2), Part::Logs].into_iter();
+    assert!(carried.zip([input, output.clone(), logs.clone()]).eq(parts));
+    let (output, logs, mut reply) = (&mut &output[..], &mut &logs[..], Vec::new());
+    protocol
+        .seal_reply(
+            &pending,
+            Status::Ok,
+            4,
+            output,
+            logs,
+            &mut reply,
+            &mut random,
+        )
+        .unwrap();
+    assert_eq!(reply, vector("chain_reply"));
 }
 
 #[test]

@@ -116,7 +116,9 @@ def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
 def describe(shown: dict[str, Any]) -> list[str]:
     """A `proof` as lines for a person."""
     platform = EMULATED if shown["emulated"] else f"AMD SEV-SNP on {shown['product']}"
-    rows = {key: shown[key] for key in ("chain", "function", "zygote", "monitor") if key in shown}
+    rows: dict[str, str] = {
+        key: shown[key] for key in ("chain", "function", "zygote", "monitor") if key in shown
+    }
     rows |= {"receipt": "verified", "platform": platform}
     return [f"{label:<9} {text}" for label, text in rows.items()]
 

@@ -49,7 +49,7 @@ APP = Record(
 PROVISION = Record("provision", monitor=DIGEST, policy=bytes, keys=bytes)
 WITHDRAWAL = Record("withdrawal", signer=PUBLIC_KEY, version=int)
 ACKNOWLEDGEMENT = Record("acknowledgement", message=DIGEST)
-BUNDLE = Record("bundle", app=DIGEST, name=str, zygote=DIGEST, function=DIGEST)
+BUNDLE = Record("bundle", app=DIGEST, **_STAGE, nonce=NONCE)
 
 HELLO = Record("hello", app=DIGEST, key=PUBLIC_KEY)
 WELCOME = Record("welcome", hello=DIGEST, channel=_CHANNEL, secret=bytes)

@@ -180,8 +180,9 @@ def _placed(built: builder.Build, only: Collection[str] | None) -> list[builder.
 
 
 def _bundles(functions: Collection[builder.BuiltFunction], keys: Keys) -> dict[str, bytes]:
-    app_key = crypto.public_bytes(keys.app_key)
     return {
-        function.name: provisioning.bundle(keys.app, app_key, _rule(function), function.archive)
+        function.name: provisioning.bundle(
+            keys.app, keys.app_key, _rule(function), function.archive
+        )
         for function in functions
     }

@@ -6,16 +6,21 @@ from wallet._protocol import crypto
 from wallet._protocol.evidence import Attested
 from wallet._protocol.messages import ACKNOWLEDGEMENT, BUNDLE, PROVISION, WITHDRAWAL
 from wallet._protocol.policy import Policy, Rule
-from wallet._protocol.records import Refused, frame
+from wallet._protocol.records import NONCE, Refused, frame
 
 _WHAT = "acknowledgement"
 
 
-def bundle(app: bytes, app_key: bytes, rule: Rule, archive: bytes) -> bytes:
-    """A function's `archive`, sealed to the public `app_key`."""
-    schedule = crypto.Schedule(os.urandom(32), BUNDLE.encode(app=app, **rule.stage))
-    wrapped = crypto.wrap(app_key, crypto.digest(schedule.head), schedule.secret)
-    return crypto.seal_stream(schedule.derive(b"body"), archive, frame(schedule.head) + wrapped)
+def body_key(app_key: crypto.PrivateKey, head: bytes) -> bytes:
+    """The key of a bundle or an intermediate, which only a holder of `app_key` has."""
+    secret = crypto.Schedule(crypto.private_bytes(app_key), b"").derive(b"app secret")
+    return crypto.Schedule(secret, head).derive(b"body")
+
+
+def bundle(app: bytes, app_key: crypto.PrivateKey, rule: Rule, archive: bytes) -> bytes:
+    """A function's `archive`, sealed for the monitors that hold `app_key`."""
+    head = BUNDLE.encode(app=app, **rule.stage, nonce=os.urandom(NONCE))
+    return crypto.seal_stream(body_key(app_key, head), archive, frame(head))
 
 
 def provision(

@@ -38,7 +38,8 @@ def route(message: bytes, what: str = "request") -> Route:
     """The route of `message`, of which the first 514 bytes are enough. A refusal names `what`."""
     head, _ = unframe(message, what)
     if BUNDLE.describes(head):
-        return Route(**BUNDLE.decode(head, "function bundle"))
+        keys = BUNDLE.decode(head, "function bundle")
+        return Route(keys["app"], keys["name"], keys["zygote"], keys["function"])
     kind = next((kind for kind in (CALL, INTERMEDIATE) if kind.describes(head)), REQUEST)
     keys = kind.decode(head, what)
     return Route(

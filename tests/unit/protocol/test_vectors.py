@@ -6,6 +6,7 @@ from unittest import mock
 import cbor2
 import pytest
 from host_monitor import rule
+from intermediates import Opened
 from wallet import App, Receipt, WalletError
 from wallet._protocol import crypto, messages, provisioning
 from wallet._protocol.app import issue
@@ -69,8 +70,8 @@ def test_acknowledgements(appraiser, name):
 
 
 def test_bundle():
-    schedule, _, body = unwrapped(V["bundle"])
-    assert crypto.open_stream(schedule.derive(b"body"), body, "bundle") == V["archive"]
+    head, body = unframe(V["bundle"], "bundle")
+    assert crypto.open_stream(provisioning.body_key(APP_KEY, head), body, "bundle") == V["archive"]
     measurement = crypto.digest(V["archive"])
     assert route(V["bundle"]) == Route(V["app_id"], "score", V["zygote"], measurement)
 
@@ -117,6 +118,24 @@ def test_request_reply_and_receipt(appraiser, name):
     saved = Receipt(V[f"{name}_receipt"])
     proved = saved.verify(APP, input=EVENT, output=VALUE, test_root=V["test_root"])
     assert proved.stages == (RULE,)
+
+
+def test_a_chain_across_monitors(appraiser):
+    app, (schedule, wrapped, _) = App(V["chain_app_file"]), unwrapped(V["chain_one_shot"])
+    draft = Draft(app._policy, "diamond", EVENT, 1.5)
+    request = Request(draft, schedule, wrapped, appraiser, monitor=None, receipt=True)
+    assert request.data == V["chain_one_shot"]
+    assert route(V["chain_intermediate"]) == Route(
+        V["app_id"], "diamond", policy=app._policy.digest, timeout_ms=1100, position=2
+    )
+    opened = Opened.of(V["chain_intermediate"], APP_KEY)
+    assert (opened.values, opened.logs) == ([V["input"], V["output"]], V["logs"])
+    assert opened.seal(APP_KEY) == V["chain_intermediate"]
+    assert bytes(request.open(V["chain_reply"]).receipt) == V["chain_receipt"]
+    proved = Receipt(V["chain_receipt"]).verify(
+        app, input=EVENT, output=VALUE, test_root=V["test_root"]
+    )
+    assert [stage.name for stage in proved.stages] == list("abcd")
 
 
 def test_a_reply_of_several_chunks():

@@ -59,7 +59,7 @@ fn app(number: usize, version: u64) -> Arc<App> {
     Arc::new(App {
         policy,
         key,
-        chain_key: Secret::default(),
+        secret: Secret::default(),
         storage_key: Secret::default(),
         state_key: Secret::default(),
     })

@@ -20,6 +20,18 @@ pub fn zygote() -> [u8; 48] {
     vector("zygote").try_into().unwrap()
 }
 
+/// The monitor of the vectors, which has given its evidence.
+pub fn attested() -> (Protocol, Seeded) {
+    let mut random = Seeded(0);
+    let protocol = Protocol::new(&mut random).unwrap();
+    let evidence = protocol.attest_monitor(&vector("nonce"), |data| {
+        assert_eq!(data[..], vector("report_data"));
+        Some(vector("report"))
+    });
+    assert_eq!(evidence, Ok(vector("evidence")));
+    (protocol, random)
+}
+
 pub struct Session {
     pub protocol: Protocol,
     pub random: Seeded,
@@ -29,14 +41,7 @@ pub struct Session {
 impl Session {
     /// Replays the start of the vectors, and checks each of the monitor's answers.
     pub fn start() -> Self {
-        let mut random = Seeded(0);
-        let protocol = Protocol::new(&mut random).unwrap();
-        let evidence = protocol.attest_monitor(&vector("nonce"), |data| {
-            assert_eq!(data[..], vector("report_data"));
-            Some(vector("report"))
-        });
-        assert_eq!(evidence, Ok(vector("evidence")));
-
+        let (protocol, mut random) = attested();
         let change = protocol.load_policy(&vector("provision")).unwrap();
         assert_eq!(change.app[..], vector("app_id"));
         assert_eq!(change.acknowledgement, vector("provision_acknowledgement"));
