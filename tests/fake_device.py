@@ -27,15 +27,13 @@ def write_image(path, chunks=3, salt=0):
     return hashlib.sha384(head).digest()
 
 
-def bundle(name, zygote, body=b""):
-    return (
-        frame(BUNDLE.encode(app=APP, name=name, zygote=zygote, function=bytes(48), nonce=bytes(32)))
-        + body
-    )
+def bundle(name, zygote, body=b"", app=APP):
+    head = BUNDLE.encode(app=app, name=name, zygote=zygote, function=bytes(48), nonce=bytes(32))
+    return frame(head) + body
 
 
-def request(name, body=b""):
-    return frame(REQUEST.encode(app=APP, policy=bytes(48), name=name, timeout=0)) + body
+def request(name, body=b"", app=APP):
+    return frame(REQUEST.encode(app=app, policy=bytes(48), name=name, timeout=0)) + body
 
 
 def answer(status, value=0, resume=False, output=b"", message=""):

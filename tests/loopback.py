@@ -1,4 +1,4 @@
-"""Servers on loopback for the tests of network and storage: MinIO, and HTTPS."""
+"""Servers on loopback for tests: MinIO, HTTPS, and static files."""
 
 import datetime
 import json
@@ -8,10 +8,12 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
+from agent import serving
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -87,3 +89,9 @@ def https_server(folder, name, port, address="127.0.0.1"):
             yield certificate.decode()
         finally:
             server.shutdown()
+
+
+def static_server(folder):
+    """Serves the files under `folder` over HTTP for a block, and gives its URL."""
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    return serving(ThreadingHTTPServer(("127.0.0.1", 0), handler))

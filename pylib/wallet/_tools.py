@@ -1,6 +1,7 @@
 """Runs the outside programs that the builders need, and says why one failed."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,17 @@ from pathlib import Path
 from wallet._errors import WalletError
 
 _LINES_SHOWN = 30
+
+
+def require(program: str) -> str:
+    """`program`, once it is known to be installed."""
+    if not shutil.which(program):
+        raise _missing(program)
+    return program
+
+
+def _missing(program: str) -> WalletError:
+    return WalletError(f"{program} is not installed: `wallet doctor` says what to install")
 
 
 def run(*command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -24,7 +36,7 @@ def run(*command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | 
             errors="replace",
         )
     except FileNotFoundError as error:
-        raise WalletError(f"{program} is not installed: run `make` in Wallet's folder") from error
+        raise _missing(program) from error
     if done.returncode != 0:
         output = "\n".join((done.stdout + done.stderr).splitlines()[-_LINES_SHOWN:])
         raise WalletError(f"{program} failed with status {done.returncode}:\n{output}")

@@ -63,8 +63,10 @@ def test_an_app_is_updated_rotated_and_withdrawn(node, tmp_path):
         assert new.open(remote.invoke(new.data)).value == 2
         with pytest.raises(VerificationError, match="policy"):
             remote.invoke(old.data)
+        bundle = Provider(folder, keys=keys).build().functions["f"]
         wallet("withdraw", *on_node)
-        with pytest.raises((VerificationError, Unavailable), match=r"deployed|policy"):
+        remote.add_function(bundle)  # as a guest would that kept it, so that the monitor decides
+        with pytest.raises((VerificationError, Unavailable), match=r"bundle refused"):
             remote.invoke(new.data)
 
 

@@ -1,7 +1,7 @@
 """Runs an operator's command in the guest, for `wallet exec`.
 
-The body is one frame of JSON, {"command": [...], "test_root": PEM}, then a tar archive, which
-becomes the command's working folder.
+The body is one frame of JSON, {"command": [...], "test_root": PEM or null}, then a tar archive,
+which becomes the command's working folder.
 """
 
 import json
@@ -27,12 +27,16 @@ def execute(exchange: Exchange) -> None:
     with tempfile.TemporaryDirectory(prefix="exec-") as scratch:
         folder, test_root = Path(scratch, "work"), Path(scratch, "test-root.pem")
         folder.mkdir()
-        test_root.write_text(order["test_root"])
+        environment = dict(os.environ)
+        if order["test_root"]:
+            test_root.write_text(order["test_root"])
+            environment["WALLET_TEST_ROOT"] = str(test_root)
         if exchange.unread:
             _unpack(exchange, folder)
-        exchange.begin({"Connection": "close"})
+        exchange.close_connection = True
+        exchange.begin({})
         exchange.wfile.flush()
-        status = _run(exchange, order["command"], folder, test_root)
+        status = _run(exchange, order["command"], folder, environment)
     _send(exchange, api.EXIT, bytes([status]))
 
 
@@ -49,12 +53,12 @@ def _unpack(exchange: Exchange, folder: Path) -> None:
             raise Refusal(400, f"the copy failed: {errors.read(1000).decode(errors='replace')}")
 
 
-def _run(exchange: Exchange, command: list[str], folder: Path, test_root: Path) -> int:
+def _run(exchange: Exchange, command: list[str], folder: Path, environment: dict[str, str]) -> int:
     try:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, "WALLET_TEST_ROOT": str(test_root)},
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

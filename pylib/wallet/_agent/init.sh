@@ -23,5 +23,9 @@ case "$wallet_network" in *public* | */*)
     ip route add default via 10.0.2.2
     echo "nameserver 10.0.2.3" >/etc/resolv.conf
 esac
+# Callers on other machines need an answer, which QEMU passes even if nothing else may leave.
+case "$wallet_features" in *public*)
+    ip route replace default via 10.0.2.2
+esac
 
 python3 -m wallet._agent >/dev/hvc0 2>&1

@@ -1,47 +1,108 @@
-"""What each of the agent's routes does."""
+"""The agent's routes, and what each does."""
 
-import json
-import shutil
-import tempfile
-from pathlib import Path
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from wallet._agent import api
-from wallet._agent.server import Exchange, Route
-from wallet._errors import Unavailable
+from wallet._agent import api, metrics, orchestrators
+from wallet._agent.admission import Admission
+from wallet._agent.deployments import Deployments, check_quota
+from wallet._agent.images import Images
+from wallet._agent.metrics import family, labelled
+from wallet._agent.server import BYTES, JSON, Exchange, Route, Server
+from wallet._protocol.routing import route
 from wallet.guest import Monitor
-from wallet.guest._image import Image
+from wallet.guest._entries import STARTS
 
-_MEASUREMENT = "([0-9a-f]{96})"
+_PAGE_SIZE = 4096
 
 
 class Routes:
-    """Serves `monitor`. Uploaded images go in `store`; others are on the disk `shelf`."""
+    """Serves `monitor`, on any number of ports."""
 
-    def __init__(self, monitor: Monitor, store: Path, shelf: Path) -> None:
+    def __init__(self, monitor: Monitor, images: Images, deployments: Deployments) -> None:
         self._monitor = monitor
         self._scheduler = monitor._scheduler
-        self._store = store
-        self._shelf = shelf
+        self._images = images
+        self._deployments = deployments
+        self._admission = Admission()
+        self._durations = metrics.Durations(STARTS)
+        self._openwhisk = orchestrators.OpenWhisk(self._run, deployments)
+        self._servers: list[Server] = []
 
-    def table(self) -> list[Route]:
+    def listen(self, address: tuple[str, int], public: bool = False) -> Server:
+        server = Server(address, self._table(), self._deployments.authorise, public)
+        self._servers.append(server)
+        return server
+
+    def _table(self) -> list[Route]:
+        v1, zygote = api.PREFIX, api.PREFIX + "/zygotes/{measurement}"
+        events = (BYTES, orchestrators.STRUCTURED)
+        get = partial(Route, "GET", gives=(JSON,))
+        post = partial(Route, "POST", limit=api.MAX_MESSAGE)
+        deploy = partial(Route, access="deployer")
+        operate = partial(Route, access="operator", takes=(JSON,), gives=(JSON,))
+        wrapped = partial(post, limit=api.MAX_WRAPPED, chunked=True)
+        action = partial(wrapped, takes=(JSON,), gives=(JSON,), json_errors=True)
+        # fmt: off
         return [
-            Route("POST", "/invoke", self._invoke, api.MAX_SEALED),
-            Route("POST", "/channel", self._open_channel, api.MAX_MESSAGE),
-            Route("POST", "/attest", self._attest, api.MAX_MESSAGE),
-            Route("GET", "/certificates", self._certificates),
-            Route("POST", "/policy", self._load_policy, api.MAX_MESSAGE),
-            Route("GET", f"/zygotes/{_MEASUREMENT}", self._has_zygote),
-            Route("PUT", f"/zygotes/{_MEASUREMENT}", self._add_zygote, api.MAX_UPLOAD),
-            Route("POST", "/functions", self._add_function, api.MAX_SEALED),
-            Route("GET", "/status", self._status, operator=True),
-            Route("PUT", f"/zygotes/{_MEASUREMENT}/shelf", self._shelve, 256, operator=True),
-            Route("POST", "/evict/(functions|zygotes)", self._evict, operator=True),
-            Route("POST", "/exec", self._execute, api.MAX_UPLOAD, operator=True),
+            post(f"{v1}/invoke", self._invoke, "Run a sealed request", limit=api.MAX_SEALED),
+            post(f"{v1}/channel", self._open_channel, "Open, probe or close a channel"),
+            post(f"{v1}/attest", self._attest, "Get the monitor's evidence for a nonce"),
+            get(f"{v1}/certificates", self._certificates, "Get the host's certificates",
+                gives=(BYTES,)),
+            get(v1 + "/apps/{app}/ready", self._app_ready, "Ask whether an app can be served"),
+            get(v1 + "/apps/{app}/ready/{function}", self._app_ready, "Ask that of one function"),
+            get(f"{v1}/openapi.json", self._openapi, "Get this description"),
+            get("/healthz", self._healthy, "Ask whether the agent and the monitor answer"),
+            get("/readyz", self._ready, "Ask whether the node takes requests"),
+            get("/metrics", self._metrics, "Get Prometheus metrics", gives=("text/plain",)),
+            wrapped("/", partial(orchestrators.knative, self._run),
+                    "Run a sealed request, bare or in a CloudEvent", takes=events, gives=events),
+            action("/init", self._openwhisk.initialise, "Initialise the OpenWhisk action"),
+            action("/run", self._openwhisk.run, "Run a sealed request for OpenWhisk"),
+
+            deploy("POST", f"{v1}/policy", self._load_policy, "Provision or withdraw an app",
+                   api.MAX_MESSAGE),
+            deploy("GET", zygote, self._has_zygote, "Ask whether an image need not be sent",
+                   gives=(JSON,)),
+            deploy("PUT", zygote, self._add_zygote, "Upload a zygote image", api.MAX_UPLOAD),
+            deploy("POST", f"{v1}/functions", self._add_function, "Add a sealed bundle",
+                   api.MAX_SEALED),
+
+            operate("GET", f"{v1}/status", self._status, "Get the monitor's counts"),
+            operate("GET", f"{v1}/contents", self._contents, "List zygotes, functions and tenants"),
+            operate("PUT", f"{v1}/tenants", self._set_tenants, "Set the tenants", 1 << 20),
+            operate("POST", f"{v1}/drain", self._drain, "Admit no more requests"),
+            operate("POST", v1 + "/evict/{what}", self._evict, "Unload what is idle"),
+            operate("PUT", f"{zygote}/shelf", self._shelve, "Name an image on the shelf", 256),
+            operate("POST", f"{v1}/exec", self._execute, "Run a command in the guest",
+                    api.MAX_UPLOAD, takes=(BYTES,), gives=(BYTES,)),
         ]
+        # fmt: on
 
     def _invoke(self, exchange: Exchange) -> None:
-        with self._scheduler.serve(exchange.body()) as (reply, start):
-            exchange.answer(reply, {api.START_HEADER: start})
+        self._run(exchange, exchange.body(), exchange.answer)
+
+    def _run(
+        self, exchange: Exchange, request: bytes, send: Callable[[bytes, dict[str, str]], None]
+    ) -> None:
+        began = time.monotonic()
+        head = route(request)
+        tenant = self._deployments.owner(head.app)
+        self._admission.enter(tenant)
+        try:
+            with self._scheduler.serve(request, head) as (answer, start):
+                seconds = time.monotonic() - began
+                if last := self._admission.draining:
+                    exchange.close_connection = True
+                send(answer, {api.START_HEADER: start})
+                self._durations.add(start, seconds)
+            if last:
+                exchange.linger()  # the VM ends as soon as no request is left
+        finally:
+            self._admission.leave(tenant)
 
     def _open_channel(self, exchange: Exchange) -> None:
         exchange.answer(self._monitor.open_channel(exchange.body()))
@@ -52,49 +113,93 @@ class Routes:
     def _certificates(self, exchange: Exchange) -> None:
         exchange.answer(b"".join(self._monitor.certificates()))
 
+    def _app_ready(self, exchange: Exchange, app: str, *names: str) -> None:
+        self._admission.refuse_if_draining()
+        exchange.answer_json({"version": self._deployments.ready(bytes.fromhex(app), names)})
+
+    def _openapi(self, exchange: Exchange) -> None:
+        from wallet._agent.openapi import document  # most nodes never need it, and boot waits
+
+        exchange.answer_json(document(exchange.server.routes))
+
+    def _healthy(self, exchange: Exchange) -> None:
+        self._monitor.info()
+        exchange.answer_json(True)
+
+    def _ready(self, exchange: Exchange) -> None:
+        self._admission.refuse_if_draining()
+        self._healthy(exchange)
+
+    def _metrics(self, exchange: Exchange) -> None:
+        exchange.answer("".join(self._families()).encode(), {"Content-Type": metrics.CONTENT_TYPE})
+
+    def _families(self) -> Iterator[str]:
+        info, admission, totals = self._monitor.info(), self._admission, self._scheduler.describe()
+        errors: Counter[str] = Counter()
+        for server in self._servers:
+            with server.counting:
+                errors.update({str(status): count for status, count in server.errors.items()})
+        requests = {"running": admission.running, "waiting": admission.waiting}
+        loaded = {"zygote": info.zygotes, "function": info.functions, "trustlet": info.trustlets}
+        pages = {"used": info.pool_pages - info.free_pages, "free": info.free_pages}
+        pool = {state: count * _PAGE_SIZE for state, count in pages.items()}
+        starts, durations = labelled("start", totals["starts"]), self._durations.samples()
+        yield from family("starts_total", "counter", "Requests, by how they started.", starts)
+        yield from family("request_seconds", "histogram", "Time to a sealed answer.", durations)
+        yield from family("errors_total", "counter", "HTTP errors.", labelled("code", errors))
+        yield from family("requests", "gauge", "Requests now.", labelled("state", requests))
+        yield from family("functions", "gauge", "Deployed functions.", len(totals["functions"]))
+        yield from family("processes", "gauge", "What is loaded.", labelled("kind", loaded))
+        yield from family("pool_bytes", "gauge", "The monitor's pool.", labelled("state", pool))
+        yield from family("evictions_total", "counter", "Unloads for memory.", totals["evictions"])
+        yield from family("pulls_total", "counter", "Images from the registry.", self._images.pulls)
+        yield from family("draining", "gauge", "1 while shutting down.", int(admission.draining))
+
     def _load_policy(self, exchange: Exchange) -> None:
-        exchange.answer(self._monitor.load_policy(exchange.body()))
+        exchange.answer(self._deployments.load_policy(exchange.body(), exchange.tenant))
 
     def _has_zygote(self, exchange: Exchange, measurement: str) -> None:
-        _answer_json(exchange, self._scheduler.has_zygote(bytes.fromhex(measurement)))
+        exchange.answer_json(self._images.available(bytes.fromhex(measurement)))
 
-    def _add_zygote(self, exchange: Exchange, measurement: str) -> None:
-        if exchange.unread > shutil.disk_usage(self._store).free:
-            self._scheduler.drop_unused_zygotes()
-        if exchange.unread > (free := shutil.disk_usage(self._store).free):
-            raise Unavailable(
-                f"the zygote image takes {exchange.unread >> 20} MiB and the node has room for "
-                f"{free >> 20}: see `wallet up --memory`"
-            )
-        # The monitor keeps the file open, so its memory is freed when the image is dropped.
-        with tempfile.NamedTemporaryFile(dir=self._store) as file:
-            file.writelines(exchange.pieces())
-            file.flush()
-            self._monitor.add_zygote(file.name, bytes.fromhex(measurement))
-        exchange.answer()
-
-    def _shelve(self, exchange: Exchange, measurement: str) -> None:
-        place = json.loads(exchange.body())
-        image = Image(self._shelf, range(place["offset"], place["offset"] + place["length"]))
-        self._scheduler.add_zygote(image, bytes.fromhex(measurement))
+    def _add_zygote(self, exchange: Exchange, digits: str) -> None:
+        measurement, size = bytes.fromhex(digits), exchange.unread
+        with self._deployments.uploading(measurement, size, exchange.tenant):
+            self._images.upload(measurement, size, exchange.pieces())
         exchange.answer()
 
     def _add_function(self, exchange: Exchange) -> None:
-        self._monitor.add_function(exchange.body())
+        if exchange.tenant:
+            check_quota(exchange.tenant, "size", exchange.unread)
+        self._deployments.add_function(exchange.body(), exchange.tenant)
         exchange.answer()
 
     def _status(self, exchange: Exchange) -> None:
-        _answer_json(exchange, self._monitor.info()._asdict())
+        exchange.answer_json(self._monitor.info()._asdict())
+
+    def _contents(self, exchange: Exchange) -> None:
+        admission = self._admission
+        load = {name: getattr(admission, name) for name in ("running", "waiting", "draining")}
+        tenants = self._deployments.describe_tenants()
+        exchange.answer_json({**self._scheduler.describe(), **load, "tenants": tenants})
+
+    def _set_tenants(self, exchange: Exchange) -> None:
+        entries = exchange.json_object()["tenants"]
+        self._deployments.set_tenants([api.Tenant(**entry) for entry in entries])
+        exchange.answer_json(True)
+
+    def _drain(self, exchange: Exchange) -> None:
+        exchange.answer_json({"unfinished": self._admission.drain()})
 
     def _evict(self, exchange: Exchange, what: str) -> None:
         self._scheduler.evict(zygotes=what == "zygotes")
-        exchange.answer()
+        exchange.answer_json(True)
+
+    def _shelve(self, exchange: Exchange, measurement: str) -> None:
+        image = self._images.shelved(exchange.json_object())
+        self._scheduler.add_zygote(image, bytes.fromhex(measurement))
+        exchange.answer_json(True)
 
     def _execute(self, exchange: Exchange) -> None:
         from wallet._agent.execute import execute  # most nodes never need it, and boot waits
 
         execute(exchange)
-
-
-def _answer_json(exchange: Exchange, value: object) -> None:
-    exchange.answer(json.dumps(value).encode(), {"Content-Type": "application/json"})

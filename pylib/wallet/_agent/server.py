@@ -1,37 +1,55 @@
 """The agent's HTTP server: it refuses what it can before reading a body, then calls a route."""
 
-import hashlib
-import hmac
+import json
 import logging
 import re
 import socket
 import socketserver
 import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from wallet._agent import api
-from wallet._errors import OutcomeUnknown, WalletError
+from wallet._errors import Busy, OutcomeUnknown, WalletError
 
-MAX_CONNECTIONS = 128
+MAX_CONNECTIONS = 256
+MAX_BUFFERED = 2 * api.MAX_SEALED  # all the bodies in memory that are longer than a piece
+PARAMETERS = {
+    "measurement": "[0-9a-f]{96}",
+    "app": "[0-9a-f]{96}",
+    "what": "functions|zygotes",
+    "function": "[A-Za-z0-9._-]{1,64}",
+}
 _PIECE = 1 << 20
+_LINGER_SECONDS = 10
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_LENGTH = re.compile("[0-9]{1,19}")
+_CHUNK_HEAD = re.compile(rb"([0-9A-Fa-f]{1,16})(;[^\r\n]*)?\r\n")
+
+Access = Literal["anyone", "deployer", "operator"]
+BYTES, JSON = "application/octet-stream", "application/json"
 
 
 class Route(NamedTuple):
-    """`serve` gets the exchange and the groups of `path`. `limit` bounds the body."""
+    """`serve` gets the exchange and the `{PARAMETERS}` of `path`. `limit` bounds the body."""
 
     method: str
     path: str
     serve: Callable[..., None]
+    summary: str
     limit: int = 0
-    operator: bool = False
+    access: Access = "anyone"
+    takes: tuple[str, ...] = (BYTES,)
+    gives: tuple[str, ...] = (BYTES,)
+    chunked: bool = False  # whether a body may come without its length
+    json_errors: bool = False
 
 
 class Refusal(WalletError):
-    """A request that is wrong as HTTP."""
+    """A request that is wrong as HTTP, or that its sender may not make."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -47,10 +65,19 @@ class Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     wbufsize = 64 << 10  # so that a short answer is one packet
 
-    unread = 0
-    _answered = False
+    route: Route | None
+    tenant: api.Tenant | None  # who deploys, unless it is the operator or the node is open to all
+    unread: int
+    _chunked: bool
+    _answered: bool
+    _expects_continue = False
+    _buffered = 0
 
     def body(self) -> bytes:
+        if self._chunked:
+            return self._read_chunks()
+        if self.unread > _PIECE:
+            self._hold(self.unread)
         return self.read(self.unread)
 
     def pieces(self) -> Iterator[bytes]:
@@ -59,11 +86,21 @@ class Exchange(BaseHTTPRequestHandler):
             yield self.read(min(self.unread, _PIECE))
 
     def read(self, length: int) -> bytes:
+        self._invite_body()
         data = self.rfile.read(min(length, self.unread))
         self.unread -= len(data)
         if len(data) < length:
             raise Refusal(400, "the body ends early")
         return data
+
+    def json_object(self) -> dict[str, Any]:
+        try:
+            value = json.loads(self.body())
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, f"the body is not JSON: {error}") from error
+        if not isinstance(value, dict):
+            raise Refusal(400, "the body is not a JSON object")
+        return value
 
     def answer(
         self, body: bytes = b"", headers: Mapping[str, str] | None = None, status: int = 200
@@ -72,29 +109,39 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(body)
         self.wfile.flush()
 
+    def answer_json(self, value: object, headers: Mapping[str, str] | None = None) -> None:
+        self.answer(json.dumps(value).encode(), {"Content-Type": JSON, **(headers or {})})
+
     def begin(self, headers: Mapping[str, str], status: int = 200) -> None:
         """Send the head of the answer."""
         self._answered = True
         self.send_response_only(status)
-        for name, value in {"Content-Type": "application/octet-stream", **headers}.items():
+        for name, value in {"Content-Type": BYTES, **headers}.items():
             self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("Connection", "close")
         self.end_headers()
+
+    def linger(self) -> None:
+        """Wait until the caller has all of an answer that was sent with `close_connection`."""
+        _linger(self.connection, _LINGER_SECONDS)
 
     def handle(self) -> None:
         with suppress(ConnectionError):
             super().handle()
 
     def handle_expect_100(self) -> bool:
-        return True  # not yet: the request may be refused
+        self._expects_continue = True  # not yet: the request may be refused
+        return True
 
     def log_message(self, format: str, *args: Any) -> None:
         """Say nothing of idle connections and of what is not HTTP."""
 
     def _serve(self) -> None:
-        self._answered = False
+        self.route, self.unread, self._chunked, self._answered = None, 0, False, False
         try:
-            route, groups = self._admit()
-            route.serve(self, *groups)
+            route, parameters = self._admit()
+            route.serve(self, *parameters)
         except (ConnectionError, TimeoutError):
             self.close_connection = True
         except WalletError as error:
@@ -102,68 +149,134 @@ class Exchange(BaseHTTPRequestHandler):
         except Exception as error:
             logging.exception("%s %r", self.command, self.path)
             self._fail(OutcomeUnknown(f"the node agent failed: {error!r}"))
+        finally:
+            self._expects_continue = False
+            if self._buffered:
+                self._hold(-self._buffered)
 
     do_GET = do_POST = do_PUT = _serve
 
     def _admit(self) -> tuple[Route, Sequence[str]]:
+        server, headers = self.server, self.headers
         # A browser names the page's origin, or after DNS rebinding the page's host.
-        if "Origin" in self.headers or not _LOOPBACK_HOST.fullmatch(self.headers.get("Host", "")):
-            raise Refusal(403, "a node answers only to a loopback address, and not to web pages")
-        for route in self.server.routes:
-            match = re.fullmatch(api.PREFIX + route.path, self.path)
-            if match and route.method == self.command:
-                break
-        else:
-            raise Refusal(404, f"no such route: this node serves {api.PREFIX}")
-        if route.operator and not self._has_token():
-            raise Refusal(401, "this route needs the node's token")
+        if "Origin" in headers:
+            raise Refusal(403, "a node does not answer to web pages")
+        if not server.public and not _LOOPBACK_HOST.fullmatch(headers.get("Host", "")):
+            raise Refusal(403, "this port answers only to a loopback address: see `up --public`")
+        route, parameters = server.find(self.command, self.path)
+        self.route = route
+        if route.access != "anyone":
+            token = headers.get("Authorization", "").removeprefix("Bearer ")
+            self.tenant = server.authorise(route.access, token, server.public)
 
-        length = ",".join(self.headers.get_all("Content-Length", ["0"]))
-        if "Transfer-Encoding" in self.headers or not re.fullmatch("[0-9]{1,19}", length):
+        lengths, codings = headers.get_all("Content-Length"), headers.get_all("Transfer-Encoding")
+        if route.chunked and not lengths and codings and ",".join(codings).lower() == "chunked":
+            self._chunked = True
+        elif codings or not _LENGTH.fullmatch(length := ",".join(lengths or ["0"])):
             raise Refusal(411, "a body needs one Content-Length")
-        self.unread = int(length)
-        if self.unread > route.limit:
+        elif int(length) > route.limit:
             raise Refusal(413, f"the body has {length} bytes, and this route takes {route.limit}")
-        if self.headers.get("Expect", "").lower() == "100-continue":
+        else:
+            self.unread = int(length)
+        return route, parameters
+
+    def _invite_body(self) -> None:
+        if self._expects_continue:
+            self._expects_continue = False
             super().handle_expect_100()
             self.wfile.flush()
-        return route, match.groups()
 
-    def _has_token(self) -> bool:
-        token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        return hmac.compare_digest(
-            hashlib.sha256(token.encode()).digest(), self.server.token_digest
-        )
+    def _read_chunks(self) -> bytes:
+        """A chunked body (RFC 9112, 7.1). Each chunk meets the limits before it is read."""
+        assert self.route
+        self._invite_body()
+        body = bytearray()
+        while head := _CHUNK_HEAD.fullmatch(self.rfile.readline(256)):
+            self.unread = length = int(head[1], 16)
+            if len(body) + length > self.route.limit:
+                raise Refusal(413, f"this route takes a body of {self.route.limit} bytes")
+            if len(body) + length > _PIECE:
+                self._hold(length)
+            body += self.read(length)
+            if self.rfile.read(2) != b"\r\n":
+                break
+            if not length:
+                self._chunked = False
+                return bytes(body)
+        raise Refusal(400, "the body's chunks are malformed, or have trailers")
+
+    def _hold(self, size: int) -> None:
+        with self.server.counting:
+            if self.server.buffered + size > MAX_BUFFERED:
+                raise Busy(f"the node is busy with {MAX_BUFFERED >> 20} MiB of other bodies")
+            self.server.buffered += size
+        self._buffered += size
 
     def _fail(self, error: WalletError) -> None:
-        logging.info("%s %.100r: %r", self.command, self.path, error)
-        self.close_connection = True  # some of the body may be unread
+        name, _, status = next(entry for entry in api.ERRORS if isinstance(error, entry[1]))
+        status = error.status if isinstance(error, Refusal) else status
+        with self.server.counting:
+            self.server.errors[status] += 1
+        # Shedding load must be cheap, and its answer must not be lost to a reset.
+        busy = isinstance(error, Busy) and not (self._chunked or self._expects_continue)
+        if busy and not self._answered:
+            with suppress(Refusal):
+                deque(self.pieces(), maxlen=0)
+        else:
+            logging.info("%s %.100r: %r", self.command, self.path, error)
+            self.close_connection = True  # some of the body may be unread
         if self._answered:
             return
-        name, _, status = next(entry for entry in api.ERRORS if isinstance(error, entry[1]))
-        headers = {
-            api.ERROR_HEADER: name,
-            "Content-Type": "text/plain; charset=utf-8",
-            "Connection": "close",
-        }
-        status = error.status if isinstance(error, Refusal) else status
-        self.answer(str(error).encode(), headers, status)
+        text, headers = str(error), {"Content-Type": "text/plain; charset=utf-8"}
+        if self.route and self.route.json_errors:
+            text, headers = json.dumps({"error": text}), {"Content-Type": JSON}
+        if status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+        if status == 429:
+            headers["Retry-After"] = "1"
+        self.answer(text.encode(errors="replace"), {api.ERROR_HEADER: name, **headers}, status)
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """A thread for each connection. Those past MAX_CONNECTIONS wait to be accepted."""
+    """A thread for each connection. Those past MAX_CONNECTIONS wait to be accepted.
+
+    `authorise` gives the tenant of a token or refuses it. A `public` server is for other machines:
+    it answers to any host name, and lacks the operator's routes.
+    """
 
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
     def __init__(
-        self, address: tuple[str, int], routes: Sequence[Route], token_digest: bytes
+        self,
+        address: tuple[str, int],
+        routes: Sequence[Route],
+        authorise: Callable[[Access, str, bool], api.Tenant | None],
+        public: bool = False,
     ) -> None:
         super().__init__(address, Exchange)
-        self.routes = routes
-        self.token_digest = token_digest
+        self.authorise = authorise
+        self.public = public
+        self.routes = [route for route in routes if not (public and route.access == "operator")]
+        self.counting = threading.Lock()
+        self.buffered = 0
+        self.errors: Counter[int] = Counter()  # by HTTP status
+        self._plain = {(r.method, r.path): r for r in self.routes if "{" not in r.path}
         self._places = threading.Semaphore(MAX_CONNECTIONS)
+
+    def find(self, method: str, target: str) -> tuple[Route, Sequence[str]]:
+        """The route of a request, and its parameters."""
+        path = target.partition("?")[0]
+        if route := self._plain.get((method, path)):
+            return route, ()
+        groups = {name: f"({pattern})" for name, pattern in PARAMETERS.items()}
+        for route in self.routes:
+            if route.method != method or "{" not in route.path:
+                continue
+            if match := re.fullmatch(route.path.format_map(groups), path):
+                return route, match.groups()
+        raise Refusal(404, f"no such route: {api.PREFIX}/openapi.json lists this port's")
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._places.acquire()
@@ -171,11 +284,15 @@ class Server(socketserver.ThreadingTCPServer):
 
     def shutdown_request(self, request: Any) -> None:
         # Closing with unread bytes resets the connection, which can lose a refusal on its way.
-        with suppress(OSError):
-            request.shutdown(socket.SHUT_WR)
-            request.settimeout(1)
-            for _ in range(16):
-                if not request.recv(_PIECE):
-                    break
+        _linger(request, 1)
         self.close_request(request)
         self._places.release()
+
+
+def _linger(connection: socket.socket, seconds: float) -> None:
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_WR)
+        connection.settimeout(seconds)
+        for _ in range(16):
+            if not connection.recv(_PIECE):
+                break

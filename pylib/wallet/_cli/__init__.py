@@ -12,9 +12,10 @@ _COMMANDS: dict[str, str] = {
     # The node.
     "up": "node",
     "down": "node",
-    "status": "node",
+    "status": "status",
     "logs": "node",
     "exec": "node",
+    "tenant": "tenant",
     "doctor": "doctor",
     # Functions.
     "run": "run",

@@ -13,7 +13,7 @@ from wallet import _node
 from wallet._build import app as builder
 from wallet._build import config
 from wallet._cli import calls
-from wallet._cli.build import note_omissions
+from wallet._cli.build import note_omissions, publish, registry_option
 from wallet._cli.reach import note_unreachable
 from wallet._errors import WalletError
 from wallet._node.remote import RemoteNode
@@ -55,14 +55,17 @@ class Target:
     def local(self) -> _node.RunningNode | None:
         """The node, if this machine booted it."""
         if ":" in self.node or "/" in self.node:
-            return next((n for n in _node.running() if n.url == self.node.rstrip("/")), None)
+            url = self.node.rstrip("/")
+            return next((n for n in _node.running() if url in (n.url, n.public_url)), None)
         return _node.require(self.node)
 
     @contextmanager
     def connect(self) -> Iterator[tuple[RemoteNode, Path | None]]:
         """The node as it is now, and the test root to trust, if any."""
         local = self.local()
-        with local.remote() if local else RemoteNode(self.node) as remote:
+        # Its public URL is for tenants, who have only their own rights.
+        operator = local if local and self.node.rstrip("/") != local.public_url else None
+        with operator.remote() if operator else RemoteNode(self.node) as remote:
             # Only a node that was booted here brings its own root.
             yield remote, self.test_root or (local.test_root if local else None)
 
@@ -75,6 +78,7 @@ class Target:
 @click.option("--only", multiple=True, metavar="FUNCTION", help="Send the node only these.")
 @_keys
 @_test_root
+@registry_option
 def deploy(
     path: Path,
     node: str,
@@ -83,11 +87,14 @@ def deploy(
     only: tuple[str, ...],
     keys: Path | None,
     test_root: Path | None,
+    registry: str | None,
 ) -> None:
     """Build the app at PATH, attest the node's monitor, provision it, and print the app file."""
     built = builder.build(path, lock=True)
     for function in built.functions.values():
         note_omissions(function)
+    if registry:
+        publish(built, registry)
     provider, target = Provider(path, keys=keys), Target(node, test_root, only or None)
     with open_keys(provider.keys) as opened:
         previous = provider._previous(opened, rotate=rotate_key)

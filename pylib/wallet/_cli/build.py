@@ -10,8 +10,12 @@ from wallet._build import config, prebuilt
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
 from wallet._errors import WalletError
+from wallet._node import registry as registries
 from wallet._progress import note
 
+registry_option = click.option(
+    "--registry", metavar="FOLDER", help="Also publish the zygotes here, for nodes to pull."
+)
 _OMISSIONS_SHOWN = 10
 _FUNCTION = '''\
 def handler(event):
@@ -99,7 +103,8 @@ def init(folder: Path, name: str) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Also write the built app to this folder, which can be deployed from elsewhere.",
 )
-def build(path: Path, update: bool, output: Path | None) -> None:
+@registry_option
+def build(path: Path, update: bool, output: Path | None, registry: str | None) -> None:
     """Build the app at PATH, pin its packages in wallet.lock, and list what it packs."""
     built = builder.build(path, lock=True, update=update)
     for function in built.functions.values():
@@ -114,6 +119,14 @@ def build(path: Path, update: bool, output: Path | None) -> None:
     if output:
         prebuilt.save(built, output)
         note(f"wrote {output}, which holds the functions in clear")
+    if registry:
+        publish(built, registry)
+
+
+def publish(built: builder.Build, registry: str) -> None:
+    for zygote in dict.fromkeys(function.zygote for function in built.functions.values()):
+        if registries.publish(registry, zygote.image, zygote.measurement):
+            note(f"published the zygote {zygote.measurement.hex()[:16]} to {registry}")
 
 
 def note_omissions(function: builder.BuiltFunction) -> None:

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import click
 
@@ -13,25 +14,48 @@ from wallet._build import debian
 from wallet._build.firmware import locate
 from wallet._errors import WalletError
 from wallet._home import home
-from wallet._node import qemu
+from wallet._node import qemu, snp, state
 from wallet._tools import run
 
-_PROGRAMS = ("addr2line", "apt-get", "dpkg-deb", "gcc", "make", "/sbin/mke2fs", "setpriv")
+# A program or a file, and the Debian package that has it.
+_NEEDS = {
+    "addr2line": "binutils",
+    "/etc/ssl/certs/ca-certificates.crt": "ca-certificates",
+    "/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
+    "/sbin/mke2fs": "e2fsprogs",
+    "gcc": "gcc",
+    "make": "make",
+    "setpriv": "util-linux",
+}
+_INSTALL = "sudo apt-get install --no-install-recommends"
 _OLDEST_QEMU = (7, 2)
 _LEAST_DISK_GIB = 3
 
 
-def _qemu() -> str:
-    banner = run(qemu.PROGRAM, "--version").splitlines()[0]
+def _emulator(program: str) -> str:
+    if not shutil.which(program):
+        raise WalletError(f"{program} not found: run `{_INSTALL} qemu-system-x86`")
+    banner = run(program, "--version").splitlines()[0]
     if tuple(map(int, re.findall("[0-9]+", banner)[:2])) < _OLDEST_QEMU:
         raise WalletError(f"{banner} is older than {_OLDEST_QEMU[0]}.{_OLDEST_QEMU[1]}")
-    return banner
+    return f"{banner}, for {_node.EMULATED}"
 
 
-def _programs() -> str:
-    if missing := [program for program in _PROGRAMS if not shutil.which(program)]:
-        raise WalletError(f"{', '.join(missing)} not found: run `make` in Wallet's folder")
-    return "all found"
+def _hardware(program: str) -> str:
+    snp.check(program)
+    return state.HARDWARE
+
+
+def _packages() -> str:
+    if missing := [name for need, name in _NEEDS.items() if not shutil.which(need, os.F_OK)]:
+        raise WalletError(f"some are missing: run `{_INSTALL} {' '.join(missing)}`")
+    return "all found" if shutil.which("npm") else "all but npm, for Node.js dependencies"
+
+
+def _debian() -> str:
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        raise WalletError("guests and zygotes are built with apt and dpkg: use Debian 12 or later")
+    return debian.mirror()
 
 
 def _firmware() -> str:
@@ -63,23 +87,22 @@ def _nodes() -> str:
     return ", ".join(node.name for node in nodes) or "none up"
 
 
-_CHECKS: dict[str, Callable[[], str]] = {
-    "QEMU": _qemu,
-    "programs": _programs,
-    "Debian": debian.mirror,
-    "firmware": _firmware,
-    "disk": _disk,
-    "memory": _memory,
-    "nodes": _nodes,
-}
-
-
 @click.command()
-def doctor() -> None:
+@click.option("--platform", type=click.Choice(["emulator", "snp"]), default="emulator")
+@click.option("--qemu", "program", default=qemu.PROGRAM, metavar="PROGRAM", help="As for `up`.")
+def doctor(platform: str, program: str) -> None:
     """Check what a node needs from this machine, and say how to mend what is missing."""
-    click.echo(f"{'platform':<14} {_node.EMULATED}")
+    checks: dict[str, Callable[[], str]] = {
+        "platform": partial(_hardware if platform == "snp" else _emulator, program),
+        "packages": _packages,
+        "Debian": _debian,
+        "firmware": _firmware,
+        "disk": _disk,
+        "memory": _memory,
+        "nodes": _nodes,
+    }
     healthy = True
-    for name, check in _CHECKS.items():
+    for name, check in checks.items():
         try:
             click.echo(f"{name:<9} ok   {check()}")
         except (WalletError, OSError) as error:

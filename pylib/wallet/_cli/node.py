@@ -1,8 +1,8 @@
-"""`wallet up`, `down`, `status`, `logs` and `exec`: the nodes on this machine."""
+"""`wallet up`, `down`, `logs` and `exec`: the nodes on this machine."""
 
-import json
+import os
 import re
-import shlex
+import signal
 import sys
 from collections.abc import Callable
 from ipaddress import IPv4Network
@@ -12,23 +12,23 @@ from typing import Any, BinaryIO
 import click
 
 from wallet import _node
-from wallet._build.firmware import locate
-from wallet._errors import WalletError
+from wallet._cli.sizes import size
+from wallet._cli.status import gdb_command
 from wallet._network import HOST_NAME, Network
 from wallet._node import logs as node_logs
 from wallet._node import state
+from wallet._node.foreground import serve
 from wallet._progress import note
 
-_PAGES_PER_MIB = 256
-_STATUS_SECONDS = 10
 _name = click.option("--name", default=_node.DEFAULT, show_default=True, help="Which node.")
-
-
-def _size(_context: click.Context, _option: click.Parameter, text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([MG])(?:i?B)?", text, re.IGNORECASE)
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 4G or 2560M")
-    return int(float(match[1]) * (1 << (30 if match[2] in "Gg" else 20)))
+_grace = click.option(
+    "--grace",
+    type=click.IntRange(0),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long requests under way may take to finish before the node stops.",
+)
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, int]:
@@ -41,14 +41,35 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 @click.command()
 @_name
 @click.option("--cpus", type=click.IntRange(1, 8), default=2, show_default=True)
-@click.option("--memory", callback=_size, default="4G", show_default=True, help="2G to 16G.")
+@click.option("--memory", callback=size, default="4G", show_default=True, help="2G to 16G.")
 @click.option(
     "--listen",
     callback=_address,
     default="127.0.0.1",
     metavar="ADDR",
-    help="The loopback address, port or both to serve on. By default any free port.",
+    help="The address, port or both to serve on. By default any free port of 127.0.0.1.",
 )
+@click.option(
+    "--public",
+    is_flag=True,
+    help="Serve --listen to other machines: without the operator's routes, and deploying needs a "
+    "tenant's token.",
+)
+@click.option(
+    "--foreground",
+    is_flag=True,
+    help="Stay until SIGTERM or Ctrl-C, then drain and stop. The port defaults to $PORT.",
+)
+@_grace
+@click.option("--registry", metavar="FOLDER|URL", help="Pull zygotes from here on a cold start.")
+@click.option(
+    "--platform",
+    type=click.Choice(["emulator", "snp"]),
+    default="emulator",
+    show_default=True,
+    help="snp launches the same firmware on SEV-SNP hardware, which is untested.",
+)
+@click.option("--qemu", default=_node.Settings.qemu, metavar="PROGRAM", help="The QEMU to run.")
 @click.option(
     "--firmware",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -56,7 +77,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 )
 @click.option("--gdb", type=click.IntRange(1, 65535), metavar="PORT", help="Serve gdb here.")
 @click.option("--paused", is_flag=True, help="Wait for gdb before the first instruction.")
-@click.option("--network", "public", is_flag=True, help="Let functions reach public addresses.")
+@click.option("--network", "internet", is_flag=True, help="Let functions reach public addresses.")
 @click.option(
     "--subnet",
     "subnets",
@@ -78,90 +99,47 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
     metavar="FOLDER|URL",
     help="For apps' encrypted data: a folder, by default in WALLET_HOME, or an S3 bucket's URL.",
 )
-def up(name: str, listen: tuple[str, int], **options: Any) -> None:
-    """Boot a node on emulated SEV-SNP, leave it running, and print its URL."""
+def up(name: str, listen: tuple[str, int], foreground: bool, grace: int, **options: Any) -> None:
+    """Boot a node, by default on emulated SEV-SNP, leave it running, and print its URL."""
+    host, port = listen
+    if foreground and not port and (text := os.environ.get("PORT")):
+        if not re.fullmatch("[0-9]{1,5}", text) or int(text) > 65535:
+            raise click.UsageError(f"$PORT is {text!r}, which is not a port")
+        port = int(text)
     try:
-        network = Network(*map(options.pop, ("public", "subnets", "host_ports")))
-        settings = _node.Settings(host=listen[0], port=listen[1], network=network, **options)
+        network = Network(*map(options.pop, ("internet", "subnets", "host_ports")))
+        settings = _node.Settings(host=host, port=port, network=network, tenants=True, **options)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
-    node = _node.up(name, settings)
-    note(f"node {name} is {'paused' if settings.paused else 'up'} ({_node.EMULATED})")
+    if not foreground:
+        _announce(_node.up(name, settings), settings.paused)
+        return
+    # A container's first process ignores a signal that it has no handler for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _node.booted(settings, name) as node:
+        _announce(node, settings.paused)
+        serve(node, grace)
+
+
+def _announce(node: _node.RunningNode, paused: bool) -> None:
+    note(f"node {node.name} is {'paused' if paused else 'up'} ({node.about})")
     if node.gdb:
-        note(f"any user of this machine can control it through gdb: {_gdb_command(node.gdb)}")
-    click.echo(node.url)
-
-
-def _gdb_command(port: int) -> str:
-    firmware = locate()
-    command = ["gdb", str(firmware.monitor)]
-    for symbols in (firmware.gate, firmware.emulator):
-        command += ["-ex", f"add-symbol-file {shlex.quote(str(symbols))}"]
-    return shlex.join([*command, "-ex", f"target remote 127.0.0.1:{port}"])
+        note(f"any user of this machine can control it through gdb: {gdb_command(node.gdb)}")
+    click.echo(node.public_url or node.url)
 
 
 @click.command()
 @_name
-def down(name: str) -> None:
-    """Stop a node. Its logs stay."""
+@_grace
+def down(name: str, grace: int) -> None:
+    """Let a node's requests finish, and stop it. Its logs stay."""
     if node := _node.find(name):
+        if grace and node_logs.agent_is_serving(node):
+            node.drain(grace)
         node.stop()
         note(f"node {name} is down")
     else:
         note(f"no node named {name} is up")
-
-
-@click.command()
-@click.option("--name", help="Which node. By default all that are up.")
-@click.option("--json", "as_json", is_flag=True, help="One JSON object a node.")
-def status(name: str | None, as_json: bool) -> None:
-    """Describe the nodes that are up. Fails if none is, or one does not answer."""
-    nodes = [_node.require(name)] if name else _node.running()
-    if not nodes:
-        raise WalletError("no node is up: `wallet up` boots one")
-    reports = [_report(node) for node in nodes]
-    for report in reports:
-        click.echo(json.dumps(report) if as_json else _describe(report))
-    if any("error" in report for report in reports):
-        sys.exit(1)
-
-
-def _report(node: _node.RunningNode) -> dict[str, Any]:
-    report: dict[str, Any] = {"name": node.name, "url": node.url, "pid": node.pid}
-    report |= {"emulated": True, "test_root": str(node.test_root)}
-    report |= {"cpus": node.cpus, "memory": node.memory, "gdb": node.gdb}
-    report |= {"network": node.network, "storage": node.storage}
-    try:
-        report |= {"firmware": node.firmware or str(locate().igvm), "current": node.is_current()}
-        with node.remote() as remote:
-            report["monitor"] = remote.status(_STATUS_SECONDS)
-    except WalletError as error:
-        report["error"] = str(error)
-    return report
-
-
-def _describe(report: dict[str, Any]) -> str:
-    rows = {
-        "platform": _node.EMULATED,
-        "machine": f"{report['cpus']} vCPUs, {report['memory'] >> 20} MiB, process {report['pid']}",
-        "test root": report["test_root"],
-        "network": report["network"] or "none for functions",
-        "storage": report["storage"],
-    }
-    if "firmware" in report:
-        stale = "" if report["current"] else " (rebuilt since this node booted)"
-        rows["firmware"] = report["firmware"] + stale
-    if report["gdb"]:
-        rows["gdb"] = _gdb_command(report["gdb"])
-    if counts := report.get("monitor"):
-        pool, free = (counts[key] // _PAGES_PER_MIB for key in ("pool_pages", "free_pages"))
-        rows["pool"] = f"{pool - free} of {pool} MiB in use"
-        kinds = ("zygotes", "functions", "trustlets")
-        rows["loaded"] = ", ".join(f"{counts[kind]} {kind}" for kind in kinds)
-    else:
-        rows["error"] = report["error"]
-    lines = (f"  {label:<10} {value}" for label, value in rows.items())
-    return "\n".join([f"node {report['name']} at {report['url']}", *lines])
 
 
 @click.command()
@@ -197,7 +175,7 @@ def execute(name: str, copy: Path | None, command: tuple[str, ...]) -> None:
         status = remote.execute(
             command,
             copy=copy,
-            test_root=node.test_root.read_text(),
+            test_root=node.test_root,
             stdout=_unbuffered(sys.stdout.buffer),
             stderr=_unbuffered(sys.stderr.buffer),
         )

@@ -60,7 +60,8 @@ def run(
         note(f"running {name}")
         receipts = calls.invoke_each(client, name, events, timeout, receipt)
         if receipt and receipts:
-            note(f"`wallet verify` needs --app {receipt}.app --test-root {node.test_root}")
+            root = f" --test-root {node.test_root}" if node.test_root else ""
+            note(f"`wallet verify` needs --app {receipt}.app{root}")
         calls.finish(receipts, len(events), app, node.test_root)
 
 

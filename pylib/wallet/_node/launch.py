@@ -1,7 +1,6 @@
 """Boots nodes, and sees that none outlives its owner by accident."""
 
 import hashlib
-import ipaddress
 import itertools
 import secrets
 import shutil
@@ -10,44 +9,21 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 from wallet._build import guest_image
 from wallet._build.firmware import locate
 from wallet._errors import Unavailable, WalletError
-from wallet._network import Network
-from wallet._node import logs, qemu, shelf, state
+from wallet._node import logs, qemu, registry, shelf, snp, state, tenants
+from wallet._node.settings import Settings
 from wallet._node.state import RunningNode
 from wallet._progress import note, step
 from wallet._storage import location
+from wallet._tools import require
 
-MEMORY_RANGE = range(2 << 30, (16 << 30) + 1, 2 << 20)
 _BOOT_SECONDS = 600
 _POLL_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How to boot a node. Port 0 is any free one; `paused` waits for gdb at the reset vector."""
-
-    cpus: int = 2
-    memory: int = 4 << 30
-    host: str = "127.0.0.1"
-    port: int = 0
-    firmware: Path | None = None
-    gdb: int | None = None
-    paused: bool = False
-    network: Network = field(default_factory=Network)
-    storage: str | None = None  # a folder or a bucket's URL; by default WALLET_HOME/storage
-
-    def __post_init__(self) -> None:
-        if self.memory not in MEMORY_RANGE:
-            raise ValueError("a node takes 2G to 16G of memory, in multiples of 2M")
-        if not ipaddress.IPv4Address(self.host).is_loopback:
-            raise ValueError(f"a node listens on loopback only, and {self.host} is not")
-        if self.paused and self.gdb is None:
-            raise ValueError("only gdb can start a paused node: give it a port")
 
 
 def up(name: str, settings: Settings) -> RunningNode:
@@ -57,8 +33,12 @@ def up(name: str, settings: Settings) -> RunningNode:
 
 
 @contextmanager
-def booted(settings: Settings | None = None) -> Iterator[RunningNode]:
+def booted(settings: Settings | None = None, name: str | None = None) -> Iterator[RunningNode]:
     """A node of the caller's own, which ends with the block, or with the thread if that dies."""
+    if name:
+        with _boot(name, settings or Settings()) as node:
+            yield node
+        return
     with ExitStack() as stack:
         for number in itertools.count(1):
             with suppress(state.AlreadyUp):
@@ -81,7 +61,7 @@ def session(name: str = state.DEFAULT, settings: Settings | None = None) -> Iter
         raise WalletError(f"node {name} runs firmware that is not the current build: {restart}")
     if node.guest_key != guest_image.source_key():
         note(f"node {name} runs an older guest: {restart}")
-    note(f"using node {name} ({state.EMULATED})")
+    note(f"using node {name} ({node.about})")
     yield node
 
 
@@ -96,8 +76,9 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
             node.save()
         cleanup.callback(node.stop)
         if not settings.paused:
-            with step("booting a node on emulated SEV-SNP"):
+            with step(f"booting a node on {'emulated ' if node.emulated else ''}SEV-SNP"):
                 _wait_until_ready(node, process)
+            tenants.tell(node)
         if outlive:
             cleanup.pop_all()
         yield node
@@ -106,56 +87,21 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
 def _start(
     name: str, settings: Settings, alive: int, outlive: bool
 ) -> tuple[RunningNode, subprocess.Popen[bytes]]:
-    # Imported here, so that a client of a node does not load what only a boot needs.
-    from wallet._emulator import machine_arguments, test_chain
-
+    emulated = settings.platform == "emulator"
+    if not emulated:
+        snp.check(settings.qemu)
+    require(settings.qemu)
     folder = state.folder(name)
-    storage = location.prepare(settings.storage)
     igvm = (settings.firmware or locate().igvm).absolute()
+    storage = location.prepare(settings.storage)
+    source = registry.prepare(settings.registry) if settings.registry else None
     firmware_key = state.firmware_key(igvm)
     guest = guest_image.build()
-    port = _free_port(settings.host, settings.port)
-    token = secrets.token_hex(32)
-    digest = hashlib.sha256(token.encode()).hexdigest()
-
-    command = [
-        qemu.PROGRAM,
-        *machine_arguments(
-            locate().emulator, igvm, cpus=settings.cpus, memory=settings.memory, folder=folder
-        ),
-        *qemu.guest_arguments(
-            guest, folder, settings.host, port, digest, settings.network, storage, settings.cpus
-        ),
-    ]
-    if settings.gdb is not None:
-        command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
-    if settings.paused:
-        command.append("-S")
-    if not outlive:
-        # The kernel does this, so it holds even if we are killed with no chance to clean up.
-        command = ["setpriv", "--pdeathsig", "KILL", *command]
-
-    for stale in [folder / "token", *folder.glob("*.log")]:
-        stale.unlink(missing_ok=True)
-    (folder / "token").touch(mode=0o600)
-    (folder / "token").write_text(token)
-    shelf.create(folder)
-    shutil.copyfile(test_chain().root, folder / "test-root.pem")
-    if not shutil.which(qemu.PROGRAM):
-        raise WalletError(f"{qemu.PROGRAM} is not installed: run `make` in Wallet's folder")
-    with (folder / "qemu.log").open("w") as log:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[alive],
-            start_new_session=outlive,
-        )
+    url = f"http://{settings.host}:{_free_port(settings.host, settings.port)}"
     node = RunningNode(
         name=name,
-        pid=process.pid,
-        url=f"http://{settings.host}:{port}",
+        pid=0,
+        url=f"http://127.0.0.1:{_free_port('127.0.0.1', 0)}" if settings.public else url,
         cpus=settings.cpus,
         memory=settings.memory,
         gdb=settings.gdb,
@@ -164,8 +110,54 @@ def _start(
         guest_key=guest_image.source_key(),
         network=str(settings.network),
         storage=storage,
+        public_url=url if settings.public else None,
+        registry=source,
+        tenants=settings.tenants,
+        emulated=emulated,
     )
-    return node, process
+
+    for stale in [folder / "token", folder / "test-root.pem", *folder.glob("*.log")]:
+        stale.unlink(missing_ok=True)
+    token = secrets.token_hex(32)
+    (folder / "token").touch(mode=0o600)
+    (folder / "token").write_text(token)
+    shelf.create(folder)
+    # Closed from the start, and not only once the agent has been told who the tenants are.
+    closed = settings.tenants and tenants.load() is not None
+    command = [
+        settings.qemu,
+        *_machine_arguments(node, settings.qemu, igvm),
+        *qemu.guest_arguments(guest, node, hashlib.sha256(token.encode()).hexdigest(), closed),
+    ]
+    if settings.gdb is not None:
+        command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
+    if settings.paused:
+        command.append("-S")
+    if not outlive:
+        # The kernel does this, so it holds even if we are killed with no chance to clean up.
+        command = [require("setpriv"), "--pdeathsig", "KILL", *command]
+    with (folder / "qemu.log").open("w") as log:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[alive],
+            start_new_session=True,  # or Ctrl-C would end it before it is drained
+        )
+    return replace(node, pid=process.pid), process
+
+
+def _machine_arguments(node: RunningNode, program: str, igvm: Path) -> list[str]:
+    if node.test_root is None:
+        return snp.machine_arguments(program, igvm, cpus=node.cpus, memory=node.memory)
+    # Imported here, so that a client of a node does not load what only a boot needs.
+    from wallet._emulator import machine_arguments, test_chain
+
+    shutil.copyfile(test_chain().root, node.test_root)
+    return machine_arguments(
+        locate().emulator, igvm, cpus=node.cpus, memory=node.memory, folder=node.folder
+    )
 
 
 def _free_port(host: str, port: int) -> int:

@@ -20,13 +20,17 @@ _FRAME = re.compile(r"^  at (0x[0-9a-f]+)$", re.MULTILINE)
 def read(node: RunningNode, source: str) -> str:
     """One of the logs of the node's last boot."""
     path = node.folder / f"{source}.log"
-    text = _TERMINAL_CODES.sub("", path.read_text(errors="replace")) if path.exists() else ""
+    text = printable(path.read_text(errors="replace")) if path.exists() else ""
     if source == "monitor" and _FRAME.search(text):
         # Another build's symbols would mislead, and with no build there are none.
         with suppress(WalletError):
             if node.firmware is None and node.is_current():
                 return _FRAME.sub(_symbolise, text)
     return text
+
+
+def printable(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text)
 
 
 def last_lines(node: RunningNode) -> str:

@@ -9,69 +9,84 @@ from wallet import _network
 from wallet._agent import api
 from wallet._build.guest_image import GuestImage
 from wallet._node import shelf
+from wallet._node.state import RunningNode
 
 PROGRAM = "qemu-system-x86_64"
 
 _KERNEL_HZ = 250
-_KERNEL_ARGUMENTS = (
+_COMMON_ARGUMENTS = (
     "console=ttyS0",
     "quiet",
     "panic=-1",  # with -no-reboot, a panic ends QEMU
-    # Emulated devices answer slowly and unevenly, so Linux must not judge its timers by them.
-    "no_timer_check",
-    "tsc=reliable",
-    # QEMU 7.2's CMPXCHG16B can corrupt RFLAGS, which crashes Linux. The CPU keeps the instruction
-    # all the same, because wheels built for x86-64-v2, numpy's among them, refuse to load without.
-    "clearcpuid=cx16",
     "swiotlb=16384",  # 32 MiB of bounce buffers; each page of them is converted at boot
     # These only cost time: the guest holds no secret, and all in it runs as root.
     "cryptomgr.notests",
     "init_on_alloc=0",
     "mitigations=off",
 )
+_KERNEL_ARGUMENTS = (
+    *_COMMON_ARGUMENTS,
+    # Emulated devices answer slowly and unevenly, so Linux must not judge its timers by them.
+    "no_timer_check",
+    "tsc=reliable",
+    # QEMU 7.2's CMPXCHG16B can corrupt RFLAGS, which crashes Linux. The CPU keeps the instruction
+    # all the same, because wheels built for x86-64-v2, numpy's among them, refuse to load without.
+    "clearcpuid=cx16",
+)
 # Only a modern device that honours the platform's DMA rules works in an SEV-SNP guest.
 _VIRTIO = "disable-legacy=on,iommu_platform=on"
 
 
 def guest_arguments(
-    guest: GuestImage,
-    folder: Path,
-    host: str,
-    port: int,
-    token_digest: str,
-    network: _network.Network,
-    storage: str,
-    cpus: int,
+    guest: GuestImage, node: RunningNode, token_digest: str, closed: bool
 ) -> list[str]:
-    """Logs go to `folder`. The agent at `host`:`port` is the only way in.
+    """The agent is the only way in, and if `closed`, deploying to it needs a token.
 
-    Without a `network`, the only way out is to the service for the location `storage`.
+    Without a network, the only ways out are to the host's services for storage and the registry.
     """
-    kernel_arguments = " ".join([*_KERNEL_ARGUMENTS, f"{api.TOKEN_ARGUMENT}={token_digest}"])
-    kernel_arguments += _clock_arguments()
-    kernel_arguments += f" nr_cpus={cpus}"  # ACPI also lists the CPU that the emulator parks
-    kernel_arguments += f" {_network.KERNEL_ARGUMENT}={network}"
-    service = [sys.executable, "-Pm", "wallet._storage.service", storage, f"{folder}/storage.log"]
-    outward = "restrict={},guestfwd=tcp:{}:{}-cmd:{}".format(
-        "off" if network else "on", *_network.STORAGE_SERVICE, _escaped(shlex.join(service))
-    )
-    forward = f"tcp:{host}:{port}-{api.GUEST_ADDRESS}:{api.GUEST_PORT}"
+    folder = node.folder
+    features = {"public": node.public_url, "registry": node.registry, "tenants": closed}
+    kernel_arguments = " ".join(_KERNEL_ARGUMENTS if node.emulated else _COMMON_ARGUMENTS)
+    kernel_arguments += _clock_arguments() if node.emulated else ""
+    kernel_arguments += f" nr_cpus={node.cpus}"  # ACPI also lists the CPU that the emulator parks
+    kernel_arguments += f" {api.TOKEN_ARGUMENT}={token_digest}"
+    kernel_arguments += f" {api.FEATURES_ARGUMENT}={','.join(filter(features.get, features))}"
+    kernel_arguments += f" {_network.KERNEL_ARGUMENT}={node.network}"
     arguments = ["-display", "none", "-no-reboot", "-no-user-config"]
     arguments += ["-kernel", str(guest.kernel), "-initrd", str(guest.initrd)]
     arguments += ["-append", kernel_arguments]
     for log in ("guest", "monitor", "agent"):
-        arguments += ["-chardev", f"file,id={log},path={_escaped(folder / log)}.log"]
+        arguments += ["-chardev", f"file,id={log},path={escaped(folder / log)}.log"]
     for name, disk in {"usr": guest.disk, "shelf": shelf.disk(folder)}.items():  # vda and vdb
-        arguments += ["-drive", f"if=none,id={name},format=raw,readonly=on,file={_escaped(disk)}"]
+        arguments += ["-drive", f"if=none,id={name},format=raw,readonly=on,file={escaped(disk)}"]
         arguments += ["-device", f"virtio-blk-pci,drive={name},num-queues=1,{_VIRTIO}"]
     return [
         *arguments,
         *("-serial", "chardev:guest", "-serial", "chardev:monitor"),
         *("-device", f"virtio-serial-pci,max_ports=1,{_VIRTIO}"),
         *("-device", "virtconsole,chardev=agent"),
-        *("-netdev", f"user,id=net,{outward},ipv6=off,hostfwd={forward}"),
+        *("-netdev", ",".join(_user_network(node))),
         *("-device", f"virtio-net-pci,netdev=net,romfile=,{_VIRTIO}"),
     ]
+
+
+def _user_network(node: RunningNode) -> list[str]:
+    options = ["user", "id=net", f"restrict={'off' if node.network else 'on'}", "ipv6=off"]
+    for url, port in ((node.url, api.GUEST_PORT), (node.public_url, api.PUBLIC_PORT)):
+        if url:
+            options.append(f"hostfwd=tcp:{url.removeprefix('http://')}-{api.GUEST_ADDRESS}:{port}")
+    log = f"{node.folder}/storage.log"
+    options.append(_service(_network.STORAGE_SERVICE, "_storage.service", node.storage, log))
+    if node.registry:
+        arguments = (node.registry, node.url, str(node.folder))
+        options.append(_service(api.REGISTRY_SERVICE, "_node.puller", *arguments))
+    return options
+
+
+def _service(address: tuple[str, int], module: str, *arguments: str) -> str:
+    """Has QEMU start a module of Wallet's for each connection that the guest makes to `address`."""
+    command = shlex.join([sys.executable, "-Pm", f"wallet.{module}", *arguments])
+    return "guestfwd=tcp:{}:{}-cmd:{}".format(*address, escaped(command))
 
 
 def _clock_arguments() -> str:
@@ -84,5 +99,5 @@ def _clock_arguments() -> str:
     return f" tsc_early_khz={khz} lpj={khz * 1000 // _KERNEL_HZ}"
 
 
-def _escaped(path: Path | str) -> str:
+def escaped(path: Path | str) -> str:
     return str(path).replace(",", ",,")

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal, Self
+from typing import IO, Any, Literal, Self
 
 import httpx
 
@@ -25,10 +25,15 @@ _INVOKE_SECONDS = 3600
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIECE = 1 << 20
+_MAX_LISTING = 16 << 20
 
 
 class RemoteNode:
-    """The HTTP client of a node agent. Threads may share it. `token` is the operator's."""
+    """The HTTP client of a node agent. Threads may share it.
+
+    `token` is the operator's or a tenant's, by default that in WALLET_TOKEN. It goes only with
+    the routes that need one.
+    """
 
     def __init__(self, url: str, token: str | None = None) -> None:
         try:
@@ -39,7 +44,7 @@ class RemoteNode:
         if not usable:
             raise WalletError(f"{url!r} is not a node's URL, such as http://127.0.0.1:8000")
         self.url = url
-        self._token = token
+        self._token = token or os.environ.get("WALLET_TOKEN", "").strip()
         self._thread = threading.local()
         self._http = httpx.Client(
             base_url=base,
@@ -65,15 +70,15 @@ class RemoteNode:
         return [table] if table else []
 
     def load_policy(self, message: bytes) -> bytes:
-        return self._ask("POST", "/policy", message)
+        return self._ask("POST", "/policy", message, token=True)
 
     def open_channel(self, message: bytes) -> bytes:
         return self._ask("POST", "/channel", message)
 
     def add_zygote(self, image: str | os.PathLike[str], measurement: bytes) -> None:
-        """Send the image, unless the node has it."""
+        """Send the image, unless the node or its registry has it."""
         path = f"/zygotes/{measurement.hex()}"
-        if self._ask("GET", path) == b"true":
+        if self._ask("GET", path, token=True) == b"true":
             return
         try:
             with open(image, "rb") as file:
@@ -82,7 +87,7 @@ class RemoteNode:
             raise WalletError(f"cannot send the zygote image {image}: {error.strerror}") from error
 
     def add_function(self, bundle: bytes) -> None:
-        self._ask("POST", "/functions", _within_limit(bundle, "bundle"))
+        self._ask("POST", "/functions", _within_limit(bundle, "bundle"), token=True)
 
     def invoke(self, request: bytes) -> bytes:
         """The sealed reply. The request is sent once, whatever happens."""
@@ -100,24 +105,40 @@ class RemoteNode:
 
     def evict(self, what: Literal["functions", "zygotes"]) -> None:
         """Unload the idle `what`, so that the next start is lukewarm, or cold."""
-        self._ask("POST", f"/evict/{what}", operator=True)
+        self._ask("POST", f"/evict/{what}", token=True)
 
     def status(self, seconds: float = _ANSWER_SECONDS) -> dict[str, int]:
         """The monitor's counts of pages and processes."""
-        with self._exchange("GET", "/status", b"", seconds, Unavailable, operator=True) as response:
-            return dict(json.loads(_read(response, api.MAX_MESSAGE)))
+        return self._operate("GET", "/status", seconds)
+
+    def contents(self, seconds: float = _ANSWER_SECONDS) -> dict[str, Any]:
+        """The node's zygotes, functions and tenants, its load, and how requests have started."""
+        return self._operate("GET", "/contents", seconds)
+
+    def drain(self, seconds: float = _ANSWER_SECONDS) -> int:
+        """Have the node refuse requests from now on, and give the number still under way."""
+        return int(self._operate("POST", "/drain", seconds)["unfinished"])
+
+    def set_tenants(self, tenants: Sequence[api.Tenant]) -> None:
+        body = json.dumps({"tenants": [tenant._asdict() for tenant in tenants]}).encode()
+        self._ask("PUT", "/tenants", body, token=True)
+
+    def check_ready(self, app: str) -> None:
+        """Raise Unavailable unless the node says that it can serve the app whose id is `app`."""
+        self._ask("GET", f"/apps/{app}/ready")
 
     def execute(
         self,
         command: Sequence[str],
         *,
         copy: Path | None,
-        test_root: str,
+        test_root: Path | None,
         stdout: Callable[[bytes], object],
         stderr: Callable[[bytes], object],
     ) -> int:
         """Run `command` in the guest, in a copy of the folder `copy`, and give its exit status."""
-        order = json.dumps({"command": list(command), "test_root": test_root}).encode()
+        root = test_root.read_text() if test_root else None
+        order = json.dumps({"command": list(command), "test_root": root}).encode()
         with tempfile.TemporaryFile() as body:
             body.write(api.FRAME.pack(0, len(order)) + order)
             if copy:
@@ -132,13 +153,17 @@ class RemoteNode:
 
     def _send_zygote(self, path: str, image: IO[bytes]) -> None:
         with step(f"uploading a zygote image of {os.fstat(image.fileno()).st_size >> 20} MiB"):
-            self._ask("PUT", path, image)
+            self._ask("PUT", path, image, token=True)
+
+    def _operate(self, method: str, path: str, seconds: float) -> dict[str, Any]:
+        with self._exchange(method, path, b"", seconds, Unavailable, token=True) as response:
+            return dict(json.loads(_read(response, _MAX_LISTING)))
 
     def _ask(
-        self, method: str, path: str, body: bytes | IO[bytes] = b"", operator: bool = False
+        self, method: str, path: str, body: bytes | IO[bytes] = b"", token: bool = False
     ) -> bytes:
         """One exchange that runs no function, so that it is always safe to repeat."""
-        with self._exchange(method, path, body, _ANSWER_SECONDS, Unavailable, operator) as response:
+        with self._exchange(method, path, body, _ANSWER_SECONDS, Unavailable, token) as response:
             return _read(response, api.MAX_MESSAGE)
 
     @contextmanager
@@ -149,10 +174,14 @@ class RemoteNode:
         body: bytes | IO[bytes],
         seconds: float | None,
         lost: type[WalletError],
-        operator: bool = False,
+        token: bool = False,
     ) -> Iterator[httpx.Response]:
         """A successful response. `lost` is raised if the request may have arrived but none came."""
-        headers = {"Authorization": f"Bearer {self._token}"} if operator and self._token else {}
+        headers = {}
+        if token and self._token:
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise WalletError("WALLET_TOKEN is not a token from `wallet tenant add`")
+            headers["Authorization"] = f"Bearer {self._token}"
         content: bytes | Iterator[bytes]
         if isinstance(body, bytes):
             content = body

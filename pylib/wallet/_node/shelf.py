@@ -53,7 +53,7 @@ class LocalNode(RemoteNode):
     def _send_zygote(self, path: str, image: IO[bytes]) -> None:
         part = self.shelve(image)
         place = json.dumps({"offset": part.start, "length": len(part)}).encode()
-        self._ask("PUT", f"{path}/shelf", place, operator=True)
+        self._ask("PUT", f"{path}/shelf", place, token=True)
 
     def _reserve(self, length: int) -> int:
         with (self._folder / "shelf.end").open("r+") as end:

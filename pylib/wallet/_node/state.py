@@ -11,6 +11,7 @@ import re
 import select
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -23,10 +24,14 @@ from wallet._errors import Unavailable, WalletError
 from wallet._home import home
 from wallet._node import shelf
 from wallet._node.remote import RemoteNode
+from wallet._progress import note
 
 DEFAULT = "default"
 EMULATED = "emulated SEV-SNP: no secrecy from this machine, and reports are signed by a test root"
+HARDWARE = "AMD SEV-SNP hardware, on which Wallet has not been tested"
 _VERSION = 1
+_ANSWER_SECONDS = 10
+_DRAIN_POLL_SECONDS = 0.2
 _STOP_SECONDS = 60
 
 
@@ -49,15 +54,24 @@ class RunningNode:
     guest_key: str
     network: str = ""  # as `Network.parse` reads it
     storage: str = ""  # its location
+    public_url: str | None = None  # `url` is always on loopback
+    registry: str | None = None
+    tenants: bool = False
+    emulated: bool = True
+
+    @property
+    def about(self) -> str:
+        """Its platform, in words."""
+        return EMULATED if self.emulated else HARDWARE
 
     @property
     def folder(self) -> Path:
         return folder(self.name)
 
     @property
-    def test_root(self) -> Path:
-        """The certificate, in PEM, that the emulator's reports chain to."""
-        return self.folder / "test-root.pem"
+    def test_root(self) -> Path | None:
+        """The certificate, in PEM, that the emulator's reports chain to. Hardware has none."""
+        return self.folder / "test-root.pem" if self.emulated else None
 
     def remote(self) -> RemoteNode:
         """A client with the operator's rights."""
@@ -69,15 +83,27 @@ class RunningNode:
         """Run `command` in the guest, in a copy of the folder `copy`, and collect its output."""
         out, err = bytearray(), bytearray()
         with self.remote() as remote:
-            root = self.test_root.read_text()
             status = remote.execute(
-                command, copy=copy, test_root=root, stdout=out.extend, stderr=err.extend
+                command, copy=copy, test_root=self.test_root, stdout=out.extend, stderr=err.extend
             )
         return subprocess.CompletedProcess(command, status, bytes(out), bytes(err))
 
     def is_current(self) -> bool:
         """Whether it booted what would be booted now."""
         return self.firmware_key == firmware_key(Path(self.firmware or locate().igvm))
+
+    def drain(self, seconds: float) -> None:
+        """Have the node refuse new requests, and give the others up to `seconds` to finish."""
+        deadline = time.monotonic() + seconds
+        try:
+            with self.remote() as remote:
+                while unfinished := remote.drain(_ANSWER_SECONDS):
+                    if time.monotonic() >= deadline:
+                        note(f"{unfinished} requests had not finished after {seconds:g} s")
+                        return
+                    time.sleep(_DRAIN_POLL_SECONDS)
+        except WalletError as error:
+            note(f"node {self.name} could not be drained: {error}")
 
     def stop(self) -> None:
         """End the VM and wait for that. It has no disk to lose."""

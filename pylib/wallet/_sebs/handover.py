@@ -43,7 +43,7 @@ class Handover(LocalNode):
             status = self.execute(
                 ["python3", "-m", in_guest.__name__],
                 copy=Path(folder),
-                test_root=self._test_root.read_text(),
+                test_root=self._test_root,
                 stdout=output.write,
                 stderr=errors.write,
             )

@@ -1,6 +1,8 @@
 import pytest
 import wallet.guest
-from fake_device import FakeDevice, write_image
+from agent import TOKEN, running
+from fake_device import FakeDevice, bundle, write_image
+from wallet._node.remote import RemoteNode
 
 
 @pytest.fixture
@@ -20,3 +22,18 @@ def monitor(device):
 def image(tmp_path):
     """The path and the measurement of a zygote image of 100 chunks."""
     return tmp_path / "image", write_image(tmp_path / "image", chunks=100)
+
+
+@pytest.fixture
+def agent(monitor, tmp_path):
+    with running(monitor, tmp_path) as served:
+        yield served
+
+
+@pytest.fixture
+def remote(agent, image):
+    """The operator's client of an agent that has the function f."""
+    with RemoteNode(agent.url, TOKEN) as node:
+        node.add_zygote(*image)
+        node.add_function(bundle("f", image[1]))
+        yield node

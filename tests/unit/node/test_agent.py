@@ -1,6 +1,5 @@
 """The agent and its client, over loopback, against a stand-in for the device."""
 
-import hashlib
 import socket
 import subprocess
 import sys
@@ -8,45 +7,21 @@ import threading
 from collections import namedtuple
 from contextlib import contextmanager
 
-import httpx
 import pytest
+from agent import raw
 from fake_device import answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._agent import api, routes
-from wallet._agent.server import Server
+from wallet._agent import api, images
 from wallet._build.manifest import CHUNK_SIZE
+from wallet._errors import Busy
 from wallet._node import shelf
 from wallet._node.remote import RemoteNode
 from wallet.guest._device import Op, Status
 
-TOKEN = "the operator's"
-
 
 @pytest.fixture
-def url(monitor, tmp_path):
-    (tmp_path / "token").write_text(TOKEN)
-    shelf.create(tmp_path)
-    table = routes.Routes(monitor, tmp_path, shelf.disk(tmp_path)).table()
-    with Server(("127.0.0.1", 0), table, hashlib.sha256(TOKEN.encode()).digest()) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
-    shelf.remove(tmp_path)
-
-
-@pytest.fixture
-def remote(url, image):
-    with RemoteNode(url, TOKEN) as node:
-        node.add_zygote(*image)
-        node.add_function(bundle("f", image[1]))
-        yield node
-
-
-def raw(url, head):
-    """The status of the answer to a request of which only the head is sent."""
-    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as connection:
-        connection.sendall(head.replace("\n", "\r\n").encode() + b"\r\n\r\n")
-        return int(connection.makefile().readline().split()[1])
+def url(agent):
+    return agent.url
 
 
 @contextmanager
@@ -93,7 +68,7 @@ def test_an_upload_cannot_take_another_zygotes_name(remote, image):
 
 
 def test_an_image_too_large_for_the_store_is_refused(remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(routes.shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    monkeypatch.setattr(images.shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
     with pytest.raises(Unavailable, match="has room for"):
         remote.add_zygote(tmp_path / "other", write_image(tmp_path / "other", salt=1))
 
@@ -114,7 +89,7 @@ def test_images_on_the_shelf_do_not_overlap(url, device, tmp_path):
     ("scripted", "error", "text"),
     [
         (answer(Status.REFUSED, message="request changed"), VerificationError, "request changed"),
-        (answer(Status.NEED_MEMORY), Unavailable, "out of memory"),
+        (answer(Status.NEED_MEMORY), Busy, "out of memory"),
         (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown, "out of memory"),
         (answer(Status.INVALID, message="\x1b[2Jodd"), WalletError, r"\?\[2Jodd"),
         (RuntimeError("a bug"), OutcomeUnknown, "a bug"),

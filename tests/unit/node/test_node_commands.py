@@ -17,7 +17,9 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "status", "text"),
     [
-        ("up --listen 0.0.0.0:8000", 2, "loopback only"),
+        ("up --listen 0.0.0.0:8000", 2, "is not loopback. With --public"),
+        ("up --registry nowhere", 1, "is not a folder"),
+        ("up --platform snp --gdb 1234", 2, "gdb cannot"),
         ("up --listen 127.0.0.1:70000", 2, "not an IPv4 address"),
         ("up --listen 127.0.0.1:1,hostfwd=x", 2, "not an IPv4 address"),
         ("up --memory 1G", 2, "2G to 16G"),
@@ -50,7 +52,7 @@ def test_addresses_and_sizes_as_people_type_them(options, expected, monkeypatch)
     asked = []
     monkeypatch.setattr("wallet._node.up", lambda _, settings: asked.append(settings) or exit(0))
     CliRunner().invoke(main, ["up", *options.split()])
-    assert asked == [launch.Settings(**expected)]
+    assert asked == [launch.Settings(tenants=True, **expected)]
 
 
 def test_a_port_in_use_is_named():

@@ -1,0 +1,190 @@
+"""Who may deploy, whose each app is, how much they hold, and whether an app is ready.
+
+This shares the node out among tenants. It is the monitor that keeps them apart.
+"""
+
+import hashlib
+import hmac
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from wallet._agent.api import Tenant
+from wallet._agent.server import Access, Refusal
+from wallet._errors import Unavailable, VerificationError
+from wallet._protocol.messages import POLICY, PROVISION, WITHDRAWAL
+from wallet._protocol.records import Refused, decode_exact
+from wallet._protocol.routing import route
+from wallet.guest import Monitor
+
+
+class _Order(NamedTuple):
+    """What a provider's message claims. A withdrawal has no functions."""
+
+    app: bytes
+    version: int
+    functions: dict[str, tuple[bytes, bytes]] | None  # the measurements of zygote and function
+
+
+class Deployments:
+    """`closed` is whether deploying needs a token on loopback too."""
+
+    def __init__(self, monitor: Monitor, operator_digest: bytes, closed: bool) -> None:
+        self._monitor = monitor
+        self._scheduler = monitor._scheduler
+        self._operator_digest = operator_digest
+        self._closed = closed
+        self._tenants: dict[str, Tenant] = {}
+        self._lock = threading.Lock()  # from the check of a quota until the change is made
+        self._orders: dict[bytes, _Order] = {}
+        self._owners: dict[bytes, str] = {}
+        self._images: dict[bytes, tuple[str, int]] = {}  # who uploaded each, and its size
+        self._uploading: dict[object, tuple[str, int]] = {}
+
+    def set_tenants(self, tenants: Iterable[Tenant]) -> None:
+        """From now on only these, and the operator, may deploy. Others' apps are served no more."""
+        with self._lock:
+            self._tenants = {tenant.name: tenant for tenant in tenants}
+            self._closed = True
+            for app in [app for app, name in self._owners.items() if name not in self._tenants]:
+                self._scheduler.keep_functions(app, lambda _: False)
+                del self._owners[app]
+
+    def authorise(self, access: Access, token: str, public: bool) -> Tenant | None:
+        digest = hashlib.sha256(token.encode()).digest()
+        # The operator's token is root in the guest, so it has no use on the network.
+        if not public and hmac.compare_digest(digest, self._operator_digest):
+            return None
+        if access == "operator":
+            raise Refusal(401, "this route needs the node's token")
+        for tenant in self._tenants.values():
+            if hmac.compare_digest(digest.hex(), tenant.token_digest):
+                return tenant
+        if public or self._closed:
+            raise Refusal(
+                401,
+                "deploying here needs a tenant's token in WALLET_TOKEN: "
+                "the operator makes one with `wallet tenant add`",
+            )
+        return None
+
+    def owner(self, app: bytes) -> Tenant | None:
+        return self._tenants.get(self._owners.get(app, ""))
+
+    def load_policy(self, message: bytes, tenant: Tenant | None) -> bytes:
+        """The monitor's acknowledgement. Bundles that the message rules out are dropped."""
+        try:
+            order = _read_order(message)
+        except VerificationError:
+            if tenant:
+                raise
+            return self._monitor.load_policy(message)  # which names the fault
+        with self._lock:
+            if tenant:
+                self._check_order(order, tenant)
+            acknowledgement = self._monitor.load_policy(message)
+            self._orders[order.app] = order
+            if tenant:
+                self._owners[order.app] = tenant.name
+            allowed = order.functions or {}
+            self._scheduler.keep_functions(
+                order.app, lambda head: allowed.get(head.name) == (head.zygote, head.function)
+            )
+        return acknowledgement
+
+    def add_function(self, bundle: bytes, tenant: Tenant | None) -> None:
+        with self._lock:
+            if tenant:
+                head = route(bundle, "function bundle")
+                if self._owners.get(head.app) != tenant.name:
+                    raise Refusal(403, f"the bundle's app is not one that {tenant.name} deployed")
+                if head.name not in (self._orders[head.app].functions or {}):
+                    raise Refusal(403, f"the app's policy does not name {head.name}")
+                replaced = self._scheduler.bundle_sizes(head.app).get(head.name, 0)
+                check_quota(tenant, "size", self._use(tenant)["size"] - replaced + len(bundle))
+            self._monitor.add_function(bundle)
+
+    @contextmanager
+    def uploading(self, measurement: bytes, size: int, tenant: Tenant | None) -> Iterator[None]:
+        """Count an image against the quota while it arrives, and then while the node keeps it."""
+        if tenant is None:
+            yield
+            return
+        with self._lock:
+            if self._use(tenant)["size"] + size > tenant.size:
+                self._scheduler.drop_unused_zygotes()
+            check_quota(tenant, "size", self._use(tenant)["size"] + size)
+            self._uploading[upload := object()] = (tenant.name, size)
+            new = not self._scheduler.has_zygote(measurement)
+        try:
+            yield
+            with self._lock:
+                if new:
+                    self._images[measurement] = (tenant.name, size)
+        finally:
+            with self._lock:
+                del self._uploading[upload]
+
+    def ready(self, app: bytes, names: Sequence[str]) -> int:
+        """The version of the app's policy, if the functions `names`, or else all, can start."""
+        order = self._orders.get(app)
+        if order is None or order.functions is None:
+            raise Unavailable("the app is not deployed here")
+        wanted = names or order.functions
+        if lacking := [name for name in wanted if not self._scheduler.can_start(app, name)]:
+            raise Unavailable(f"the node lacks the bundle or the zygote of {', '.join(lacking)}")
+        return order.version
+
+    def describe_tenants(self) -> list[dict[str, Any]]:
+        with self._lock:
+            return [
+                {"name": tenant.name, "quota": tenant.quota, "use": self._use(tenant)}
+                for tenant in self._tenants.values()
+            ]
+
+    def _check_order(self, order: _Order, tenant: Tenant) -> None:
+        if tenant.name not in self._tenants:
+            raise Refusal(401, f"the tenant {tenant.name} has been removed")
+        if self._owners.get(order.app, tenant.name) != tenant.name:
+            raise Refusal(403, "another tenant deployed this app")
+        if order.functions is None and order.app in self._owners:
+            return  # it only frees what the tenant holds
+        # A withdrawn app counts too, since the monitor remembers it.
+        others = [self._orders[app] for app in self._apps(tenant) if app != order.app]
+        check_quota(tenant, "apps", len(others) + 1)
+        check_quota(tenant, "functions", sum(len(o.functions or ()) for o in [*others, order]))
+
+    def _apps(self, tenant: Tenant) -> list[bytes]:
+        return [app for app, name in self._owners.items() if name == tenant.name]
+
+    def _use(self, tenant: Tenant) -> dict[str, int]:
+        apps = self._apps(tenant)
+        self._images = {m: use for m, use in self._images.items() if self._scheduler.has_zygote(m)}
+        images = (*self._images.values(), *self._uploading.values())
+        return {
+            "apps": len(apps),
+            "functions": sum(len(self._orders[app].functions or ()) for app in apps),
+            "size": sum(size for name, size in images if name == tenant.name)
+            + sum(sum(self._scheduler.bundle_sizes(app).values()) for app in apps),
+        }
+
+
+def check_quota(tenant: Tenant, what: str, wanted: int) -> None:
+    if wanted > (limit := tenant.quota[what]):
+        unit = "bytes of bundles and images" if what == "size" else what
+        raise Refusal(403, f"that makes {wanted} {unit}, and the quota of {tenant.name} is {limit}")
+
+
+def _read_order(message: bytes) -> _Order:
+    """Nothing is verified here, so an order counts only once the monitor has accepted it."""
+    what = "policy"
+    match decode_exact(message[1:], what):  # after the tag of COSE_Sign1
+        case [_, _, bytes(record), _] if WITHDRAWAL.describes(record):
+            keys, functions = WITHDRAWAL.decode(record, what), None
+        case [_, _, bytes(record), _]:
+            keys = POLICY.decode(PROVISION.decode(record, what)["policy"], what)
+            functions = {f["name"]: (f["zygote"], f["function"]) for f in keys["functions"]}
+        case _:
+            raise Refused(what, "it is not a signed record")
+    return _Order(hashlib.sha384(keys["signer"]).digest(), keys["version"], functions)

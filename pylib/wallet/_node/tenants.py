@@ -1,0 +1,80 @@
+"""The tenants of this machine's nodes, in WALLET_HOME/tenants.json. It holds no token."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wallet._agent.api import Tenant
+from wallet._build.cache import locked
+from wallet._errors import WalletError
+from wallet._home import home
+from wallet._node.state import RunningNode, running
+
+MAX_TENANTS = 1000
+_FILE = "tenants.json"
+_VERSION = 1
+
+
+def load() -> dict[str, Tenant] | None:
+    """The tenants by name, or None if there has never been one."""
+    path = home() / _FILE
+    try:
+        record = json.loads(path.read_bytes())
+        if record["version"] != _VERSION:
+            raise ValueError("another version of Wallet wrote it")
+        return {entry["name"]: Tenant(**entry) for entry in record["tenants"]}
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise WalletError(f"cannot read {path}: {error!r}") from error
+
+
+def add(name: str, quota: dict[str, int]) -> str:
+    """Add the tenant, or replace its token and quota, and give the token."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise WalletError(f"{name!r} cannot name a tenant: use up to 64 letters, digits, . _ and -")
+    token = secrets.token_hex(32)
+    with _editing() as tenants:
+        tenants[name] = Tenant(name, hashlib.sha256(token.encode()).hexdigest(), **quota)
+        if len(tenants) > MAX_TENANTS:
+            raise WalletError(f"a machine has at most {MAX_TENANTS} tenants")
+    return token
+
+
+def remove(name: str) -> None:
+    with _editing() as tenants:
+        if tenants.pop(name, None) is None:
+            raise WalletError(f"there is no tenant named {name!r}")
+
+
+def tell(node: RunningNode) -> None:
+    """Bring `node` up to date, if it takes tenants."""
+    with locked(home() / f"{_FILE}.lock"):  # or an older list could arrive after a newer one
+        if node.tenants and (tenants := load()) is not None:
+            with node.remote() as remote:
+                remote.set_tenants(list(tenants.values()))
+
+
+def tell_all() -> None:
+    failures = []
+    for node in running():
+        try:
+            tell(node)
+        except WalletError as error:
+            failures.append(f"node {node.name} keeps the old tenants until it restarts: {error}")
+    if failures:
+        raise WalletError("\n".join(failures))
+
+
+@contextmanager
+def _editing() -> Iterator[dict[str, Tenant]]:
+    with locked(home() / f"{_FILE}.lock"):
+        tenants = load() or {}
+        yield tenants
+        record = {"version": _VERSION, "tenants": [each._asdict() for each in tenants.values()]}
+        new = home() / f"{_FILE}.new"
+        new.write_text(json.dumps(record, indent=2))
+        new.replace(home() / _FILE)
