@@ -3,6 +3,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT := build/firmware
+DIST ?= dist
+WALLET_TARGET ?= target
+RELEASE := --release --target-dir $(WALLET_TARGET)
 # The flags that make the firmware reproducible are in .cargo/, and these would override them.
 unexport RUSTFLAGS CARGO_ENCODED_RUSTFLAGS RUSTC_WRAPPER CARGO_TARGET_DIR
 
@@ -21,6 +24,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING) wallet-sim
+.PHONY: binaries wheel
 .NOTPARALLEL:
 
 all: firmware guest
@@ -34,14 +38,21 @@ $(BIN)/wallet: pyproject.toml | system
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
 
-$(FREESTANDING) wallet-sim: | system
-	cargo build --release -p $@
-	@install -CD target/release/$@ $(OUT)/$@
+$(FREESTANDING) wallet-sim:
+	cargo build $(RELEASE) -p $@
+	@install -CD $(WALLET_TARGET)/release/$@ $(OUT)/$@
 
-firmware: $(BIN)/wallet $(FREESTANDING) wallet-sim
-	ovmf=$$($(BIN)/python -c 'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
-	&& cargo run --release -p wallet-igvm -- pack --ovmf "$$ovmf" \
+firmware: system $(BIN)/wallet binaries
+
+# This sets nothing up, so that building a wheel needs no root.
+binaries: $(FREESTANDING) wallet-sim
+	ovmf=$$(PYTHONPATH=pylib $(PYTHON) -c \
+		'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
+	&& cargo run $(RELEASE) -p wallet-igvm -- pack --ovmf "$$ovmf" \
 		--monitor $(OUT)/wallet-monitor --gate $(OUT)/wallet-gate --output $(OUT)/wallet.igvm
+
+wheel: system $(BIN)/wallet
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(DIST) .
 
 guest: $(BIN)/wallet
 	$(BIN)/python -c 'from wallet._build.guest_image import build; build()'

@@ -5,7 +5,10 @@ from pathlib import Path
 
 from wallet._errors import WalletError
 
-CHECKOUT = Path(__file__).resolve().parents[3]
+PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries here what it needs of the checkout, laid out alike (see hatch_build.py).
+SHIPPED = PACKAGE / "_shipped"
+CHECKOUT = SHIPPED if SHIPPED.is_dir() else PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Firmware:
 
     def _file(self, name: str) -> Path:
         path = self.folder / name
+        if not path.is_file() and CHECKOUT == SHIPPED:
+            raise WalletError(f"this installation lacks {name}: install without WALLET_CLIENT_ONLY")
         if not path.is_file():
             raise WalletError(f"{path} is not built: run `make` in {CHECKOUT}")
         return path

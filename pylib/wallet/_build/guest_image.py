@@ -12,13 +12,12 @@ from pathlib import Path
 
 from wallet._build import debian, guest_kernel
 from wallet._build.cache import cached, content_key, prune
-from wallet._build.firmware import CHECKOUT
+from wallet._build.firmware import CHECKOUT, PACKAGE, SHIPPED
 from wallet._progress import step
 from wallet._tools import run
 
 _PYTHON_VERSION = "3.13"
 _PYTHON = f"python{_PYTHON_VERSION}"
-_PACKAGE = CHECKOUT / "pylib/wallet"
 _PACKAGE_IN_GUEST = "opt/wallet"
 _WHEEL_PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64", "manylinux_2_34_x86_64")
 
@@ -35,11 +34,11 @@ class GuestImage:
 
 def source_key() -> str:
     """Changes whenever Wallet's own part of the guest does."""
-    return content_key(guest_kernel.MODULE_SOURCE, _PACKAGE)
+    return content_key(guest_kernel.MODULE_SOURCE, PACKAGE)
 
 
 def build() -> GuestImage:
-    """The guest for this checkout. Only what changed is built again."""
+    """The guest for this installation. Only what changed is built again."""
     kernel = guest_kernel.stock()
     module = guest_kernel.module(guest_kernel.MODULE_SOURCE)
     recipe = Path(__file__)
@@ -97,13 +96,13 @@ def _build_initrd(folder: Path, kernel: Path, module: Path, python_root: Path) -
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
     shutil.copy(kernel / "busybox", root)
-    shutil.copyfile(_PACKAGE / "_agent/init.sh", root / "init")
+    shutil.copyfile(PACKAGE / "_agent/init.sh", root / "init")
     (root / "init").chmod(0o755)
     shutil.copytree(kernel / "modules", root / "modules")
     shutil.copy(module, root / "modules")  # sorts after the numbered ones
 
-    stale = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(_PACKAGE, root / _PACKAGE_IN_GUEST / "wallet", ignore=stale)
+    unused = shutil.ignore_patterns("__pycache__", SHIPPED.name)
+    shutil.copytree(PACKAGE, root / _PACKAGE_IN_GUEST / "wallet", ignore=unused)
     _precompile(python_root, root, _PACKAGE_IN_GUEST)
 
     archive = "./busybox find . | ./busybox cpio -o -H newc -R 0:0 >../initrd"

@@ -111,7 +111,7 @@ def _pip_download(
     """Run pip under the zygote's interpreter, whose version and C library decide what fits."""
     pip = importlib.util.find_spec("pip")
     if pip is None or pip.origin is None:
-        raise WalletError("pip is not installed: run `make` in Wallet's folder")
+        raise WalletError("pip is not installed beside Wallet, which needs it")
     wanted, constraints = scratch / "requirements.txt", scratch / "constraints.txt"
     wanted.write_text("\n".join([*requirements.options, *requirements.wanted]), "utf-8")
     constraints.write_text("\n".join(requirements.constraints), "utf-8")
