@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import fcntl
+import mmap
 import os
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from wallet._errors import Unavailable, WalletError
 
 VERSION = 1
 MAX_ANSWER = 16 << 10
+# Calls with no more room than this reuse their memory.
+_REUSED_ROOM = 2 << 20
 
 
 class Op(enum.IntEnum):
@@ -103,10 +106,21 @@ class Answer(NamedTuple):
     link: int = 0
 
 
+class _Frame:
+    """The memory of one call. Its pages are made when the driver first pins them."""
+
+    def __init__(self, room: int) -> None:
+        self.output = mmap.mmap(-1, room, mmap.MAP_PRIVATE)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(self.output))
+        self.request = Request(version=VERSION, output=address)
+        self.reply: Reply = self.request.reply
+
+
 class Device:
     """The open device. Threads may share it. Closing it deletes the zygotes made through it."""
 
     def __init__(self) -> None:
+        self._frames: list[_Frame] = []
         try:
             self._descriptor = os.open("/dev/wallet", os.O_RDWR)
         except OSError as error:
@@ -119,23 +133,33 @@ class Device:
         """Make one call with the input `data` and `room` bytes for its output."""
         if self._descriptor < 0:
             raise WalletError("this Monitor is closed")
-        output = bytearray(room)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(output)) if room else None
-        request = Request(VERSION, op, handle, argument, data, len(data), address, room)
+        if room > _REUSED_ROOM:
+            frame = _Frame(room)
+        else:
+            try:
+                frame = self._frames.pop()
+            except IndexError:
+                frame = _Frame(_REUSED_ROOM)
+        request, reply = frame.request, frame.reply
+        request.op, request.handle, request.argument = op, handle, argument
+        request.input, request.input_length, request.output_length = data, len(data), room
         try:
             fcntl.ioctl(self._descriptor, IOCTL_CALL, request)
         except OSError as error:
             raise WalletError(f"the call did not reach the monitor: {error.strerror}") from error
-        reply = request.reply
-        return Answer(
+        answer = Answer(
             _STATUSES[reply.status],
             bool(reply.resume),
             reply.value,
-            bytes(memoryview(output)[: reply.written]),
-            reply.message.decode(errors="replace"),
+            frame.output[: reply.written],
+            reply.message.decode(errors="replace") if reply.status else "",
             reply.stage,
             reply.link,
         )
+        if room <= _REUSED_ROOM:
+            request.input = b""  # which lets go of `data`
+            self._frames.append(frame)
+        return answer
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
