@@ -33,6 +33,7 @@ _COMMANDS: dict[str, str] = {
     "report": "report",
     # Analysis.
     "simulate": "simulate",
+    "leaks": "leaks",
 }
 
 

@@ -1,0 +1,281 @@
+"""How each of CPython 3.11's instructions moves labels.
+
+One that is not here leaves the labels on the stack alone, and pushes values with none.
+"""
+
+import inspect
+from types import FrameType
+from typing import Any
+
+from . import attributes, calls, containers
+from .frames import Frame, Handler, in_cell
+from .heap import MISSING, SCALARS
+from .labels import merge, merge_all
+from .operations import pure
+from .stack import Instruction
+
+# By the argument of BINARY_OP.
+_IN_PLACE = {13: "__iadd__", 18: "__imul__", 20: "__ior__", 23: "__isub__", 24: "__itruediv__"}
+
+
+def _push(self: Frame, top: int, mark: Any) -> None:
+    self.marks[top], self.depth = mark, top + 1
+
+
+def _load_fast(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    self.marks[top], self.depth = self.marks[instruction.argument], top + 1
+
+
+def _store_fast(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    mark = self.marks[top - 1]
+    self.marks[instruction.argument] = mark and self.step(mark, f"assigned to {instruction.value}")
+
+
+def _copy(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    _push(self, top, self.marks[top - instruction.argument])
+
+
+def _swap(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    marks, other = self.marks, top - instruction.argument
+    marks[top - 1], marks[other] = marks[other], marks[top - 1]
+
+
+def _load_global(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
+    space, name = frame.f_globals, instruction.value
+    shadow = self.heap.shadows.get(id(space))
+    if shadow and name in shadow.keyed:
+        self.marks[top] = None
+        mark = self.heap.load(space, name, space.get(name, MISSING), self.site(), None)
+        _push(self, top + (instruction.argument & 1), mark)
+
+
+def _store_global(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
+    space, name = frame.f_globals, instruction.value
+    write = self.heap.new_write(self.site(), f"the global {name}", self.marks[top - 1])
+    self.heap.store(space, name, space.get(name, MISSING), self.values[top - 1], write)
+
+
+def _load_cell(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    cell = self.values[instruction.argument]
+    reference = self.closure if instruction.value in self.code.code.co_freevars else None
+    if reference or id(cell) in self.heap.shadows:
+        _push(self, top, self.heap.load(cell, None, in_cell(cell), self.site(), reference))
+
+
+def _store_cell(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    cell, mark = self.values[instruction.argument], self.marks[top - 1]
+    # Without a label, only a `nonlocal` assignment is of interest.
+    if mark or id(cell) in self.heap.shadows or instruction.value in self.code.code.co_freevars:
+        write = self.heap.new_write(self.site(), f"the variable {instruction.value}", mark)
+        self.heap.store(cell, None, in_cell(cell), self.values[top - 1], write)
+
+
+def _load_attribute(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    slot, name = top - 1, instruction.value
+    owner, reference = self.values[slot], self.marks[slot]
+
+    def after(top: int) -> None:
+        if top - 1 > slot and self.addresses[slot]:  # a method, and then its object
+            mark = reference
+        elif self.entered:
+            mark = self.returned
+        else:
+            mark = attributes.load(
+                self.heap, owner, name, self.values[top - 1], self.site(), reference
+            )
+        self.marks[slot] = self.marks[top - 1] = mark
+
+    self.expect([(owner, reference)], after)
+
+
+def _store_attribute(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    slots = (top - 1, top - 2) if instruction.name == "STORE_ATTR" else (top - 1,)
+    op = self.operation(*slots)
+    op.values.insert(1, instruction.value)
+    op.marks.insert(1, None)
+    self.follow(op, attributes.put(op), pushes=False)
+
+
+def _method(name: str, *depths: int, pushes: bool = False) -> Handler:
+    """An instruction that calls the method `name`, with the operands at `depths`."""
+
+    def handler(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+        op = self.operation(*(top - depth for depth in depths))
+        self.follow(op, self.tracer.natives.method(name, op), pushes=pushes)
+
+    return handler
+
+
+def _grow(name: str, count: int) -> Handler:
+    """An instruction that adds its `count` operands to a display or a comprehension."""
+
+    def handler(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+        op = self.operation(top - count - instruction.argument, *range(top - count, top))
+        op.literal = True
+        self.follow(op, self.tracer.natives.method(name, op), pushes=False, calls=True)
+
+    return handler
+
+
+def _binary(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    values, marks = self.values, self.marks
+    if type(values[top - 2]) in SCALARS and type(values[top - 1]) in SCALARS:
+        marks[top - 2] = merge(marks[top - 2], marks[top - 1])
+        return
+    op = self.operation(top - 2, top - 1)
+    name = _IN_PLACE.get(instruction.argument) if instruction.name == "BINARY_OP" else None
+    self.follow(op, self.tracer.natives.method(name, op) if name else pure(op), pushes=True)
+
+
+def _join(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    """An instruction that makes one value of several, without looking into them."""
+    base = top - (2 if instruction.name == "IS_OP" else instruction.argument)
+    _push(self, base, merge_all(self.marks[base:top]))
+
+
+def _format(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    op = self.operation(*range(top - 1 - bool(instruction.argument & 4), top))
+    self.follow(op, pure(op), pushes=True, calls=True)
+
+
+def _build(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    count, kind = instruction.argument, instruction.name
+    base = top - {"BUILD_MAP": 2 * count, "BUILD_CONST_KEY_MAP": count + 1}.get(kind, count)
+    marks = self.marks[base:top]
+    _push(self, base, None)
+    if any(marks):
+        items, keys = (marks[1::2], marks[::2]) if kind == "BUILD_MAP" else (marks, [])
+        self.expect((), lambda top: self.fill(self.values[top - 1], items, keys))
+
+
+def _to_tuple(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    op = self.operation(top - 1)
+    marks = [containers.element(op, op.values[0], i, None) for i in range(len(op.values[0]))]
+    self.expect((), lambda top: self.fill(self.values[top - 1], marks))
+
+
+def _unpack(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    op, base = self.operation(top - 1), top - 1
+    (source,), (reference,) = op.values, op.marks
+
+    def after(top: int) -> None:
+        count = top - base
+        if type(source) in (list, tuple) and instruction.name == "UNPACK_SEQUENCE":
+            marks = [containers.element(op, source, index, reference) for index in range(count)]
+            self.marks[base:top] = reversed(marks)
+        else:
+            mark = merge(self.returned, self.heap.items(source, op.site, reference))
+            self.marks[base:top] = [mark] * count
+
+    self.expect([(source, reference)], after)
+
+
+def _iterate(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    """FOR_ITER, and SEND, which has a value above its iterator."""
+    slot = top - 1 - (instruction.name == "SEND")
+    reference = self.marks[slot]
+
+    def after(top: int) -> None:
+        if top > slot:
+            is_generator = inspect.isgenerator(self.values[slot]) and self.entered
+            mark = self.returned if is_generator else merge(self.returned, reference)
+            if instruction.name == "SEND" and not self.entered:
+                mark = self.tracer.handed.get(self.addresses[top - 1], (None, mark))[1]
+            self.marks[top - 1] = mark
+
+    self.expect([(self.values[slot], reference)], after)
+    self.fallback = reference
+
+
+def _enter(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    """The start of a `with` block."""
+    reference = self.marks[top - 1]
+    self.expect(
+        [(self.values[top - 1], reference)],
+        lambda top: self.put(top, self.returned if self.entered else reference),
+    )
+
+
+def _test(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    """A branch on a value's truth, which for a container is a read of its length."""
+    mark = self.marks[top - 1]
+    if self.addresses[top - 1] in self.heap.shadows and hasattr(
+        type(self.values[top - 1]), "__len__"
+    ):
+        mark = self.heap.extent(self.values[top - 1], self.site(), mark)
+    if mark and self.own:
+        self.tracer.ledger.use(mark)
+
+
+def _leave(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
+    mark = self.step(merge(self.marks[top - 1], self.left_over), "returned")
+    self.marks[top - 1] = None
+    if self.own and instruction.name == "RETURN_VALUE":
+        self.tracer.last_return = self.site()
+    if self.parent:
+        self.parent.returned = merge(self.parent.returned, mark)
+    if mark and frame.f_code.co_flags & inspect.CO_COROUTINE and self.values[top - 1] is not None:
+        self.tracer.handed[id(self.values[top - 1])] = self.values[top - 1], mark
+    self.parent = None
+
+
+def _raise(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    if instruction.argument:
+        self.tracer.thrown = self.step(self.marks[top - instruction.argument], "raised")
+        if self.own:
+            self.tracer.last_return = self.site()
+
+
+def _catch(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    self.marks[top - 1] = None
+    _push(self, top, self.tracer.thrown)
+
+
+def _fresh(self: Frame, _frame: FrameType, _instruction: Instruction, _top: int) -> None:
+    """An instruction that replaces operands by a value with no label."""
+    self.expect((), lambda top: self.put(top, None))
+
+
+_BRANCHES = [
+    f"POP_JUMP_{way}_IF_{it}" for way in ("FORWARD", "BACKWARD") for it in ("TRUE", "FALSE")
+]
+_TABLE: dict[str, Handler] = {
+    "LOAD_FAST": _load_fast,
+    "STORE_FAST": _store_fast,
+    "COPY": _copy,
+    "SWAP": _swap,
+    "LOAD_GLOBAL": _load_global,
+    "STORE_GLOBAL": _store_global,
+    "LOAD_DEREF": _load_cell,
+    "STORE_DEREF": _store_cell,
+    "LOAD_ATTR LOAD_METHOD": _load_attribute,
+    "STORE_ATTR DELETE_ATTR": _store_attribute,
+    "BINARY_SUBSCR": _method("__getitem__", 2, 1, pushes=True),
+    "STORE_SUBSCR": _method("__setitem__", 2, 1, 3),
+    "DELETE_SUBSCR": _method("__delitem__", 2, 1),
+    "CONTAINS_OP": _method("__contains__", 1, 2, pushes=True),
+    "GET_ITER GET_YIELD_FROM_ITER": _method("__iter__", 1, pushes=True),
+    "LIST_APPEND": _grow("append", 1),
+    "LIST_EXTEND": _grow("extend", 1),
+    "SET_ADD": _grow("add", 1),
+    "MAP_ADD": _grow("__setitem__", 2),
+    "SET_UPDATE DICT_UPDATE DICT_MERGE": _grow("update", 1),
+    "BINARY_OP COMPARE_OP": _binary,
+    "IS_OP BUILD_STRING BUILD_SLICE BUILD_SET": _join,
+    "FORMAT_VALUE": _format,
+    "BUILD_LIST BUILD_TUPLE BUILD_MAP BUILD_CONST_KEY_MAP": _build,
+    "LIST_TO_TUPLE": _to_tuple,
+    "UNPACK_SEQUENCE UNPACK_EX": _unpack,
+    "FOR_ITER SEND": _iterate,
+    "BEFORE_WITH": _enter,
+    " ".join([*_BRANCHES, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP UNARY_NOT"]): _test,
+    "RETURN_VALUE YIELD_VALUE": _leave,
+    "RAISE_VARARGS": _raise,
+    "PUSH_EXC_INFO": _catch,
+    "MAKE_FUNCTION IMPORT_NAME": _fresh,
+    "KW_NAMES": calls.name_keywords,
+    "PRECALL": calls.prepare,
+    "CALL": calls.call,
+    "CALL_FUNCTION_EX": calls.call_unpacked,
+}
+HANDLERS = {name: handler for names, handler in _TABLE.items() for name in names.split()}

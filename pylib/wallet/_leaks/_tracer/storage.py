@@ -1,0 +1,34 @@
+"""Gives `storage` and `nosql` an empty store in memory, in place of the node's."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from types import ModuleType
+
+_Entry = tuple[str, Iterator[bytes]]
+
+
+class _Backend:
+    def __init__(self) -> None:
+        self._objects: dict[str, bytes] = {}
+
+    def put(self, path: str, pieces: Iterable[bytes]) -> None:
+        self._objects[path] = b"".join(pieces)
+
+    def get(self, path: str) -> Iterator[_Entry]:
+        if path in self._objects:
+            yield path, iter([self._objects[path]])
+
+    def scan(self, path: str) -> Iterator[_Entry]:
+        for found in [each for each in self._objects if each.startswith(f"{path}/")]:
+            yield from self.get(found)
+
+    def delete(self, path: str) -> None:
+        self._objects.pop(path, None)
+
+
+def install() -> None:
+    module = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
+    store = import_module("_wallet.store.store").Store(lambda: os.urandom(32), _Backend())
+    vars(module)["STORE"] = store
