@@ -13,6 +13,7 @@ import tarfile
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from wallet._build.archive import File, Tree
 from wallet._build.cache import cached, content_key
 from wallet._build.text import read_text
 from wallet._errors import WalletError
+from wallet._home import home
 from wallet._progress import step
 from wallet._tools import run
 
@@ -34,6 +36,7 @@ SPELLINGS = {
 _WANTED = ("dependencies", "optionalDependencies")
 _VERSION_RANGE = rf"(npm:{NAME}@?)?(?!\.)[\w .*^~<>=|+-]*"
 _PLATFORM = {"os": "linux", "cpu": "x64", "libc": "glibc"}
+_TARBALL = "package.tgz"
 _MAX_LOCK_SIZE = 32 << 20
 
 
@@ -113,6 +116,7 @@ def _package(folder: str, entry: dict[str, Any]) -> Package:
 def tree(packages: Sequence[Package]) -> Tree:
     """The packages' files, laid out as in a zygote."""
     files: Tree = {}
+    _prefetch(packages)
     for package in packages:
         with tarfile.open(_download(package)) as archive:
             for member in archive:
@@ -124,17 +128,35 @@ def tree(packages: Sequence[Package]) -> Tree:
     return files
 
 
+def _prefetch(packages: Sequence[Package]) -> None:
+    """Fill the cache with one npm, which takes far longer to start than to fetch a package."""
+    stored = home("cache", "npm")
+    missing = {p.release for p in packages if not (stored / content_key(p.integrity)).is_dir()}
+    if len(missing) > 1:
+        with step(f"downloading {len(missing)} npm packages"), tempfile.TemporaryDirectory() as tmp:
+            _npm("pack", *sorted(missing), folder=Path(tmp), subject=FILE)
+            for file in Path(tmp).iterdir():
+                cached("npm", content_key(_integrity(file)), partial(_keep, file))
+
+
 def _download(package: Package) -> Path:
     def fetch(folder: Path) -> None:
         with step(f"downloading {package.release}"):
             _npm("pack", package.release, folder=folder, subject=package.release)
         (file,) = folder.iterdir()
-        digest = base64.b64encode(hashlib.sha512(file.read_bytes()).digest()).decode()
-        if f"sha512-{digest}" != package.integrity:
+        if _integrity(file) != package.integrity:
             raise WalletError(f"the download of {package.release} does not have the pinned hash")
-        file.rename(folder / "package.tgz")
+        _keep(file, folder)
 
-    return cached("npm", content_key(package.integrity), fetch) / "package.tgz"
+    return cached("npm", content_key(package.integrity), fetch) / _TARBALL
+
+
+def _integrity(file: Path) -> str:
+    return f"sha512-{base64.b64encode(hashlib.sha512(file.read_bytes()).digest()).decode()}"
+
+
+def _keep(file: Path, folder: Path) -> None:
+    shutil.move(file, folder / _TARBALL)
 
 
 def _npm(*arguments: str, folder: Path, subject: str) -> None:
