@@ -6,6 +6,7 @@ from wallet._attestation.launch import launch_digest
 from wallet._build import firmware, rootfs
 from wallet._build import lock as lock_file
 from wallet._build.built import Build, BuiltFunction, Zygote
+from wallet._build.cache import prune
 from wallet._build.function import pack_function
 from wallet._build.project import Project, Source
 
@@ -39,9 +40,11 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         max_object=settings.max_object,
         warmup=settings.warmup,
     )
+    image = source.recipe.image(pins, firmware.locate().libos)
+    prune(keep=image.parent)  # each new LibOS leaves behind images of up to gigabytes
     return BuiltFunction(
         source.name,
-        Zygote.of(source.recipe.image(pins, firmware.locate().libos)),
+        Zygote.of(image),
         archive,
         entry=settings.entry,
         memory=settings.memory,
