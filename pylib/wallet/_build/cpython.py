@@ -30,7 +30,8 @@ class Interpreter:
     def loader(self) -> list[str]:
         """What goes before a program of `root` to run it here, with the libraries of `root`."""
         system, user = (self.root / folder / "x86_64-linux-gnu" for folder in ("lib", "usr/lib"))
-        folders = (system, user, *(user / name for name in ("blas", "lapack", "pulseaudio")))
+        private = (user / name for name in ("blas", "lapack", "pulseaudio"))
+        folders = (system, user, user.parent, *private)
         path = os.pathsep.join(map(str, folders))
         return [str(system / "ld-linux-x86-64.so.2"), "--library-path", path]
 
