@@ -65,6 +65,41 @@ def test_a_failed_import_reaches_the_caller(node, tmp_path):
     assert "ModuleNotFoundError: No module named 'absent'" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (
+            {"function.py": ECHO, "requirements.txt": "--no-index\nnumpy"},
+            "requirements.txt: no wheel of numpy",
+        ),
+        ({"function.py": "\ndef handler(event)"}, "(?s)line 2.*SyntaxError: expected ':'"),
+        ({"function.py": "def main(event): 1"}, r"function.py has no function handler\(event\)"),
+        (
+            {"function.py": "def handler(event): return {'a': {1}}"},
+            r"not serialisable: result\['a'\] has the type set",
+        ),
+        (
+            {"index.js": "", "package.json": '{"dependencies": {"mustache": "0.0.0-none"}}'},
+            "package.json: npm says: .*No matching version found for mustache",
+        ),
+        ({"index.js": "\nexports.handler = (a b) => 1"}, "(?s)index.js:2.*SyntaxError"),
+        ({"index.mjs": "\nexport const handler = (a b) => 1"}, "SyntaxError: Unexpected"),
+        ({"index.js": "exports.main = () => 1"}, r"index.js exports no function handler\(event\)"),
+        (
+            {"index.js": "exports.handler = () => ({ a: new Set() })"},
+            r'not serialisable: result\["a"\] has the type Set',
+        ),
+    ],
+)
+def test_a_common_mistake_gets_a_short_message_with_its_cause(node, tmp_path, files, cause):
+    path = write(tmp_path, files) / (next(iter(files)) if len(files) == 1 else "")
+    done = wallet("run", path, "--name", node.name, status=1)
+    message = re.search(r"(?ms)^(Error: |wallet: request 1 of 1 failed: ).*", done.stderr)[0]
+    assert done.stdout == ""
+    assert re.search(cause, message)
+    assert len(message.splitlines()) <= 6
+
+
 def test_no_two_requests_or_imports_share_random_numbers(node, tmp_path):
     source = """
         import random, ssl, numpy.random
