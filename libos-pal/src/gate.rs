@@ -7,10 +7,10 @@ use core::ops::Range;
 
 use wallet_abi::image::{CHUNK_SIZE, MAX_CHUNKS};
 use wallet_abi::io;
-use wallet_abi::pal::{self, Event, Op, Outcome, Span};
+use wallet_abi::pal::{self, Event, Inputs, Op, Outcome, Span};
 
 use crate::cpu::Context;
-use crate::{Clock, Fault, Pal, Space, Trap};
+use crate::{Clock, Fault, Input, Pal, Space, Trap};
 
 global_asm!(include_str!("switch.s"), xmm = const offset_of!(Context, xmm), fault = sym own_fault);
 
@@ -95,10 +95,22 @@ fn call_plain(op: Op, argument: u64) -> u64 {
     unsafe { call(op, [argument, 0, 0, 0]) }
 }
 
-fn ready(address: u64) -> &'static [u8] {
-    let length = call_plain(Op::Ready, 0);
-    // SAFETY: the monitor has mapped that many bytes there, outside what the LibOS allocates.
-    unsafe { core::slice::from_raw_parts(address as *const u8, length as usize) }
+/// Makes a call that returns with a request.
+fn next_request(op: Op, argument: u64) -> Vec<Input> {
+    let mut inputs = Inputs::default();
+    // SAFETY: the monitor writes one `Inputs`, for which any bytes will do.
+    unsafe { call(op, [argument, &raw mut inputs as u64, 0, 0]) };
+    let spans = inputs.spans.iter().take(inputs.count as usize);
+    spans.copied().map(Input).collect()
+}
+
+fn outcome_of(outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Outcome {
+    let (Ok(output) | Err(output)) = outcome;
+    Outcome {
+        failed: outcome.is_err().into(),
+        output: span(output),
+        log: span(log),
+    }
 }
 
 fn span(bytes: &[u8]) -> Span {
@@ -207,20 +219,22 @@ impl Pal for Gate {
     }
 
     fn await_function(&self) -> &'static [u8] {
-        ready(pal::FUNCTION_ADDRESS)
+        let length = call_plain(Op::Ready, 0);
+        // SAFETY: the monitor has mapped that many bytes there, outside what the LibOS allocates.
+        unsafe { core::slice::from_raw_parts(pal::FUNCTION_ADDRESS as *const u8, length as usize) }
     }
 
-    fn await_request(&self) -> &'static [u8] {
-        ready(pal::INPUT_ADDRESS)
+    fn await_request(&self) -> Vec<Input> {
+        next_request(Op::Ready, 0)
     }
 
-    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> ! {
-        let (Ok(output) | Err(output)) = outcome;
-        let outcome = Outcome {
-            failed: outcome.is_err().into(),
-            output: span(output),
-            log: span(log),
-        };
+    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Vec<Input> {
+        let outcome = outcome_of(outcome, log);
+        next_request(Op::Finish, &raw const outcome as u64)
+    }
+
+    fn fail(&self, cause: &[u8], log: &[u8]) -> ! {
+        let outcome = outcome_of(Err(cause), log);
         call_plain(Op::Finish, &raw const outcome as u64);
         unreachable!("the request went on after its end");
     }

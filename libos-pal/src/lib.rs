@@ -33,6 +33,22 @@ impl Space {
     pub const FIRST: Self = Self(0);
 }
 
+/// One input of a request: a CBOR item in read-only pages of the common region.
+pub struct Input(pal::Span);
+
+impl Input {
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the platform has mapped them, outside what the LibOS allocates, and they stay
+        // until the request ends or `into_addresses` is called.
+        unsafe { core::slice::from_raw_parts(self.0.address as *const u8, self.0.length as usize) }
+    }
+
+    /// Gives up the bytes, so that their pages may be moved.
+    pub fn into_addresses(self) -> Range<u64> {
+        self.0.address..self.0.address + self.0.length
+    }
+}
+
 /// Why [`Pal::run`] returned.
 #[derive(Clone, Copy, Debug)]
 pub enum Trap {
@@ -54,8 +70,8 @@ pub struct Fault {
 
 /// Memory, address spaces, time and the life of a request.
 ///
-/// Ranges are page aligned, and lie either below [`SPACE_END`] or within [`COMMON`]. No call fails
-/// for lack of memory: the platform ends a trustlet that exceeds its limit.
+/// Ranges are page aligned, and lie below [`SPACE_END`], within [`COMMON`] or in an [`Input`]. No
+/// call fails for lack of memory: the platform ends a trustlet that exceeds its limit.
 pub trait Pal {
     /// Replaces `range` by a private copy of the image from `offset`, or by zeros.
     ///
@@ -98,9 +114,14 @@ pub trait Pal {
     fn image(&self) -> &'static [u8];
     /// Seals the zygote. Returns in each function snapshot, with the function's archive.
     fn await_function(&self) -> &'static [u8];
-    /// Seals the function snapshot. Returns in each trustlet, with the request's input.
-    fn await_request(&self) -> &'static [u8];
-    /// Ends the request with its result or the cause of its failure. No argument may be a constant
-    /// of the LibOS, whose page might never have been loaded.
-    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> !;
+    /// Seals the function snapshot. Returns in each trustlet, with the request's inputs.
+    fn await_request(&self) -> Vec<Input>;
+    /// Ends the request with its result or the cause of its failure. If the function keeps its
+    /// state, this may return with the inputs of the next request.
+    ///
+    /// No argument may be a constant of the LibOS, whose page might never have been loaded. On
+    /// return, earlier inputs must not be used, and the whole pages of a result must be mapped anew.
+    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Vec<Input>;
+    /// As [`Pal::finish`] with a failure, but no request can follow.
+    fn fail(&self, cause: &[u8], log: &[u8]) -> !;
 }

@@ -12,6 +12,7 @@ extern crate alloc;
 mod calls;
 mod clock;
 mod errno;
+mod exchange;
 mod file;
 mod fs;
 mod kernel;

@@ -42,10 +42,10 @@ fn panic(info: &PanicInfo) -> ! {
     match unsafe { REQUEST.swap(null_mut(), Relaxed).as_ref() } {
         Some(request) => request.fail(format_args!("the LibOS {info}")),
         None => {
-            // A copy on the stack, since `finish` takes no constant.
+            // A copy on the stack, since `fail` takes no constant.
             let mut cause = *b"the LibOS panicked";
             core::hint::black_box(&mut cause);
-            Gate.finish(Err(&cause), &[])
+            Gate.fail(&cause, &[])
         }
     }
 }

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 use core::fmt;
 
-use wallet_libos_pal::{MAX_LOG, Pal};
+use wallet_libos_pal::{Input, MAX_LOG, Pal};
 
 use crate::clock::Clock;
 use crate::prelude::*;
@@ -13,7 +13,11 @@ const CUT: &[u8] = b"\n[wallet: the log was cut at 1 MiB]\n";
 pub struct Request {
     pal: &'static dyn Pal,
     function: Cell<Option<&'static [u8]>>,
-    input: Cell<Option<&'static [u8]>>,
+    serving: Cell<bool>,
+    /// Those of the current request, until they are taken.
+    inputs: Cell<Vec<Input>>,
+    /// During a rehearsal, the length of the log before it.
+    rehearsal: Cell<Option<usize>>,
     log: RefCell<Vec<u8>>,
     noted: RefCell<BTreeSet<String>>,
 }
@@ -23,7 +27,9 @@ impl Request {
         Self {
             pal,
             function: Cell::default(),
-            input: Cell::default(),
+            serving: Cell::default(),
+            inputs: Cell::default(),
+            rehearsal: Cell::default(),
             log: RefCell::default(),
             noted: RefCell::default(),
         }
@@ -40,20 +46,37 @@ impl Request {
         clock.now();
         self.function.set(Some(self.pal.await_function()));
         clock.rebase(self.pal.clock());
-        self.log.borrow_mut().clear();
-        self.noted.borrow_mut().clear();
+        self.cut_log(0);
         Ok(())
     }
 
-    /// Seals the function snapshot unless that is done, and returns a request's input.
-    pub(crate) fn await_input(&self, clock: &Clock) -> Result<&'static [u8]> {
+    /// Seals the function snapshot unless that is done, and gives a request's inputs, once.
+    pub(crate) fn take_inputs(&self, clock: &Clock) -> Result<Vec<Input>> {
         ensure(self.function.get().is_some(), ENXIO)?;
-        if self.input.get().is_none() {
-            clock.now();
-            self.input.set(Some(self.pal.await_request()));
-            clock.rebase(self.pal.clock());
+        if !self.serving.replace(true) {
+            self.begin(clock, || self.pal.await_request());
         }
-        self.input.get().ok_or(ENXIO)
+        let inputs = self.inputs.take();
+        ensure(!inputs.is_empty(), EBUSY).map(|()| inputs)
+    }
+
+    /// The monotonic clock stands still while `wait` does.
+    fn begin(&self, clock: &Clock, wait: impl FnOnce() -> Vec<Input>) {
+        clock.now();
+        self.inputs.set(wait());
+        clock.rebase(self.pal.clock());
+    }
+
+    /// Makes the next answer go nowhere, and with it the log from here on unless it is a failure.
+    pub(crate) fn rehearse(&self) -> Result<()> {
+        ensure(!self.serving.get(), EBUSY)?;
+        self.rehearsal.set(Some(self.log.borrow().len()));
+        Ok(())
+    }
+
+    fn cut_log(&self, length: usize) {
+        self.log.borrow_mut().truncate(length);
+        self.noted.borrow_mut().clear();
     }
 
     pub(crate) fn log(&self, bytes: &[u8]) {
@@ -71,23 +94,39 @@ impl Request {
 
     /// Whether this is a trustlet, not a zygote or a function snapshot.
     pub(crate) fn is_serving(&self) -> bool {
-        self.input.get().is_some()
+        self.serving.get()
     }
 
-    pub(crate) fn finish(&self, outcome: core::result::Result<&[u8], &[u8]>) -> ! {
+    /// Returns after a rehearsal, or with the next request if the function keeps its state.
+    pub(crate) fn finish(
+        &self,
+        outcome: core::result::Result<&[u8], &[u8]>,
+        clock: &Clock,
+    ) -> Result<()> {
+        match self.rehearsal.take() {
+            Some(length) if outcome.is_ok() => self.cut_log(length),
+            Some(_) => {}
+            None => {
+                ensure(self.serving.get(), ENXIO)?;
+                self.inputs.take();
+                self.begin(clock, || self.pal.finish(outcome, &self.log.borrow()));
+                self.cut_log(0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the zygote or the request without a result, and keeps no state.
+    pub fn fail(&self, cause: fmt::Arguments) -> ! {
+        let cause = alloc::fmt::format(cause);
         // What goes wrong in a function is for its callers alone, so each of them is told.
-        if self.function.get().is_some() && self.input.get().is_none() {
-            self.input.set(Some(self.pal.await_request()));
+        if self.function.get().is_some() && !self.serving.replace(true) {
+            self.pal.await_request();
         }
         // A panic can strike while the log is borrowed.
         let log = self.log.try_borrow();
         self.pal
-            .finish(outcome, log.as_ref().map_or(&[], |log| log))
-    }
-
-    /// Ends the zygote or the request, without a result.
-    pub fn fail(&self, cause: fmt::Arguments) -> ! {
-        self.finish(Err(alloc::fmt::format(cause).as_bytes()))
+            .fail(cause.as_bytes(), log.as_ref().map_or(&[], |log| log))
     }
 }
 

@@ -119,8 +119,6 @@ def crash():
 
 
 def leave():
-    reply = os.open("/dev/wallet/result", os.O_WRONLY)
-    os.write(reply, b"\x01")
     os._exit(7)
 
 

@@ -12,9 +12,15 @@ from wallet._build.requirements import Requirements
 from wallet._build.zygote import Recipe
 
 START = """
-import sys
+import os, pathlib, sys
 sys.path += sys.argv[2:]
 import _wallet.bootstrap
+from _wallet import exchange
+
+# The file holds one request, and the last answer is the one that counts.
+receive = exchange.receive
+exchange.receive = lambda: receive() or os._exit(0)
+os.writev = lambda _, parts: pathlib.Path(sys.argv[1], "answer").write_bytes(b"".join(parts))
 _wallet.bootstrap.main(sys.argv[1])
 """
 
@@ -35,17 +41,17 @@ def serve(interpreter, tmp_path_factory):
         description |= {"memory": 64 << 20, "timeout": 100.0}
         base = {f"function/{module}.py": source, "etc/wallet/preload": preload}
         base |= {"function/.wallet/function.json": json.dumps(description)}
-        base |= {"dev/wallet/function": "", "dev/wallet/request": cbor2.dumps(event)}
+        base |= {"dev/wallet/function": "", "dev/wallet/request": b"\0" + cbor2.dumps(event)}
         root = write(tmp_path_factory.mktemp("root"), base | (files or {}))
         python, site = interpreter
         command = python.command("-c", START, root, site, cpython.SOURCES, root / "site")
         done = subprocess.run(command, capture_output=True, text=True)
-        if (root / "dev/wallet/result").exists():
-            assert not (root / "dev/wallet/error").exists()
-            return cbor2.loads((root / "dev/wallet/result").read_bytes())
         if done.returncode:
             return f"zygote: {done.stderr}"
-        return (root / "dev/wallet/error").read_text().replace(str(root), "")
+        answer = (root / "answer").read_bytes()
+        if answer.startswith(b"c"):
+            return cbor2.loads(answer[1:])
+        return answer.removeprefix(b"e").decode().replace(str(root), "")
 
     return serve
 
@@ -114,6 +120,31 @@ def test_a_module_of_the_function_hides_a_preloaded_one(serve):
 def test_only_a_guessed_preload_may_fail(serve):
     assert serve(ECHO, 5, preload="absent?") == 5
     assert serve(ECHO, 5, preload="absent").startswith("zygote: cannot preload absent")
+
+
+def test_a_failed_preload_is_named_when_the_second_attempt_fails_otherwise(serve):
+    once = """
+        import sys
+        if hasattr(sys, "tried"):
+            raise ImportError("cannot load module more than once")
+        sys.tried = True
+        raise OSError("libneeded.so is missing")
+    """
+    options = {"preload": "once?", "files": {"site/once/__init__.py": once}}
+    assert "libneeded.so is missing" in serve("import once", **options)
+    assert "libneeded" not in serve("import absent", **options)
+
+
+def test_modules_of_the_function_do_not_disturb_the_bootstraps_later_imports(serve):
+    source = """
+        import functools, token
+        @functools.cache
+        async def handler(event, context):
+            import token as again
+            return [again is token, token.MINE, len(context.aws_request_id)]
+    """
+    files = {f"function/{name}.py": "MINE = 1" for name in ("token", "platform", "enum", "queue")}
+    assert serve(source, files=files) == [True, 1, 36]
 
 
 def test_random_is_reseeded_before_the_import_and_before_the_request(serve):

@@ -102,11 +102,13 @@ def test_a_common_mistake_gets_a_short_message_with_its_cause(node, tmp_path, fi
 
 def test_no_two_requests_or_imports_share_random_numbers(node, tmp_path):
     source = """
-        import random, ssl, numpy.random
+        import random, ssl, uuid, numpy.random
         from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
         def draw():
             key = X25519PrivateKey.generate().private_bytes_raw()
-            return [random.random(), numpy.random.random(), ssl.RAND_bytes(8).hex(), key.hex()]
+            tokens = [each.hex() for each in (ssl.RAND_bytes(8), key, uuid.uuid4().bytes)]
+            normals = [random.gauss(), numpy.random.normal()]  # which draw one ahead
+            return [random.random(), numpy.random.random(), *tokens, *normals]
         AT_IMPORT = draw()
         def handler(event):
             return [AT_IMPORT, draw()]
@@ -116,7 +118,7 @@ def test_no_two_requests_or_imports_share_random_numbers(node, tmp_path):
     write(tmp_path, files | {"requirements.txt": "numpy>=2\ncryptography"})
     runs = [results(wallet("run", tmp_path, *inputs(1, 2), "--name", node.name)) for _ in range(2)]
     draws = [draw for first, second in runs for draw in (*first, second[1])]
-    assert [len(set(column)) for column in zip(*draws, strict=True)] == [6] * 4
+    assert [len(set(column)) for column in zip(*draws, strict=True)] == [6] * 7
 
 
 def test_the_examples_run(node):

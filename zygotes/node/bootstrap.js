@@ -1,7 +1,7 @@
-// The life of a Node.js zygote: preload, load one function, serve one request.
+// The life of a Node.js zygote: preload, load one function, serve its requests.
 //
-// Opening `function` or `request` in /dev/wallet seals the process and returns in a copy of it, so
-// `main` runs once from top to bottom. docs/functions.md describes those files.
+// Opening /dev/wallet/function, and the first read of a request, seal the process and return in a
+// copy of it. Whatever can be done before a seal is, since every copy then has it for nothing.
 'use strict';
 
 const crypto = require('node:crypto');
@@ -11,6 +11,8 @@ const { pathToFileURL } = require('node:url');
 const util = require('node:util');
 
 const entropy = require('./entropy');
+const exchange = require('./exchange');
+const { Failure, explain, notePreload } = require('./failures');
 const provided = require('./provided');
 const values = require('./values');
 
@@ -19,28 +21,52 @@ const FOLDER = '/function';
 const SUFFIXES = ['.js', '.mjs', '.cjs'];
 const requireAsFunction = createRequire(`${FOLDER}/`);
 
-/** A failure whose message is all that the caller needs. */
-class Failure extends Error {}
-
 async function main() {
   entropy.install();
   provided.install(FOLDER);
   await preload();
+  // V8 compiles a function when it is first called, which would otherwise be in every request.
+  const echo = { handler: (event) => event, description: {} };
+  await rehearse(echo, { '': [0, 0.5, '', Buffer.alloc(1), null, true] });
+  util.format(process.stdout.fd, process.stderr.fd, { id: crypto.randomUUID() });
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 
   entropy.reseed();
   // Only a reply is sealed to the caller, so the cause of a failure waits for a request.
-  const loaded = await attempt('loading the module', load);
-  const request = fs.readFileSync(`${DEVICE}/request`);
+  const loaded = await warmUp(await attempt('loading the module', load));
 
-  entropy.reseed();
+  for (;;) {
+    const request = exchange.receive();
+    entropy.reseed();
+    await answer(loaded, request);
+    // Only a function that keeps its state gets here, and then with its next request.
+    require.cache[`${__dirname}/store.js`]?.exports.disconnect();
+  }
+}
+
+/** Gives the outcome of loading the function, which a failed warm-up request spoils. */
+async function warmUp(loaded) {
+  for (const event of loaded.value?.description.warmup ?? []) {
+    const cause = await rehearse(loaded.value, event);
+    if (cause !== undefined) {
+      return { error: new Failure(`the \`warmup\` request of wallet.toml failed:\n${cause}`) };
+    }
+  }
+  return loaded;
+}
+
+function rehearse(value, event) {
+  exchange.rehearse();
+  return answer({ value }, Buffer.concat([Buffer.alloc(1), values.encode(event)]));
+}
+
+/** Answers `request`, and gives the cause if that was a failure. */
+async function answer(loaded, request) {
   const outcome =
     'error' in loaded ? loaded : await attempt('the handler', () => serve(loaded.value, request));
-  if ('error' in outcome) {
-    fs.writeFileSync(`${DEVICE}/error`, explain(outcome.error));
-  } else {
-    fs.writeFileSync(`${DEVICE}/result`, outcome.value);
-  }
+  const cause = 'error' in outcome ? explain(outcome.error) : undefined;
+  exchange.end(cause === undefined ? outcome.value : exchange.failure(cause));
+  return cause;
 }
 
 /** Loads the modules in the zygote's list. One whose name ends in "?" is allowed to fail. */
@@ -54,11 +80,9 @@ async function preload() {
         console.error(`cannot preload ${name}:\n${explain(error)}`);
         process.exit(1);
       }
+      notePreload(name, error);
     }
   }
-  // V8 compiles a function when it is first called, which would otherwise be in every request.
-  values.decode(values.encode({ '': [0, 0.5, '', Buffer.alloc(1), null, true] }));
-  util.format(process.stdout.fd, process.stderr.fd, { id: crypto.randomUUID() });
 }
 
 async function requireOrImport(name, url) {
@@ -107,7 +131,7 @@ async function load() {
 }
 
 async function serve({ handler, description }, request) {
-  const event = values.decode(request);
+  const event = exchange.begin(request, description);
   const result = await new Promise((resolve, reject) => {
     const callback = (error, value) => (error == null ? resolve(value) : reject(error));
     const returned = handler(event, contextFor(description), callback);
@@ -115,12 +139,7 @@ async function serve({ handler, description }, request) {
     if (handler.length < 3) resolve(returned);
     else if (typeof returned?.then === 'function') returned.then(resolve, reject);
   });
-  try {
-    return values.encode(result);
-  } catch (error) {
-    if (!(error instanceof values.NotPlain)) throw error;
-    throw new Failure(`the handler's result is not serialisable: ${error.message}`);
-  }
+  return exchange.answerWith(result);
 }
 
 /** The second argument of a handler written for AWS Lambda. */
@@ -137,16 +156,6 @@ function contextFor({ name, memory, timeout }) {
     },
     getRemainingTimeInMillis: () => Math.max(0, deadline - now()),
   };
-}
-
-/** The error and its stack, without the frames of the bootstrap and of Node's internals. */
-function explain(error) {
-  if (error instanceof Failure) return error.message;
-  const isHidden = (line) => line.includes(__dirname) || /^\s+at .*\bnode:internal\//.test(line);
-  const text = error instanceof Error ? String(error.stack) : `Uncaught ${util.inspect(error)}`;
-  const lines = text.split('\n').filter((line) => !isHidden(line));
-  if (error?.cause !== undefined) lines.push(`Caused by: ${error.cause?.message ?? error.cause}`);
-  return lines.join('\n');
 }
 
 main();

@@ -45,6 +45,12 @@ async function remove(name) {
   await ask('DELETE', sealer().path(name));
 }
 
+/** Forgets the idle stream, which the guest closes at the end of each request. */
+function disconnect() {
+  idle?.socket.destroy();
+  idle = undefined;
+}
+
 function describe([kind, ...parts]) {
   return `the stored ${kind} '${parts.join('/')}'`;
 }
@@ -132,4 +138,4 @@ class Stream {
   }
 }
 
-module.exports = { read, readAll, remove, write };
+module.exports = { disconnect, read, readAll, remove, write };

@@ -2,6 +2,7 @@
 //! signal, as Linux does each exception and a timer each tick. A snapshot is a `fork`.
 
 use std::arch::{asm, x86_64::_rdtsc};
+use std::collections::VecDeque;
 use std::io::{Error, Write, stderr, stdout};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
@@ -10,10 +11,11 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
 use wallet_abi::call::Clock;
-use wallet_abi::io;
-use wallet_abi::pal::{self, Event, Op, Outcome, Registers, Span};
+use wallet_abi::pal::{self, Event, Inputs, Op, Outcome, Registers, Span};
+use wallet_abi::{PAGE_SIZE, io};
 use zerocopy::{IntoBytes, TryFromBytes};
 
+use crate::costs::{Costs, TRAP_FLAG};
 use crate::relay::Relay;
 use crate::spaces::{self, Spaces};
 
@@ -28,7 +30,10 @@ pub struct Gate {
     pub spaces: Spaces,
     /// Taken at the first `Ready`.
     pub function: Option<Vec<u8>>,
-    pub inputs: Vec<Vec<u8>>,
+    /// The inputs of each request that is still to come.
+    pub requests: VecDeque<Vec<Vec<u8>>>,
+    pub keep_state: bool,
+    pub costs: Option<Costs>,
     pub relay: Relay,
     /// Whether the second `Ready` has returned.
     pub serving: bool,
@@ -109,8 +114,13 @@ impl Gate {
         let get = |index: i32| saved[index as usize] as u64;
         let (rax, rip) = (get(REG_RAX), get(REG_RIP));
         let arguments = [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9].map(get);
-        match signal {
-            SIGSYS if rax < 0x10000 => {
+        let counting = self.costs.as_mut().filter(|costs| costs.started);
+        match (signal, counting) {
+            (SIGTRAP, Some(costs)) => costs.step(rip),
+            (SIGSYS, counting) if rax < 0x10000 => {
+                if let Some(costs) = counting {
+                    costs.system_calls += 1;
+                }
                 if self.trace {
                     let name = syscalls::Sysno::new(rax as usize).map_or("?", |call| call.name());
                     eprintln!("{name} {arguments:x?}");
@@ -118,12 +128,12 @@ impl Gate {
                 saved[REG_RAX as usize] = (rip << 16 | rax) as i64;
                 saved[REG_RIP as usize] = pal::SYSCALL_ENTRY as i64;
             }
-            SIGSYS => {
+            (SIGSYS, _) => {
                 let op = Op::try_read_from_bytes(rax.as_bytes());
                 saved[REG_RAX as usize] =
                     op.map_or(pal::INVALID, |op| self.call(op, arguments)) as i64;
             }
-            SIGPROF if rip >= pal::COMMON_BASE => {}
+            (SIGPROF, counting) if rip >= pal::COMMON_BASE || counting.is_some() => {}
             _ => {
                 assert!(
                     rip < pal::COMMON_END || rip == get(libc::REG_CR2),
@@ -135,6 +145,9 @@ impl Gate {
                 saved[REG_RIP as usize] = pal::EVENT_ENTRY as i64;
                 saved[libc::REG_EFL as usize] = 0x202;
             }
+        }
+        if self.costs.as_ref().is_some_and(|costs| costs.started) {
+            saved[libc::REG_EFL as usize] |= TRAP_FLAG;
         }
     }
 
@@ -150,11 +163,11 @@ impl Gate {
             // SAFETY: the LibOS under test passes its own memory.
             Op::Clock => unsafe { (a as *mut Clock).write(clock()) },
             Op::Sleep => std::thread::sleep(Duration::from_nanos(a)),
-            Op::Ready => return self.ready(),
+            Op::Ready => return self.ready(b),
             // SAFETY: as above.
             Op::Io => return self.io(unsafe { (a as *const io::Request).read() }),
             // SAFETY: as above.
-            Op::Finish => finish(unsafe { (a as *const Outcome).read() }),
+            Op::Finish => return self.finish(unsafe { (a as *const Outcome).read() }, b),
         }
         0
     }
@@ -172,30 +185,84 @@ impl Gate {
         length as u64
     }
 
-    fn ready(&mut self) -> u64 {
+    fn ready(&mut self, listing: u64) -> u64 {
         if let Some(function) = self.function.take() {
+            if let Some(failed) = self.costs.is_some().then(|| self.snapshot()).flatten() {
+                std::process::exit(failed.into());
+            }
             self.spaces.place(pal::FUNCTION_ADDRESS, 0, &function);
             return function.len() as u64;
         }
+        self.report("import");
         let mut failed = false;
-        for input in &self.inputs {
-            let mut status = 0;
-            // SAFETY: the harness has one thread.
-            match unsafe { libc::fork() } {
-                0 => {
-                    arm();
-                    self.serving = true;
-                    self.spaces.place(pal::INPUT_ADDRESS, 0, input);
-                    return input.len() as u64;
-                }
-                child => {
-                    // SAFETY: writes one integer.
-                    let waited = unsafe { libc::waitpid(child, &mut status, 0) };
-                    failed |= waited != child || status != 0;
-                }
+        while let Some(inputs) = self.requests.pop_front() {
+            match self.snapshot() {
+                None => return self.begin(&inputs, listing),
+                Some(this) if self.keep_state => std::process::exit(this.into()),
+                Some(this) => failed |= this,
             }
         }
         std::process::exit(failed.into())
+    }
+
+    /// Gives nothing in the copy, and in the original whether the copy has failed.
+    fn snapshot(&mut self) -> Option<bool> {
+        // SAFETY: the harness has one thread.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            arm();
+            self.costs = self.costs.as_ref().map(|_| Costs::start());
+            return None;
+        }
+        let mut status = 0;
+        // SAFETY: writes one integer.
+        Some(unsafe { libc::waitpid(child, &mut status, 0) } != child || status != 0)
+    }
+
+    fn report(&self, stage: &str) {
+        if let Some(costs) = &self.costs {
+            eprintln!("{stage}: {costs}");
+        }
+    }
+
+    fn begin(&mut self, inputs: &[Vec<u8>], listing: u64) -> u64 {
+        self.serving = true;
+        let mut listed = Inputs::default();
+        spaces::unmap(
+            pal::INPUT_ADDRESS,
+            pal::MAX_INPUTS as u64 * pal::INPUT_STRIDE,
+        );
+        for (input, span) in inputs.iter().zip(&mut listed.spans) {
+            // An earlier stage's output may start anywhere in its page.
+            let page = pal::INPUT_ADDRESS + listed.count * pal::INPUT_STRIDE;
+            let offset = listed.count * 4089 % PAGE_SIZE;
+            let placed = [&vec![0; offset as usize], &input[..]].concat();
+            self.spaces.place(page, 0, &placed);
+            spaces::protect(page, placed.len() as u64, pal::prot::READ);
+            (span.address, span.length) = (page + offset, input.len() as u64);
+            listed.count += 1;
+        }
+        // SAFETY: the LibOS under test passes its own memory.
+        unsafe { (listing as *mut Inputs).write(listed) };
+        listed.spans[0].length
+    }
+
+    fn finish(&mut self, outcome: Outcome, listing: u64) -> u64 {
+        self.report("request");
+        let failed = print(outcome).is_err() || outcome.failed != 0;
+        let goes_on = self.keep_state && listing != 0;
+        let Some(inputs) = self.requests.pop_front().filter(|_| goes_on) else {
+            std::process::exit(failed.into())
+        };
+        // As the monitor does when it hands the output to the next stage.
+        let Span { address, length } = outcome.output;
+        let first = address.next_multiple_of(PAGE_SIZE);
+        spaces::unmap(
+            first,
+            (address + length).saturating_sub(first) / PAGE_SIZE * PAGE_SIZE,
+        );
+        self.relay.close_all();
+        self.begin(&inputs, listing)
     }
 }
 
@@ -262,18 +329,11 @@ fn bytes(span: Span) -> &'static [u8] {
     unsafe { std::slice::from_raw_parts(span.address as *const u8, span.length as usize) }
 }
 
-fn finish(outcome: Outcome) -> ! {
-    let written = stderr()
-        .write_all(bytes(outcome.log))
-        .and_then(|()| match outcome.failed {
-            0 => stdout()
-                .write_all(bytes(outcome.output))
-                .and_then(|()| stdout().flush()),
-            _ => writeln!(
-                stderr(),
-                "failed: {}",
-                String::from_utf8_lossy(bytes(outcome.output))
-            ),
-        });
-    std::process::exit((outcome.failed != 0 || written.is_err()).into())
+fn print(outcome: Outcome) -> std::io::Result<()> {
+    stderr().write_all(bytes(outcome.log))?;
+    let output = bytes(outcome.output);
+    match outcome.failed {
+        0 => stdout().write_all(output).and_then(|()| stdout().flush()),
+        _ => writeln!(stderr(), "failed: {}", String::from_utf8_lossy(output)),
+    }
 }

@@ -3,6 +3,7 @@
 //! This is an aid for testing and debugging the LibOS and the bootstraps. It isolates, measures
 //! and encrypts nothing, and Wallet never runs a function this way.
 
+mod costs;
 mod gate;
 mod relay;
 mod spaces;
@@ -25,8 +26,11 @@ const USAGE: &str = "\
 usage: wallet-libos-harness [OPTION]... IMAGE FUNCTION_ARCHIVE INPUT...
 
 Serves each INPUT (a file of CBOR) from a fresh copy of the function snapshot. Results go to
-stdout as CBOR; logs and failures go to stderr.
+stdout as CBOR; logs and failures go to stderr. Files joined by commas are the inputs of one
+request, as after a fan-out.
 
+  --costs      count the system calls, pages and instructions of the import and of each request
+  --keep-state serve all requests from one copy
   --libos ELF  run this LibOS in place of the image's
   --port PORT  let the function reach this loopback port, as that of the host harness.test
   --trace      print each system call of the program";
@@ -41,10 +45,13 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let read = |path: &str| fs::read(path).map_err(|error| format!("{path}: {error}"));
     let mut arguments = std::env::args().skip(1).peekable();
     let (mut trace, mut libos) = (false, None);
+    let (mut costs, mut keep_state) = (None, false);
     let mut relay = relay::Relay::default();
     while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
         match option.as_str() {
             "--port" => relay.ports.push(arguments.next().ok_or(USAGE)?.parse()?),
+            "--costs" => costs = Some(costs::Costs::default()),
+            "--keep-state" => keep_state = true,
             "--trace" => trace = true,
             "--libos" => libos = Some(read(&arguments.next().ok_or(USAGE)?)?),
             _ => return Err(USAGE.into()),
@@ -53,13 +60,17 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let path = arguments.next().ok_or(USAGE)?;
     let image = File::open(&path).map_err(|error| format!("{path}: {error}"))?;
     let function = read(&arguments.next().ok_or(USAGE)?)?;
-    let inputs = arguments
-        .map(|path| read(&path))
+    let requests = arguments
+        .map(|paths| paths.split(',').map(read).collect())
         .collect::<Result<_, _>>()?;
 
     let mut header = Header::new_zeroed();
     if image.read_exact_at(header.as_mut_bytes(), 0).is_err() || header.magic != IMAGE_MAGIC {
         return Err(format!("{path} is not a zygote image").into());
+    }
+    if costs.is_some() {
+        // Or the pages of a new image would count as written.
+        image.sync_data()?;
     }
     let manifest = size_of::<Header>() + header.chunks as usize * DIGEST_SIZE;
     let spaces = Spaces::new(image, (manifest as u64).next_multiple_of(CHUNK_SIZE));
@@ -77,7 +88,9 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     gate::Gate {
         spaces,
         function: Some(function),
-        inputs,
+        requests,
+        keep_state,
+        costs,
         relay,
         serving: false,
         trace,

@@ -41,6 +41,10 @@ impl Relay {
                 reply.extend(ADDRESS);
                 4
             }
+            Kind::StateKey => {
+                reply.extend([header.argument as u8; 32]);
+                0
+            }
             Kind::Resolve | Kind::StorageKey | Kind::ConnectStorage => return None,
             Kind::ConnectTcp => {
                 let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port?));
@@ -89,6 +93,10 @@ impl Relay {
             }
         };
         Some([result.as_bytes(), &reply].concat())
+    }
+
+    pub fn close_all(&mut self) {
+        self.sockets.clear();
     }
 
     fn fd(&self, socket: u32) -> i32 {

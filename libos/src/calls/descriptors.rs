@@ -3,7 +3,7 @@
 use linux::{O_CLOEXEC, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY};
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 
-use crate::file::{Body, EventCounter, OpenFile, Outcome, Pipe, PipeEnd, Stream};
+use crate::file::{Body, EventCounter, OpenFile, Pipe, PipeEnd, Stream};
 use crate::fs::{Kind, Lock, Node, Owner, path};
 use crate::prelude::*;
 
@@ -72,10 +72,7 @@ pub fn memfd_create(t: &Thread, name: u64, flags: u32) -> Result {
 }
 
 pub fn close(t: &Thread, fd: i32) -> Result {
-    if let Some(outcome) = t.process.close(fd)?.downcast::<Outcome>() {
-        outcome.finish();
-    }
-    Ok(0)
+    t.process.close(fd).map(|_| 0)
 }
 
 pub fn close_range(t: &Thread, first: u32, last: u32, flags: u32) -> Result {

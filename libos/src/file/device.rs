@@ -1,9 +1,11 @@
 //! The devices in /dev, those included through which a bootstrap gets and answers its request.
 
-use wallet_libos_pal::cpu;
+use wallet_libos_pal::{cpu, io::Kind};
 
 use super::{Body, Stream};
-use crate::memory::{Content, Sink, Source};
+use crate::exchange::Exchange;
+use crate::memory::{Sink, Source};
+use crate::net;
 use crate::prelude::*;
 use crate::request::Request;
 
@@ -17,32 +19,30 @@ pub enum Device {
     Log,
     /// Opening it seals the zygote.
     Function,
-    /// Opening it seals the function snapshot. It holds the input.
+    /// Opening it makes an [`Exchange`].
     Request,
-    Result,
-    Error,
     /// The app's storage key, if the function's policy grants storage.
     StorageKey,
+    /// The key of the function's sealed state, which follows its name or else its measurement.
+    StateKey {
+        by_name: bool,
+    },
     /// Opening it makes an [`Alias`].
     Reseed,
 }
 
 impl Device {
     pub fn open(self, kernel: &'static Kernel) -> Result<Body> {
-        let outcome = |failed| Outcome {
-            kernel,
-            failed,
-            content: RefCell::default(),
-        };
         Ok(match self {
             Self::Function => {
                 kernel.request.await_function(&kernel.clock)?;
                 Body::Constant(&[])
             }
-            Self::Request => Body::Constant(kernel.request.await_input(&kernel.clock)?),
-            Self::Result => Body::Stream(Rc::new(outcome(false))),
-            Self::Error => Body::Stream(Rc::new(outcome(true))),
-            Self::StorageKey => Body::Text(crate::net::storage_key(kernel)?),
+            Self::Request => Body::Stream(Rc::new(Exchange::open(kernel)?)),
+            Self::StorageKey => Body::Text(net::key(kernel, Kind::StorageKey, 0)?),
+            Self::StateKey { by_name } => {
+                Body::Text(net::key(kernel, Kind::StateKey, by_name.into())?)
+            }
             Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),
         })
@@ -97,30 +97,5 @@ impl Stream for Log {
         self.0
             .log(&from.take_up_to(wallet_libos_pal::MAX_LOG as usize)?);
         Ok(count)
-    }
-}
-
-/// The result, or the cause of failure, as written so far.
-pub struct Outcome {
-    kernel: &'static Kernel,
-    failed: bool,
-    content: RefCell<Content>,
-}
-
-impl Outcome {
-    /// Only `close` calls this, so a process that dies halfway through sends no partial result.
-    pub fn finish(&self) {
-        let request = self.kernel.request;
-        self.content
-            .borrow_mut()
-            .with(|bytes| request.finish(if self.failed { Err(bytes) } else { Ok(bytes) }))
-    }
-}
-
-impl Stream for Outcome {
-    fn write(&self, from: &mut dyn Source) -> Result<usize> {
-        let mut content = self.content.borrow_mut();
-        let end = content.size();
-        content.write(&self.kernel.platform, end, from)
     }
 }

@@ -12,7 +12,7 @@ mod watch;
 use core::any::Any;
 
 pub use counter::{EventCounter, TimerCounter};
-pub use device::{Alias, Device, Outcome};
+pub use device::{Alias, Device};
 pub use epoll::Epoll;
 pub use pipe::{Pipe, PipeEnd};
 pub use table::{MAX_DESCRIPTORS, Table};
@@ -142,13 +142,7 @@ impl OpenFile {
     }
 
     pub fn metadata(self: &Rc<Self>) -> Metadata {
-        let mut metadata = Node::of(self).metadata();
-        if let Body::Constant(bytes) = self.body {
-            // The request is a device until it is opened, and a file from then on.
-            metadata.mode = metadata.mode & !linux::S_IFMT | linux::S_IFREG;
-            metadata.size = bytes.len() as u64;
-        }
-        metadata
+        Node::of(self).metadata()
     }
 
     /// Where a transfer starts: at `offset`, or else at the position.

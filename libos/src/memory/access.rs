@@ -1,6 +1,6 @@
 //! Copies to and from a program's memory, which give `EFAULT` unless it has mapped that memory.
 
-use wallet_libos_pal::{SPACE_END, prot};
+use wallet_libos_pal::{COMMON, SPACE_END, prot};
 
 use super::{Memory, Plain};
 use crate::prelude::*;
@@ -9,7 +9,7 @@ use crate::prelude::*;
 const MAX_TRANSFER: u64 = 0x7fff_f000;
 
 impl Memory {
-    fn check(&self, address: u64, length: usize, write: bool) -> Result<()> {
+    pub(super) fn check(&self, address: u64, length: usize, write: bool) -> Result<()> {
         let range = address..address.checked_add(length as u64).ok_or(EFAULT)?;
         let needed = if write { prot::WRITE } else { u64::MAX };
         let allowed = if address < SPACE_END {
@@ -111,6 +111,10 @@ pub trait Sink {
     fn room(&self) -> usize;
     /// Accepts as much of `bytes` as there is room for, and tells how much.
     fn put(&mut self, bytes: &[u8]) -> Result<usize>;
+
+    fn as_buffer(&self) -> Option<&Buffer> {
+        None
+    }
 }
 
 /// Where a write takes its bytes from.
@@ -123,6 +127,10 @@ pub trait Source {
     fn peek(&self, limit: usize) -> Result<Vec<u8>>;
     /// Drops bytes that were peeked at.
     fn skip(&mut self, count: usize);
+
+    fn as_buffer(&self) -> Option<&Buffer> {
+        None
+    }
 
     fn take_up_to(&mut self, limit: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.left().min(limit)];
@@ -207,6 +215,14 @@ impl Buffer {
         parts.try_for_each(|&[address, length]| self.memory.check(address, length as usize, false))
     }
 
+    /// Where the rest is, which must be in one part.
+    pub(super) fn only_part(&self) -> Result<(&Memory, Range<u64>)> {
+        let [address, length] = self.parts.last().copied().unwrap_or_default();
+        ensure(length == self.left as u64, EINVAL)?;
+        let end = address.checked_add(length).filter(|&end| end <= COMMON.end);
+        Ok((&self.memory, address..end.ok_or(EFAULT)?))
+    }
+
     fn advance(
         &mut self,
         wanted: usize,
@@ -229,6 +245,10 @@ impl Buffer {
 }
 
 impl Sink for Buffer {
+    fn as_buffer(&self) -> Option<&Buffer> {
+        Some(self)
+    }
+
     fn room(&self) -> usize {
         self.left
     }
@@ -241,6 +261,10 @@ impl Sink for Buffer {
 }
 
 impl Source for Buffer {
+    fn as_buffer(&self) -> Option<&Buffer> {
+        Some(self)
+    }
+
     fn peek(&self, limit: usize) -> Result<Vec<u8>> {
         self.clone().take_up_to(limit)
     }

@@ -7,6 +7,7 @@ mod access;
 mod content;
 mod ranges;
 mod raw;
+mod transfer;
 
 pub use access::{Buffer, Sink, Source};
 pub use content::{Content, MAX_SIZE};

@@ -92,6 +92,29 @@ impl Space {
         unsafe { self.pal_for(end).relocate(range, to) }
     }
 
+    /// Makes the pages of `input` from `offset` on the writable pages `to`.
+    pub fn adopt(&self, input: pal::Input, offset: usize, to: Range<u64>) {
+        let (whole, length) = (input.into_addresses(), to.end - to.start);
+        let start = whole.start + offset as u64;
+        assert!(start + length <= whole.end);
+        // SAFETY: as in `map`, and the input that could show the other range is gone.
+        unsafe {
+            self.pal_for(to.end)
+                .relocate(start..start + length, to.start)
+        };
+        self.protect(to, prot::READ | prot::WRITE);
+    }
+
+    /// Moves the pages of `range` to `offset` in `extent`.
+    pub fn surrender(&self, range: Range<u64>, extent: &Extent, offset: u64) {
+        assert!(offset + (range.end - range.start) <= extent.capacity());
+        // SAFETY: as in `map`, and the other pages are the extent's.
+        unsafe {
+            self.pal_for(range.end)
+                .relocate(range, extent.range.start + offset)
+        }
+    }
+
     /// The program's memory: in this space, or in an extent.
     fn pointer(&self, address: u64, length: usize) -> *mut u8 {
         let end = address + length as u64;

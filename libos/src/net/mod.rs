@@ -19,7 +19,7 @@ use linux_raw_sys::net::*;
 pub use options::IPV6;
 use queue::Queue;
 pub use queue::{Ancillary, Received};
-pub use relay::storage_key;
+pub use relay::key;
 use relay::{Relay, Remote};
 use wallet_libos_pal::io;
 

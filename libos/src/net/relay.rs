@@ -71,10 +71,9 @@ fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<
     answer.unwrap_or(Err(EACCES))
 }
 
-pub fn storage_key(kernel: &Kernel) -> Result<Vec<u8>> {
-    Ok(ask(kernel, Kind::StorageKey, (0, 0), &[], 64)
-        .ok_or(EACCES)??
-        .1)
+/// A key that the monitor holds for the function.
+pub fn key(kernel: &Kernel, kind: Kind, argument: u64) -> Result<Vec<u8>> {
+    Ok(ask(kernel, kind, (0, argument), &[], 64).ok_or(EACCES)??.1)
 }
 
 impl Relay {
@@ -130,6 +129,7 @@ impl Relay {
             inbox: inbox.clone(),
             connecting: Cell::new(!datagrams),
             writable: Cell::new(datagrams),
+            closed: Cell::new(false),
         });
         self.remotes.borrow_mut()[number as usize] = Rc::downgrade(&remote);
         Ok(remote)
@@ -162,6 +162,18 @@ impl Relay {
         let answer = known().chain([&dotted]).find_map(attempt);
         let host = format!("{}:{}", known().next().unwrap_or(&dotted), peer.port());
         explain(kernel, &host, answer).map(drop)
+    }
+
+    /// Shows the program that the guest has closed all its sockets, as the end of a request does.
+    pub fn reset(&self) {
+        for remote in self.remotes.take().iter().filter_map(Weak::upgrade) {
+            remote.closed.set(true);
+            remote.connecting.set(false);
+            remote.writable.set(true);
+            if !remote.datagrams {
+                remote.fail(ECONNRESET);
+            }
+        }
     }
 
     /// Brings all relayed sockets up to date, unless that was done just now.
@@ -220,10 +232,13 @@ pub struct Remote {
     inbox: Rc<Queue>,
     pub connecting: Cell<bool>,
     pub writable: Cell<bool>,
+    /// Whether the guest has closed it, at the end of an earlier request.
+    pub closed: Cell<bool>,
 }
 
 impl Remote {
     fn ask(&self, kind: Kind, argument: u64, data: &[u8], room: usize) -> Result<(usize, Vec<u8>)> {
+        ensure(!self.closed.get(), ECONNRESET)?;
         ask(self.kernel, kind, (self.number, argument), data, room).ok_or(EACCES)?
     }
 

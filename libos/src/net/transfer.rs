@@ -164,6 +164,7 @@ impl Socket {
         ensure(self.protocol == options::UDP, ENETUNREACH)?;
         self.refresh();
         let mut remotes = self.remotes.borrow_mut();
+        remotes.retain(|remote| !remote.closed.get());
         if let Some(remote) = remotes.iter().find(|remote| remote.peer == *target) {
             return remote.send(from);
         }

@@ -16,6 +16,7 @@ SUFFIXES = (".js", ".mjs", ".cjs")
 
 _PACKAGES = ("nodejs", "node-cbor")
 _BOOTSTRAP = rootfs.SOURCES / "node"
+_PACKAGE = "node_modules/wallet"  # a function's interface, unless a dependency has that name
 # A trustlet has one vCPU, so V8's helper threads could only take turns with the function.
 _ARGUMENTS = ("/usr/bin/node", "--v8-pool-size=1", "/usr/lib/wallet/bootstrap.js")
 
@@ -46,6 +47,8 @@ class Recipe:
         def root(_scratch: Path) -> Tree:
             tree = rootfs.system(install(pins.debian)) | npm.tree(pins.npm)
             tree |= {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
+            if not any(path.startswith(f"{_PACKAGE}/") for path in tree):
+                tree[f"{_PACKAGE}/index.js"] = File(_BOOTSTRAP / "wallet.js")
             return tree | rootfs.startup(_ARGUMENTS, (), preload)
 
         builders = (Path(__file__), Path(npm.__file__), _BOOTSTRAP)

@@ -88,6 +88,8 @@ class Recipe:
         # A guess may fail to import; what the provider lists must not.
         preload = [f"{name}?" for name in sorted(guessed)] if self.preload is None else self.preload
         preload = [*preload, *_STORAGE_MODULES] if self.storage else preload
+        if self.preload is None and _CRYPTOGRAPHY in required:
+            preload = [*preload, "_wallet.store.sealing?"]  # for `wallet.state`
         root |= rootfs.startup(_ARGUMENTS, _ENVIRONMENT, preload)
         return root | _bootstrap(python, scratch)
 

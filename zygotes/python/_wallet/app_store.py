@@ -29,4 +29,10 @@ def _connect() -> socket.socket:
     return connection
 
 
-STORE = Store(_key, Remote(_connect))
+_REMOTE = Remote(_connect)
+STORE = Store(_key, _REMOTE)
+
+
+def disconnect() -> None:
+    """Forget the idle streams, which the guest closes at the end of each request."""
+    _REMOTE.reset()

@@ -1,92 +1,67 @@
-"""The life of a Python zygote: preload, import one function, serve one request.
+"""The life of a Python zygote: preload, import one function, serve its requests.
 
-Opening `function` or `request` in /dev/wallet seals the process and returns in a copy of it, so
-the code below runs once from top to bottom. docs/functions.md describes those files.
+Opening /dev/wallet/function, and the first read of a request, seal the process and return in a
+copy of it. Whatever can be done before a seal is, since every copy then has it for nothing.
 """
 
 import gc
-import inspect
-import json
 import os
 import sys
-import time
-import traceback
-import uuid
-from collections.abc import Callable
 from importlib import import_module
+from importlib.machinery import PathFinder
 from types import CoroutineType
-from typing import Any, NamedTuple
+from typing import Any
 
-import cbor2
+from _wallet import api, entropy, exchange, failures, handlers, importer, values
+from _wallet.failures import Failure
+from _wallet.handlers import Context, Function
 
-from _wallet import entropy, importer, values
-
-# Most functions import some of these, and an import here is paid for once by all of them.
-_COMMON_MODULES = ("base64", "datetime", "hashlib", "logging", "math", "pathlib")
-
-
-class Failure(Exception):
-    """A failure whose message is all that the caller needs."""
-
-
-class Function(NamedTuple):
-    """An imported function, and its entry in .wallet/function.json."""
-
-    handler: Callable[..., Any]
-    takes_context: bool
-    description: dict[str, Any]
-
-
-class Context:
-    """The second argument of a handler written for AWS Lambda."""
-
-    function_version = "$LATEST"
-    invoked_function_arn = log_group_name = log_stream_name = ""
-    identity = client_context = None
-
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.function_name = description["name"]
-        self.memory_limit_in_mb = str(description["memory"] >> 20)  # Lambda's is a string too
-        self.aws_request_id = str(uuid.uuid4())
-        self._deadline = time.monotonic() + description["timeout"]
-
-    def get_remaining_time_in_millis(self) -> int:
-        """The time until the function's limit."""
-        return max(0, int((self._deadline - time.monotonic()) * 1000))
+# Most functions import some of these, and they add little to a zygote's start.
+_COMMON_MODULES = ("datetime", "math")
+# CPython specialises a function's bytecode after 8 calls.
+_REHEARSALS = 10
+_STDOUT: Any = sys.stdout
+_STDERR = sys.stderr
 
 
 def main(root: str = "") -> None:
     """Run as the first process of a zygote whose files are under `root`."""
-    device = f"{root}/dev/wallet"
+    process = os.getpid()
+    exchange.connect(f"{root}/dev/wallet/request")
+    _provide_wallet()
     _preload(f"{root}/etc/wallet/preload")
+    _rehearse(process)
+    importer.add_function_folder(f"{root}/function")
+    reseeders = entropy.reseeders()
     _prepare_to_seal()
-    os.close(os.open(f"{device}/function", os.O_RDONLY))
+    os.close(os.open(f"{root}/dev/wallet/function", os.O_RDONLY))
 
-    entropy.reseed()
+    entropy.reseed(reseeders)
     function: Function | str
     try:
-        function = _load(f"{root}/function")
+        function = handlers.load(f"{root}/function")
+        _warm_up(function, process)
     except BaseException as error:
         # Only a reply is sealed to the caller, so the cause waits for a request.
-        function = _explain(error)
+        function = failures.explain(error)
+    reseeders = entropy.reseeders()
     _prepare_to_seal()
-    with open(f"{device}/request", "rb", buffering=0) as file:
-        request = file.readall()
 
-    entropy.reseed()
-    process = os.getpid()
-    try:
-        if isinstance(function, str):
-            raise Failure(function)
-        outcome, data = "result", _serve(function, request)
-    except BaseException as error:
-        if os.getpid() != process:
-            raise  # a child of the handler ends as it would under plain Python
-        outcome, data = "error", _explain(error).encode(errors="backslashreplace")
-    _flush()
-    if os.getpid() == process:
-        with open(f"{device}/{outcome}", "wb") as reply:
-            reply.write(data)
+    while True:
+        request = exchange.receive()
+        if reseeders:
+            entropy.reseed(reseeders)
+        _serve(function, request, process)
+        # Only a function that keeps its state gets here, and then with its next request.
+        reseeders = entropy.reseeders()
+        if app_store := sys.modules.get("_wallet.app_store"):
+            app_store.disconnect()
+
+
+def _provide_wallet() -> None:
+    """Make `import wallet` give a function's interface, unless a requirement has that name."""
+    if not PathFinder.find_spec("wallet"):
+        sys.modules |= {"wallet": api, "wallet.objects": api.objects, "wallet.state": api.state}
 
 
 def _preload(listing: str) -> None:
@@ -96,11 +71,25 @@ def _preload(listing: str) -> None:
     for name in (*_COMMON_MODULES, *names):
         try:
             import_module(name.removesuffix("?"))
-        except Exception as error:
+        except BaseException as error:
             if not name.endswith("?"):
-                sys.exit(f"cannot preload {name}:\n{_explain(error)}")
-    # cbor2 sets itself up on first use, which would otherwise be in every request.
-    cbor2.loads(values.encode({"": [0, 0.5, b"", None, True]}))
+                sys.exit(f"cannot preload {name}:\n{failures.explain(error)}")
+            failures.note_preload(name.removesuffix("?"), error)
+
+
+def _rehearse(process: int) -> None:
+    """Serve made-up requests, so that no real one is the first to set up cbor2 or run this code."""
+    event = values.encode({"": [0, 0.5, b"", None, True, "text" * 60]})
+    for _ in range(_REHEARSALS):
+        exchange.rehearse()
+        _serve(Function(lambda event: event, False, {}), b"\0" + event, process)
+
+
+def _warm_up(function: Function, process: int) -> None:
+    for event in function.description.get("warmup", ()):
+        exchange.rehearse()
+        if cause := _serve(function, b"\0" + values.encode(event), process):
+            raise Failure(f"the `warmup` request of wallet.toml failed:\n{cause}")
 
 
 def _prepare_to_seal() -> None:
@@ -110,6 +99,9 @@ def _prepare_to_seal() -> None:
 
 
 def _flush() -> None:
+    # The zygote's streams hold nothing back, and a flush would cost every request some pages.
+    if _STDOUT.write_through and sys.stdout is _STDOUT and sys.stderr is _STDERR:
+        return
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -117,75 +109,32 @@ def _flush() -> None:
             continue
 
 
-def _load(folder: str) -> Function:
-    with open(f"{folder}/.wallet/function.json", "rb") as file:
-        description = json.load(file)
-    if description["version"] != 1:
-        raise Failure(f"this zygote cannot run a function of version {description['version']}")
-    module_name, _, name = description["handler"].rpartition(".")
-    os.chdir(folder)
-    importer.add_function_folder(folder)
-    module = importer.import_handler_module(folder, module_name)
-
-    if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
-        name = "lambda_handler"
-    handler = getattr(module, name, None)
-    if not callable(handler):
-        source = module_name.replace(".", "/") + ".py"
-        if hasattr(module, name):
-            raise Failure(f"{name} in {source} is not a function but a {type(handler).__name__}")
-        own = [k for k, v in vars(module).items() if getattr(v, "__globals__", 0) is vars(module)]
-        found = f" (it defines {', '.join(own[:8])})" if own else ""
-        raise Failure(f"{source} has no function {name}(event){found}")
-    return Function(handler, _takes_context(handler, name), description)
-
-
-def _takes_context(handler: Callable[..., Any], name: str) -> bool:
-    """Whether the handler must be called with (event, context), and not with (event)."""
+def _serve(function: Function | str, request: bytes, process: int) -> str | None:
+    """Answer `request`, and give the cause if that was a failure."""
+    cause = None
     try:
-        signature = inspect.signature(handler)
-    except ValueError:  # some built-in functions have none
-        return False
-    # A decorator may add or supply arguments, so what it exposes has the last word.
-    outer = inspect.signature(handler, follow_wrapped=False)
-    counts = (2, 1) if list(signature.parameters)[1:2] == ["context"] else (1, 2)
-    for signatures in ((signature, outer), (outer,)):
-        for count in counts:
-            if all(_accepts(each.bind, count) for each in signatures):
-                return count == 2
-    raise Failure(f"{name}{signature} must take (event) or (event, context)")
+        if isinstance(function, str):
+            raise Failure(function)
+        event = exchange.begin(request, function.description)
+        if function.takes_context:
+            result = function.handler(event, Context(function.description))
+        else:
+            result = function.handler(event)
+        if type(result) is CoroutineType:
+            result = _await(result)
+        # A child of the handler ends as it would under plain Python.
+        if os.getpid() != process:
+            sys.exit()
+        answer = exchange.answer_with(result)
+    except BaseException as error:
+        if os.getpid() != process:
+            raise
+        cause = failures.explain(error)
+        answer = exchange.failure(cause)
+    _flush()
+    exchange.end(answer)
+    return cause
 
 
-def _accepts(bind: Callable[..., object], count: int) -> bool:
-    try:
-        bind(*range(count))
-    except TypeError:
-        return False
-    return True
-
-
-def _serve(function: Function, request: bytes) -> bytes:
-    try:
-        event = cbor2.loads(request)
-    except cbor2.CBORError as error:
-        raise Failure(f"the input is not CBOR: {error}") from None
-    if function.takes_context:
-        result = function.handler(event, Context(function.description))
-    else:
-        result = function.handler(event)
-    if isinstance(result, CoroutineType):
-        result = import_module("asyncio").run(result)
-    try:
-        return values.encode(result)
-    except ValueError as error:
-        raise Failure(f"the handler's result is not serialisable: {error}") from None
-
-
-def _explain(error: BaseException) -> str:
-    """The traceback of `error`, without the frames of the bootstrap and of the import system."""
-    if isinstance(error, Failure):
-        return str(error)
-    report = traceback.TracebackException.from_exception(error)
-    hidden = (os.path.dirname(__file__) + "/", "<frozen importlib")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
-    return "".join(report.format()).rstrip()
+def _await(coroutine: Any) -> Any:
+    return importer.standard("asyncio").run(coroutine)

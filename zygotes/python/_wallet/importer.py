@@ -4,6 +4,7 @@ They keep the plain names that `python function.py` would give them. The folder 
 whose members are aliases of those modules, so that either spelling gives the same module.
 """
 
+import marshal
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,11 @@ from types import ModuleType
 _PACKAGE = "_function"
 # SeBS copies these modules into each function. Here a function's own come first.
 _PROVIDED = f"{os.path.dirname(__file__)}/provided"
+_PYC_HEADER = 16
+# The function's top-level modules whose names are taken, and the zygote's modules that they hide.
+_own: set[str] = set()
+_hidden: dict[str, ModuleType] = {}
+_standard: dict[str, ModuleType] = {}
 
 
 class _SpecInPackage(ModuleSpec):
@@ -55,7 +61,9 @@ class _Aliases:
 
 
 def add_function_folder(folder: str) -> None:
-    """Make the modules in `folder` importable, ahead of the zygote's."""
+    """Make the modules in `folder` importable, ahead of the zygote's. It need not exist yet."""
+    if _PACKAGE in sys.modules:
+        return
 
     def find_in(path: str) -> _Finder:
         if not f"{path}/".startswith(f"{folder}/") or not os.path.isdir(path):
@@ -65,16 +73,6 @@ def add_function_folder(folder: str) -> None:
             (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
             (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
         )
-
-    # What the zygote happens to have preloaded must not hide a module of the function.
-    own = {
-        name.removesuffix(".py")
-        for name in os.listdir(folder)
-        if name.endswith(".py") or os.path.exists(f"{folder}/{name}/__init__.py")
-    }
-    for name in [name for name in sys.modules if name.partition(".")[0] in own - {"__main__"}]:
-        if getattr(sys.modules[name].__spec__, "has_location", False):
-            del sys.modules[name]
 
     package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
     package.__path__ = [folder, _PROVIDED]
@@ -86,12 +84,79 @@ def add_function_folder(folder: str) -> None:
 
 def import_handler_module(folder: str, name: str) -> ModuleType:
     """The function's module `name`, even if Python has one of that name built in (time.py)."""
+    _hide_namesakes(folder)
     top = name.partition(".")[0]
-    taken = top in sys.builtin_module_names or machinery.FrozenImporter.find_spec(top)
-    if not taken and top not in sys.modules:
-        return _import(name)
-    sys.modules[f"{_PACKAGE}_"] = sys.modules[_PACKAGE]
-    return _import(f"{_PACKAGE}_.{name}")
+    if top in sys.modules or (top in _own and _is_part_of_interpreter(top)):
+        sys.modules[f"{_PACKAGE}_"] = sys.modules[_PACKAGE]
+        return _import(f"{_PACKAGE}_.{name}")
+    try:
+        bytecode = read(f"{folder}/__pycache__/{name}.{sys.implementation.cache_tag}.pyc")
+    except FileNotFoundError:  # it is a package, or in one
+        bytecode = None
+    return _execute(name, f"{folder}/{name}.py", bytecode) if bytecode else _import(name)
+
+
+def standard(name: str) -> ModuleType:
+    """A module of the standard library, even if the function has one like those that it imports."""
+    if name in _standard:
+        return _standard[name]
+    if not _own:
+        return _standard.setdefault(name, _import(name))
+    own, path = _take_modules_with_own_names(), sys.path
+    sys.modules.update(_hidden)
+    sys.path = [folder for folder in path if folder not in sys.modules[_PACKAGE].__path__]
+    try:
+        return _standard.setdefault(name, _import(name))
+    finally:
+        _hidden.update(_take_modules_with_own_names())
+        sys.modules.update(own)
+        sys.path = path
+
+
+def read(path: str) -> bytes:
+    """The bytes of a file, for a fraction of the work of `open`."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(file, os.lseek(file, 0, os.SEEK_END), 0)
+    finally:
+        os.close(file)
+
+
+def _hide_namesakes(folder: str) -> None:
+    """What the zygote happens to have preloaded must not hide a module of the function."""
+    for file in os.listdir(folder):
+        name = file.removesuffix(".py")
+        is_taken = name in sys.modules or name in sys.stdlib_module_names
+        if is_taken and (name != file or os.path.exists(f"{folder}/{name}/__init__.py")):
+            _own.add(name)
+    _own.discard("__main__")
+    # Looking at each module's name writes to its page, which the snapshot must then copy.
+    if _own:
+        _hidden.update(_take_modules_with_own_names())
+
+
+def _is_part_of_interpreter(name: str) -> bool:
+    return name in sys.builtin_module_names or bool(machinery.FrozenImporter.find_spec(name))
+
+
+def _execute(name: str, path: str, bytecode: bytes) -> ModuleType:
+    """As `import` would, without its search for what is known here."""
+    module = sys.modules[name] = ModuleType(name)
+    module.__loader__ = machinery.SourceFileLoader(name, path)
+    module.__spec__ = _SpecInPackage(name, module.__loader__, origin=path)
+    module.__spec__.has_location = True
+    module.__file__, module.__package__ = path, _PACKAGE
+    exec(marshal.loads(bytecode[_PYC_HEADER:]), vars(module))
+    return module
+
+
+def _take_modules_with_own_names() -> dict[str, ModuleType]:
+    names = [name for name in sys.modules if name.partition(".")[0] in _own]
+    return {
+        name: sys.modules.pop(name)
+        for name in names
+        if getattr(sys.modules[name].__spec__, "has_location", False)
+    }
 
 
 def _import(name: str) -> ModuleType:

@@ -8,7 +8,9 @@ import cbor2
 
 _MAX_DEPTH = 200
 _BIGNUM_TAGS = (2, 3)
-_SCALARS = (type(None), int, float, str, bytes, bytearray)
+_SCALARS = (type(None), int, float, str, bytes, bytearray, memoryview)
+_ALWAYS_PLAIN = (bool, int, float)
+_TAG_BYTES = bytes(range(0xC0, 0xDC))
 
 
 class _NoTags(dict[int, Any]):
@@ -18,8 +20,14 @@ class _NoTags(dict[int, Any]):
         raise KeyError(tag) if tag in _BIGNUM_TAGS else ValueError(f"it needs the CBOR tag {tag}")
 
 
-def encode(result: Any) -> bytes:
+# cbor2 would write a view as a list of numbers. With these, it is much slower.
+_ENCODERS: dict[type, Any] = {memoryview: lambda encoder, view: encoder.encode(view.tobytes())}
+
+
+def encode(result: Any, has_views: bool = False) -> bytes:
     """The CBOR of `result`, or else a ValueError."""
+    if result is None or type(result) in _ALWAYS_PLAIN:
+        return cbor2.dumps(result)
     try:
         # Quickly bounds the depth of the usual result, which cbor2 would follow until it crashed.
         # It passes a result that holds itself, which cbor2 refuses.
@@ -28,9 +36,11 @@ def encode(result: Any) -> bytes:
         if fault := _fault(result, "result", 0):
             raise ValueError(fault) from None
     try:
-        data = cbor2.dumps(result)
-        # Native code checks a good result; Python walks only a bad one.
-        cbor2.loads(data, semantic_decoders=_NoTags(), max_depth=_MAX_DEPTH)
+        data = cbor2.dumps(result, encoders=_ENCODERS) if has_views else cbor2.dumps(result)
+        # Native code checks a good result; Python walks only a bad one. One that is short and has
+        # no byte that could start a tag needs no check.
+        if len(data) > _MAX_DEPTH or len(data.translate(None, _TAG_BYTES)) < len(data):
+            cbor2.loads(data, semantic_decoders=_NoTags(), max_depth=_MAX_DEPTH)
     except (cbor2.CBORError, ValueError, RecursionError) as error:
         raise ValueError(_fault(result, "result", 0) or str(error)) from None
     return data

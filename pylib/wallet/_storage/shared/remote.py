@@ -18,8 +18,8 @@ class Remote:
 
     def __init__(self, connect: Callable[[], socket.socket]) -> None:
         self._connect = connect
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
 
     def put(self, path: str, pieces: Iterable[bytes]) -> None:
         list(self._ask("PUT", path, pieces))
@@ -33,7 +33,8 @@ class Remote:
     def delete(self, path: str) -> None:
         list(self._ask("DELETE", path))
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
+        """Use none of the streams that are open."""
         self._idle: list[BufferedIOBase] = []
         self._places = threading.Semaphore(_MAX_STREAMS)
 

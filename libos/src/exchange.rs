@@ -1,0 +1,186 @@
+//! /dev/wallet/request: a bootstrap reads each request's inputs from it, and writes the answer.
+//!
+//! docs/libos.md describes the exchange. A small request takes one `read` and one `writev`, and
+//! the pages of a data object are moved, not copied.
+
+use minicbor::data::Tag;
+use minicbor::{Decoder, Encoder};
+use wallet_libos_pal::Input;
+
+use crate::file::Stream;
+use crate::memory::{Extent, Sink, Source};
+use crate::prelude::*;
+
+/// RFC 8746's array of bytes, which marks a data object.
+const OBJECT: Tag = Tag::new(64);
+/// Room for the header and for all that one `write` can hold.
+const OUTBOX_SIZE: u64 = 4 << 30;
+
+/// What an input is, and where in it the bytes start that the bootstrap gets.
+fn classify(item: &[u8]) -> (u8, usize) {
+    let mut decoder = Decoder::new(item);
+    let kind = if decoder.probe().tag().is_ok_and(|tag| tag == OBJECT) {
+        _ = decoder.tag();
+        b'o'
+    } else {
+        b'b'
+    };
+    match decoder.bytes() {
+        Ok(data) if decoder.position() == item.len() => (kind, item.len() - data.len()),
+        _ => (b'c', 0),
+    }
+}
+
+/// What goes before `length` bytes to make them a CBOR item of that kind.
+fn header(kind: u8, length: usize) -> Vec<u8> {
+    let mut encoder = Encoder::new(Vec::new());
+    // Writing to a vector cannot fail.
+    if kind == b'o' {
+        _ = encoder.tag(OBJECT);
+    }
+    if matches!(kind, b'o' | b'b') {
+        _ = encoder.bytes_len(length as u64);
+    }
+    encoder.into_writer()
+}
+
+pub struct Exchange {
+    kernel: &'static Kernel,
+    /// The inputs that were listed and not yet read.
+    unread: RefCell<VecDeque<Input>>,
+    /// An answer of a page or more lies here, since the platform may take its pages.
+    outbox: Extent,
+    /// The part of the outbox that is in use.
+    filled: RefCell<Option<Range<u64>>>,
+}
+
+impl Exchange {
+    pub fn open(kernel: &'static Kernel) -> Result<Self> {
+        Ok(Self {
+            kernel,
+            unread: RefCell::default(),
+            outbox: Extent::new(&kernel.platform, OUTBOX_SIZE)?,
+            filled: RefCell::default(),
+        })
+    }
+
+    /// Waits for a request. Gives its one small input whole, or else lists its inputs.
+    fn begin(&self, to: &mut dyn Sink) -> Result<usize> {
+        let inputs = self.kernel.request.take_inputs(&self.kernel.clock)?;
+        if let [input] = &inputs[..]
+            && input.bytes().len() < to.room()
+            && classify(input.bytes()).0 != b'o'
+        {
+            return Ok(to.put(&[0])? + to.put(input.bytes())?);
+        }
+        let mut list = Vec::new();
+        for input in &inputs {
+            let (kind, start) = classify(input.bytes());
+            list.push(kind);
+            list.extend(((input.bytes().len() - start) as u64).to_le_bytes());
+        }
+        self.unread.replace(inputs.into());
+        to.put(&list)
+    }
+
+    /// Puts what is left of `from` in the outbox, as an item of that kind.
+    fn fill(&self, kind: u8, from: &mut dyn Source) -> Result<()> {
+        let (length, header) = (from.left() as u64, header(kind, from.left()));
+        let start = match from.as_buffer() {
+            Some(buffer) if kind == b'o' => buffer.move_out(&self.outbox)?,
+            _ => {
+                let part = PAGE_SIZE..PAGE_SIZE + length;
+                self.outbox.with_mut(part, |bytes| from.take(bytes))?;
+                PAGE_SIZE
+            }
+        };
+        let first = start - header.len() as u64;
+        self.outbox
+            .with_mut(first..start, |bytes| bytes.copy_from_slice(&header));
+        self.filled.replace(Some(first..start + length));
+        Ok(())
+    }
+
+    fn empty_outbox(&self) {
+        if self.filled.take().is_some() {
+            self.outbox.zero_from(0);
+        }
+    }
+
+    /// Returns after a rehearsal, or with the next request if the function keeps its state.
+    fn finish(&self, failed: bool, output: &[u8]) -> Result<()> {
+        self.unread.take();
+        let outcome = if failed { Err(output) } else { Ok(output) };
+        self.kernel.request.finish(outcome, &self.kernel.clock)?;
+        self.kernel.network.relay.reset();
+        Ok(())
+    }
+
+    fn finish_from_outbox(&self, failed: bool) -> Result<()> {
+        let part = self.filled.borrow().clone().ok_or(EINVAL)?;
+        self.outbox
+            .with_mut(part, |output| self.finish(failed, output))
+    }
+
+    fn answer(&self, kind: u8, from: &mut dyn Source) -> Result<()> {
+        let (failed, mut output) = (kind == b'e', header(kind, from.left()));
+        let (start, length) = (output.len(), output.len() + from.left());
+        if length < PAGE_SIZE as usize {
+            output.resize(length, 0);
+            from.take(&mut output[start..])?;
+            return self.finish(failed, &output);
+        }
+        self.empty_outbox();
+        self.fill(kind, from)?;
+        self.finish_from_outbox(failed)
+    }
+}
+
+impl Stream for Exchange {
+    fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        let Some(input) = self.unread.borrow_mut().pop_front() else {
+            return self.begin(to);
+        };
+        let start = classify(input.bytes()).1;
+        let spare = to.room().saturating_sub(input.bytes().len() - start);
+        match to.as_buffer() {
+            Some(buffer) if spare >= PAGE_SIZE as usize => buffer.move_in(input, start),
+            _ => to.put(&input.bytes()[start..]),
+        }
+    }
+
+    fn write(&self, from: &mut dyn Source) -> Result<usize> {
+        let (count, mut verb) = (from.left(), [0]);
+        from.take(&mut verb)?;
+        match verb[0] {
+            b'w' => return self.kernel.request.rehearse().map(|()| count),
+            b'o' if self.filled.borrow().is_some() => return Err(EEXIST),
+            b'o' => return self.fill(b'o', from).map(|()| count),
+            b'f' => self.finish_from_outbox(false)?,
+            kind @ (b'c' | b'b' | b'e') => self.answer(kind, from)?,
+            _ => return Err(EINVAL),
+        }
+        self.empty_outbox();
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_has_the_shortest_header_and_is_known_by_it() {
+        for (length, size) in [(0, 3), (23, 3), (24, 4), (256, 5), (65_536, 7)] {
+            let item = [header(b'o', length), vec![7; length]].concat();
+            assert_eq!(classify(&item), (b'o', size));
+            assert_eq!(classify(&item[2..]), (b'b', size - 2));
+        }
+    }
+
+    #[test]
+    fn anything_else_is_left_to_the_bootstrap() {
+        let items: [&[u8]; 5] = [b"", b"\xd8\x40\x01", b"\xd8\x41\x40", b"\x42a", b"\x41ab"];
+        assert!(items.iter().all(|item| classify(item) == (b'c', 0)));
+    }
+}

@@ -1,0 +1,14 @@
+// What a function gets from `require('wallet')`. The zygote has this file as that package.
+'use strict';
+
+const { request } = require('/usr/lib/wallet/exchange');
+
+/** Bytes that pass between the stages of a chain with no copy (docs/objects.md). */
+exports.objects = {
+  create: (length) => request().create(length),
+  get: (id) => request().get(id),
+  input: (index = 0) => request().input(index),
+  output: (id) => request().output(id),
+};
+
+exports.state = require('/usr/lib/wallet/state');

@@ -1,0 +1,103 @@
+"""Imports a function, finds its handler and works out how to call that."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from _wallet import importer
+from _wallet.failures import Failure
+
+# As in `inspect`, which is slow to import.
+_CO_VARARGS, _CO_COROUTINE = 0x4, 0x80
+_decode = json.JSONDecoder().raw_decode
+
+
+class Function(NamedTuple):
+    """An imported function, and its entry in .wallet/function.json."""
+
+    handler: Callable[..., Any]
+    takes_context: bool
+    description: dict[str, Any]
+
+
+class Context:
+    """The second argument of a handler written for AWS Lambda."""
+
+    function_version = "$LATEST"
+    invoked_function_arn = log_group_name = log_stream_name = ""
+    identity = client_context = None
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.function_name = description["name"]
+        self.memory_limit_in_mb = str(description["memory"] >> 20)  # Lambda's is a string too
+        self.aws_request_id = str(importer.standard("uuid").uuid4())
+        self._deadline = time.monotonic() + description["timeout"]
+
+    def get_remaining_time_in_millis(self) -> int:
+        """The time until the function's limit."""
+        return max(0, int((self._deadline - time.monotonic()) * 1000))
+
+
+def load(folder: str) -> Function:
+    """Import the function in `folder`."""
+    description, _ = _decode(importer.read(f"{folder}/.wallet/function.json").decode())
+    if description["version"] != 1:
+        raise Failure(f"this zygote cannot run a function of version {description['version']}")
+    module_name, _, name = description["handler"].rpartition(".")
+    os.chdir(folder)
+    importer.add_function_folder(folder)
+    module = importer.import_handler_module(folder, module_name)
+
+    if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
+        name = "lambda_handler"
+    handler = getattr(module, name, None)
+    if not callable(handler):
+        source = module_name.replace(".", "/") + ".py"
+        if hasattr(module, name):
+            raise Failure(f"{name} in {source} is not a function but a {type(handler).__name__}")
+        own = [k for k, v in vars(module).items() if getattr(v, "__globals__", 0) is vars(module)]
+        found = f" (it defines {', '.join(own[:8])})" if own else ""
+        raise Failure(f"{source} has no function {name}(event){found}")
+
+    # What each request would import is imported once, for the snapshot.
+    if takes_context := _takes_context(handler, name):
+        importer.standard("uuid")
+    if isinstance(handler, FunctionType) and handler.__code__.co_flags & _CO_COROUTINE:
+        importer.standard("asyncio")
+    return Function(handler, takes_context, description)
+
+
+def _takes_context(handler: Callable[..., Any], name: str) -> bool:
+    """Whether the handler must be called with (event, context), and not with (event)."""
+    if type(handler) is FunctionType and not (vars(handler) or handler.__defaults__):
+        code = handler.__code__
+        is_plain = not (code.co_kwonlyargcount or code.co_flags & _CO_VARARGS)
+        if is_plain and code.co_argcount in (1, 2):
+            return code.co_argcount == 2
+    inspect = importer.standard("inspect")
+    try:
+        signature = inspect.signature(handler)
+    except ValueError:  # some built-in functions have none
+        return False
+    # A decorator may add or supply arguments, so what it exposes has the last word.
+    try:
+        outer = inspect.signature(handler, follow_wrapped=False)
+    except ValueError:  # it is native, as functools.cache is
+        outer = signature
+    counts = (2, 1) if list(signature.parameters)[1:2] == ["context"] else (1, 2)
+    for signatures in ((signature, outer), (outer,)):
+        for count in counts:
+            if all(_accepts(each.bind, count) for each in signatures):
+                return count == 2
+    raise Failure(f"{name}{signature} must take (event) or (event, context)")
+
+
+def _accepts(bind: Callable[..., object], count: int) -> bool:
+    try:
+        bind(*range(count))
+    except TypeError:
+        return False
+    return True
