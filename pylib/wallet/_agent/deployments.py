@@ -113,7 +113,9 @@ class Deployments:
             return
         with self._lock:
             if self._use(tenant)["size"] + size > tenant.size:
-                self._scheduler.drop_unused_zygotes()
+                # Only its own: another tenant may be between an image and its bundles.
+                own = {m for m, (name, _) in self._images.items() if name == tenant.name}
+                self._scheduler.drop_unused_zygotes(own.__contains__)
             check_quota(tenant, "size", self._use(tenant)["size"] + size)
             self._uploading[upload := object()] = (tenant.name, size)
             new = not self._scheduler.has_zygote(measurement)

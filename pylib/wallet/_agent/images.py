@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from wallet._agent import api
-from wallet._errors import Unavailable, WalletError
+from wallet._errors import Unavailable, VerificationError, WalletError
 from wallet.guest._image import Image
 from wallet.guest._scheduler import Scheduler
 
@@ -46,7 +46,8 @@ class Images:
         except WalletError:
             return False
 
-    def upload(self, measurement: bytes, size: int, pieces: Iterable[bytes]) -> None:
+    def upload(self, measurement: bytes, size: int, pieces: Iterable[bytes], check: bool) -> None:
+        """`check` every chunk of a tenant's image, or it could spoil a zygote that others share."""
         if size > self._room():
             self._scheduler.drop_unused_zygotes()
         if size > (room := self._room()):
@@ -58,7 +59,11 @@ class Images:
         with open(os.open(self._store, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as file:
             file.writelines(pieces)
             file.flush()
-            self._scheduler.add_zygote(Image(f"/proc/self/fd/{file.fileno()}"), measurement)
+            image = Image(f"/proc/self/fd/{file.fileno()}")
+        for number in range(image.manifest.chunks if check else 0):
+            if not image.manifest.matches(number, image.chunks(number, 1)):
+                raise VerificationError(f"chunk {number} of the zygote image is damaged")
+        self._scheduler.add_zygote(image, measurement)
 
     def shelved(self, place: dict[str, Any]) -> Image:
         return Image(self._shelf, range(place["offset"], place["offset"] + place["length"]))

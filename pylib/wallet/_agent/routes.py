@@ -164,7 +164,7 @@ class Routes:
     def _add_zygote(self, exchange: Exchange, digits: str) -> None:
         measurement, size = bytes.fromhex(digits), exchange.unread
         with self._deployments.uploading(measurement, size, exchange.tenant):
-            self._images.upload(measurement, size, exchange.pieces())
+            self._images.upload(measurement, size, exchange.pieces(), check=bool(exchange.tenant))
         exchange.answer()
 
     def _add_function(self, exchange: Exchange) -> None:

@@ -33,6 +33,11 @@ class Manifest(NamedTuple):
         """The length of the whole image file."""
         return self.offset(self.chunks)
 
+    def matches(self, chunk: int, data: bytes) -> bool:
+        """Whether `data` is chunk number `chunk`."""
+        at = HEADER_SIZE + chunk * DIGEST_SIZE
+        return hashlib.sha384(data).digest() == self.data[at : at + DIGEST_SIZE]
+
     def offset(self, chunk: int) -> int:
         """Where chunk number `chunk` starts in the image file."""
         return len(self.data) + -len(self.data) % CHUNK_SIZE + chunk * CHUNK_SIZE

@@ -3,7 +3,6 @@
 Nothing in it is trusted. Images are checked as they are copied, and again by the monitor.
 """
 
-import hashlib
 import http.client
 import os
 import re
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 from urllib.parse import urlsplit
 
-from wallet._build.manifest import CHUNK_SIZE, DIGEST_SIZE, HEADER_SIZE, read_manifest
+from wallet._build.manifest import CHUNK_SIZE, Manifest, read_manifest
 from wallet._errors import Unavailable, VerificationError, WalletError
 
 _URL = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~%+-]*)*")
@@ -108,23 +107,23 @@ def _get(url: str) -> Iterator[BinaryIO]:
             yield cast(BinaryIO, response)
 
 
-def _check_manifest(source: BinaryIO, measurement: bytes) -> bytes:
+def _check_manifest(source: BinaryIO, measurement: bytes) -> Manifest:
     manifest = read_manifest(source)
     if manifest.measurement != measurement:
         raise VerificationError(f"it measures {manifest.measurement.hex()}")
-    return manifest.data
+    return manifest
 
 
 def _copy(source: BinaryIO, target: IO[bytes] | None, measurement: bytes) -> None:
     manifest = _check_manifest(source, measurement)
-    padding = source.read(-len(manifest) % CHUNK_SIZE)
+    padding = source.read(-len(manifest.data) % CHUNK_SIZE)
     if target:
-        target.write(manifest + padding)
-    for number, at in enumerate(range(HEADER_SIZE, len(manifest), DIGEST_SIZE)):
+        target.write(manifest.data + padding)
+    for number in range(manifest.chunks):
         chunk = source.read(CHUNK_SIZE)
         if len(chunk) < CHUNK_SIZE:
             raise VerificationError(f"it ends in chunk {number}")
-        if hashlib.sha384(chunk).digest() != manifest[at : at + DIGEST_SIZE]:
+        if not manifest.matches(number, chunk):
             raise VerificationError(f"chunk {number} does not match its manifest")
         if target:
             target.write(chunk)

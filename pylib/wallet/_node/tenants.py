@@ -11,6 +11,7 @@ from wallet._agent.api import Tenant
 from wallet._build.cache import locked
 from wallet._errors import WalletError
 from wallet._home import home
+from wallet._node.logs import agent_is_serving
 from wallet._node.state import RunningNode, running
 
 MAX_TENANTS = 1000
@@ -60,7 +61,7 @@ def tell(node: RunningNode) -> None:
 
 def tell_all() -> None:
     failures = []
-    for node in running():
+    for node in filter(agent_is_serving, running()):  # one that is booting is told when it is up
         try:
             tell(node)
         except WalletError as error:

@@ -57,11 +57,11 @@ class Scheduler:
             if not self.has_zygote(measurement):
                 self._replace_runtime(measurement, image)
 
-    def drop_unused_zygotes(self) -> None:
-        """Forget the images that no function needs."""
+    def drop_unused_zygotes(self, chosen: Callable[[bytes], bool] = lambda _: True) -> None:
+        """Forget the images that no function needs, of those whose measurements are `chosen`."""
         with self._lock:
             needed = {function.zygote for function in self._functions()}
-            for measurement in self._runtimes.keys() - needed:
+            for measurement in filter(chosen, self._runtimes.keys() - needed):
                 self._evict_runtime(self._runtimes.pop(measurement))
 
     def add_function(self, bundle: bytes) -> None:

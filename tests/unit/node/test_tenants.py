@@ -167,6 +167,20 @@ def test_bundles_and_images_share_the_quota_of_size(agent, remote, ada, app, tmp
         assert raw(agent.public_url, head) == 403
 
 
+def test_a_tenant_can_neither_spoil_nor_drop_an_image_that_another_needs(agent, ada, tmp_path):
+    path = tmp_path / "shared"
+    measurement = write_image(path, salt=1)
+    (tmp_path / "spoilt").write_bytes(path.read_bytes()[:-1] + b"!")
+    with pytest.raises(VerificationError, match="chunk 2"):
+        ada.add_zygote(tmp_path / "spoilt", measurement)
+    with RemoteNode(agent.url, "bob's") as bob:
+        bob.add_zygote(path, measurement)
+        for salt in range(2, 9):  # which fit only since her own unused ones make way
+            ada.add_zygote(path, write_image(path, salt=salt))
+        path.unlink()
+        bob.add_zygote(path, measurement)
+
+
 def test_one_tenants_load_leaves_room_for_others(remote, ada, app, device):
     ada.load_policy(app.policy("f"))
     ada.add_function(app.bundle("f"))
