@@ -49,6 +49,9 @@ def leaks(
     if name not in sources:
         raise click.UsageError(f"--function must name one of: {', '.join(sources)}")
 
+    if sources[name].settings.keep_state:
+        note(f"{name} has keep_state, so on Wallet too its requests can see each other's state")
+
     pins = lock.Lock(app.folder and app.folder / lock.FILE, write=False, update=False)
     with step(f"tracing {2 * len(events)} requests to {name}"):
         outcome = session.trace(sources[name], pins, events * 2, timeout or _TIMEOUT)

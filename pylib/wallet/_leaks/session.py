@@ -79,6 +79,7 @@ def _copy(source: Source, folder: Path, timeout: float) -> None:
     """Lay out what `wallet run` would pack. The handler may write to this copy."""
     description = {"version": 1, "handler": source.handler, "name": source.name}
     description |= {"memory": source.settings.memory, "timeout": timeout}
+    description["warmup"] = [] if source.settings.warmup is None else [source.settings.warmup]
     try:
         (folder / ".wallet").mkdir(parents=True)
         (folder / ".wallet/function.json").write_text(json.dumps(description))

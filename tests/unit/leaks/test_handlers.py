@@ -277,9 +277,23 @@ def test_a_function_with_many_names_and_constants():
 def test_storage_is_meant_to_keep_state():
     source = """
         import nosql
+        from wallet import state
         tables = nosql.nosql.get_instance()
         def handler(event):
-            tables.insert("t", ("k", "all"), ("user", event["user"]), {"s": event["secret"]})
+            secret = state.unseal(state.seal(event["secret"].encode())).decode()
+            tables.insert("t", ("k", "all"), ("user", event["user"]), {"s": secret})
             return tables.query("t", ("k", "all"), "user")
     """
     check(source, **{"wallet.toml": "version = 1\n[functions.f]\nstorage = true\n"})
+
+
+def test_what_a_warm_up_sets_is_quiet():
+    source = """
+        model = None
+        def handler(event):
+            global model
+            if not model:
+                model = [1, 2]
+            return model
+    """
+    check(source, **{"wallet.toml": "version = 1\n[functions.f]\nwarmup = {}\n"})

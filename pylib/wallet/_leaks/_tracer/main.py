@@ -10,9 +10,9 @@ import threading
 from itertools import count
 from typing import Any, TextIO
 
-from _wallet import bootstrap
+from _wallet import failures, handlers
 
-from . import entry, stack, storage
+from . import entry, services, stack
 from .files import Files
 from .frames import Tracer
 from .instructions import HANDLERS
@@ -39,10 +39,12 @@ def _run(job: dict[str, Any], journal: TextIO) -> None:
 
     # This ends the process even if it is stuck in native code, and prints where.
     faulthandler.dump_traceback_later(job["timeout"], exit=True)
-    if job["storage"]:
-        storage.install()
+    services.install(job["storage"])
     try:
-        function = bootstrap._load(job["folder"])
+        function = handlers.load(job["folder"])
+        # What a warm-up leaves is in the snapshot, like what the import sets.
+        for event in function.description["warmup"]:
+            entry.serve(function.handler, event, _context(function))
     except BaseException as error:
         record(request=0, error=_explain(error))
         return
@@ -54,10 +56,13 @@ def _run(job: dict[str, Any], journal: TextIO) -> None:
     site = Site(code.co_filename, code.co_firstlineno, "", True) if code else tracer.last_return
     for data in job["events"]:
         faulthandler.dump_traceback_later(job["timeout"], exit=True)
-        context = [bootstrap.Context(function.description)] if function.takes_context else []
-        failure = _serve(tracer, site, function.handler, marshal.loads(data), context)
+        failure = _serve(tracer, site, function.handler, marshal.loads(data), _context(function))
         record(request=tracer.ledger.request, error=failure, findings=tracer.ledger.end())
         tracer.heap.prune()
+
+
+def _context(function: handlers.Function) -> list[Any]:
+    return [handlers.Context(function.description)] if function.takes_context else []
 
 
 def _serve(tracer: Tracer, site: Site, handler: Any, event: Any, context: list[Any]) -> str | None:
@@ -82,7 +87,7 @@ def _explain(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
-    return bootstrap._explain(error.with_traceback(frames))
+    return failures.explain(error.with_traceback(frames))
 
 
 def _label(tracer: Tracer, site: Site, value: Any, name: str, fields: "count[int]") -> Mark:

@@ -1,10 +1,12 @@
-"""Gives `storage` and `nosql` an empty store in memory, in place of the node's."""
+"""Stands in for the monitor and the node: an empty store in memory, and keys for one run."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
+
+from _wallet import api
 
 _Entry = tuple[str, Iterator[bytes]]
 
@@ -28,7 +30,10 @@ class _Backend:
         self._objects.pop(path, None)
 
 
-def install() -> None:
-    module = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
-    store = import_module("_wallet.store.store").Store(lambda: os.urandom(32), _Backend())
-    vars(module)["STORE"] = store
+def install(storage: bool) -> None:
+    key = os.urandom(32)
+    sys.modules |= {"wallet": api, "wallet.objects": api.objects, "wallet.state": api.state}
+    vars(api.state)["_sealer"] = lambda _: import_module("_wallet.store.sealing").Sealer(key)
+    if storage:
+        module = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
+        vars(module)["STORE"] = import_module("_wallet.store.store").Store(lambda: key, _Backend())
