@@ -24,8 +24,10 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING) wallet-sim
-.PHONY: binaries wheel
+.PHONY: binaries wheel test-host test-vm
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 all: firmware guest
 
@@ -75,10 +77,17 @@ minio:
 
 # Only Node.js functions with dependencies need npm, and it takes long to install.
 test test-slow: SYSTEM += npm:/usr/bin/npm
-test: lint all minio
+# A VM keeps about one core busy, so the two halves run at once. Each prints when it ends.
+test: all minio
+	$(MAKE) --jobs=2 --output-sync --keep-going SIDE_BY_SIDE=1 test-host test-vm
+
+test-host: lint
 	$(BIN)/python tamarin/prove.py --check
 	cargo test --workspace
-	$(BIN)/pytest tests/unit tests/vm
+	$(BIN)/pytest tests/unit
+
+test-vm:
+	$(BIN)/pytest tests/vm
 
 test-slow: all minio
 	$(BIN)/pytest tests/slow
