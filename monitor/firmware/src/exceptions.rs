@@ -91,13 +91,13 @@ extern "sysv64" fn handle(frame: &mut Frame) {
         guarded::recover(frame.rip),
     ) {
         (VECTOR_PAGE_FAULT | VECTOR_VC, _, Some(resume)) => frame.rip = resume,
-        // Libraries use CPUID to look for AES-NI.
+        // Libraries use CPUID to look for AES-NI and AVX.
         (VECTOR_VC, exit::CPUID, None) => {
             let answer = cpuid::lookup(
                 launch_pages::cpuid(),
                 frame.rax as u32,
                 frame.rcx as u32,
-                None,
+                Some(wallet_svsm::vmsa::XCR0_LONG_MODE),
             );
             [frame.rax, frame.rbx, frame.rcx, frame.rdx] = answer.map(u64::from);
             frame.rip += CPUID_LENGTH;

@@ -13,8 +13,10 @@ pub const GUEST_FEATURES: u64 = features::SNP_ACTIVE;
 
 /// PG, WP, NE, ET, MP and PE.
 const CR0_LONG_MODE: u64 = 0x8001_0033;
-/// OSXMMEXCPT, OSFXSR, MCE and PAE: SSE and AES-NI work, and AVX does not.
-const CR4_LONG_MODE: u64 = 0x660;
+/// OSXSAVE, OSXMMEXCPT, OSFXSR, MCE and PAE.
+const CR4_LONG_MODE: u64 = 0x4_0660;
+/// x87, SSE and AVX. Without AVX, the libraries compute GHASH without PCLMULQDQ.
+pub const XCR0_LONG_MODE: u64 = 0b111;
 /// NXE, LMA and LME.
 const EFER_LONG_MODE: u64 = 0xD00;
 
@@ -38,6 +40,7 @@ pub fn long_mode(vmpl: u8, rip: u64, rsp: u64, cr3: u64) -> Vmsa {
         cr3,
         cr4: CR4_LONG_MODE,
         efer: EFER_LONG_MODE | EFER_SVME,
+        xcr0: XCR0_LONG_MODE,
         rip,
         rsp,
         vmpl,
