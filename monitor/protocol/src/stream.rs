@@ -84,6 +84,24 @@ impl Chunks {
         [0, 0, 0, a, b, c, d, e, f, g, h, self.is_last().into()]
     }
 
+    // These two stay out of their generic callers, so that the cipher is compiled in this crate,
+    // with its profile.
+    #[inline(never)]
+    fn encrypt(&mut self) -> Result<[u8; TAG as usize], aes_gcm::Error> {
+        let (nonce, chunk) = (self.nonce().into(), self.buffer.as_mut_slice().into());
+        Ok(self
+            .cipher
+            .encrypt_inout_detached(&nonce, &[], chunk)?
+            .into())
+    }
+
+    #[inline(never)]
+    fn decrypt(&mut self, tag: [u8; TAG as usize]) -> Result<(), aes_gcm::Error> {
+        let (nonce, chunk) = (self.nonce().into(), self.buffer.as_mut_slice().into());
+        self.cipher
+            .decrypt_inout_detached(&nonce, &[], chunk, &tag.into())
+    }
+
     /// Moves on from a chunk that is not the last.
     fn advance(&mut self) {
         self.index = self.index.saturating_add(1);
@@ -173,15 +191,11 @@ impl<'a, S: Source> Opener<'a, S> {
     }
 
     fn load(&mut self) -> Result<(), Error> {
-        let (nonce, mut tag) = (self.chunks.nonce(), [0; TAG as usize]);
+        let mut tag = [0; TAG as usize];
         self.source.read(&mut self.chunks.buffer)?;
         self.source.read(&mut tag)?;
         self.taken = 0;
-        let chunk = self.chunks.buffer.as_mut_slice();
-        self.chunks
-            .cipher
-            .decrypt_inout_detached(&nonce.into(), &[], chunk.into(), &tag.into())
-            .map_err(|_| self.damaged)
+        self.chunks.decrypt(tag).map_err(|_| self.damaged)
     }
 }
 
@@ -265,13 +279,7 @@ impl<'a, S: Sink> Sealer<'a, S> {
     }
 
     fn emit(&mut self) -> Result<(), Error> {
-        let nonce = self.chunks.nonce();
-        let chunk = self.chunks.buffer.as_mut_slice();
-        let tag = self
-            .chunks
-            .cipher
-            .encrypt_inout_detached(&nonce.into(), &[], chunk.into());
-        let tag = tag.map_err(|_| Error::Internal)?;
+        let tag = self.chunks.encrypt().map_err(|_| Error::Internal)?;
         self.sink.write(&self.chunks.buffer)?;
         Ok(self.sink.write(&tag)?)
     }
