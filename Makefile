@@ -23,7 +23,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
-.PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run prove clean $(FREESTANDING) wallet-sim
+.PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
 .PHONY: binaries wheel test-host test-vm
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
@@ -108,6 +108,10 @@ tcb: $(BIN)/wallet
 
 run: all
 	$(BIN)/wallet sebs 110.dynamic-html
+
+bench: SYSTEM += openssl:/usr/bin/openssl
+bench: all
+	$(BIN)/wallet bench --results docs/performance/results.json --page docs/performance.md
 
 prove:
 	$(PYTHON) tamarin/prove.py

@@ -16,6 +16,7 @@ use pico_args::Arguments;
 
 const USAGE: &str = "\
 usage: wallet-igvm pack --monitor ELF --ovmf OVMF.fd [--gate ELF] --output FILE
+       wallet-igvm plain --ovmf OVMF.fd --output FILE
        wallet-igvm measure FILE";
 
 enum Command {
@@ -23,6 +24,10 @@ enum Command {
         monitor: PathBuf,
         ovmf: PathBuf,
         gate: Option<PathBuf>,
+        output: PathBuf,
+    },
+    Plain {
+        ovmf: PathBuf,
         output: PathBuf,
     },
     Measure(PathBuf),
@@ -50,6 +55,10 @@ fn parse(mut arguments: Arguments) -> Option<Command> {
             gate: arguments.opt_value_from_str("--gate").ok()?,
             output: arguments.value_from_str("--output").ok()?,
         },
+        "plain" => Command::Plain {
+            ovmf: arguments.value_from_str("--ovmf").ok()?,
+            output: arguments.value_from_str("--output").ok()?,
+        },
         "measure" => Command::Measure(arguments.free_from_str().ok()?),
         _ => return None,
     };
@@ -66,8 +75,9 @@ fn run(command: Command) -> Result<()> {
         } => {
             let gate = gate.as_deref().map(read).transpose()?;
             let file = pack::pack(&read(&monitor)?, gate.as_deref(), &read(&ovmf)?)?;
-            fs::write(&output, file).with_context(|| format!("cannot write {}", output.display()))
+            write(&output, &file)
         }
+        Command::Plain { ovmf, output } => write(&output, &pack::plain(&read(&ovmf)?)?),
         Command::Measure(file) => {
             println!("{}", hex::encode(pack::launch_digest(&read(&file)?)?));
             Ok(())
@@ -77,4 +87,8 @@ fn run(command: Command) -> Result<()> {
 
 fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }

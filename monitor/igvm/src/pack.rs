@@ -11,7 +11,7 @@ use igvm_defs::{
 };
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::report::policy;
-use wallet_abi::snp::vmsa::LAUNCH_ADDRESS;
+use wallet_abi::snp::vmsa::{LAUNCH_ADDRESS, Vmsa};
 use wallet_svsm::layout::{self, Stack};
 use wallet_svsm::parameters::{Gate, Parameters, Segment};
 use wallet_svsm::vmsa;
@@ -78,7 +78,34 @@ pub fn pack(monitor: &[u8], gate: Option<&[u8]>, firmware: &[u8]) -> Result<Vec<
     ));
     directives.extend(pages(parameters.firmware.image.start, firmware, false));
     // Last, which is where KVM measures it.
-    directives.push(launch_vmsa(entry));
+    let stack = Stack::Main.range(0).end;
+    directives.push(launch_vmsa(&vmsa::long_mode(
+        0,
+        entry,
+        stack,
+        layout::BOOT_TABLES,
+    )));
+    serialize(directives)
+}
+
+/// An ordinary confidential VM, to compare Wallet with: no monitor, and OVMF at VMPL-0.
+pub fn plain(image: &[u8]) -> Result<Vec<u8>> {
+    let firmware = ovmf::describe(image).context("cannot use the OVMF image")?;
+    let mut directives: Vec<_> = pages(firmware.image.start, image, true).collect();
+    for region in firmware.memory {
+        for address in region.range().step_by(PAGE_SIZE as usize) {
+            let data_type = match address {
+                _ if address == firmware.secrets_page => IgvmPageDataType::SECRETS,
+                _ if address == firmware.cpuid_page => IgvmPageDataType::CPUID_DATA,
+                _ => IgvmPageDataType::NORMAL,
+            };
+            directives.push(page(address, &[], data_type, true));
+        }
+    }
+    directives.push(launch_vmsa(&Vmsa {
+        vmpl: 0,
+        ..vmsa::reset()
+    }));
     serialize(directives)
 }
 
@@ -185,8 +212,7 @@ fn page(gpa: u64, bytes: &[u8], data_type: IgvmPageDataType, measured: bool) -> 
     }
 }
 
-fn launch_vmsa(entry: u64) -> Directive {
-    let registers = vmsa::long_mode(0, entry, Stack::Main.range(0).end, layout::BOOT_TABLES);
+fn launch_vmsa(registers: &Vmsa) -> Directive {
     let (vmsa, _) = FromBytes::read_from_prefix(registers.as_bytes()).expect("a VMSA fits a page");
     Directive::SnpVpContext {
         gpa: LAUNCH_ADDRESS,

@@ -20,6 +20,7 @@ _COMMANDS: dict[str, str] = {
     # Functions.
     "run": "run",
     "sebs": "sebs",
+    "bench": "bench",
     # Apps.
     "init": "build",
     "build": "build",

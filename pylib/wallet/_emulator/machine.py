@@ -15,7 +15,6 @@ from wallet._errors import WalletError
 _MIB = 1 << 20
 _GIB = 1 << 30
 _MAX_CPUS = 8
-_MIN_MEMORY = 2 * _GIB
 _MAX_MEMORY = 16 * _GIB
 # OVMF has all RAM below 4 GiB validated and zeroed at boot; Linux accepts the rest as it needs it.
 _LOW_MEMORY = _GIB
@@ -44,15 +43,17 @@ def machine_arguments(
     memory: int,
     folder: Path,
     commands: Sequence[str] = (),
+    low_memory: int = _LOW_MEMORY,
 ) -> list[str]:
     """The arguments, for a guest of `memory` bytes. Add serial ports, disks and a kernel.
 
     `folder` gets the files that they name, the control channel and emulator.log. `commands` are
-    control commands to carry out before the guest starts.
+    control commands to carry out before the guest starts. `low_memory` of the guest's memory, at
+    most half of it, lies at address 0.
     """
     if not 1 <= cpus <= _MAX_CPUS:
         raise WalletError(f"the emulator runs 1 to {_MAX_CPUS} vCPUs, not {cpus}")
-    if not _MIN_MEMORY <= memory <= _MAX_MEMORY or memory % (2 * _MIB):
+    if not 2 * low_memory <= memory <= _MAX_MEMORY or memory % (2 * _MIB):
         raise WalletError(
             f"the emulator takes 2 to 16 GiB of memory in steps of 2 MiB, not {memory / _MIB:g} MiB"
         )
@@ -62,7 +63,9 @@ def machine_arguments(
 
     bios, launch_file = folder / "emulator.bios", folder / "emulator.launch"
     bios.write_bytes(_BIOS)
-    write_secret(launch_file, _launch_file(cpus, memory, igvm_size, commands))
+    write_secret(
+        launch_file, _launch_file(cpus, low_memory, memory - low_memory, igvm_size, commands)
+    )
     for end in ("in", "out"):
         fifo = folder / f"{FIFO_NAME}.{end}"
         fifo.unlink(missing_ok=True)
@@ -70,7 +73,7 @@ def machine_arguments(
 
     options = [
         ("-accel", "tcg,thread=multi"),
-        ("-M", f"q35,smm=off,max-ram-below-4g={_LOW_MEMORY}"),
+        ("-M", f"q35,smm=off,max-ram-below-4g={low_memory}"),
         ("-cpu", ",".join(_CPU)),
         ("-smp", str(cpus + 1)),  # the emulator parks the first
         ("-m", f"{(memory + _RESERVED_MEMORY) // _MIB}M"),
@@ -89,11 +92,11 @@ def machine_arguments(
     return ["-nodefaults", *(word for option in options for word in option)]
 
 
-def _launch_file(cpus: int, memory: int, igvm_size: int, commands: Sequence[str]) -> bytes:
+def _launch_file(cpus: int, low: int, high: int, igvm_size: int, commands: Sequence[str]) -> bytes:
     chain = test_chain()
     certificates = chain.certificate_table()
     script = "\n".join(commands).encode()
-    sizes = _LOW_MEMORY, memory - _LOW_MEMORY, igvm_size, len(certificates), len(script)
+    sizes = low, high, igvm_size, len(certificates), len(script)
     header = _LAUNCH_HEADER.pack(
         b"SNPEMUL2", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
     )

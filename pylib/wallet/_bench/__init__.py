@@ -1,0 +1,8 @@
+"""`wallet bench`: Wallet against its baselines, as docs/performance.md describes.
+
+The experiments are in `guest`, and run inside a node. The other modules prepare what they need,
+do for them what only the host can, and report the results.
+"""
+
+EXPERIMENTS = ("start", "warm", "sebs", "chain", "parallel", "payload", "density", "functions")
+HOST_EXPERIMENTS = ("crypto",)

@@ -1,0 +1,5 @@
+"""A chain's last stage."""
+
+
+def handler(event: bytes) -> int:
+    return len(event)

@@ -1,0 +1,87 @@
+"""`wallet bench`: measures Wallet against its baselines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wallet import _node
+from wallet._bench import EXPERIMENTS, HOST_EXPERIMENTS, crypto, host, tables
+from wallet._bench.page import Page
+from wallet._bench.results import Results
+from wallet._build import firmware
+from wallet._errors import WalletError
+from wallet._network import Network, free_ports
+from wallet._progress import note, step
+
+_ALL = (*HOST_EXPERIMENTS, *EXPERIMENTS)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(epilog=f"Experiments: {', '.join(_ALL)}. docs/performance.md describes them.")
+@click.argument("names", nargs=-1, type=click.Choice(_ALL), metavar="[NAME]...")
+@click.option("--quick", is_flag=True, help="Tiny counts, to see that the experiments run.")
+@click.option("--json", "as_json", is_flag=True, help="Print ratios, density and every sample.")
+@click.option("--results", "file", type=_FILE, help="A JSON file to add the results to.")
+@click.option("--page", type=_FILE, help='A Markdown file whose section "Results" to rewrite.')
+@click.option("--no-run", is_flag=True, help="Only report what --results holds.")
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with SeBS's data files. Those that it lacks are generated.",
+)
+@click.option(
+    "--name", "node", help="A node that is up, with a --host-port, in place of a new one."
+)
+def bench(
+    names: tuple[str, ...],
+    quick: bool,
+    as_json: bool,
+    file: Path | None,
+    page: Path | None,
+    no_run: bool,
+    data: Path | None,
+    node: str | None,
+) -> None:
+    """Run the experiments NAME, by default all, on emulated SEV-SNP. Keep the machine idle."""
+    results, target = Results(file), page and Page(page)
+    if no_run and (names or not results.experiments):
+        raise click.UsageError("--no-run takes no NAME, and needs --results from an earlier run")
+    chosen = [] if no_run else [name for name in _ALL if name in names or not names]
+    if chosen and firmware.CHECKOUT == firmware.SHIPPED:
+        raise WalletError("the benchmarks build their baselines with cargo: run them in a checkout")
+    failed = []
+    for name, outcome in _outcomes(chosen, quick, data, node):
+        if isinstance(outcome, WalletError):
+            note(f"{name} failed: {outcome}")
+            failed.append(name)
+            continue
+        results.add(name, outcome, quick)
+        if file:
+            results.save(file)
+    if results.experiments:
+        click.echo(json.dumps(results.document()) if as_json else tables.render(results).rstrip())
+        if target:
+            target.write(results)
+    if failed:
+        raise WalletError(f"{len(failed)} of {len(chosen)} failed: {', '.join(failed)}")
+
+
+def _outcomes(
+    names: Sequence[str], quick: bool, data: Path | None, node: str | None
+) -> Iterator[tuple[str, dict[str, Any] | WalletError]]:
+    if "crypto" in names:
+        try:
+            with step("measuring crypto"):
+                rates = crypto.measure(quick)
+            yield "crypto", rates
+        except WalletError as error:
+            yield "crypto", error
+    if inside := [name for name in names if name in EXPERIMENTS]:
+        if node:
+            yield from host.run(_node.require(node), inside, quick, data)
+        else:
+            with _node.booted(_node.Settings(network=Network(host_ports=free_ports(1)))) as booted:
+                yield from host.run(booted, inside, quick, data)

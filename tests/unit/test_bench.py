@@ -1,0 +1,84 @@
+"""`wallet bench`'s arithmetic and files, on made-up samples."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+from wallet._bench.results import Results
+from wallet._cli import main
+
+MIB = str(1 << 20)
+COUNTS = dict.fromkeys(("vmpl_switches", "exits", "faults", "pages_copied", "bytes_hashed"), 1)
+START = {
+    "cvm": [{"firmware": 4, "kernel": seconds} for seconds in (7, 8, 90)],
+    "cold": [{"runtime": 1.5, "request": 0.5}],
+    "preallocated": [{"runtime": 1}],
+    "lukewarm": [{"function": 0.02, "request": 0.01}],
+}
+CHAIN = {
+    "wallet": {MIB: {"2": [5.2], "4": [5.4], "8": [5.8]}},
+    "tls": {MIB: {"2": [4], "4": [10], "8": [22]}},
+    "counts": COUNTS,
+}
+
+
+def bench(*arguments):
+    return CliRunner().invoke(main, ["bench", "--no-run", *map(str, arguments)])
+
+
+def saved(file, **experiments):
+    results = Results(file)
+    for name, samples in experiments.items():
+        results.add(name, samples, quick=False)
+    results.save(file)
+    return file
+
+
+def test_ratios_take_medians_slopes_and_the_better_baseline():
+    results = Results()
+    rates = {
+        "aes-256-gcm": {"monitor": [3], "openssl": [4]},
+        "sha384": {"monitor": [2], "openssl": [1]},
+    }
+    sebs = {"a": ([1], [2]), "b": ([8], [1])}
+    for name, samples in {
+        "start": START,
+        "chain": CHAIN,
+        "warm": {"seconds": {"wallet": [1, 2, 9], "fork": [8], "fork_all_cpus": [6]}},
+        "sebs": {n: {"seconds": {"wallet": w, "process": p}} for n, (w, p) in sebs.items()},
+        "parallel": {"one": [10], "two": [19]},
+        "crypto": {"rates": rates},
+    }.items():
+        results.add(name, samples, quick=False)
+    expected = {"cold": 6, "lukewarm": 400, "warm_empty": 3, "warm_sebs": 0.5, "chain": 30}
+    assert results.ratios() == pytest.approx(expected | {"parallel": 1.9, "crypto": 0.75})
+
+
+def test_a_later_run_replaces_only_its_own_experiments(tmp_path):
+    file = saved(tmp_path / "results.json", start=START, parallel={"one": [1], "two": [1]})
+    saved(file, parallel={"one": [1], "two": [2]})
+    ratios = json.loads(bench("--results", file, "--json").stdout)["ratios"]
+    assert ratios == pytest.approx({"cold": 6, "lukewarm": 400, "parallel": 2})
+
+
+def test_a_page_keeps_its_other_sections_and_shows_a_missed_goal(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# Title\n\n## Method\n\nMine.\n")
+    file = saved(tmp_path / "results.json", start=START, parallel={"one": [2], "two": [3]})
+    assert bench("--results", file, "--page", page).exit_code == 0
+    once = page.read_text()
+    assert once.startswith("# Title\n\n## Results\n") and once.endswith("\n\n## Method\n\nMine.\n")
+    assert "| **1.5** | ≥ 1.8 | **no** |" in once
+    assert "Starting Python" in (tmp_path / "page/start.svg").read_text()
+    assert bench("--results", file, "--page", page).exit_code == 0
+    assert page.read_text() == once
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"version": 2}', '{"version": 1, "experiments": {"warm": {"samples": 1}}}']
+)
+def test_another_file_is_refused_and_left_alone(tmp_path, text):
+    (file := tmp_path / "results.json").write_text(text)
+    done = bench("--results", file)
+    assert (done.exit_code, file.read_text()) == (1, text)
+    assert "is not a result of `wallet bench`" in done.stderr
