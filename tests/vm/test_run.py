@@ -83,7 +83,7 @@ def test_a_failed_import_reaches_the_caller(node, tmp_path):
             "package.json: npm says: .*No matching version found for mustache",
         ),
         ({"index.js": "\nexports.handler = (a b) => 1"}, "(?s)index.js:2.*SyntaxError"),
-        ({"index.mjs": "\nexport const handler = (a b) => 1"}, "SyntaxError: Unexpected"),
+        ({"index.mjs": "\nexport const handler = (a b) => 1"}, "(?s)index.mjs:2.*SyntaxError"),
         ({"index.js": "exports.main = () => 1"}, r"index.js exports no function handler\(event\)"),
         (
             {"index.js": "exports.handler = () => ({ a: new Set() })"},

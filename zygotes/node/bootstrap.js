@@ -91,8 +91,17 @@ async function requireOrImport(name, url) {
   } catch (error) {
     // The same codes come from a CommonJS module that requires an ES module: `import` repeats them.
     if (!['ERR_REQUIRE_ESM', 'ERR_PACKAGE_PATH_NOT_EXPORTED'].includes(error?.code)) throw error;
-    return { exports: await import(url) };
+    return { exports: await import(url).catch(throwWithPlace) };
   }
+}
+
+/** Node keeps the file and line of an ES module's syntax error out of its stack; `vm` adds them. */
+function throwWithPlace(error) {
+  // One that running code threw, as JSON.parse does, names its place already.
+  if (error instanceof SyntaxError && !/\bfile:/.test(error.stack)) {
+    require('node:vm').runInNewContext('throw error', { error });
+  }
+  throw error;
 }
 
 /** Resolves to `{value}` or `{error}`, however `work` and the callbacks that it starts may end. */
