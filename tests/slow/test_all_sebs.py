@@ -8,6 +8,7 @@ from wallet._build.firmware import CHECKOUT
 from wallet._sebs import suite
 
 DATA = CHECKOUT.parent / "shared/data/sebs"
+TORCH = "411.image-recognition"
 
 
 def runs(node, name, *options):
@@ -17,7 +18,8 @@ def runs(node, name, *options):
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize(
-    ("language", "name"), [(key, name) for key, names in suite.LANGUAGES.items() for name in names]
+    ("language", "name"),
+    [(key, name) for key, names in suite.LANGUAGES.items() for name in names if name != TORCH],
 )
 def test_with_generated_data(node, language, name):
     (run,) = runs(node, name, "--language", language)
@@ -34,8 +36,11 @@ def test_with_real_data(node, name, suffix):
 
 
 @pytest.mark.timeout(3600)
-def test_the_torch_zygote_loads_only_what_it_touches(node):
-    (run,) = runs(node, "411", "--in-guest", *(["--data", DATA] if DATA.is_dir() else []))
+def test_torch_gives_the_native_class_and_loads_only_what_it_touches(node):
+    (run,) = runs(node, TORCH, "--in-guest", *(["--data", DATA] if DATA.is_dir() else []))
+    assert run["check"] == "equal to the native result"
+    if DATA.is_dir():  # the photograph is of a bridge
+        assert run["result"]["result"]["class"] == "pier"
     assert run["zygote_chunks"] << 16 > 700 << 20
     assert 0 < run["loaded_chunks"] < run["zygote_chunks"] / 4
 

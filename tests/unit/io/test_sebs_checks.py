@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import pytest
+from wallet._cli import sebs
 from wallet._errors import WalletError
 from wallet._sebs import checks, suite
 from wallet._sebs.native import Outcome
@@ -54,3 +55,8 @@ def test_a_wrong_outcome_is_refused(name, native, wrong):
     assert checks.check(suite.full_name(name), native, native, None)
     with pytest.raises(WalletError, match="native"):
         checks.check(suite.full_name(name), wrong, native, None)
+
+
+def test_with_no_name_every_function_of_both_languages_is_chosen():
+    assert [each.language for each in sebs._choose([], None)] == ["python"] * 15 + ["nodejs"] * 4
+    assert [each.language for each in sebs._choose(["010.sleep"], None)] == ["python"]
