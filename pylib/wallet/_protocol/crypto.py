@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA384
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from wallet._protocol.records import Refused, decode_exact
@@ -115,9 +115,15 @@ class Schedule:
 
     secret: bytes = field(repr=False)
     head: bytes
+    # HKDF's first step, which is the same for every label.
+    _extracted: bytes = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        salt = hashlib.sha384(self.head).digest()
+        object.__setattr__(self, "_extracted", HKDF.extract(_HASH, salt, self.secret))
 
     def derive(self, label: bytes) -> bytes:
-        return HKDF(_HASH, 32, hashlib.sha384(self.head).digest(), label).derive(self.secret)
+        return HKDFExpand(_HASH, 32, label).derive(self._extracted)
 
 
 def seal_stream(

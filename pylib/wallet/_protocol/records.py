@@ -1,6 +1,8 @@
 """Records: typed CBOR maps whose keys come in a fixed order, and their framing."""
 
 import io
+from collections.abc import Callable
+from operator import call
 from typing import Any
 
 import cbor2
@@ -65,20 +67,21 @@ def decode_exact(data: bytes, what: str) -> Any:
     return item
 
 
-def _fits(value: Any, shape: Shape) -> bool:
+def _checker(shape: Shape) -> Callable[[Any], bool]:
+    """Tells whether a value has `shape`. Made once for each record, as every request needs some."""
     if isinstance(shape, dict):
-        return (
-            type(value) is dict
-            and list(value) == list(shape)
-            and all(_fits(value[key], inner) for key, inner in shape.items())
+        keys, checks = list(shape), [_checker(inner) for inner in shape.values()]
+        return lambda value: (
+            type(value) is dict and list(value) == keys and all(map(call, checks, value.values()))
         )
     if isinstance(shape, list):
-        return type(value) is list and all(_fits(item, shape[0]) for item in value)
+        check = _checker(shape[0])
+        return lambda value: type(value) is list and all(map(check, value))
     if isinstance(shape, int):
-        return type(value) is bytes and len(value) == shape
+        return lambda value: type(value) is bytes and len(value) == shape
     if shape is int:
-        return type(value) is int and 0 <= value < 1 << 64
-    return type(value) is shape
+        return lambda value: type(value) is int and 0 <= value < 1 << 64
+    return lambda value: type(value) is shape
 
 
 class Record:
@@ -87,16 +90,17 @@ class Record:
     def __init__(self, kind: str, /, **shapes: Shape) -> None:
         self._kind = f"wallet/{kind}/"
         self.type = f"{self._kind}1"
-        self._shapes = shapes
+        self._fits = _checker(shapes)
+        self._start = cbor2.dumps("type") + cbor2.dumps(self.type)
 
     def encode(self, **values: Any) -> bytes:
-        if not _fits(values, self._shapes):
+        if not self._fits(values):
             raise ValueError(f"these values do not make a {self.type} record")
         return cbor2.dumps({"type": self.type, **values})
 
     def describes(self, data: bytes) -> bool:
         """Whether `data` claims to be of this kind."""
-        return data.startswith(cbor2.dumps("type") + cbor2.dumps(self.type), 1)
+        return data.startswith(self._start, 1)
 
     def decode(self, data: bytes, what: str) -> dict[str, Any]:
         """The keys of `data` after `type`. A refusal names the message `what`."""
@@ -106,9 +110,11 @@ class Record:
             if type(found) is str and found.startswith(self._kind):
                 raise Refused(what, f"its format is {found[:40]!r}; this version reads {self.type}")
             raise Refused(what, f"it is not a {self.type} record")
-        if not _fits(item, {"type": str, **self._shapes}):
+        keys: dict[str, Any] = item
+        del keys["type"]
+        if not (self.describes(data) and self._fits(keys)):
             raise Refused(what, f"its keys or values are not those of {self.type}")
-        return {key: item[key] for key in self._shapes}
+        return keys
 
 
 def frame(record: bytes) -> bytes:

@@ -19,6 +19,7 @@ from wallet._protocol.records import NONCE, Refused, frame, unframe
 from wallet._protocol.routing import is_intermediate
 
 _MAX_PROOF = 0xFFFF
+_REPLY_START = REPLY.encode(nonce=bytes(NONCE))[:-NONCE]
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,12 @@ class Request:
             raise FunctionError(message, printed) from error
 
     def _unseal(self, reply: bytes) -> tuple[int, int, memoryview, memoryview, memoryview]:
-        if is_intermediate(reply):
-            raise Refused("reply", "it is an intermediate, for the node that has the next stage")
         head, sealed = unframe(reply, "reply")
-        REPLY.decode(head, "reply")
+        # All heads are alike but for the nonce, so one is parsed only to say what is wrong with it.
+        if head[:-NONCE] != _REPLY_START:
+            if is_intermediate(reply):
+                raise Refused("reply", "it is an intermediate, for a node with the next stage")
+            REPLY.decode(head, "reply")
         key = self._schedule.derive(b"reply" + crypto.digest(head))
         record, rest = unframe(crypto.open_stream(key, sealed, "reply"), "reply")
         outcome = OUTCOME.decode(record, "reply")

@@ -14,6 +14,7 @@ _BIGNUMS = (2, 3)
 # Tag 64, an array of bytes (RFC 8746). Around a whole value, it marks a data object.
 _OBJECT = b"\xd8\x40"
 _SCALARS = (type(None), int, float, str, bytes, bytearray)
+_EXACT = frozenset((*_SCALARS, bool))
 _ALLOWED = f"None, bool, int, float, str, bytes, list and dict, nested at most {MAX_DEPTH} deep"
 
 # A value's CBOR: a few bytes, then the rest. Kept apart, so that a long byte string is not copied.
@@ -59,6 +60,9 @@ def _bytes_head(length: int) -> bytes:
 
 def _check(value: Any) -> None:
     """cbor2 would write dates, sets and more as tags, and overflows the stack on deep nesting."""
+    # Most events are one dict of plain values.
+    if type(value) is dict and _EXACT.issuperset(map(type, chain(value, value.values()))):
+        return
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         kinds = {kind for kind in set(map(type, level)) if not issubclass(kind, _SCALARS)}
