@@ -51,9 +51,7 @@ impl Protocol {
             .map_err(|_| Error::BundleUnknownApp)?;
         let function = app
             .policy
-            .rule_named(&head.name)
-            .map(|rule| rule.function.clone());
-        let function = function
+            .function_named(&head.name)
             .filter(|listed| (listed.zygote, listed.measurement) == (head.zygote, head.function))
             .ok_or(Error::BundleNotInPolicy)?;
         if function.zygote != *zygote {

@@ -71,7 +71,7 @@ impl Chain {
             reader.map(2)?;
             let rule = u16::try_from(reader.number("function")?).ok()?;
             // Kept state belongs to one channel, which a chain may not have.
-            (!rules.get(usize::from(rule))?.function.keep_state).then_some(())?;
+            (!rules.get(usize::from(rule))?.keep_state).then_some(())?;
             let inputs = Inputs::parse(reader, position)?;
             taken |= inputs.0;
             stages.push((rule, inputs));

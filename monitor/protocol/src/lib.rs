@@ -107,14 +107,13 @@ impl Protocol {
     /// Whether its app's policy still lists `function`, with the same measurements, limits and rights.
     pub fn allows(&self, function: &Function) -> bool {
         let app = self.state.lock().app(&function.app);
-        app.is_ok_and(|app| app.policy.rule_for(function).is_some())
+        app.is_ok_and(|app| app.policy.lists(function))
     }
 
     /// The app's storage key, if the policy in force lists `function` and grants it storage.
     pub fn storage_key(&self, function: &Function) -> Option<zeroize::Zeroizing<[u8; 32]>> {
         let app = self.state.lock().app(&function.app).ok()?;
-        let rule = app.policy.rule_for(function)?;
-        rule.function.storage.then(|| app.storage_key.clone())
+        (app.policy.lists(function) && function.storage).then(|| app.storage_key.clone())
     }
 
     /// The key for `function`'s sealed state, if the policy in force lists it.
@@ -127,7 +126,7 @@ impl Protocol {
         by_name: bool,
     ) -> Option<zeroize::Zeroizing<[u8; 32]>> {
         let app = self.state.lock().app(&function.app).ok()?;
-        app.policy.rule_for(function)?;
+        app.policy.lists(function).then_some(())?;
         let label: &[&[u8]] = match by_name {
             true => &[b"name", function.name.as_str().as_bytes()],
             false => &[b"code", &function.zygote, &function.measurement],

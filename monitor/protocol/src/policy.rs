@@ -89,10 +89,17 @@ impl Function {
     }
 }
 
+/// A [`Function`] without what all of an app's share, as a monitor may hold 32,768 of them.
 pub(crate) struct Rule {
-    pub function: Function,
+    pub name: Name,
+    pub zygote: Digest,
+    pub measurement: Digest,
     /// Whether a user may call it.
     pub entry: bool,
+    pub limits: Limits,
+    pub network: Network,
+    pub storage: bool,
+    pub keep_state: bool,
 }
 
 pub(crate) struct Policy {
@@ -101,6 +108,7 @@ pub(crate) struct Policy {
     pub signer: PublicKey,
     pub version: u64,
     pub app_key: PublicKey,
+    pub limits: AppLimits,
     pub rules: Vec<Rule>,
     pub chains: Vec<Chain>,
 }
@@ -115,24 +123,21 @@ impl Policy {
                 signer,
                 version: positive(reader, "version", u64::MAX)?,
                 app_key: reader.fixed("app_key")?,
+                limits: AppLimits {
+                    memory_bytes: positive(reader, "memory", u64::MAX)?,
+                    requests: positive(reader, "requests", u64::MAX)?,
+                },
                 rules: Vec::new(),
                 chains: Vec::new(),
-            };
-            let app_limits = AppLimits {
-                memory_bytes: positive(reader, "memory", u64::MAX)?,
-                requests: positive(reader, "requests", u64::MAX)?,
             };
             let count = usize::try_from(reader.array("functions")?).ok()?;
             (count <= limits::FUNCTIONS).then_some(())?;
             policy.rules.reserve_exact(count);
             let mut room = limits::NETWORK;
             for _ in 0..count {
-                let rule = Rule::parse(reader, policy.app, app_limits)?;
-                policy
-                    .rule_named(&rule.function.name)
-                    .is_none()
-                    .then_some(())?;
-                room = room.checked_sub(rule.function.network.size())?;
+                let rule = Rule::parse(reader)?;
+                policy.rule_named(&rule.name).is_none().then_some(())?;
+                room = room.checked_sub(rule.network.size())?;
                 policy.rules.push(rule);
             }
             policy.parse_chains(reader)?;
@@ -158,7 +163,7 @@ impl Policy {
     /// The stages that a user's call of `name` runs.
     pub fn plan(&self, name: &Name) -> Result<Vec<Stage>, Error> {
         let stage = |rule: &Rule, inputs| Stage {
-            function: rule.function.clone(),
+            function: self.function(rule),
             inputs,
         };
         match (self.rule_named(name), self.chain_named(name)) {
@@ -179,50 +184,57 @@ impl Policy {
         self.chains.iter().find(|chain| chain.name == *name)
     }
 
-    pub fn rule_named(&self, name: &Name) -> Option<&Rule> {
-        self.rules.iter().find(|rule| rule.function.name == *name)
+    fn rule_named(&self, name: &Name) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.name == *name)
     }
 
-    /// The rule that lists exactly `function`.
-    pub fn rule_for(&self, function: &Function) -> Option<&Rule> {
-        self.rule_named(&function.name)
-            .filter(|rule| rule.function == *function)
+    pub fn function_named(&self, name: &Name) -> Option<Function> {
+        self.rule_named(name).map(|rule| self.function(rule))
+    }
+
+    /// Whether it lists exactly `function`.
+    pub fn lists(&self, function: &Function) -> bool {
+        self.function_named(&function.name).as_ref() == Some(function)
+    }
+
+    fn function(&self, rule: &Rule) -> Function {
+        Function {
+            app: self.app,
+            name: rule.name,
+            zygote: rule.zygote,
+            measurement: rule.measurement,
+            limits: rule.limits,
+            app_limits: self.limits,
+            keep_state: rule.keep_state,
+            storage: rule.storage,
+            network: rule.network.clone(),
+        }
     }
 }
 
 impl Rule {
-    fn parse(reader: &mut Reader, app: Digest, app_limits: AppLimits) -> Option<Self> {
+    fn parse(reader: &mut Reader) -> Option<Self> {
         reader.map(13)?;
-        let name = Name::new(reader.text("name")?)?;
-        let zygote = reader.fixed("zygote")?;
-        let measurement = reader.fixed("function")?;
-        let entry = reader.flag("entry")?;
-        let limits = Limits {
-            memory_bytes: positive(reader, "memory", u64::MAX)?,
-            deadline_ms: positive(reader, "deadline", u64::MAX)?,
-            request_bytes: positive(reader, "request", limits::BODY)?,
-            reply_bytes: positive(reader, "reply", limits::BODY)?,
-            object_bytes: positive(reader, "object", u64::MAX)?,
-            processes: positive(reader, "processes", limits::PROCESSES)?,
-        };
-        let patterns = reader
-            .array("network")
-            .filter(|&count| count <= limits::PATTERNS)?;
-        let network = Network::new((0..patterns).map(|_| reader.element()))?;
-        let storage = reader.flag("storage")?;
         Some(Self {
-            function: Function {
-                app,
-                name,
-                zygote,
-                measurement,
-                limits,
-                app_limits,
-                keep_state: reader.flag("keep_state")?,
-                storage,
-                network,
+            name: Name::new(reader.text("name")?)?,
+            zygote: reader.fixed("zygote")?,
+            measurement: reader.fixed("function")?,
+            entry: reader.flag("entry")?,
+            limits: Limits {
+                memory_bytes: positive(reader, "memory", u64::MAX)?,
+                deadline_ms: positive(reader, "deadline", u64::MAX)?,
+                request_bytes: positive(reader, "request", limits::BODY)?,
+                reply_bytes: positive(reader, "reply", limits::BODY)?,
+                object_bytes: positive(reader, "object", u64::MAX)?,
+                processes: positive(reader, "processes", limits::PROCESSES)?,
             },
-            entry,
+            network: {
+                let count = reader.array("network")?;
+                (count <= limits::PATTERNS).then_some(())?;
+                Network::new((0..count).map(|_| reader.element()))?
+            },
+            storage: reader.flag("storage")?,
+            keep_state: reader.flag("keep_state")?,
         })
     }
 }

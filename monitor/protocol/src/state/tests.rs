@@ -1,9 +1,7 @@
 //! The state at its limits, which would take too many signatures to reach through messages.
 
 use super::*;
-use crate::{
-    AppLimits, Function, Inputs, Limits, Name, chain::Chain, network::Network, policy::Rule,
-};
+use crate::{AppLimits, Inputs, Limits, Name, chain::Chain, network::Network, policy::Rule};
 
 fn id<const N: usize>(number: usize) -> [u8; N] {
     let mut id = [0; N];
@@ -14,27 +12,20 @@ fn id<const N: usize>(number: usize) -> [u8; N] {
 fn app(number: usize, version: u64) -> Arc<App> {
     let pattern = "a".repeat(limits::NETWORK / limits::FUNCTIONS - 3) + ":1";
     let rule = || Rule {
-        function: Function {
-            app: id(number),
-            name: Name::new("f").unwrap(),
-            zygote: [0; 48],
-            measurement: [0; 48],
-            limits: Limits {
-                memory_bytes: 1,
-                deadline_ms: 1,
-                request_bytes: 1,
-                reply_bytes: 1,
-                object_bytes: 1,
-                processes: 1,
-            },
-            app_limits: AppLimits {
-                memory_bytes: 1,
-                requests: 1,
-            },
-            keep_state: false,
-            storage: true,
-            network: Network::new([Some(pattern.as_str())].into_iter()).unwrap(),
+        name: Name::new("f").unwrap(),
+        zygote: [0; 48],
+        measurement: [0; 48],
+        limits: Limits {
+            memory_bytes: 1,
+            deadline_ms: 1,
+            request_bytes: 1,
+            reply_bytes: 1,
+            object_bytes: 1,
+            processes: 1,
         },
+        network: Network::new([Some(pattern.as_str())].into_iter()).unwrap(),
+        storage: true,
+        keep_state: false,
         entry: true,
     };
     let chain = || Chain {
@@ -48,6 +39,10 @@ fn app(number: usize, version: u64) -> Arc<App> {
         signer: [0; 97],
         version,
         app_key: [0; 97],
+        limits: AppLimits {
+            memory_bytes: 1,
+            requests: 1,
+        },
         rules: core::iter::repeat_with(rule)
             .take(limits::FUNCTIONS)
             .collect(),
