@@ -294,17 +294,10 @@ impl Editor<'_> {
             let source = self.memory.root_of(from);
             let (entry, alike) =
                 tree::find(self.ram, self.memory.roots[source], ROOT, page_of(from));
-            let count = alike.min((length - done) / PAGE_SIZE);
+            let left = (length - done) / PAGE_SIZE;
+            let mut count = alike.min(left);
             if entry.frame().is_some() {
-                // With the tables of both sides owned, the frame cannot be lost between them.
-                let (mut builder, root) = self.tree(source);
-                builder.with_page(root, ROOT, page_of(from), |_, _| Ok(()))?;
-                self.set_page(to, |_| Ok(entry))?;
-                let (mut builder, root) = self.tree(source);
-                builder.with_page(root, ROOT, page_of(from), |_, moved| {
-                    *moved = Entry::EMPTY;
-                    Ok(())
-                })?;
+                count = self.move_entries(from, to, left)?;
             } else if entry.kind() != Kind::Empty {
                 self.change(Pages { address: to, count }, Change::Replace(entry))?;
                 self.unmap(Pages {
@@ -315,6 +308,27 @@ impl Editor<'_> {
             done += count * PAGE_SIZE;
         }
         Ok(())
+    }
+
+    /// Moves up to `most` pages, as far as one table goes on each side, and says how many.
+    fn move_entries(&mut self, from: u64, to: u64, most: u64) -> Result<u64, Fault> {
+        let [source, target] = [from, to].map(|address| self.memory.root_of(address));
+        let Memory { roots, account, .. } = self.memory;
+        let (ram, free) = (self.ram, &mut *self.free);
+        let mut builder = Builder { ram, free, account };
+        // With the tables of both sides owned, no frame can be lost between them.
+        let sources = builder.own_pages(&mut roots[source], ROOT, page_of(from))?;
+        let targets = builder.own_pages(&mut roots[target], ROOT, page_of(to))?;
+        let pairs = sources.iter().zip(targets).take(most as usize);
+        for (source, target) in pairs.clone() {
+            let moved = Entry::load(source);
+            if moved.kind() != Kind::Empty {
+                builder.release(Entry::load(target), 0);
+                moved.store(target);
+                Entry::EMPTY.store(source);
+            }
+        }
+        Ok(pairs.len() as u64)
     }
 
     /// Serves a page fault: after it, ring 3 can make `access` to the frame that it returns.

@@ -1,6 +1,7 @@
 //! Walking and changing one tree of page tables. Its root entry spans 512 GiB.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 
 use wallet_abi::PAGE_SIZE;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -82,7 +83,7 @@ pub struct Builder<'a> {
     pub account: &'a mut Account,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
     /// Checks that the process may own `count` more frames.
     pub fn afford(&self, count: u64) -> Result<(), Fault> {
         let within = self.account.owned + count <= self.account.limit;
@@ -145,8 +146,26 @@ impl Builder<'_> {
         Ok(table)
     }
 
-    /// Owns the tables down to `page`, and lets `change` have its entry. Each entry is stored only
-    /// once what it points to is complete.
+    /// Owns the tables down to `page`, and gives the entries of the last from that page's on. Each
+    /// entry is stored only once what it points to is complete.
+    pub fn own_pages(
+        &mut self,
+        entry: &mut Entry,
+        level: u32,
+        page: u64,
+    ) -> Result<&'a [AtomicU64], Fault> {
+        let table = self.own_table(entry, level)?;
+        let words = &self.ram.words(table)[index(page, level - 1)..];
+        if level == 1 {
+            return Ok(words);
+        }
+        let mut child = Entry::load(&words[0]);
+        let result = self.own_pages(&mut child, level - 1, page);
+        child.store(&words[0]);
+        result
+    }
+
+    /// Owns the tables down to `page`, and lets `change` have its entry.
     pub fn with_page<T>(
         &mut self,
         entry: &mut Entry,
@@ -154,14 +173,10 @@ impl Builder<'_> {
         page: u64,
         change: impl FnOnce(&mut Self, &mut Entry) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        if level == 0 {
-            return change(self, entry);
-        }
-        let table = self.own_table(entry, level)?;
-        let word = &self.ram.words(table)[index(page, level - 1)];
-        let mut child = Entry::load(word);
-        let result = self.with_page(&mut child, level - 1, page, change);
-        child.store(word);
+        let word = &self.own_pages(entry, level, page)?[0];
+        let mut entry = Entry::load(word);
+        let result = change(self, &mut entry);
+        entry.store(word);
         result
     }
 
