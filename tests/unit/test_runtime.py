@@ -164,6 +164,13 @@ def test_sealed_state_names_the_package_that_it_needs(functions):
     assert "needs `cryptography` in requirements.txt" in log
 
 
+def test_a_request_finds_room_in_the_heap_of_its_snapshot(functions):
+    _, trace = serve(functions["python"], ["allocate", 4 << 20], options=["--trace"])
+    request = trace.rpartition("\nread ")[2]
+    assert "writev" in request
+    assert not re.search("mmap|brk", request)
+
+
 def test_an_import_and_a_request_stay_cheap_whatever_the_size_of_an_object(tmp_path):
     (tmp_path / "function.py").write_text("def handler(event): return event")
     [function] = build(tmp_path / "function.py").functions.values()

@@ -70,6 +70,11 @@ def test_state_is_kept_within_one_channel_only(connect, runtime):
 
 
 @both
+def test_storage_connects_again_in_each_call_that_keeps_state(call, runtime):
+    assert [call(f"{runtime}-store", ["store", value]) for value in "ab"] == [["a"], ["a", "b"]]
+
+
+@both
 def test_the_warm_up_is_in_the_snapshot(call, runtime):
     assert call(f"{runtime}-warm", ["remember", "a"])[0] == ["warm", "a"]
 

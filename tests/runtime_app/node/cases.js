@@ -65,6 +65,12 @@ const cases = {
     kept.id = objects.create(1);
     return attempt(() => objects.get(earlier).length);
   },
+  async store(value) {
+    const tables = require('nosql').nosql.get_instance();
+    seen.push(value);
+    await tables.insert('table', ['a', 1], ['b', 2], { seen });
+    return (await tables.get('table', ['a', 1], ['b', 2])).seen;
+  },
   async litter() {
     const probe = net.connect(5000, '127.0.0.1');
     const listening = await once(probe, 'connect').then(Boolean, () => false);

@@ -51,6 +51,10 @@ def make_large(mebibytes):
     return view
 
 
+def allocate(length):
+    return len(b"x" * length)
+
+
 def relay(event):
     return event
 
@@ -116,6 +120,14 @@ def reuse_socket(port):
     if "socket" in kept:
         print(attempt(lambda: kept["socket"].recv(1)))
     kept["socket"] = socket.create_connection(("harness.test", port))
+
+
+def store(value):
+    from nosql import nosql
+
+    seen.append(value)
+    nosql().insert("table", ("a", 1), ("b", 2), {"seen": seen})
+    return nosql().get("table", ("a", 1), ("b", 2))["seen"]
 
 
 def litter():

@@ -20,6 +20,7 @@ from _wallet.handlers import Context, Function
 _COMMON_MODULES = ("datetime", "math")
 # CPython specialises a function's bytecode after 8 calls.
 _REHEARSALS = 10
+_HEAP_ROOM = 8 << 20
 _STDOUT: Any = sys.stdout
 _STDERR = sys.stderr
 
@@ -31,6 +32,7 @@ def main(root: str = "") -> None:
     _provide_wallet()
     _preload(f"{root}/etc/wallet/preload")
     _rehearse(process)
+    _grow_heap()
     importer.add_function_folder(f"{root}/function")
     reseeders = entropy.reseeders()
     _prepare_to_seal()
@@ -83,6 +85,16 @@ def _rehearse(process: int) -> None:
     for _ in range(_REHEARSALS):
         exchange.rehearse()
         _serve(Function(lambda event: event, False, {}), b"\0" + event, process)
+
+
+def _grow_heap() -> None:
+    """Leave malloc room that is mapped but untouched, as it has in a process that has run a while.
+
+    A trustlet keeps such pages from one request to the next, but none that a request maps.
+    """
+    # glibc maps the first block apart, and once that is freed takes any smaller one from the heap.
+    for size in (_HEAP_ROOM + (1 << 20), _HEAP_ROOM):
+        bytes(size)
 
 
 def _warm_up(function: Function, process: int) -> None:

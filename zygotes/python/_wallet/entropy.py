@@ -17,7 +17,7 @@ def reseeders() -> list[Callable[[], object]]:
         _twisters.add(twister)
     found: list[Callable[[], object]] = [_reseed_twisters] if _twisters else []
     if numpy := sys.modules.get("numpy.random"):
-        found.append(lambda: numpy.seed(memoryview(os.urandom(_SEED_SIZE)).cast("I")))
+        found.append(lambda: numpy.seed(list(memoryview(os.urandom(_SEED_SIZE)).cast("I"))))
     # OpenSSL reseeds when the process id changes, but a copy of a snapshot keeps that id.
     if ssl := sys.modules.get("_ssl"):
         found.append(lambda: ssl.RAND_add(os.urandom(_SEED_SIZE), _SEED_SIZE))
