@@ -14,6 +14,7 @@
 #include <linux/oom.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/stat.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
 #include <linux/timekeeping.h>
@@ -29,6 +30,9 @@
 #define BLOCK_BYTES SZ_2M
 /* A process that is one page short will soon want more. */
 #define SMALLEST_DONATION SZ_8M
+/* A process that has its CPU to itself gets longer slices, and so needs fewer VMPL switches. */
+#define FIRST_SLICE_US 10000
+#define LONGEST_SLICE_US 40000
 /* What stays free in the pool when a file is closed. */
 #define KEPT_AT_CLOSE SZ_64M
 
@@ -89,7 +93,9 @@ static int pin(struct pinned *pinned, u64 address, u64 length)
 /* Enters the monitor once. */
 static int call_once(struct wallet_call *call, struct wallet_reply *reply)
 {
-	void *page = (void *)__get_free_page(GFP_KERNEL);
+	/* Also for a process that is being killed for memory, whose zygotes must still be deleted. */
+	gfp_t insist = current->flags & PF_MEMALLOC ? 0 : __GFP_NOFAIL;
+	void *page = (void *)__get_free_page(GFP_KERNEL | insist);
 	struct svsm_registers registers = { .rax = (u64)WALLET_PROTOCOL << 32 };
 	int error;
 
@@ -252,7 +258,9 @@ static bool donate(u64 shortfall)
 /* Goes on with a call until it ends or needs something that only the process can do. */
 static int drive(struct wallet_call *call, struct wallet_reply *reply, bool interruptible)
 {
-	bool resumed = false;
+	unsigned long until = jiffies + HZ;
+	u64 slice = FIRST_SLICE_US;
+	bool resumed = false, any_slice = !call->argument;
 
 	for (;;) {
 		int error = call_once(call, reply);
@@ -270,11 +278,15 @@ static int drive(struct wallet_call *call, struct wallet_reply *reply, bool inte
 		if (reply->status != WALLET_STATUS_AGAIN)
 			return 0;
 		/* Not -EINTR: a restarted ioctl would send a request that was taken once more. */
-		if (interruptible && signal_pending(current))
+		if (interruptible && (signal_pending(current) || time_after(jiffies, until)))
 			return 0;
 		if (resumed) {
 			call->op = WALLET_OP_RUN;
 			call->input = (struct wallet_buffer){};
+			slice = single_task_running() ? min_t(u64, 2 * slice, LONGEST_SLICE_US) :
+							FIRST_SLICE_US;
+			if (any_slice)
+				call->argument = slice;
 		}
 		cond_resched();
 	}

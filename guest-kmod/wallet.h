@@ -84,9 +84,9 @@ struct wallet_reply {
  * A call as a process makes it: with its own addresses, and any op but WALLET_OP_DONATE.
  *
  * The driver goes on by itself after "again" and "need memory". The process sees the first only
- * when a signal is pending, and the second only when the guest has no more to give. reply.resume
- * is set if any step on the way set it. WALLET_OP_RELEASE takes no buffer: the driver repeats it,
- * frees what comes back, and gives the number of bytes in reply.value.
+ * when a signal is pending or a second has passed, and the other only when the guest has no more
+ * to give. reply.resume is set if any step on the way set it. WALLET_OP_RELEASE takes no buffer:
+ * the driver repeats it, frees what comes back, and gives the number of bytes in reply.value.
  */
 struct wallet_request {
 	__u32 version;

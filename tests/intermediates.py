@@ -6,7 +6,7 @@ from wallet._protocol import crypto, messages
 from wallet._protocol.provisioning import body_key
 from wallet._protocol.records import DIGEST, Record, frame, unframe
 
-CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int)
+CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int, salt=32)
 
 
 def split_proofs(framed):
@@ -25,6 +25,7 @@ class Opened:
     values: list
     logs: bytes
     proofs: list
+    salt: bytes
 
     @classmethod
     def of(cls, message, app_key):
@@ -37,13 +38,14 @@ class Opened:
             rest = rest[length:]
         assert len(rest) == contents["proofs"]
         keys = messages.INTERMEDIATE.decode(head, "intermediate")
-        return cls(keys, body[:32], contents["request"], parts[:-1], parts[-1], split_proofs(rest))
+        carried = (parts[:-1], parts[-1], split_proofs(rest), contents["salt"])
+        return cls(keys, body[:32], contents["request"], *carried)
 
     def seal(self, app_key, lengths=None, **head):
         """With `head` changed, and with `lengths` in place of the true ones."""
         head = messages.INTERMEDIATE.encode(**{**self.head, **head})
         proofs = b"".join(map(frame, self.proofs))
         true = {"values": [*map(len, self.values)], "logs": len(self.logs), "proofs": len(proofs)}
-        contents = CONTENTS.encode(request=self.request, **{**true, **(lengths or {})})
+        contents = CONTENTS.encode(request=self.request, **(true | (lengths or {})), salt=self.salt)
         body = b"".join([self.secret, frame(contents), *self.values, self.logs, proofs])
         return crypto.seal_stream(body_key(app_key, head), body, frame(head))

@@ -102,6 +102,8 @@ pub enum Status {
     /// The handle does not exist, or no longer does.
     NoSuchHandle = 18,
     /// The handle is in use on another vCPU, or the monitor or the app is at one of its limits.
+    /// A process that meets its app's memory limit ends so once, and is killed at the next
+    /// [`Op::Run`] unless some of that memory has been freed.
     Busy = 19,
     /// A zygote or function snapshot died before its ready point. Delete it.
     Failed = 20,

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 from apps import write, write_wheel
-from wallet import Client, Provider, VerificationError
+from wallet import Client, OutcomeUnknown, Provider
 
 
 def test_a_changed_file_of_the_zygote_fails_the_read_and_no_other(node, tmp_path):
@@ -31,7 +31,7 @@ def test_a_changed_file_of_the_zygote_fails_the_read_and_no_other(node, tmp_path
         remote.add_zygote(write(tmp_path, {"bad": bytes(image)}) / "bad", zygote.measurement)
         client = Client(remote, provider.deploy(remote), node.test_root)
         assert client.invoke("f", 0).value == 0
-        with pytest.raises(VerificationError, match="zygote"):
+        with pytest.raises(OutcomeUnknown, match="zygote refused: a chunk does not match"):
             client.invoke("f", 1)
         client = Client(remote, provider.deploy(remote), node.test_root)
         assert client.invoke("f", 1).value == len(data)

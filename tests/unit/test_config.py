@@ -107,7 +107,7 @@ entry = false
 [chains.all]
 stages = ["a", ["pair", "a"], ["a", "b"], "b"]
 [limits]
-max_object = "1G"
+max_object = "64M"
 memory = "512M"
 """
 
@@ -120,7 +120,7 @@ def test_chains_are_flattened_and_the_app_s_limits_reach_its_functions(tmp_path)
         ("a", 0), ("a", 1), ("b", 2), ("a", 1), ("a", 3, 4), ("b", 3, 4), ("b", 5, 6),
     ]  # fmt: skip
     limits = [(f.memory, f.max_object) for f in config.functions.values()]
-    assert limits[:2] == [(512 << 20, 1 << 30), (512 << 20, 1 << 20)]
+    assert limits[:2] == [(512 << 20, 64 << 20), (512 << 20, 1 << 20)]
     assert (config.limits.memory, config.limits.requests) == (512 << 20, 256)
 
 

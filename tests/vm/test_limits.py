@@ -18,9 +18,13 @@ path = "work.py"
 memory = "80M"
 processes = 3
 max_object = "64K"
+[functions.idle]
+path = "idle.py"
+memory = "80M"
 [chains.twice]
 stages = ["work", "work"]
 """,
+    "idle.py": 'held = b"x" * (48 << 20)\ndef handler(event):\n    return len(held) >> 20\n',
     "work.py": """import os, time
 def handler(event):
     if not isinstance(event, dict):
@@ -101,6 +105,11 @@ def test_an_apps_requests_share_its_memory(client):
     assert client.invoke("work", {"hold": 56}).value == b""
 
 
+def test_an_idle_function_makes_room_within_its_apps_memory(client):
+    assert client.invoke("idle", {}).value == 48
+    assert client.invoke("work", {"hold": 56}).value == b""
+
+
 def test_one_request_more_than_the_app_allows_is_busy(client):
     *served, refused = outcomes(client, [{"sleep": 6}] * 3)
     assert served == [b"", b""] and "as many requests in progress" in refused
@@ -116,11 +125,13 @@ def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
         grown, before = monitor.info().pool_pages - pool >> 8, available()
         returned, gained = monitor.trim() >> 20, available() - before
         # Linux hands out first what was freed last.
-        assert not any(bytearray(128 << 20)[::4096])
-        assert Client(monitor, app).invoke("work", {"hold": 72, "make": 1}).value == b"\\0"
+        assert not any(bytearray(32 << 20)[::4096])
+        assert Client(monitor, app).invoke("work", {"hold": 16, "make": 1}).value == b"\\0"
         provider.withdraw(monitor)
         print((grown, returned, gained))
     """
+    with node.remote() as remote:
+        remote.evict("zygotes")  # or the agent could free and take pages meanwhile
     grown, returned, gained = python(node, IN_GUEST + script, built)
     # Pages that were in use before can keep a few blocks from being wholly free.
     assert returned >= grown - 8 and gained >= returned / 2 and returned >= 32

@@ -19,7 +19,7 @@ use crate::Platform;
 use crate::answer::Halt;
 use crate::image::Image;
 use crate::pool::{Pool, frames_for};
-use crate::usage::{Charge, Usage};
+use crate::usage::{Charge, NO_ROOM, Usage};
 
 /// The frames that a zygote may own: 4 GiB, not counting its image.
 const ZYGOTE_LIMIT: u64 = (4 << 30) / PAGE_SIZE;
@@ -78,6 +78,8 @@ pub struct Instance {
     job: Box<Job>,
     /// The frames that the gate last asked for.
     wanted: u64,
+    /// Its ceiling when its app last had no room for it.
+    starved_at: Option<u64>,
     /// The frames that it may own, if its app has room for them.
     limit: u64,
     /// A zygote is no app's.
@@ -105,6 +107,7 @@ impl Instance {
         Self {
             job: Box::new(Job::new(state)),
             wanted: 0,
+            starved_at: None,
             limit: ZYGOTE_LIMIT,
             charge: None,
             parent,
@@ -140,6 +143,19 @@ impl Instance {
         }
     }
 
+    /// How many more frames it may have.
+    pub fn room(&self) -> u64 {
+        self.ceiling().saturating_sub(self.owned())
+    }
+
+    /// Whether the guest is to get a chance to free some of the app's memory. It gets another only
+    /// if it has done so.
+    fn may_wait_for_room(&mut self) -> bool {
+        let ceiling = self.ceiling();
+        let before = self.starved_at.replace(ceiling);
+        ceiling < self.limit && before.is_none_or(|before| before < ceiling)
+    }
+
     fn ceiling(&self) -> u64 {
         let of_app = self.charge.as_ref().map_or(u64::MAX, Charge::ceiling);
         self.limit.min(of_app)
@@ -172,7 +188,7 @@ impl Instance {
         let (pool, mut free) = (parent.pool(), FrameList::default());
         let keep = MOST_KEPT.min(self.limit / SHARE_KEPT);
         self.change(|job| (job.state).restore(&parent.job.state, keep, pool.ram, &mut free));
-        self.wanted = 0;
+        (self.wanted, self.starved_at) = (0, None);
         pool.give(free);
     }
 
@@ -273,6 +289,10 @@ impl Instance {
             Stop::Io(request) => Ok(Ending::Io(request)),
             Stop::Ready => Ok(Ending::Ready),
             Stop::Finished(outcome) => Ok(self.check(outcome)),
+            Stop::Killed(Violation::MemoryLimit) if self.may_wait_for_room() => Err(Halt {
+                resume: true,
+                ..NO_ROOM
+            }),
             Stop::Killed(violation) => Ok(Ending::Killed(match violation {
                 Violation::MemoryLimit => self.over_limit(),
                 Violation::CalledHost => "it executed an instruction that calls the host",

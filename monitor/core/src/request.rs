@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::{Clock, Status};
 use wallet_abi::pal::{Outcome, Span};
+use wallet_paging::Fault;
 use wallet_protocol::{Error, Part, PendingReply, Protocol, Source, Status as Verdict};
 
 use crate::answer::Halt;
@@ -91,7 +92,8 @@ impl Request {
             if answered
                 && let [only] = self.pending.stages()
                 && only.function.keep_state
-                && let Some(Ok(_)) = stage.end
+                && let Some(Ok(outcome)) = stage.end
+                && outcome.output.length <= only.function.limits.reply_bytes
                 && stage.instance.awaits_inputs()
             {
                 condition = self.pending.channel().map_or(condition, Condition::Kept);
@@ -165,9 +167,12 @@ impl Request {
     fn pass_on(&mut self, outcome: Outcome) -> Result<(), Halt> {
         let next = self.position + 1;
         if let Some(stage) = &mut self.stage
-            && (self.values.collect(next, outcome, &mut stage.instance)?).is_err()
+            && let Err(fault) = self.values.collect(next, outcome, &mut stage.instance)?
         {
-            stage.end = Some(Err("its output could not be handed over"));
+            stage.end = Some(Err(match fault {
+                Fault::OverLimit => stage.instance.over_limit(),
+                _ => "its output could not be handed over",
+            }));
         } else if let Some(stage) = self.stage.take() {
             self.position = next;
             let small = stage.instance.owned() <= LARGE_STAGE;

@@ -13,6 +13,8 @@ use wallet_protocol::{Digest, Function};
 
 use crate::answer::Halt;
 
+pub const NO_ROOM: Halt = Halt::error(Status::Busy, "the app is at its memory limit");
+
 #[derive(Default)]
 struct Totals {
     frames: AtomicU64,
@@ -54,11 +56,11 @@ impl Usage {
     pub fn admit(&self, frames: u64) -> Result<Seat, Halt> {
         let others = self.totals.requests.fetch_add(1, Relaxed);
         let seat = Seat(self.totals.clone());
-        let busy = |cause| Err(Halt::error(Status::Busy, cause));
         if others >= self.most_requests {
-            busy("the app has as many requests in progress as its policy allows")
+            let cause = "the app has as many requests in progress as its policy allows";
+            Err(Halt::error(Status::Busy, cause))
         } else if frames > self.room() {
-            busy("the app's memory limit leaves no room for the request")
+            Err(NO_ROOM)
         } else {
             Ok(seat)
         }

@@ -91,6 +91,9 @@ impl Values {
         instance: &mut Instance,
     ) -> Result<Result<(), Fault>, Halt> {
         let frames = instance.frames_to_hand_over(outcome.output);
+        if frames > instance.room() {
+            return Ok(Err(Fault::OverLimit));
+        }
         let mut loan = self.pool.lend(frames + frames_for(outcome.log.length))?;
         let mut logs = Filler {
             parcels: &mut self.parcels,

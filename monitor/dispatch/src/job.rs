@@ -108,7 +108,7 @@ pub enum Stop {
     Finished(Outcome),
     /// As unchecked as an outcome.
     Io(io::Request),
-    /// It must not run again.
+    /// It must not run again, except after [`Violation::MemoryLimit`] under a higher limit.
     Killed(Violation),
 }
 

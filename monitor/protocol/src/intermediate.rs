@@ -51,11 +51,13 @@ struct Contents {
     values: Vec<u64>,
     logs: u64,
     proofs: u64,
+    /// Unknown to the caller, who could otherwise test guesses of the values against the link.
+    salt: [u8; 32],
 }
 
 impl Contents {
     fn parse(record: &[u8]) -> Option<Self> {
-        Reader::parse(record, CONTENTS, 4, |reader| {
+        Reader::parse(record, CONTENTS, 5, |reader| {
             let request = reader.fixed("request")?;
             let count = reader.array("values")?;
             Some(Self {
@@ -63,18 +65,20 @@ impl Contents {
                 values: (0..count).map(|_| reader.item()).collect::<Option<_>>()?,
                 logs: reader.number("logs")?,
                 proofs: reader.number("proofs")?,
+                salt: reader.fixed("salt")?,
             })
         })
     }
 
     fn record(&self) -> Vec<u8> {
-        let record = Writer::new(CONTENTS, 4)
+        let record = Writer::new(CONTENTS, 5)
             .bytes("request", &self.request)
             .array("values", self.values.len() as u64);
         let record = self.values.iter().copied().fold(record, Writer::item);
         record
             .number("logs", self.logs)
             .number("proofs", self.proofs)
+            .bytes("salt", &self.salt)
             .finish()
     }
 
@@ -123,6 +127,7 @@ impl PendingReply {
             values,
             logs: logs.min(limits::LOGS),
             proofs: self.proofs_length(HANDED_ON, next)?,
+            salt: [0; 32],
         };
         if contents.values_length() > limits::BODY {
             return Err(Error::IntermediateTooLarge);
@@ -158,8 +163,9 @@ impl Protocol {
         random: &mut impl Random,
     ) -> Result<(), Error> {
         let lengths = values.iter().map(Source::remaining).collect();
-        let contents = pending.contents(next, lengths, logs.remaining())?;
+        let mut contents = pending.contents(next, lengths, logs.remaining())?;
         let head = pending.head(next, &random_bytes(random));
+        contents.salt = random_bytes(random);
         let app = self.state.lock().pinned(&pending.app, &pending.policy);
         let key = app
             .map_err(|_| Error::IntermediateOutdated)?

@@ -225,7 +225,7 @@ impl Rule {
                 deadline_ms: positive(reader, "deadline", u64::MAX)?,
                 request_bytes: positive(reader, "request", limits::BODY)?,
                 reply_bytes: positive(reader, "reply", limits::BODY)?,
-                object_bytes: positive(reader, "object", u64::MAX)?,
+                object_bytes: positive(reader, "object", limits::BODY)?,
                 processes: positive(reader, "processes", limits::PROCESSES)?,
             },
             network: {

@@ -98,7 +98,6 @@ _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian p
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
 _Destination = Annotated[str, AfterValidator(_destination)]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
-_Object = Annotated[int, _size("1K", "256G")]
 _Processes = Annotated[int, Field(ge=1, le=MAX_PROCESSES)]
 
 
@@ -123,7 +122,7 @@ class Function(_Table):
     timeout: Annotated[float, Field(ge=0.001, le=MAX_TIMEOUT)] = 300
     max_request: _Body = MAX_BODY
     max_reply: _Body = MAX_BODY
-    max_object: _Object = MAX_BODY
+    max_object: _Body = MAX_BODY
     processes: _Processes = MAX_PROCESSES
     keep_state: bool = False
     # An event. TOML has no null, so None stands for no warm-up.
@@ -137,7 +136,7 @@ class _Limits(_Table):
     requests: Annotated[int, Field(ge=1, le=1 << 16)] = AppLimits.requests
     max_request: _Body = MAX_BODY
     max_reply: _Body = MAX_BODY
-    max_object: _Object = MAX_BODY
+    max_object: _Body = MAX_BODY
     processes: _Processes = MAX_PROCESSES
 
 

@@ -26,7 +26,7 @@ _MOST = {
     "deadline": _MAX_NUMBER,
     "request": MAX_BODY,
     "reply": MAX_BODY,
-    "object": _MAX_NUMBER,
+    "object": MAX_BODY,
     "processes": MAX_PROCESSES,
 }
 

@@ -30,7 +30,7 @@ class Monitor:
 
     def __init__(self) -> None:
         self._device = Device()
-        self._calls: Calls = Calls(self._device, lambda: self._scheduler.reclaim())
+        self._calls: Calls = Calls(self._device, lambda app: self._scheduler.reclaim(app))
         self._scheduler: Scheduler = Scheduler(self._calls)
 
     def __enter__(self) -> Self:
@@ -49,6 +49,7 @@ class Monitor:
 
     def trim(self, keep: int = 0) -> int:
         """Take back the monitor's unused memory, but for `keep` bytes. Returns how many came."""
+        self._scheduler.park()
         return self._calls.make(Op.RELEASE, argument=keep).value
 
     def attest_monitor(self, nonce: bytes) -> bytes:
@@ -87,5 +88,5 @@ class Monitor:
 
     def invoke(self, request: bytes) -> bytes:
         """The sealed reply to a sealed request, or an intermediate if a stage is not here."""
-        with self._scheduler.serve(request) as (reply, _start):
+        with self._scheduler.serve(request, roll_back=False) as (reply, _start):
             return reply

@@ -1,5 +1,6 @@
 """Takes a monitor call to its end, giving it what it stops for: time, chunks, I/O or memory."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 _PASSING = ("is not deployed here", "channel is not open")
 # Limits of the monitor's that deleting a process relieves.
 _FULL = ("own memory is full", "as many handles as it can")
+_APP_FULL = "the app is at its memory limit"
 _ROOM = {
     Op.INFO: MAX_ANSWER,
     Op.ATTEST_MONITOR: MAX_ANSWER,
@@ -28,9 +30,9 @@ class Deleted(Unavailable):
 
 
 class Calls:
-    """Whole calls on `device`. `reclaim` frees some of the pool, and says whether it could."""
+    """Whole calls on `device`. `reclaim` frees memory, of any app or of one, if it can."""
 
-    def __init__(self, device: Device, reclaim: Callable[[], bool]) -> None:
+    def __init__(self, device: Device, reclaim: Callable[[bytes | None], bool]) -> None:
         self._device = device
         self._reclaim = reclaim
 
@@ -42,17 +44,21 @@ class Calls:
         *,
         argument: int = 0,
         room: int = 0,
+        app: bytes | None = None,
+        seconds: float | None = None,
         fill: Callable[[Answer], None] | None = None,
         relay: Callable[[Answer], bytes] | None = None,
     ) -> Answer:
         """The call's last answer.
 
         `room` is a guess at the length of the output, which saves a call if it is enough. `fill`
-        gives the monitor the chunk that it asks for, and `relay` answers its I/O.
+        gives the monitor the chunk that it asks for, and `relay` answers its I/O. `app` is the
+        handle's, and `seconds` limits a process that the monitor gives no deadline.
         """
         room = max(room, _ROOM.get(op, 0))
         waits = iter(_BUSY_WAITS_SECONDS)
         maybe_taken = False
+        deadline = time.monotonic() + seconds if seconds else math.inf
         try:
             while True:
                 # If the driver fails, it does not say how far a request got.
@@ -65,8 +71,11 @@ class Calls:
                 elif op is Op.INVOKE:
                     maybe_taken = False
 
+                left = deadline - time.monotonic()
+                if left < 0:
+                    raise WalletError(f"it did not reach its ready point in {seconds:g} s")
                 if answer.status is Status.SLEEP:
-                    time.sleep(answer.value / 1e9)
+                    time.sleep(min(answer.value / 1e9, left))
                 elif answer.status is Status.NEED_CHUNK and fill:
                     fill(answer)
                 elif answer.status is Status.IO and relay:
@@ -76,13 +85,15 @@ class Calls:
                 elif answer.status is Status.NEED_BUFFER:
                     room = answer.value
                 elif answer.status is Status.NEED_MEMORY or answer.message.endswith(_FULL):
-                    if not self._reclaim():
+                    if not self._reclaim(None):
                         raise Busy("the node is busy and out of memory: see `wallet up --memory`")
+                elif answer.message == _APP_FULL and (self._reclaim(app) or answer.resume):
+                    continue  # if nothing was freed, the monitor now ends the process and says why
                 elif answer.status is Status.BUSY and (wait := next(waits, None)):
                     time.sleep(wait)
                 elif answer.status is not Status.AGAIN:
                     raise _error(answer)
-        except (Unavailable, OSError) as error:
+        except (WalletError, OSError) as error:
             if maybe_taken:
                 raise OutcomeUnknown(f"the request was started, but {error}") from error
             raise

@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Literal
 
 from wallet._protocol.routing import Route
-from wallet.guest._calls import Calls, Deleted
+from wallet.guest._calls import Calls
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image
 from wallet.guest._processes import Snapshot, Zygote
@@ -78,8 +77,9 @@ class Function:
 
     def trim(self) -> None:
         """Keep as many trustlets as were needed at once since the last call, or one, parked."""
-        with suppress(Deleted):  # with its policy; the next request finds that out
-            self.idle.trim(max(self.peak, 1) - self.users, park=self.hot and not self.peak)
+        self.idle.trim(max(self.peak, 1) - self.users)
+        if self.hot and not self.peak:
+            self.idle.park()
         self.hot = self.peak > 0
         self.peak = self.users
 

@@ -1,7 +1,9 @@
 """The trustlets of one function that are waiting for a request."""
 
 import time
+from contextlib import suppress
 
+from wallet.guest._calls import Deleted
 from wallet.guest._processes import Snapshot, Trustlet
 
 # The snapshots of a chain's later stages; none for a call of the function alone.
@@ -42,16 +44,31 @@ class Idle:
         if channel in self._kept:
             self._kept.pop(channel)[0].delete()
 
-    def trim(self, most: int, park: bool) -> None:
-        """Keep up to `most` clean trustlets for each use, without their pages if `park`."""
+    def drop_one(self) -> bool:
+        """Delete a trustlet, a clean one for choice, if there is any."""
+        for clean in self._clean.values():
+            if clean:
+                clean.pop(0).delete()
+                return True
+        for channel in self._kept:
+            self.forget(channel)
+            return True
+        return False
+
+    def park(self) -> None:
+        for clean in self._clean.values():
+            for trustlet in clean:
+                with suppress(Deleted):  # with its policy, or with one of its links
+                    trustlet.park()
+
+    def trim(self, most: int) -> None:
+        """Keep up to `most` clean trustlets for each use, and state that is recent."""
         for links, clean in list(self._clean.items()):
             if any(link.deleted for link in links):  # which has deleted these too
                 del self._clean[links]
                 continue
             while clean and len(clean) > most:
                 clean.pop(0).delete()
-            for trustlet in clean if park else ():
-                trustlet.park()
         for channel, (_, since) in list(self._kept.items()):
             if time.monotonic() - since > KEPT_SECONDS:
                 self.forget(channel)

@@ -16,12 +16,16 @@ from wallet.guest._relay import Relay, node_network
 # In chunks. Each costs the monitor a hash and 64 KiB, so read far ahead only in a sequential run.
 _LEAST_READ_AHEAD = 2
 _MOST_READ_AHEAD = 32
+# A zygote has no policy, and so no deadline. The largest take minutes under emulation.
+_ZYGOTE_SECONDS = 1800
 # A function's next reply is taken to be about as long as its last, up to this many bytes.
 _MOST_ROOM_GUESSED = 1 << 20
 
 
 class Process:
     """Something that the monitor knows by a handle."""
+
+    _app: bytes | None = None
 
     def __init__(self, calls: Calls, handle: int, fill: Callable[[Answer], None]) -> None:
         self._calls = calls
@@ -37,9 +41,9 @@ class Process:
         with suppress(Deleted):
             self._calls.make(Op.DELETE, self._handle)
 
-    def _run_to_ready_point(self) -> None:
+    def _run_to_ready_point(self, seconds: float | None = None) -> None:
         try:
-            self._calls.make(Op.RUN, self._handle, fill=self._fill)
+            self._calls.make(Op.RUN, self._handle, app=self._app, seconds=seconds, fill=self._fill)
         except BaseException:
             self.delete()
             raise
@@ -51,6 +55,7 @@ class Trustlet(Process):
     def __init__(self, calls: Calls, handle: int, snapshots: Sequence["Snapshot"]) -> None:
         super().__init__(calls, handle, lambda answer: snapshots[answer.link]._fill(answer))
         self._snapshot = snapshots[0]
+        self._app = snapshots[0]._app
         self._keeps_state = False
         self._room = 0
         self._relay: tuple[int, Relay] | None = None
@@ -68,8 +73,9 @@ class Trustlet(Process):
                 self._handle,
                 request,
                 room=self._room,
+                app=self._app,
                 fill=self._fill,
-                relay=lambda answer: self._answer_io(request, answer),
+                relay=self._answer_io,
             )
         except KeyboardInterrupt:
             self.rollback()  # or it would stay in the middle of this request
@@ -89,11 +95,10 @@ class Trustlet(Process):
         """Roll back, and also free the pages that are kept to make the next request quick."""
         self._calls.make(Op.PARK, self._handle)
 
-    def _answer_io(self, request: bytes, answer: Answer) -> bytes:
+    def _answer_io(self, answer: Answer) -> bytes:
         if self._relay is None or self._relay[0] != answer.stage:
             self._close_relay()
-            # No I/O is asked for until the monitor has found the request's head authentic.
-            self._relay = (answer.stage, Relay(node_network(), lambda: route(request).app))
+            self._relay = (answer.stage, Relay(node_network(), lambda: self._app or b""))
         return self._relay[1].answer(answer.output, answer.value)
 
     def _close_relay(self) -> None:
@@ -138,7 +143,7 @@ class Zygote(Process):
         self._window = (0, 0)
         self._snapshots: dict[bytes, Snapshot] = {}
         self._lock = threading.Lock()
-        self._run_to_ready_point()
+        self._run_to_ready_point(_ZYGOTE_SECONDS)
 
     def create_trustlet(
         self, bundle: bytes | SupportsBytes, links: Sequence[Trustlet] = ()
@@ -156,6 +161,7 @@ class Zygote(Process):
     def _create_snapshot(self, bundle: bytes) -> Snapshot:
         handle = self._calls.make(Op.CREATE_FUNCTION, self._handle, bundle).value
         snapshot = Snapshot(self._calls, handle, self._fill)
+        snapshot._app = route(bundle).app  # which the monitor has found authentic
         snapshot._run_to_ready_point()
         return snapshot
 

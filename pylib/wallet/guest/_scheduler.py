@@ -100,15 +100,19 @@ class Scheduler:
         return function is not None and (self.has_zygote(function.zygote) or bool(self.pull))
 
     @contextmanager
-    def serve(self, request: bytes, head: Route | None = None) -> Iterator[tuple[bytes, Start]]:
+    def serve(
+        self, request: bytes, head: Route | None = None, roll_back: bool = True
+    ) -> Iterator[tuple[bytes, Start]]:
         """Give the sealed answer and how it started. The rollback comes after, off its path.
 
-        `head` is the request's route, if the caller has read it already.
+        `head` is the request's route, if the caller has read it already. A caller that can only
+        return the answer after this has ended turns `roll_back` off: the next request then does it.
         """
         head = head or route(request)
         entered, start = self._enter(head)
         first, trustlet = entered[0][0], None
         snapshots: list[Snapshot] = []
+        answer = None
         try:
             for function, runtime in entered:
                 snapshot = function.snapshot or function.load(runtime.load(self._calls, self.pull))
@@ -133,7 +137,7 @@ class Scheduler:
                 f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
             ) from error
         finally:
-            self._leave(entered, tuple(snapshots[1:]), trustlet)
+            self._leave(entered, tuple(snapshots[1:]), trustlet, roll_back or answer is None)
 
     def set_chains(self, app: bytes, chains: dict[str, list[str]] | None) -> None:
         """Note the function of each stage of each chain of `app`."""
@@ -175,17 +179,28 @@ class Scheduler:
             for runtime in list(self._loaded) if zygotes else ():
                 self._evict_runtime(runtime)
 
-    def reclaim(self) -> bool:
-        """Unload the idle function, or else zygote, that was used longest ago, if there is one."""
+    def reclaim(self, app: bytes | None = None) -> bool:
+        """Free some memory, of `app` if one is given, and say whether there was any to free.
+
+        The idle function goes that was used longest ago; else such a zygote; else an idle trustlet.
+        """
         with self._lock:
-            if function := next((each for each in self._warm if not each.users), None):
+            functions = [each for each in self._warm if app in (None, each.head.app)]
+            runtimes = () if app else self._loaded
+            if function := next((each for each in functions if not each.users), None):
                 self._evict_function(function)
-            elif runtime := next((each for each in self._loaded if not each.users), None):
+            elif runtime := next((each for each in runtimes if not each.users), None):
                 self._evict_runtime(runtime)
-            else:
+            elif not any(each.idle.drop_one() for each in functions):
                 return False
             self._evictions += 1
             return True
+
+    def park(self) -> None:
+        """Free the pages of every idle trustlet that keeps no state."""
+        with self._lock:
+            for function in self._warm:
+                function.idle.park()
 
     def describe(self) -> dict[str, Any]:
         """Each zygote and function, requests by how they started, and evictions for memory."""
@@ -235,12 +250,14 @@ class Scheduler:
             self._starts[slowest] += 1
             return entered, slowest
 
-    def _leave(self, entered: _Entered, links: Links, trustlet: Trustlet | None) -> None:
+    def _leave(
+        self, entered: _Entered, links: Links, trustlet: Trustlet | None, roll_back: bool
+    ) -> None:
         reusable = None
         try:
-            if trustlet:
+            if trustlet and roll_back:
                 trustlet.rollback()
-                reusable = trustlet
+            reusable = trustlet
         except WalletError:
             pass  # it goes with its snapshot; the reply stands
         finally:

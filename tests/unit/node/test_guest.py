@@ -10,7 +10,7 @@ from fake_device import APP, answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._build.manifest import CHUNK_SIZE
 from wallet._errors import Busy
-from wallet.guest import Monitor, _calls, _scheduler
+from wallet.guest import Monitor, _calls, _processes, _scheduler
 from wallet.guest._device import Op, Status
 from wallet.guest._image import Image
 
@@ -73,6 +73,8 @@ def test_read_ahead_grows_in_a_sequential_run_and_stops_at_the_end(monitor, devi
         (answer(Status.REFUSED, message="it was changed"), VerificationError),
         (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown),
         (answer(Status.NO_SUCH_HANDLE, resume=True), OutcomeUnknown),
+        (answer(Status.REFUSED, resume=True, message="it was changed"), OutcomeUnknown),
+        (WalletError("the driver failed"), OutcomeUnknown),
     ],
 )
 def test_only_a_request_that_did_not_run_is_safe_to_retry(trustlet, device, interruption, error):
@@ -243,3 +245,37 @@ def test_only_unused_images_are_dropped(deployed, image, tmp_path):
     deployed.add_zygote(tmp_path / "unused", unused)
     deployed._scheduler.drop_unused_zygotes()
     assert [deployed._scheduler.has_zygote(each) for each in (image[1], unused)] == [True, False]
+
+
+def test_a_damaged_chunk_in_the_middle_of_a_request_is_not_safe_to_retry(trustlet, device):
+    device.script[Op.INVOKE] = [answer(Status.NEED_CHUNK, resume=True)]
+    device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
+    with pytest.raises(OutcomeUnknown, match="zygote chunk"):
+        trustlet.invoke(request("f"))
+
+
+def test_a_zygote_that_never_gets_ready_is_deleted(monitor, device, image, monkeypatch):
+    monkeypatch.setattr(_processes, "_ZYGOTE_SECONDS", 0.05)
+    device.script[Op.RUN] = [answer(Status.SLEEP, 1 << 62, resume=True)] * 2
+    with pytest.raises(WalletError, match="did not reach its ready point"):
+        monitor.create_zygote(image[0])
+    assert not device.handles
+
+
+def test_an_app_at_its_limit_loses_its_idle_functions_and_then_its_idle_trustlets(deployed, device):
+    start(deployed, "g")
+    with deployed._scheduler.serve(request("f")), deployed._scheduler.serve(request("f")):
+        pass
+    full = answer(Status.BUSY, resume=True, message="the app is at its memory limit")
+    seen = []
+    device.script[Op.INVOKE] = [full]
+    device.script[Op.RUN] = [lambda: seen.append(deployed.info()[2:5]) or full] * 3
+    assert deployed.invoke(request("f", b"x")) == b"x"
+    assert seen == [(1, 1, 2), (1, 1, 1), (1, 1, 1)]
+
+
+def test_a_reply_in_the_guest_does_not_wait_for_the_rollback(deployed, device):
+    deployed.invoke(request("f"))
+    assert device.calls[-1][0] is Op.INVOKE
+    deployed.trim()
+    assert [call[0] for call in device.calls[-2:]] == [Op.PARK, Op.RELEASE]

@@ -57,6 +57,16 @@ def refused(why):
     return pytest.raises(VerificationError, match=why)
 
 
+def test_the_caller_cannot_test_a_guess_of_a_value_against_the_link(way):
+    """All else that the link covers is the same in both, and known to the caller."""
+    first, second = (way.opened("a") for _ in range(2))
+    links = [
+        cbor2.loads(cbor2.loads(cbor2.loads(it.proofs[0])["signed"]).value[2])["output"]
+        for it in (first, second)
+    ]
+    assert first.values == second.values and links[0] != links[1]
+
+
 def test_an_intermediate_shows_only_its_head(way):
     way.host.stage = lambda *_: (RETURNED, cbor2.dumps("a secret value"), b"a secret line")
     message = way.run("a")

@@ -216,6 +216,7 @@ def line(length, name="chain"):
         lambda p: p.update(memory=0),
         lambda p: p.update(requests=0),
         lambda p: p["functions"][0].update(object=0),
+        lambda p: p["functions"][0].update(object=(256 << 20) + 1),
         lambda p: p["functions"][0].update(processes=0),
         lambda p: p["functions"][0].update(processes=65),
         # Cycles: a stage that takes its own value, and one that takes a later one.
@@ -271,7 +272,7 @@ def test_both_ends_refuse_a_policy_that_they_do_not_fully_understand(host, tenan
 
 def test_the_largest_policy_and_heads_fit(host):
     most = (1 << 64) - 1
-    limits = {"memory": most, "deadline": most, "object": most, "network": ("a:1",) * 16}
+    limits = {"memory": most, "deadline": most, "network": ("a:1",) * 16}
     rules = [rule(f"{i:064}", **limits) for i in range(256)]
     # The most inputs that 512 stages can have, in the most chains.
     steps = [Step(rules[-1].name, tuple(range(max(0, i - 15), i + 1))) for i in range(32)]
