@@ -1,0 +1,263 @@
+//! What each handle ought to hold, and what each of its runs ought to start from and see.
+
+use std::rc::Rc;
+
+use wallet_abi::PAGE_SIZE;
+use wallet_abi::call::Reply;
+use wallet_abi::pal::{FREE_ADDRESS, INPUT_ADDRESS, INPUT_STRIDE, MAX_INPUTS, Span};
+use wallet_dispatch::{Job, Stop};
+use wallet_paging::{Fault, Ram};
+use wallet_protocol::Digest;
+
+use crate::tenant::{KEEP, MAX_VALUE};
+use crate::wire::{derive, field, hash, unframe, unseal};
+
+/// Ring 3 works on this many pages at each of these addresses, and writes at these offsets.
+pub const ARENA_PAGES: u64 = 12;
+pub const ARENAS: [u64; 2] = [0x1F_C000, FREE_ADDRESS];
+pub const OFFSETS: [u64; 3] = [0, 2048, 4088];
+
+/// Whoever wrote a word: a snapshot, a stage, or a request's user.
+pub type Author = u16;
+/// The bytes that follow the author in each word that it writes.
+pub const MARK: [u8; 6] = *b"\xC5tamp\xE9";
+
+pub fn stamp(author: Author) -> [u8; 8] {
+    [&author.to_le_bytes()[..], &MARK]
+        .concat()
+        .try_into()
+        .unwrap()
+}
+
+/// One run of ring 3. It leaves its author in R15.
+#[derive(Clone)]
+pub struct Run {
+    pub author: Author,
+    /// The authors whose words it may come across.
+    pub sees: Vec<Author>,
+}
+
+impl Run {
+    fn after(author: Author, earlier: &[Author]) -> Self {
+        let sees = [earlier, &[author]].concat();
+        Self { author, sees }
+    }
+}
+
+/// A snapshot as it was sealed.
+pub struct Sealed {
+    run: Run,
+    samples: Vec<Option<Vec<u8>>>,
+}
+
+impl Sealed {
+    fn child(&self, author: Author, ram: &dyn Ram, job: &Job) -> Run {
+        let r15 = job.state.context.registers.r15;
+        assert_eq!(
+            r15,
+            self.run.author.into(),
+            "the registers are not the snapshot's"
+        );
+        assert!(
+            samples(ram, job) == self.samples,
+            "the memory is not the snapshot's"
+        );
+        Run::after(author, &self.run.sees)
+    }
+}
+
+fn read(ram: &dyn Ram, job: &Job, address: u64, length: u64) -> Result<Vec<u8>, Fault> {
+    let mut bytes = vec![0; length as usize];
+    job.state.memory.read(ram, address, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn samples(ram: &dyn Ram, job: &Job) -> Vec<Option<Vec<u8>>> {
+    let pages = ARENAS.map(|arena| (0..ARENA_PAGES).map(move |page| arena + page * PAGE_SIZE));
+    let places = pages
+        .into_iter()
+        .flatten()
+        .flat_map(|page| OFFSETS.map(|at| page + at));
+    let sample = |address| match read(ram, job, address, 8) {
+        Err(Fault::NeedImagePage(page)) => Some(vec![page as u8 + 1; 8]),
+        other => other.ok(),
+    };
+    places.map(sample).collect()
+}
+
+/// An input, or a stage's output.
+#[derive(Clone)]
+pub struct Value {
+    pub bytes: Vec<u8>,
+    /// Where it starts in its first page.
+    pub offset: u64,
+    pub authors: Vec<Author>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub app: usize,
+    pub channel: Option<usize>,
+    pub secret: Vec<u8>,
+    pub head: Digest,
+    pub plan: Vec<(usize, Vec<u64>)>,
+    pub values: Vec<Value>,
+}
+
+impl Request {
+    /// The functions of the stages that have yet to finish.
+    pub fn remaining(&self) -> impl Iterator<Item = usize> {
+        self.plan[self.values.len() - 1..]
+            .iter()
+            .map(|stage| stage.0)
+    }
+
+    /// Checks that a reply is authentic and, if it reports success, the last stage's. Says if so.
+    pub fn check_reply(&self, reply: &[u8]) -> bool {
+        let (head, body) = unframe(reply).unwrap();
+        let label = [&b"reply"[..], &hash(head)].concat();
+        let body = unseal(&derive(&self.secret, &self.head, &label), body);
+        let (outcome, rest) = unframe(&body).unwrap();
+        let [status, length] = ["status", "output"].map(|key| field(outcome, key)?.u64().ok());
+        if status == Some(0) {
+            assert_eq!(self.remaining().count(), 0, "a stage was left out");
+            let output = &rest[..length.unwrap() as usize];
+            assert!(
+                output == self.values.last().unwrap().bytes,
+                "the reply is wrong"
+            );
+        }
+        status == Some(0)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Zygote,
+    Function(usize),
+    Trustlet,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub role: Role,
+    pub app: Option<usize>,
+    pub parents: Vec<u64>,
+    /// What it starts from: a function's zygote, or each function that a trustlet can run.
+    pub origins: Vec<(usize, Rc<Sealed>)>,
+    pub sealed: Option<Rc<Sealed>>,
+    pub request: Option<Request>,
+    pub run: Option<Run>,
+    /// It, or its request, must not run again.
+    pub over: bool,
+    /// The channel for which a trustlet keeps state, and the run that left it.
+    pub kept: Option<(usize, Run)>,
+    pub last_reply: Option<Reply>,
+    /// A vCPU is serving a call on it; and has entered its ring 3.
+    pub in_call: bool,
+    pub dispatched: bool,
+}
+
+impl Process {
+    pub fn is_starting(&self) -> bool {
+        self.role != Role::Trustlet && !self.over
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.request.is_some() || self.in_call
+    }
+
+    /// Checks that it may be dispatched and, if a run starts, what that finds. Says whether one does.
+    pub fn enter(&mut self, author: Author, ram: &dyn Ram, job: &Job) -> bool {
+        assert!(!self.over, "a process runs after its end");
+        assert!(!self.dispatched, "a process runs on two vCPUs");
+        self.dispatched = true;
+        if let Some(run) = &self.run {
+            let r15 = job.state.context.registers.r15;
+            assert_eq!(r15, run.author.into(), "another run was resumed");
+            return false;
+        }
+        self.run = Some(match self.role {
+            Role::Zygote => Run::after(author, &[]),
+            Role::Function(_) => self.origins[0].1.child(author, ram, job),
+            Role::Trustlet => self.start_stage(author, ram, job),
+        });
+        true
+    }
+
+    fn start_stage(&self, author: Author, ram: &dyn Ram, job: &Job) -> Run {
+        let request = self
+            .request
+            .as_ref()
+            .expect("a trustlet runs without a request");
+        let (function, inputs) = &request.plan[request.values.len() - 1];
+        let mut run = match &self.kept {
+            Some((channel, kept)) if *function == KEEP && request.channel == Some(*channel) => {
+                let r15 = job.state.context.registers.r15;
+                assert_eq!(r15, kept.author.into(), "the state was not kept");
+                Run::after(author, &kept.sees)
+            }
+            _ => {
+                let origin = self.origins.iter().find(|origin| origin.0 == *function);
+                origin
+                    .expect("a stage runs without its link")
+                    .1
+                    .child(author, ram, job)
+            }
+        };
+        for (slot, &number) in (0..MAX_INPUTS as u64).zip(inputs) {
+            let value = &request.values[number as usize];
+            let mut pages = [&vec![0; value.offset as usize][..], &value.bytes].concat();
+            pages.resize(pages.len().next_multiple_of(PAGE_SIZE as usize), 0);
+            let found = read(
+                ram,
+                job,
+                INPUT_ADDRESS + slot * INPUT_STRIDE,
+                pages.len() as u64,
+            );
+            assert!(
+                value.bytes.is_empty() || found == Ok(pages),
+                "an input is wrong"
+            );
+            run.sees.extend(&value.authors);
+        }
+        run.sees.sort_unstable();
+        run.sees.dedup();
+        run
+    }
+
+    /// Follows the gate's answer.
+    pub fn leave(&mut self, stop: Stop, ram: &dyn Ram, job: &Job) {
+        self.dispatched = false;
+        let run = self.run.clone().unwrap();
+        match (stop, &mut self.request) {
+            (Stop::Ready, None) => {
+                let samples = samples(ram, job);
+                (self.sealed, self.over) = (Some(Rc::new(Sealed { run, samples })), true);
+            }
+            (Stop::Finished(outcome), Some(request)) => {
+                let Span { address, length } = outcome.output;
+                let passes = outcome.failed == 0 && length <= MAX_VALUE;
+                let bytes = passes
+                    .then(|| read(ram, job, address, length).ok())
+                    .flatten();
+                self.over = bytes.is_none() || request.remaining().count() == 1;
+                request.values.extend(bytes.map(|bytes| Value {
+                    bytes,
+                    offset: address % PAGE_SIZE,
+                    authors: run.sees,
+                }));
+                self.run.take_if(|_| !self.over);
+            }
+            (Stop::Ready | Stop::Finished(_) | Stop::Killed(_), _) => self.over = true,
+            _ => {}
+        }
+    }
+
+    /// Ends its request, and gives that and the last run.
+    pub fn retire(&mut self) -> (Option<Request>, Option<Run>) {
+        self.over = false;
+        (self.request.take(), self.run.take())
+    }
+}
