@@ -1,6 +1,7 @@
 """The monitor as an SVSM, under stock Linux and under a guest kernel that misbehaves."""
 
 import pytest
+from hostile_host import PAGE_TAKEN, termination
 from in_guest import probe, python
 from wallet import _node
 from wallet._emulator import Control
@@ -13,7 +14,7 @@ UNSUPPORTED_PROTOCOL, UNSUPPORTED_CALL = 0x8000_0001, 0x8000_0002
 INVALID_ADDRESS, INVALID_PARAMETER, UNCHANGED = 0x8000_0003, 0x8000_0005, 0x8000_1010
 REFUSED = [INVALID_ADDRESS] * 6 + [INVALID_PARAMETER]
 MONITOR_CODE, SECRETS, LAUNCH_VMSA = 0x80_0020_0000, 0x80_0001_3000, 0xFFFF_FFFF_F000
-IN_PAGE_RECORD = 0x80_0160_0000
+FIRST_VMSA, IN_PAGE_RECORD = 0x80_0001_5000, 0x80_0160_0000
 # Where OVMF has the SVSM put the guest's copy of the secrets page.
 GUEST_SECRETS = 0x80_D000
 
@@ -119,7 +120,7 @@ class TestTheSmallestNode:
         with pytest.raises(WalletError):
             probe(node, script)
         log = logs.read(node, "monitor")
-        assert "exception 29, error code 0x404" in log
+        assert termination(node.folder) == (0, PAGE_TAKEN)
         assert "wallet_svsm::record" in log and "wallet_monitor::boot::start" in log
 
 
@@ -142,7 +143,9 @@ def test_the_guest_has_only_the_keys_of_its_own_vmpls(node):
     assert [any(keys[start : start + 32]) for start in (0, 32, 64, 96)] == [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize("address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, (1 << 64) - 4096])
+@pytest.mark.parametrize(
+    "address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, FIRST_VMSA, (1 << 64) - 4096]
+)
 def test_no_core_call_takes_a_page_of_the_monitor(node, address):
     assert refusals(node, address) == REFUSED
 

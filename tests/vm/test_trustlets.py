@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cbor2
 import pytest
 from wallet import Client, FunctionError, Provider
 from wallet._emulator.control import Control
@@ -15,7 +16,7 @@ GATE = 0xFFFF_FFFF_8000_0000
 MAILBOX = GATE + 0x10_1000
 GHCB = MAILBOX + 0x3000
 DIRECT_MAP = 0xFFFF_8000_0000_0000
-IMAGE = (1 << 39) + (16 << 30)
+IMAGE, INPUT, INPUT_STRIDE = (1 << 39) + (16 << 30), (1 << 39) + (48 << 30), 1 << 30
 MAP, PROTECT, CLOCK, READY, FINISH = ((1 << 32) + number for number in (0, 2, 7, 9, 10))
 INVALID = -38
 
@@ -31,8 +32,8 @@ def call(node, tmp_path_factory):
         violations = Control(node.folder).counters()["violations"]
         with Client(remote, app, node.test_root) as client:
             yield (
-                lambda *event, timeout=None: (
-                    client.invoke("tenant", list(event), timeout=timeout, receipt=False).value
+                lambda *event, timeout=None, name="tenant": (
+                    client.invoke(name, list(event), timeout=timeout, receipt=False).value
                 )
             )
         assert Control(node.folder).counters()["violations"] == violations
@@ -120,6 +121,21 @@ def test_a_write_to_the_zygotes_image_stays_in_its_request(call, assemble):
     assert call("execute", assemble(read)).to_bytes(8, "little") == b"WALLETAR"
 
 
+def test_a_stage_gets_its_object_and_not_the_bytes_beside_it(call, assemble):
+    event = cbor2.dumps(["peek", INPUT, 4096])
+    finish = f"push 0; push 0; push {len(event)}; lea rax, [rip + 1f]; push rax; push 0; "
+    data = f'.ascii "secret"; 1: .byte {", ".join(map(str, event))}; .ascii "secret"'
+    page = call("execute", assemble(f"{finish} mov rdi, rsp; {pal(FINISH)} {data}"), name="pair")
+    assert page.strip(b"\0") == event.strip(b"\0")
+
+
+def test_the_objects_of_an_earlier_request_are_gone(call, assemble):
+    # The last stage has two inputs, and a request has one.
+    assert call("same", ["same", "same"], name="fan") == "same"
+    assert call("signal_of", assemble("mov al, [rdi]"), INPUT) == 0
+    assert call("signal_of", assemble("mov al, [rdi]"), INPUT + INPUT_STRIDE) == signal.SIGSEGV
+
+
 def test_each_request_starts_from_the_snapshot_even_beside_another(call):
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda value: call("swap", value, 0.5), "abcdef"))
@@ -141,6 +157,12 @@ def test_no_register_passes_to_the_next_request(call, assemble):
         with pytest.raises(FunctionError):
             call("execute", assemble(write + FAIL_AT_ONCE))
         assert call("execute", assemble(read)) == 0
+
+
+def test_no_page_passes_to_the_next_request(call):
+    for _ in range(2):
+        call("litter", 4 << 20)
+        assert call("scavenge", 8 << 20) == 0
 
 
 def test_registers_survive_preemption_and_a_change_of_vcpu(call, assemble):

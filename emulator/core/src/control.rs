@@ -162,9 +162,11 @@ fn run(
             let page = backing(other)?;
             machine.memory.lock().redirect(host, address, page);
         }
-        ("inject", &[cpu, vmpl, vector @ 1..=255, ref times @ ..]) if times.len() <= 1 => {
-            let times = times.first().copied().unwrap_or(1);
-            mailbox(cpu)?.lock().forced_vectors[level(vmpl)?] = (vector as u8, times);
+        ("storm", &[cpu, vmpl, vector @ 1..=255, times]) => {
+            mailbox(cpu)?.lock().storms[level(vmpl)?] = (vector as u8, times);
+        }
+        ("inject", &[cpu, vmpl, vector @ 1..=255]) => {
+            mailbox(cpu)?.lock().forced_vectors[level(vmpl)?] = Some(vector as u8);
             host.kick(cpu as usize);
         }
         ("run", &[cpu, vmpl]) => {

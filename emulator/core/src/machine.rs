@@ -5,6 +5,7 @@ use core::fmt;
 
 use spin::Mutex;
 use wallet_abi::snp::VMPL_COUNT;
+use wallet_abi::snp::ghcb::exit;
 use zerocopy::IntoBytes;
 
 use crate::apic::Apic;
@@ -40,15 +41,21 @@ pub(crate) struct Mailbox {
     pub start: Option<usize>,
     /// A hostile host wants this VMPL to run now.
     pub forced_vmpl: Option<usize>,
-    /// A hostile host wants these vectors in the doorbells, whatever the APICs say, so many times.
-    pub forced_vectors: [(u8, u64); VMPL_COUNT],
+    /// A hostile host wants these vectors in the doorbells, whatever the APICs say.
+    pub forced_vectors: [Option<u8>; VMPL_COUNT],
+    /// And these after so many VMGEXITs.
+    pub storms: [(u8, u64); VMPL_COUNT],
 }
 
 impl Mailbox {
-    pub fn take_forced_vector(&mut self, plane: usize) -> Option<u8> {
-        let (vector, times) = &mut self.forced_vectors[plane];
-        *times = times.checked_sub(1)?;
-        Some(*vector)
+    /// A storm keeps to VMGEXITs, so that it never interrupts the handler of its last #HV.
+    pub fn take_forced_vector(&mut self, plane: usize, last_exit: u64) -> Option<u8> {
+        let (vector, left) = &mut self.storms[plane];
+        if last_exit == exit::VMGEXIT && *left > 0 {
+            *left -= 1;
+            return Some(*vector);
+        }
+        self.forced_vectors[plane].take()
     }
 }
 

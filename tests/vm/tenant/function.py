@@ -38,6 +38,43 @@ def swap(value, hold=0):
     return [before, look(), random.random()]
 
 
+def same(value):
+    return value
+
+
+def peek(address, length):
+    return ctypes.string_at(address, length)
+
+
+def hold(text, seconds):
+    """Prints and returns `text` backwards, which it holds for `seconds` first."""
+    backwards = text[::-1]
+    print(backwards)
+    time.sleep(seconds)
+    return backwards
+
+
+def count(rounds):
+    """Work that needs every register to last: integers, floats and the processor's name."""
+    total = 0.0
+    for number in range(rounds):
+        total += number * 0.5
+    return total, execute(bytes.fromhex("53 31c0 0fa2 89d8 5b c3"))  # CPUID 0, EBX
+
+
+def litter(size):
+    area = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    area.write(b"x" * size)
+    state["litter"] = area
+
+
+def scavenge(size):
+    """The bytes that are not zero in fresh pages, each of which gets a frame by a write."""
+    area = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    area[::4096] = bytes(size // 4096)
+    return size - area[:].count(0)
+
+
 def hoard():
     pieces = []
     while True:

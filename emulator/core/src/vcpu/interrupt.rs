@@ -49,7 +49,7 @@ impl<H: Host> Vcpu<'_, H> {
             return self.signal_without_doorbell();
         };
         let mut mailbox = self.machine.mailboxes[self.cpu].lock();
-        let forced = mailbox.take_forced_vector(self.plane);
+        let forced = mailbox.take_forced_vector(self.plane, self.context.state.guest_exit_code);
         let apic = &mut mailbox.apics[self.plane];
         if forced.is_none() && apic.deliverable().is_none() {
             return;
@@ -76,7 +76,7 @@ impl<H: Host> Vcpu<'_, H> {
     fn signal_without_doorbell(&mut self) {
         let forced = self.machine.mailboxes[self.cpu]
             .lock()
-            .take_forced_vector(self.plane);
+            .take_forced_vector(self.plane, self.context.state.guest_exit_code);
         if let Some(vector) = forced {
             self.halted = false;
             self.raise(if self.restricted() {

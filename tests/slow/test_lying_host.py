@@ -1,0 +1,50 @@
+"""Attacks by the host that end a node, each on a node of its own."""
+
+import functools
+import secrets
+
+import pytest
+from hostile_host import PAGE_TAKEN, find, termination, wait_for_log
+from raw_calls import victim_on
+from wallet import Unavailable, WalletError, _emulator, _node
+from wallet._emulator import Control
+from wallet._node import state
+
+SMALL = _node.Settings(cpus=1, memory=2 << 30)
+MONITOR = 0x80_0000_0000
+
+
+def test_a_trustlets_page_that_is_swapped_after_validation_is_never_used(tmp_path):
+    with _node.booted(SMALL) as node, victim_on(node, tmp_path) as victim:
+        secret = secrets.token_hex(16)
+        start = "run(call(Op.INVOKE, TRUSTLET, REQUEST), until=Status.SLEEP); print(None)"
+        victim.script(start, REQUEST=(request := victim.seal("hold", secret, 0.05)).data)
+        pages = {address // 4096 * 4096 for address in find(node, secret[::-1].encode())}
+        for page in pages:
+            Control(node.folder).command("remap", page)
+
+        # The guest cannot have the new page validated, and the trustlet dies of touching it.
+        script = """
+            write_scratch(struct.pack("<HHIQ", 1, 0, 0, PAGE | 4))
+            print((svsm(0, 1, SCRATCH)[0], run(call(Op.RUN, TRUSTLET))))
+        """
+        code, reply = victim.script(script, PAGE=min(pages))
+        assert code == 0x8000_0003
+        with pytest.raises(WalletError, match="calls the host"):
+            request.open(reply)
+
+        with pytest.raises(WalletError):
+            victim.script("call(Op.PARK, TRUSTLET); print(None)")
+        wait_for_log(node, "emulator", "stopped:")
+        assert termination(node.folder) == (0, PAGE_TAKEN)
+
+
+def test_a_memory_map_that_offers_the_monitors_memory_ends_only_the_guest(monkeypatch):
+    lie = [f"lie-map {MONITOR:x} {64 << 20:x}"]
+    lying = functools.partial(_emulator.machine_arguments, commands=lie)
+    monkeypatch.setattr(_emulator, "machine_arguments", lying)
+    with pytest.raises(Unavailable, match="did not boot"), _node.booted(SMALL):
+        pass
+    log = max(state.folder("run-1").parent.glob("*/emulator.log"), key=lambda f: f.stat().st_mtime)
+    assert termination(log.parent)[0] == 2
+    assert "violation" not in log.read_text()
