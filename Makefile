@@ -24,7 +24,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
-.PHONY: binaries wheel test-host test-vm
+.PHONY: binaries wheel test-host test-vm fuzz
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -102,6 +102,12 @@ boots: all
 
 soak: all
 	$(BIN)/pytest -s tests/soak/run.py
+
+# FUZZ_SECONDS of CPU time for each target.
+FUZZ_SECONDS ?= 600
+fuzz: SYSTEM += g++:/usr/bin/g++
+fuzz: system
+	fuzz/run $(FUZZ_SECONDS)
 
 tcb: $(BIN)/wallet
 	@$(BIN)/python bench/tcb.py

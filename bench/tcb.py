@@ -6,11 +6,14 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from wallet._build import cpython, rootfs
+
 ROOT = Path(__file__).parents[1]
-# Comments, and modules of unit tests, which by convention end their file.
-_NOT_CODE = re.compile(
-    r"/\*.*?\*/|^\s*(//|#(?![!\[]))[^\n]*|^#\[cfg\(test\)\]\nmod \w+ \{.*", re.M | re.S
-)
+# With Rust's go its modules of unit tests, which by convention end their file.
+_SLASHES = re.compile(r"^\s*(//[^\n]*|/\*.*?\*/)|^#\[cfg\(test\)\]\nmod \w+ \{.*", re.M | re.S)
+_HASHES = re.compile(r'^\s*(#[^\n]*|""".*?""")', re.M | re.S)
+_COMMENTS = {".rs": _SLASHES, ".js": _SLASHES, ".s": _HASHES, ".py": _HASHES}
+_ONLY_FOR_TESTS = ("mock.rs", "tests.rs")
 _UNSAFE = re.compile(r"\bunsafe\s*\{")
 
 
@@ -27,33 +30,56 @@ def _linked(*packages: str) -> set[tuple[str, str]]:
     return set(re.findall(r"^(\S+) v(\S+)", "".join(trees), re.M))
 
 
-def _row(label: str, folders: Iterable[Path]) -> None:
-    files = (file for folder in folders for file in folder.rglob("*"))
-    sources = (file for file in files if file.suffix in {".rs", ".s", ".py", ".js"})
-    code = "\n".join(_NOT_CODE.sub("", file.read_text()) for file in sources)
-    lines = sum(bool(line.strip()) for line in code.splitlines())
-    print(f"{label:<44}{lines:>9,}{len(_UNSAFE.findall(code)):>15,}")
+def _count(folders: Iterable[Path]) -> tuple[int, int]:
+    """The lines and the unsafe blocks of all source files in `folders`."""
+    lines = blocks = 0
+    for file in (file for folder in folders for file in folder.rglob("*")):
+        if file.suffix in _COMMENTS and file.name not in _ONLY_FOR_TESTS and file.is_file():
+            code = _COMMENTS[file.suffix].sub("", file.read_text(errors="replace"))
+            lines += sum(bool(line.strip()) for line in code.splitlines())
+            blocks += len(_UNSAFE.findall(code)) if file.suffix == ".rs" else 0
+    return lines, blocks
+
+
+def _row(label: str, *columns: int | str) -> None:
+    cells = (f"{cell:,}" if isinstance(cell, int) else cell for cell in columns)
+    print(f"{label:<36}" + "".join(f"{cell:>15}" for cell in cells))
+
+
+def _machine_code(root: Path) -> int:
+    files = (file for file in root.rglob("*") if file.is_file() and not file.is_symlink())
+    return sum(file.stat().st_size for file in files if file.read_bytes()[:4] == b"\x7fELF")
 
 
 def main() -> None:
     packages = json.loads(
         _cargo("metadata", "--format-version=1", "--filter-platform=x86_64-unknown-linux-gnu")
     )["packages"]
-    print(f"{'':<44}{'lines':>9}{'unsafe blocks':>15}")
+    _row("", "ours", "", "dependencies")
+    _row("", *("lines", "unsafe blocks") * 2)
     for label, binaries in (
-        ("VMPL-0 and the gate", ("wallet-monitor", "wallet-gate")),
-        ("LibOS", ("wallet-libos",)),
+        ("Monitor and gate: trusted by all", ("wallet-monitor", "wallet-gate")),
+        ("  of which the gate links", ("wallet-gate",)),
+        ("LibOS: trusted by its app", ("wallet-libos",)),
     ):
         linked = _linked(*binaries)
-        crates = [crate for crate in packages if (crate["name"], crate["version"]) in linked]
-        for whose, ours in (("ours", True), ("dependencies", False)):
-            manifests = (
-                crate["manifest_path"] for crate in crates if (crate["source"] is None) == ours
-            )
-            _row(f"{label}: {whose}", (Path(manifest).with_name("src") for manifest in manifests))
-    _row("Runtime bootstraps: ours", [ROOT / "zygotes"])
-    print("\nLines are neither blank nor comments. A dependency counts whole, linked or not.")
-    print("Rust's `core` and `alloc`, CPython, Node.js and their libraries are not counted.")
+        ours, theirs = list[Path](), list[Path]()
+        for crate in packages:
+            if (crate["name"], crate["version"]) in linked:
+                folder = Path(crate["manifest_path"]).with_name("src")
+                (theirs if crate["source"] else ours).append(folder)
+        _row(label, *_count(ours), *_count(theirs))
+    python = cpython.install(rootfs.resolve(["python3.11"])).root
+    library = _count([python / "usr/lib/python3.11"])[0]
+    _row("Python runtime: trusted by its app", _count([ROOT / "zygotes/python"])[0], "", library)
+    _row("Node.js bootstrap", _count([ROOT / "zygotes/node"])[0])
+    print(
+        "\nLines are neither blank nor comments. A crate counts whole, linked or not, and Rust's"
+        "\n`core` and `alloc` not at all. The Python runtime's lines are those of CPython's"
+        f"\nlibrary; its zygote also holds {_machine_code(python) >> 20} MiB of Debian's machine"
+        " code, whose source is not counted."
+        "\nThe paper's Table 1 has 332,000 lines of firmware and 780,000 of runtime."
+    )
 
 
 if __name__ == "__main__":

@@ -164,8 +164,11 @@ impl Tenant {
 
     /// A bundle or an intermediate.
     pub fn seal_as_app(&self, head: &[u8], body: &[u8]) -> Vec<u8> {
-        let secret = derive(&self.key.scalar, &hash(&[]), b"app secret");
-        [frame(head), seal_body(&secret, head, body)].concat()
+        [frame(head), seal_body(&self.secret(), head, body)].concat()
+    }
+
+    pub fn secret(&self) -> [u8; 32] {
+        derive(&self.key.scalar, &hash(&[]), b"app secret")
     }
 
     pub fn one_shot(&self, head: &[u8], body: &[u8]) -> Vec<u8> {
