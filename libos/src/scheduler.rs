@@ -64,7 +64,7 @@ impl Thread {
         let ended = || match attempt() {
             Some(value) => Some(Ok(value)),
             None if deadline != NEVER && kernel.clock.now() >= deadline => Some(Err(ETIMEDOUT)),
-            None if self.due_signals() != 0 => Some(Err(RESTART)),
+            None if self.is_interrupted() => Some(Err(RESTART)),
             None => {
                 kernel.scheduler.wake_by(deadline);
                 None

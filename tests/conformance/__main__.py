@@ -43,7 +43,7 @@ def main(modules, harness, resume, jobs, patience):
             note(f"{where.__name__}: {job[0]}: {len(passed(results))} of {len(results)} passed")
 
         if work:
-            with where(suite) as call, ThreadPoolExecutor(jobs) as pool:
+            with ThreadPoolExecutor(jobs) as pool, where(suite) as call:
                 list(pool.map(one, work))
 
     run(places.native, native, [(unit, None) for unit in every if not native.get(unit)])

@@ -131,3 +131,13 @@ def check_a_datagram_passes_a_socket_that_is_connected_elsewhere():
     sender.sendto(b"hello", address)
     free.settimeout(10)
     assert free.recv(9) == b"hello"
+
+
+def check_small_buffers_hold_a_sender_back():
+    with socket.socket() as server, socket.socket() as client:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        server.bind(("127.0.0.1", 0))
+        server.listen()
+        client.connect(server.getsockname())
+        assert 4096 <= client.send(bytes(1 << 20), socket.MSG_DONTWAIT) < 64 << 10

@@ -157,3 +157,12 @@ def check_a_robust_mutex_outlives_its_owner():
     fork(lambda: (libc.pthread_mutex_lock(mutex), os.write(writer, b"x"), time.sleep(0.1)))
     os.read(reader, 1)
     assert libc.pthread_mutex_lock(mutex) == errno.EOWNERDEAD
+
+
+def check_an_ignored_signal_does_not_cut_a_sleep_short():
+    with ThreadPoolExecutor(1) as pool:
+        sleep = pool.submit(libc.usleep, 500_000)
+        time.sleep(0.1)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        os.kill(os.getpid(), signal.SIGCHLD)
+        assert sleep.result() == 0

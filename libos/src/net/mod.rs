@@ -332,6 +332,7 @@ impl Socket {
             self.protocol,
         );
         server.options.replace(self.options.borrow().clone());
+        server.inbox.buffer.set(self.inbox.buffer.get());
         server.local.replace(if self.family == AF_UNIX {
             self.local.borrow().clone()
         } else {

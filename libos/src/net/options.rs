@@ -49,6 +49,7 @@ impl Socket {
         let mut words = [0_u64; 2];
         words.bytes_mut()[..value.len()].copy_from_slice(value);
         self.options.borrow_mut().insert((level, name), words);
+        self.inbox.buffer.set(self.stored(SOL_SOCKET, SO_RCVBUF)[0]);
         Ok(())
     }
 

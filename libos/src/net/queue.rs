@@ -7,6 +7,7 @@ use crate::prelude::*;
 
 /// The bytes that a queue holds, and so the longest message: Linux's default.
 pub const CAPACITY: usize = 212_992;
+const MIN_BUFFER: usize = 2304;
 /// What each message counts for besides its bytes, so that empty ones fill a queue too.
 const OVERHEAD: usize = 32;
 
@@ -39,6 +40,8 @@ pub struct Received {
 pub struct Queue {
     messages: RefCell<VecDeque<Message>>,
     bytes: Cell<usize>,
+    /// What its socket's `SO_RCVBUF` was set to, or 0.
+    pub buffer: Cell<u64>,
     /// Whether nothing more will come.
     pub ended: Cell<bool>,
     /// Whether its socket is closed.
@@ -57,6 +60,18 @@ impl Queue {
 
     pub fn room(&self) -> usize {
         CAPACITY.saturating_sub(self.bytes.get() + OVERHEAD * self.messages.borrow().len())
+    }
+
+    /// How much a connection's sender may add, and how much it could if the queue were empty.
+    /// Each end has half of the capacity, which a small `SO_SNDBUF` or `SO_RCVBUF` shrinks.
+    pub fn window(&self, send_buffer: u64) -> (usize, usize) {
+        // Linux doubles what it is given, too.
+        let half = |given| match given {
+            0 => CAPACITY / 2,
+            _ => (2 * given as usize).clamp(MIN_BUFFER, CAPACITY / 2),
+        };
+        let whole = half(send_buffer) + half(self.buffer.get());
+        (self.room().saturating_sub(CAPACITY - whole), whole)
     }
 
     /// The bytes of the first message, or of all.

@@ -286,6 +286,7 @@ impl Remote {
         if self.datagrams {
             self.inbox.changed()
         } else {
+            self.inbox.reset.set(true);
             self.inbox.end()
         }
     }

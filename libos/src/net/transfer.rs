@@ -3,7 +3,7 @@
 use linux_raw_sys::net::*;
 use wallet_libos_pal::io;
 
-use super::queue::{Ancillary, CAPACITY, Message, Received};
+use super::queue::{Ancillary, CAPACITY, Message, Queue, Received};
 use super::{Address, Socket, State, interfaces, options, resolver};
 use crate::file::{READABLE, Stream, WRITABLE, events_where};
 use crate::memory::{Sink, Source};
@@ -21,6 +21,10 @@ impl Socket {
 
     pub fn check_error(&self) -> Result<()> {
         self.inbox.error.take().map_or(Ok(()), Err)
+    }
+
+    fn window(&self, outbox: &Queue) -> (usize, usize) {
+        outbox.window(self.stored(SOL_SOCKET, SO_SNDBUF)[0])
     }
 
     /// Takes `ancillary` along with the first bytes that it sends.
@@ -80,15 +84,16 @@ impl Socket {
             self.done_sending.set(true);
             return Ok(from.take_up_to(CAPACITY)?.len());
         }
+        let (room, _) = self.window(&outbox);
         let limit = if self.kind == SOCK_STREAM {
-            outbox.room()
+            room
         } else {
             length
         };
         if self.kind == SOCK_STREAM && length == 0 {
             return Ok(0);
         }
-        ensure(outbox.room() != 0, EAGAIN)?;
+        ensure(room != 0, EAGAIN)?;
         let bytes = from.take_up_to(limit)?;
         let count = bytes.len();
         outbox.push(Message {
@@ -215,7 +220,8 @@ impl Stream for Socket {
             State::Connected(outbox) => {
                 let unheard =
                     self.done_sending.get() || (outbox.ended.get() && self.family == AF_UNIX);
-                (outbox.room() >= CAPACITY / 4 || unheard, ended && unheard)
+                let (room, whole) = self.window(outbox);
+                (room >= whole / 4 || unheard, ended && unheard)
             }
         };
         events_where([

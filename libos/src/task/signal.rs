@@ -205,6 +205,14 @@ impl Thread {
         (self.pending.set() | shared) & !self.mask.get()
     }
 
+    /// Whether a signal cuts a wait short. One that was kept only for being blocked does not.
+    pub fn is_interrupted(&self) -> bool {
+        let due = self.due_signals();
+        let heeded =
+            |number| due & bit(number) != 0 && !self.process.action(number).ignores(number);
+        due != 0 && (1..=COUNT).any(heeded)
+    }
+
     pub fn take_signal(&self, wanted: u64) -> Option<Info> {
         self.pending
             .take(wanted)
