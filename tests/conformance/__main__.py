@@ -14,6 +14,8 @@ from conformance.results import Store, batches, run_cases
 from conformance.suite import MODULES, assemble
 
 REQUIRED_PERCENT = 95
+# Results are kept until a file changes, unless it is one of these, which no test reads.
+WALLETS_OWN = ("usr/local/", "etc/wallet/", "function/.wallet/")
 
 
 @click.command()
@@ -27,8 +29,7 @@ def main(modules, harness, resume, jobs, patience):
     suite = assemble()
     units = {module: suite.units(module) for module in modules or MODULES}
     every = [unit for some in units.values() for unit in some]
-    # Results last as long as the tests and Debian's files do. Only Wallet's are in the others.
-    shared = sorted(path for path in suite.files if not path.startswith(("usr/local", "etc/wal")))
+    shared = sorted(path for path in suite.files if not path.startswith(WALLETS_OWN))
     key = content_key(*(suite.files[path][1] for path in shared))
     place = places.harness if harness else places.trustlet
     native, tested = (
