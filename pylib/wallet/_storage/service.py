@@ -24,6 +24,8 @@ def serve(connection: socket.socket, location: str) -> None:
     """Answer requests until the stream ends."""
     with suppress(ConnectionError), wire.buffered(connection) as stream:
         try:
+            if not stream.peek(1):  # the guest opened it ahead of need
+                return
             backend = locations.backend(location, wire.read_exactly(stream, locations.APP_ID_SIZE))
             while stream.peek(1):
                 _answer(stream, backend)

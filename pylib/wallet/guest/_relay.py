@@ -21,6 +21,7 @@ from ipaddress import IPv4Address
 
 from wallet import _network
 from wallet._network import Network
+from wallet.guest import _storage
 
 MAX_DATA = 1 << 20
 MAX_SOCKETS = 256
@@ -146,7 +147,7 @@ class Relay:
             with suppress(BlockingIOError):
                 stream.connect((address, port))
 
-        self._open(number, style, start)
+        self._open(number, lambda: socket.socket(socket.AF_INET, style), start)
 
     def _connect_storage(self, number: int, seconds: float) -> None:
         if len(self._storage) >= MAX_STORAGE_STREAMS:
@@ -154,20 +155,21 @@ class Relay:
 
         def start(stream: socket.socket) -> None:
             stream.settimeout(seconds)
-            stream.connect(_network.STORAGE_SERVICE)
             # Ahead of any byte of the trustlet's, so that it cannot choose whose objects it gets.
             stream.sendall(self._app())
             stream.setblocking(False)
 
-        self._open(number, socket.SOCK_STREAM, start)
+        self._open(number, lambda: _storage.connect(seconds), start)
         self._storage.add(number)
 
-    def _open(self, number: int, style: int, start: Callable[[socket.socket], None]) -> None:
+    def _open(
+        self, number: int, make: Callable[[], socket.socket], start: Callable[[socket.socket], None]
+    ) -> None:
         if number >= MAX_SOCKETS or number in self._sockets:
             raise _failure(errno.EBADF)
-        stream = socket.socket(socket.AF_INET, style)
+        stream = make()
         try:
-            if style == socket.SOCK_STREAM:
+            if stream.type == socket.SOCK_STREAM:
                 stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             start(stream)
         except BaseException:

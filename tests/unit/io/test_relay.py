@@ -55,7 +55,9 @@ def ask(server):
 def test_the_numbers_are_those_of_the_abi():
     source = (CHECKOUT / "abi/src/io.rs").read_text()
     kinds = {name.upper(): int(n) for name, n in re.findall(r"^    (\w+) = (\d+),", source, re.M)}
-    assert kinds == {"STORAGEKEY": 0} | {kind.name.replace("_", ""): kind for kind in Kind}
+    assert kinds == {"STORAGEKEY": 0, "STATEKEY": 11} | {
+        kind.name.replace("_", ""): kind for kind in Kind
+    }
     assert f"MAX_DATA: u64 = 1 << {MAX_DATA.bit_length() - 1};" in source
     assert f"MAX_SOCKETS: u32 = {MAX_SOCKETS};" in source
 
@@ -152,3 +154,18 @@ def test_a_requests_storage_stream_names_its_app_and_ends_with_it(
     with server.accept()[0] as peer:
         peer.settimeout(20)
         assert peer.makefile("rb").read() == fake_device.APP + b"b" * 48
+
+
+@pytest.mark.parametrize("spare_ends", [False, True])
+def test_a_storage_stream_is_opened_ahead_and_used_only_if_it_is_still_open(
+    spare_ends, ask, server
+):
+    assert ask(Kind.CONNECT_STORAGE, 0) == (0, b"")
+    with server.accept()[0], server.accept()[0] as spare:
+        assert not select.select([spare], [], [], 0)[0]
+        if spare_ends:
+            spare.close()
+        assert ask(Kind.CONNECT_STORAGE, 1) == (0, b"")
+        with server.accept()[0] if spare_ends else spare as used:
+            used.settimeout(20)
+            assert used.recv(48, socket.MSG_WAITALL) == fake_device.APP
