@@ -4,6 +4,7 @@ This file is copied into a zygote's root file system, and runs there on the zygo
 where there is no `wallet` package. Each mode imports only what it needs, as that is timed.
 """
 
+import gc
 import os
 import struct
 import sys
@@ -90,13 +91,13 @@ def _server(session: Session) -> Callable[[int, bytes], None]:
 def process() -> None:
     """One process serves every request, with nothing to keep them apart."""
     answer = _server(_session())
+    gc.freeze()
     while True:
         answer(*receive(0))
 
 
 def fork() -> None:
     """Each request gets a process of its own, which is forked while the last one still runs."""
-    import gc
     import signal
 
     answer = _server(_session())

@@ -53,7 +53,10 @@ def _serve(link: Link, node: RunningNode, cvm: Cvm | None) -> dict[str, Any] | W
             case ["counters"]:
                 link.send(Control(node.folder).counters())
             case ["cvm"] if cvm:
-                link.send(cvm.start())
+                try:
+                    link.send(cvm.start())
+                except WalletError as error:
+                    link.send(str(error))
             case ["note", text]:
                 note(text)
             case ["done", samples]:
@@ -100,7 +103,8 @@ def _driver(node: RunningNode, listener: socket.socket) -> Iterator[Link]:
             raise WalletError(f"something other than the node connected to port {port}")
         with closing(Link(connection)) as link:
             yield link
-        ended.result()
+        if complaints := ended.result().stderr:
+            note(f"the guest printed:\n{complaints.decode(errors='replace')}")
     except (EOFError, ConnectionError):
         cause = ended.result().stderr.decode(errors="replace")
         raise WalletError(f"the experiments stopped in the guest:\n{cause}") from None

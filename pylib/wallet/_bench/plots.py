@@ -1,5 +1,6 @@
 """The results as SVG plots, after the paper's figures."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
@@ -30,17 +31,16 @@ def draw(results: Results, experiment: str, file: Path) -> bool:
 
 def _start(figure: Figure, results: Results) -> None:
     samples, axes = results.samples("start"), figure.subplots()
-    ends = dict.fromkeys(STARTS, 0.0)
+    names = [f"{STARTS[kind]}\n{median(totals(samples[kind])):.3g} s" for kind in STARTS]
+    columns = [
+        {phase: median(each.get(phase, 0) for each in samples[kind]) for phase in PHASES}
+        for kind in STARTS
+    ]
+    ends = [0.0] * len(columns)
     for phase, title in PHASES.items():
-        shares = [
-            100
-            * median(each.get(phase, 0) for each in samples[kind])
-            / median(totals(samples[kind]))
-            for kind in STARTS
-        ]
-        names = [f"{STARTS[kind]}\n{median(totals(samples[kind])):.3g} s" for kind in STARTS]
-        axes.barh(names, shares, left=list(ends.values()), label=title)
-        ends = {kind: end + share for (kind, end), share in zip(ends.items(), shares, strict=True)}
+        shares = [100 * column[phase] / sum(column.values()) for column in columns]
+        axes.barh(names, shares, left=ends, label=title)
+        ends = [end + share for end, share in zip(ends, shares, strict=True)]
     axes.invert_yaxis()
     axes.set(xlabel="% of the time to the first result, emulated", xlim=(0, 100))
     figure.legend(loc="outside right center")
@@ -52,7 +52,8 @@ def _bars(axes: Axes, names: Sequence[str], series: dict[str, list[float]], unit
         offset = width * (index + 0.5) - 0.4
         axes.bar([place + offset for place in range(len(names))], values, width, label=label)
     axes.set_xticks(range(len(names)), [name.partition(".")[0] for name in names])
-    axes.set(ylabel=unit, yscale="log")
+    least = min(value for values in series.values() for value in values)
+    axes.set(ylabel=unit, yscale="log", ylim=(10 ** math.floor(math.log10(least / 2)), None))
     axes.minorticks_off()
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(series), columnspacing=0.8)
 

@@ -5,12 +5,15 @@ from typing import Any
 
 from wallet._bench.guest import starts
 from wallet._bench.guest.lab import Lab
+from wallet._errors import WalletError
 
 
 def measure(lab: Lab) -> dict[str, Any]:
     samples = defaultdict(list)
     for _ in range(lab.choose(3, 1)):
-        samples["cvm"].append(lab.host.ask("cvm"))
+        if isinstance(cvm := lab.host.ask("cvm"), str):
+            raise WalletError(cvm)
+        samples["cvm"].append(cvm)
         lab.monitor.trim()
         with starts.cold(lab, "empty") as (phases, zygote):
             samples["cold"].append(phases)
