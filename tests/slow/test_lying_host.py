@@ -43,8 +43,8 @@ def test_a_memory_map_that_offers_the_monitors_memory_ends_only_the_guest(monkey
     lie = [f"lie-map {MONITOR:x} {64 << 20:x}"]
     lying = functools.partial(_emulator.machine_arguments, commands=lie)
     monkeypatch.setattr(_emulator, "machine_arguments", lying)
-    with pytest.raises(Unavailable, match="did not boot"), _node.booted(SMALL):
+    with pytest.raises(Unavailable, match="did not boot"), _node.booted(SMALL, "lied-to"):
         pass
-    log = max(state.folder("run-1").parent.glob("*/emulator.log"), key=lambda f: f.stat().st_mtime)
-    assert termination(log.parent)[0] == 2
-    assert "violation" not in log.read_text()
+    folder = state.folder("lied-to")
+    assert termination(folder) == (2, (1, 2))  # Linux: a page could not be validated
+    assert "violation" not in (folder / "emulator.log").read_text()
