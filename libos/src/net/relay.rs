@@ -62,7 +62,9 @@ fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<
     let reason = match answer {
         None if !kernel.request.is_serving() => "there is no network until the handler is called",
         None => "the function's `network` in wallet.toml does not list it",
-        Some(Err(ENETUNREACH)) => "the node does not allow it (see `wallet up --network`)",
+        Some(Err(ENETUNREACH)) => {
+            "the node does not allow it (see `wallet up --network`, or `--subnet` if it is private)"
+        }
         Some(result) => return result,
     };
     kernel

@@ -89,7 +89,7 @@ class Relay:
     ) -> tuple[int, bytes]:
         match kind:
             case Kind.RESOLVE:
-                found = b"".join(address.packed for address in self._resolve(_name(data), seconds))
+                found = self._resolve(_name(data), seconds).packed
                 return len(found), found
             case Kind.CONNECT_TCP | Kind.CONNECT_UDP:
                 style = socket.SOCK_STREAM if kind == Kind.CONNECT_TCP else socket.SOCK_DGRAM
@@ -120,10 +120,13 @@ class Relay:
             raise _failure(errno.EBADF)
         return self._sockets[number]
 
-    def _resolve(self, name: str, seconds: float) -> list[IPv4Address]:
-        """The addresses of `name` that the node permits. They hold for the rest of the request."""
+    def _resolve(self, name: str, seconds: float) -> IPv4Address:
+        """The first address of `name` that the node permits. It holds for the rest of the request.
+
+        A function is told of no other, since a request to connect carries only the name.
+        """
         if name == _network.HOST_NAME and self._network.host_ports:
-            return [_network.HOST_ADDRESS]
+            return _network.HOST_ADDRESS
         if name == _network.HOST_NAME or not self._network.leaves_host:
             raise self._refuse(name)
         if name not in self._addresses:
@@ -132,7 +135,7 @@ class Relay:
             self._addresses[name] = [*filter(self._network.permits, _look_up(name, seconds))]
         if not self._addresses[name]:
             raise self._refuse(name)
-        return self._addresses[name]
+        return self._addresses[name][0]
 
     def _connect(self, number: int, style: int, name: str, port: int, seconds: float) -> None:
         if not 0 < port < 1 << 16:
@@ -140,7 +143,7 @@ class Relay:
         if name == _network.HOST_NAME and port not in self._network.host_ports:
             raise self._refuse(f"{name}:{port}")
         # To the address that was checked, never to the name, which could resolve otherwise now.
-        address = str(self._resolve(name, seconds)[0])
+        address = str(self._resolve(name, seconds))
 
         def start(stream: socket.socket) -> None:
             stream.setblocking(False)

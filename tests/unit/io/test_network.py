@@ -93,6 +93,14 @@ def test_the_address_that_was_checked_is_the_one_connected_to(sockets):
     assert ask(relay, Kind.RESOLVE, "missing.example")[0] == -errno.ENOENT
 
 
+def test_a_look_up_gives_only_the_address_that_will_be_connected_to(sockets):
+    relay = Relay(Network(public=True), bytes)
+    sockets.names = {"example.com": [PUBLIC, "93.184.216.35"]}
+    assert ask(relay, Kind.RESOLVE, "example.com") == (4, IPv4Address(PUBLIC).packed)
+    assert ask(relay, Kind.CONNECT_TCP, "example.com")[0] == 0
+    sockets.socket().connect.assert_called_once_with((PUBLIC, 80))
+
+
 def test_a_slow_resolver_is_left_at_the_deadline(sockets):
     done = threading.Event()
     sockets.getaddrinfo.side_effect = lambda *_: done.wait(60) and []
