@@ -102,8 +102,41 @@ def test_relative_and_plain_imports_give_the_same_modules(serve):
     """
     files = {"function/util.py": "from . import function as me", "function/data.txt": "data"}
     files |= {"function/lib/__init__.py": "from . import deep"}
-    files |= {"function/lib/deep.py": "from .. import util\nclass Thing: pass"}
+    files |= {"function/lib/deep.py": "import util\nclass Thing: pass"}
     assert serve(source, files=files) == [[True] * 4, "function", "lib.deep", None, "data"]
+
+
+def test_a_package_behaves_as_under_plain_python(serve):
+    source = """
+        import pkg
+        from .pkg.parse import parse
+        from .pkg.six.moves import made
+        def handler(event):
+            same = [pkg.parse is parse, pkg.other.parse is parse, pkg.made is made]
+            return [same, pkg.__package__, pkg.other.__package__, pkg.other.__spec__.parent]
+    """
+    files = {
+        "function/pkg/__init__.py": """
+            from pkg.parse import parse
+            from pkg import other
+            from .six.moves import made
+        """,
+        "function/pkg/parse.py": "def parse(): pass",
+        "function/pkg/other.py": "from .parse import parse",
+        "function/pkg/six.py": """
+            import sys
+            __path__ = []
+            moves = sys.modules[f"{__name__}.moves"] = type(sys)("moves")
+            moves.made = object()
+        """,
+    }
+    assert serve(source, files=files) == [[True] * 3, "pkg", "pkg", "pkg"]
+    assert "No module named 'pkg.absent'" in serve("from .pkg.absent import a", files=files)
+
+
+def test_a_module_named_as_one_of_pythons_has_relative_imports(serve):
+    source = "from . import util\ndef handler(event): return util.__name__"
+    assert serve(source, module="time", files={"function/util.py": ""}) == "util"
 
 
 @pytest.mark.parametrize("module", ["time", "os", "random", "my-job", "test", "json"])
@@ -157,6 +190,47 @@ def test_random_is_reseeded_before_the_import_and_before_the_request(serve):
     files = {"site/seeded.py": "import random; random.seed(1)"}
     runs = [serve(source, preload="seeded", files=files) for _ in range(2)]
     assert len({*runs[0], *runs[1]}) == 4
+
+
+@pytest.mark.parametrize(
+    ("version", "bindings", "expected"),
+    [
+        ("3.3.2", "_openssl=openssl", [48]),
+        ("38.0.4", "_rust=Fake(), _openssl=openssl", [48]),
+        ("38.0.4", "_rust=Fake()", []),
+        ("41.0.0", "_rust=Fake(_openssl=openssl)", [48]),
+        ("99.0.0", "_rust=Fake()", None),
+        ("99.0.0", "_rust=Fake(_openssl=Fake(lib=Fake()))", None),
+    ],
+)
+def test_cryptography_is_reseeded_or_else_refused(serve, version, bindings, expected):
+    source = f"""
+        import sys
+        from types import SimpleNamespace as Fake
+        seeds = []
+        openssl = Fake(lib=Fake(RAND_add=lambda seed, *_: seeds.append(len(seed))))
+        sys.modules["cryptography"] = Fake(__version__="{version}")
+        for name, module in dict({bindings}).items():
+            sys.modules["cryptography.hazmat.bindings." + name] = module
+        def handler(event): return seeds
+    """
+    if expected is None:
+        assert serve(source).startswith(f"cryptography {version} cannot be reseeded")
+    else:
+        assert serve(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("{'a': io.BytesIO(b'ab').getbuffer()}", {"a": b"ab"}),
+        ("['x' * 300, (memoryview(b''),)]", ["x" * 300, [b""]]),
+        ("[memoryview(b'abc')[::2]]", [b"ac"]),
+        ("collections.OrderedDict(a=memoryview(b'ab'))", {"a": b"ab"}),
+    ],
+)
+def test_any_view_is_bytes(serve, result, expected):
+    assert serve(f"import collections, io\ndef handler(event): return {result}") == expected
 
 
 def test_a_traceback_has_the_frames_of_the_function_and_no_others(serve):

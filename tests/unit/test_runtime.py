@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import pytest
+from apps import write
 from cbor2 import CBORTag
 from host_harness import Inputs, serve
 from wallet._build.app import build
@@ -19,6 +20,11 @@ both = pytest.mark.parametrize("runtime", ["python", "node"])
 @pytest.fixture(scope="module")
 def functions():
     return build(APP).functions
+
+
+def built(folder, files):
+    [function] = build(write(folder, files)).functions.values()
+    return function
 
 
 def pattern(length):
@@ -162,6 +168,67 @@ def test_state_that_was_tampered_with_is_refused(functions, name):
 def test_sealed_state_names_the_package_that_it_needs(functions):
     _, log = serve(functions["python"], ["seal", b"", "code"])
     assert "needs `cryptography` in requirements.txt" in log
+
+
+def test_multiprocessing_works_with_each_start_method(tmp_path):
+    source = """
+        import multiprocessing, wallet
+        from . import util
+        def work(number): return [util.double(number), wallet.__all__]
+        def handler(method):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                return pool.apply_async(work, [21]).get(30)
+    """
+    function = built(tmp_path, {"function.py": source, "util.py": "double = (2).__mul__"})
+    assert serve(function, "fork", "spawn", "forkserver") == ([[42, ["objects", "state"]]] * 3, "")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"function.py": "import subprocess\nsubprocess.Popen(['sleep', '99'])\nhandler = abs"},
+        {"index.js": "require('child_process').spawn('sleep', ['99']); exports.handler = Math.abs"},
+    ],
+)
+def test_each_log_tells_of_a_child_in_the_snapshot(tmp_path, files):
+    results, log = serve(built(tmp_path, files), -1, -2)
+    assert results == [1, 2]
+    assert log.count("same random numbers in every request") == 2
+
+
+@pytest.mark.parametrize(
+    "handler",
+    ["(...all) => h(...all)", "(e, c, cb = h) => h(e, c, cb)", "function () { h(...arguments); }"],
+)
+def test_a_callback_is_awaited_however_the_handler_takes_it(tmp_path, handler):
+    source = f"""
+        function h(event, context, callback) {{
+          if (event === 'later') setTimeout(callback, 1, null, event);
+          if (event === 'timer') return setTimeout(callback, 1, null, event);
+        }}
+        exports.handler = {handler};
+    """
+    events = ["later", "never", "never", "timer"]
+    results, _ = serve(built(tmp_path, {"index.js": source}), *events, options=KEEP)
+    assert results == ["later", None, None, "timer"]
+
+
+def test_a_handler_without_a_callback_waits_for_no_timer(tmp_path):
+    source = "exports.handler = ({ a, ...b } = {}, c) => { setTimeout(console.log, 5000, 1); };"
+    assert serve(built(tmp_path, {"index.js": source}), {}) == ([None], "")
+
+
+def test_a_result_in_node_is_what_json_makes_of_it(tmp_path):
+    source = """
+        const value = {
+          a: 1, f() {}, s: Symbol(), list: [() => 1, Symbol(), undefined], gone: { toJSON() {} },
+          error: Object.assign(new Error('x'), { code: 7 }), key: { toJSON: (key) => key },
+          boxed: [Object(1), Object('a'), Object(false)],
+        };
+        exports.handler = () => [value, JSON.parse(JSON.stringify(value))];
+    """
+    [(ours, jsons)], _ = serve(built(tmp_path, {"index.js": source}), 0)
+    assert ours == jsons
 
 
 def test_a_request_finds_room_in_the_heap_of_its_snapshot(functions):

@@ -13,6 +13,7 @@ const util = require('node:util');
 const entropy = require('./entropy');
 const exchange = require('./exchange');
 const { Failure, explain, notePreload } = require('./failures');
+const handlers = require('./handlers');
 const provided = require('./provided');
 const values = require('./values');
 
@@ -28,12 +29,14 @@ async function main() {
   // V8 compiles a function when it is first called, which would otherwise be in every request.
   const echo = { handler: (event) => event, description: {} };
   await rehearse(echo, { '': [0, 0.5, '', Buffer.alloc(1), null, true] });
+  await rehearse({ ...echo, handler: () => {} }, null);
   util.format(process.stdout.fd, process.stderr.fd, { id: crypto.randomUUID() });
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 
   entropy.reseed();
   // Only a reply is sealed to the caller, so the cause of a failure waits for a request.
   const loaded = await warmUp(await attempt('loading the module', load));
+  entropy.checkSnapshot();
 
   for (;;) {
     const request = exchange.receive();
@@ -62,8 +65,8 @@ function rehearse(value, event) {
 
 /** Answers `request`, and gives the cause if that was a failure. */
 async function answer(loaded, request) {
-  const outcome =
-    'error' in loaded ? loaded : await attempt('the handler', () => serve(loaded.value, request));
+  const work = (whenIdle) => serve(loaded.value, request, whenIdle);
+  const outcome = 'error' in loaded ? loaded : await attempt('the handler', work);
   const cause = 'error' in outcome ? explain(outcome.error) : undefined;
   exchange.end(cause === undefined ? outcome.value : exchange.failure(cause));
   return cause;
@@ -108,13 +111,15 @@ function throwWithPlace(error) {
 function attempt(what, work) {
   return new Promise((resolve) => {
     const fail = (error) => settle({ error });
-    const starve = () => fail(new Failure(`${what} waits for something that can never happen`));
+    let idle = () => fail(new Failure(`${what} waits for something that can never happen`));
+    // In a new turn of the loop, or Node would exit if the next request left it idle too.
+    const starve = () => setImmediate(idle);
     const settle = (outcome) => {
       process.off('uncaughtException', fail).off('beforeExit', starve);
       resolve(outcome);
     };
     process.on('uncaughtException', fail).on('beforeExit', starve);
-    work().then((value) => settle({ value }), fail);
+    work((action) => (idle = action)).then((value) => settle({ value }), fail);
   });
 }
 
@@ -139,15 +144,9 @@ async function load() {
   return { handler, description };
 }
 
-async function serve({ handler, description }, request) {
+async function serve({ handler, description }, request, whenIdle) {
   const event = exchange.begin(request, description);
-  const result = await new Promise((resolve, reject) => {
-    const callback = (error, value) => (error == null ? resolve(value) : reject(error));
-    const returned = handler(event, contextFor(description), callback);
-    // As on Lambda, a handler that takes the callback answers with that, or with a promise.
-    if (handler.length < 3) resolve(returned);
-    else if (typeof returned?.then === 'function') returned.then(resolve, reject);
-  });
+  const result = await handlers.call(handler, event, contextFor(description), whenIdle);
   return exchange.answerWith(result);
 }
 

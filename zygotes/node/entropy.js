@@ -35,6 +35,16 @@ function reseed() {
   for (const cache of caches) cache.stale = cache.used;
 }
 
+/** Tells in every request's log what is about to be sealed and cannot be reseeded. */
+function checkSnapshot() {
+  if (fs.readdirSync('/proc').filter(Number).length === 1) return;
+  fs.writeSync(
+    2,
+    '[wallet: child processes from before the first request are not reseeded, and may draw the ' +
+      'same random numbers in every request; start them in the handler]\n',
+  );
+}
+
 function random() {
   if (nextWord === words.length) {
     crypto.randomFillSync(words);
@@ -54,4 +64,4 @@ function drainedOnReseed(generate, size, draw) {
   };
 }
 
-module.exports = { install, reseed };
+module.exports = { checkSnapshot, install, reseed };

@@ -1,6 +1,8 @@
 // Events and results as the plain CBOR that every caller can read (docs/protocol.md, "Values").
 'use strict';
 
+const { isBoxedPrimitive } = require('node:util').types;
+
 const cbor = require('/usr/share/nodejs/cbor');
 
 const MAX_DEPTH = 200;
@@ -30,13 +32,13 @@ function decode(data) {
 
 function encode(result) {
   const encoder = new Encoder({ collapseBigIntegers: true });
-  encoder.pushAny(plain(result, []));
+  encoder.pushAny(plain(result, []) ?? null);
   return Buffer.concat(encoder.pieces);
 }
 
 /** What JSON would make of `value`, but with bytes, BigInts and Maps. `path` leads to it. */
 function plain(value, path) {
-  if (value === undefined || value === null) return null;
+  if (value === undefined || value === null) return value;
   if (typeof value === 'number') return value === 0 ? 0 : value; // JSON has no -0 either
   if (['string', 'boolean', 'bigint'].includes(typeof value)) return value;
   if (value instanceof Uint8Array) return Buffer.from(value.buffer, value.byteOffset, value.length);
@@ -45,9 +47,11 @@ function plain(value, path) {
     throw new NotPlain(`it holds itself, or is nested over ${MAX_DEPTH} deep`);
   }
   if (typeof value.toJSON === 'function') {
-    const converted = value.toJSON();
+    const converted = value.toJSON(String(path.at(-1) ?? ''));
     if (converted !== value) return plain(converted, [...path, 'toJSON()']);
   }
+  if (typeof value === 'function' || typeof value === 'symbol') return undefined;
+  if (isBoxedPrimitive(value)) return plain(value.valueOf(), path);
 
   const inner = (item, key) => {
     path.push(key);
@@ -55,17 +59,17 @@ function plain(value, path) {
     path.pop();
     return converted;
   };
-  if (Array.isArray(value)) return Array.from(value, inner);
+  if (Array.isArray(value)) return Array.from(value, (item, index) => inner(item, index) ?? null);
   const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
-  if (!['Object', 'Map'].includes(kind)) {
+  if (!['Object', 'Error', 'Map'].includes(kind)) {
     const place = path.map((key) => `[${JSON.stringify(String(key).slice(0, 40))}]`).join('');
     throw new NotPlain(
       `result${place} has the type ${kind}; use objects, arrays, strings, buffers and numbers`,
     );
   }
   const entries = kind === 'Map' ? [...value] : Object.entries(value);
-  const defined = entries.filter(([, item]) => item !== undefined);
-  return new Map(defined.map(([key, item]) => [inner(key, key), inner(item, key)]));
+  const converted = entries.map(([key, item]) => [inner(key, key) ?? null, inner(item, key)]);
+  return new Map(converted.filter(([, item]) => item !== undefined));
 }
 
 module.exports = { NotPlain, decode, encode };

@@ -8,7 +8,7 @@ import gc
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from types import CoroutineType
 from typing import Any
 
@@ -29,7 +29,9 @@ def main(root: str = "") -> None:
     """Run as the first process of a zygote whose files are under `root`."""
     process = os.getpid()
     exchange.connect(f"{root}/dev/wallet/request")
-    _provide_wallet()
+    provide_wallet()
+    # `multiprocessing` runs the module of this name in each interpreter that it starts.
+    sys.modules["__main__"].__spec__ = ModuleSpec("_wallet.spawned", None)
     _preload(f"{root}/etc/wallet/preload")
     _rehearse(process)
     _grow_heap()
@@ -43,6 +45,7 @@ def main(root: str = "") -> None:
     try:
         function = handlers.load(f"{root}/function")
         _warm_up(function, process)
+        entropy.check_snapshot()
     except BaseException as error:
         # Only a reply is sealed to the caller, so the cause waits for a request.
         function = failures.explain(error)
@@ -60,7 +63,7 @@ def main(root: str = "") -> None:
             app_store.disconnect()
 
 
-def _provide_wallet() -> None:
+def provide_wallet() -> None:
     """Make `import wallet` give a function's interface, unless a requirement has that name."""
     if not PathFinder.find_spec("wallet"):
         sys.modules |= {"wallet": api, "wallet.objects": api.objects, "wallet.state": api.state}

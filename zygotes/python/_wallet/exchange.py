@@ -175,7 +175,7 @@ def answer_with(result: Any) -> Answer:
     try:
         if type(result) in _BYTES:
             return b"b", bytes(result)
-        return b"c", values.encode(result, _objects is not None)
+        return b"c", values.encode(result)
     except ValueError as error:
         raise Failure(f"the handler's result is not serialisable: {error}") from None
 

@@ -1,7 +1,8 @@
-"""Lets a function's modules import each other both as `import util` and as `from . import util`.
+"""Lets a function's top-level modules say `from . import util` as well as `import util`.
 
 They keep the plain names that `python function.py` would give them. The folder is also a package,
-whose members are aliases of those modules, so that either spelling gives the same module.
+whose members are aliases of those modules, so that either spelling gives the same module. The
+packages in the folder know nothing of this.
 """
 
 import marshal
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
 from types import ModuleType
+from typing import Any
 
 _PACKAGE = "_function"
 # SeBS copies these modules into each function. Here a function's own come first.
@@ -26,15 +28,17 @@ class _SpecInPackage(ModuleSpec):
     @property
     def parent(self) -> str:
         """The package that relative imports start from."""
-        return f"{_PACKAGE}.{super().parent}".rstrip(".")
+        return _PACKAGE
 
 
 class _Finder(FileFinder):
-    """Finds the modules in one of the function's folders."""
+    """Finds the modules at the top of the function's folder."""
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = super().find_spec(fullname, target)
-        if spec is not None and isinstance(spec.loader, machinery.SourceFileLoader):
+        if spec is None or spec.submodule_search_locations is not None:
+            return spec
+        if isinstance(spec.loader, machinery.SourceFileLoader):
             spec.__class__ = _SpecInPackage
         return spec
 
@@ -46,7 +50,7 @@ class _Aliases:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         package, _, plain = name.partition(".")
-        if package != _PACKAGE or not machinery.PathFinder.find_spec(plain, path):
+        if package != _PACKAGE or not ("." in plain or machinery.PathFinder.find_spec(plain, path)):
             return None
         return ModuleSpec(name, self)  # type: ignore[arg-type]  # importlib.abc is slow to import
 
@@ -58,6 +62,25 @@ class _Aliases:
         # A circular import must find the real module, not the placeholder.
         del sys.modules[alias]
         sys.modules[alias] = _import(alias.partition(".")[2])
+        if (parent := alias.rpartition(".")[0]) != _PACKAGE:
+            sys.modules[parent] = _shield(parent)
+
+
+def _shield(alias: str) -> Any:
+    """Stands for the package `alias` until `import` has bound the submodule that it has loaded.
+
+    That would otherwise undo the package's own `from .parse import parse`.
+    """
+    package = sys.modules[alias]
+
+    class Shield:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(package, name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            sys.modules[alias] = package
+
+    return Shield()
 
 
 def add_function_folder(folder: str) -> None:
@@ -66,7 +89,7 @@ def add_function_folder(folder: str) -> None:
         return
 
     def find_in(path: str) -> _Finder:
-        if not f"{path}/".startswith(f"{folder}/") or not os.path.isdir(path):
+        if path != folder or not os.path.isdir(path):
             raise ImportError(path=path)
         return _Finder(
             path,
@@ -74,7 +97,8 @@ def add_function_folder(folder: str) -> None:
             (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
         )
 
-    package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
+    # Under the second name, its members are loaded as they are, not as aliases.
+    package = sys.modules[_PACKAGE] = sys.modules[f"{_PACKAGE}_"] = ModuleType(_PACKAGE)
     package.__path__ = [folder, _PROVIDED]
     sys.meta_path.insert(0, _Aliases())
     sys.path_hooks.insert(0, find_in)
@@ -84,10 +108,9 @@ def add_function_folder(folder: str) -> None:
 
 def import_handler_module(folder: str, name: str) -> ModuleType:
     """The function's module `name`, even if Python has one of that name built in (time.py)."""
-    _hide_namesakes(folder)
+    hide_namesakes(folder)
     top = name.partition(".")[0]
     if top in sys.modules or (top in _own and _is_part_of_interpreter(top)):
-        sys.modules[f"{_PACKAGE}_"] = sys.modules[_PACKAGE]
         return _import(f"{_PACKAGE}_.{name}")
     try:
         bytecode = read(f"{folder}/__pycache__/{name}.{sys.implementation.cache_tag}.pyc")
@@ -122,7 +145,7 @@ def read(path: str) -> bytes:
         os.close(file)
 
 
-def _hide_namesakes(folder: str) -> None:
+def hide_namesakes(folder: str) -> None:
     """What the zygote happens to have preloaded must not hide a module of the function."""
     for file in os.listdir(folder):
         name = file.removesuffix(".py")

@@ -1,5 +1,6 @@
 """Encodes a result as the plain CBOR that every caller can read, or says where it is not plain."""
 
+import _pickle
 import marshal
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ _BIGNUM_TAGS = (2, 3)
 _SCALARS = (type(None), int, float, str, bytes, bytearray, memoryview)
 _ALWAYS_PLAIN = (bool, int, float)
 _TAG_BYTES = bytes(range(0xC0, 0xDC))
+_MARSHAL_BYTES, _MARSHAL_SHARED = ord("s"), 0x80  # TYPE_STRING and FLAG_REF in CPython's marshal.c
 
 
 class _NoTags(dict[int, Any]):
@@ -24,17 +26,18 @@ class _NoTags(dict[int, Any]):
 _ENCODERS: dict[type, Any] = {memoryview: lambda encoder, view: encoder.encode(view.tobytes())}
 
 
-def encode(result: Any, has_views: bool = False) -> bytes:
+def encode(result: Any) -> bytes:
     """The CBOR of `result`, or else a ValueError."""
     if result is None or type(result) in _ALWAYS_PLAIN:
         return cbor2.dumps(result)
     try:
         # Quickly bounds the depth of the usual result, which cbor2 would follow until it crashed.
         # It passes a result that holds itself, which cbor2 refuses.
-        marshal.dumps(result)
+        has_views = _may_have_views(result, marshal.dumps(result))
     except ValueError:
         if fault := _fault(result, "result", 0):
             raise ValueError(fault) from None
+        has_views = True
     try:
         data = cbor2.dumps(result, encoders=_ENCODERS) if has_views else cbor2.dumps(result)
         # Native code checks a good result; Python walks only a bad one. One that is short and has
@@ -44,6 +47,17 @@ def encode(result: Any, has_views: bool = False) -> bytes:
     except (cbor2.CBORError, ValueError, RecursionError) as error:
         raise ValueError(_fault(result, "result", 0) or str(error)) from None
     return data
+
+
+def _may_have_views(result: Any, marshalled: bytes) -> bool:
+    """Found by native code: marshal writes a view as it does bytes, and pickle refuses one."""
+    if _MARSHAL_BYTES not in marshalled and _MARSHAL_BYTES | _MARSHAL_SHARED not in marshalled:
+        return False
+    try:
+        _pickle.dumps(result)
+    except Exception:
+        return True
+    return False
 
 
 def _fault(value: Any, place: str, depth: int) -> str | None:
