@@ -90,6 +90,7 @@ test-vm:
 	$(BIN)/pytest tests/vm
 
 test-slow: all minio
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cluster]'
 	$(BIN)/pytest tests/slow
 
 # MODULES="os ssl" runs only those.

@@ -17,6 +17,8 @@ TOKEN_ARGUMENT = "wallet_token_sha256"
 START_HEADER = "Wallet-Start"
 # Set on every error of the agent's own, so that a proxy's error is not taken for one.
 ERROR_HEADER = "Wallet-Error"
+# The type of a gateway's certificates: a record with the table of each of its hosts.
+TABLES = "application/cbor"
 IDLE_SECONDS = 60
 # What the agent logs once it accepts connections.
 READY = "the agent is serving"

@@ -148,7 +148,7 @@ def _read(file: BinaryIO, parse: Callable[[bytes], object]) -> bytes:
 
 def _ask_node(node: str) -> tuple[list[bytes], bytes | None]:
     """The node's certificates, and its test root if it was booted on this machine."""
-    from wallet._cli.apps import Target  # Slow to import.
+    from wallet._cli.targets import Target  # Slow to import.
 
     with Target(node, None).connect() as (remote, root):
         return remote.certificates(), root.read_bytes() if root else None

@@ -17,6 +17,7 @@ import httpx
 from wallet._agent import api
 from wallet._errors import OutcomeUnknown, Unavailable, WalletError
 from wallet._progress import step
+from wallet._protocol.records import Record
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 120
@@ -26,6 +27,7 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _PIECE = 1 << 20
 _MAX_LISTING = 16 << 20
+TABLES = Record("certificates", tables=[bytes])
 
 
 class RemoteNode:
@@ -66,8 +68,11 @@ class RemoteNode:
         return self._ask("POST", "/attest", nonce)
 
     def certificates(self) -> list[bytes]:
-        table = self._ask("GET", "/certificates")
-        return [table] if table else []
+        with self._exchange("GET", "/certificates", b"", _ANSWER_SECONDS, Unavailable) as response:
+            if response.headers.get("Content-Type") != api.TABLES:
+                table = _read(response, api.MAX_MESSAGE)
+                return [table] if table else []
+            return list(TABLES.decode(_read(response, _MAX_LISTING), "certificates")["tables"])
 
     def load_policy(self, message: bytes) -> bytes:
         return self._ask("POST", "/policy", message, token=True)

@@ -14,8 +14,7 @@ from wallet import App, Client, Provider, VerificationError, WalletError
 from wallet._attestation import Tcb
 from wallet._build import app as builder
 from wallet._build.built import Build, BuiltFunction, Zygote
-from wallet._cli import apps as commands
-from wallet._cli import main
+from wallet._cli import main, targets, watch
 from wallet._protocol import app as app_module
 from wallet._protocol import keys as keys_module
 from wallet._protocol.keys import Keys
@@ -156,8 +155,8 @@ def test_a_backup_does_not_undo_a_rotation(host, second_host, provider):
 def command(host, folder, monkeypatch):
     """Runs a command on the app, with `host` as its node, and returns what it says."""
     host.url = "node"
-    monkeypatch.setattr(commands.Target, "local", lambda _: None)
-    monkeypatch.setattr(commands.Target, "connect", lambda _: nullcontext((host, chip().root)))
+    monkeypatch.setattr(targets.Target, "local", lambda _: None)
+    monkeypatch.setattr(targets.Target, "connect", lambda _: nullcontext((host, chip().root)))
 
     def run(name, *options):
         result = CliRunner(catch_exceptions=False).invoke(main, [name, str(folder), *options])
@@ -193,8 +192,8 @@ def test_a_watch_that_waits_for_the_lock_does_not_undo_a_rotation(
         elif tick == 1:
             monkeypatch.setattr(keys_module, "locked", rotate_first)
 
-    monkeypatch.setattr(commands, "time", mock.Mock(sleep=sleep))
-    monkeypatch.setattr(commands, "_with_platform", lambda built, _: built)
+    monkeypatch.setattr(watch, "time", mock.Mock(sleep=sleep))
+    monkeypatch.setattr(watch, "_with_platform", lambda built, _: built)
     assert "this watch ends" in command("deploy", "--watch")
     assert provider.app_file.read_bytes() == bytes(rotated[0])
     with pytest.raises(VerificationError, match="not deployed here"):

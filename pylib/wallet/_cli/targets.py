@@ -1,0 +1,100 @@
+"""The nodes that a command is aimed at: one, or all of a cluster's."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from wallet import _node
+from wallet._build import app as builder
+from wallet._cluster import state as clusters
+from wallet._cluster.remote import Listed, listed_nodes
+from wallet._errors import Unavailable
+from wallet._node.remote import RemoteNode
+from wallet._progress import note
+from wallet._protocol.app import App
+from wallet._protocol.evidence import load_test_root
+from wallet._protocol.keys import Keys
+from wallet._protocol.provider import Provider
+
+
+@dataclass(frozen=True)
+class Target:
+    """A node as the user named it: by its URL, or by its name on this machine."""
+
+    node: str
+    test_root: Path | None
+    # The functions to place on it, if not all.
+    only: Collection[str] | None = None
+    # Another's gateway gave the address, which earns it none of our local rights or trust.
+    foreign: bool = False
+
+    def targets(self) -> list["Target"]:
+        return [self]
+
+    def local(self) -> _node.RunningNode | None:
+        """The node, if this machine booted it."""
+        if self.foreign:
+            return None
+        if _is_url(self.node):
+            url = self.node.rstrip("/")
+            return next((n for n in _node.running() if url in (n.url, n.public_url)), None)
+        return _node.require(self.node)
+
+    @contextmanager
+    def connect(self) -> Iterator[tuple[RemoteNode, Path | None]]:
+        """The node as it is now, and the test root to trust, if any."""
+        local = self.local()
+        # Its public URL is for tenants, who have only their own rights.
+        operator = local if local and self.node.rstrip("/") != local.public_url else None
+        with operator.remote() if operator else RemoteNode(self.node) as remote:
+            # Only a node that was booted here brings its own root.
+            yield remote, self.test_root or (local.test_root if local else None)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A cluster as the user named it: by its URL, or by its name on this machine."""
+
+    cluster: str
+    test_root: Path | None
+    only: Collection[str] | None = None
+
+    def gateway(self) -> Target:
+        url, root = self._resolve()
+        return Target(url, self.test_root or root, foreign=True)
+
+    def listed(self) -> list[Listed]:
+        return listed_nodes(self._resolve()[0])
+
+    def targets(self) -> list[Target]:
+        """Its nodes as they are now."""
+        url, root = self._resolve()
+        if not (listed := listed_nodes(url)):
+            raise Unavailable(f"the cluster at {url} has no node that is up")
+        return [Target(each.url, self.test_root, self.only, foreign=not root) for each in listed]
+
+    def _resolve(self) -> tuple[str, Path | None]:
+        """Its URL, and its nodes' test root if they all boot on this machine."""
+        if _is_url(self.cluster):
+            url = self.cluster.rstrip("/")
+            local = next((each for each in clusters.running() if each.url == url), None)
+        else:
+            url = (local := clusters.require(self.cluster)).url
+        return url, Path(local.test_root) if local and local.test_root else None
+
+
+def provision(
+    provider: Provider, keys: Keys, built: builder.Build, target: Target, rotate: bool
+) -> App:
+    with target.connect() as (remote, root):
+        app = provider._deploy(keys, built, remote, root, rotate, target.only)
+    names = ", ".join(target.only or built.functions)
+    note(f"deployed {names} to {remote.url} as app {app.id[:16]}, policy version {app.version}")
+    if load_test_root(root):
+        note(f"a test root was trusted, for {_node.EMULATED}")
+    return app
+
+
+def _is_url(text: str) -> bool:
+    return ":" in text or "/" in text

@@ -1,0 +1,117 @@
+"""`wallet deploy --watch`: attests and provisions each node that is new or has lost the app."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from wallet._build import app as builder
+from wallet._build import config
+from wallet._cli.targets import Cluster, Target, provision
+from wallet._errors import WalletError
+from wallet._progress import note
+from wallet._protocol.app import App
+from wallet._protocol.client import Client
+from wallet._protocol.keys import open_keys
+from wallet._protocol.provider import Provider
+
+_SECONDS = 2
+
+
+class _Ended(Exception):
+    """The app is no longer the one that is being watched."""
+
+
+class _Complaints:
+    """Reports a failure, but not the same one twice in a row."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    @contextmanager
+    def noted(self, about: str = "") -> Iterator[None]:
+        try:
+            yield
+            self._last = ""
+        except WalletError as error:
+            if str(error) != self._last:
+                note(f"will try again{about}: {error}")
+            self._last = str(error)
+
+
+class _Watched:
+    """A node, and the channel by which we see that it still has the app."""
+
+    def __init__(self, target: Target, built: builder.Build | None) -> None:
+        self.target = target
+        self.built = built  # what it has, as far as we know
+        self.complaints = _Complaints()
+        self._connection = ExitStack()
+        self._client: Client | None = None
+
+    def probe(self, app: App) -> None:
+        built, self.built = self.built, None  # unless the probe succeeds
+        if self._client is None:
+            remote, root = self._connection.enter_context(self.target.connect())
+            self._client = self._connection.enter_context(Client(remote, app, root))
+        self._client.connect()
+        self.built = built
+
+    def close(self) -> None:
+        self._connection.close()
+        self._client = None
+
+
+class Watch:
+    """Keeps `built` deployed. Of later edits, only those to [platform] in `settings` count."""
+
+    def __init__(self, provider: Provider, built: builder.Build, app: App, settings: Path) -> None:
+        self._provider, self._built, self._app, self._settings = provider, built, app, settings
+
+    def run(self, place: Target | Cluster, deployed: Iterable[Target]) -> None:
+        what = "the cluster's nodes" if isinstance(place, Cluster) else "the node"
+        note(f"watching {what}; Ctrl-C stops that and leaves the app deployed")
+        nodes = {target: _Watched(target, self._built) for target in deployed}
+        complaints = _Complaints()
+        try:
+            while True:
+                time.sleep(_SECONDS)
+                if not self._provider.keys.exists():
+                    keys = self._provider.keys
+                    raise WalletError(f"the key file {keys} is gone, so this watch ends")
+                with complaints.noted():
+                    targets = place.targets()
+                    for gone in nodes.keys() - targets:
+                        nodes.pop(gone).close()
+                    nodes |= {new: _Watched(new, None) for new in targets if new not in nodes}
+                for node in nodes.values():
+                    with node.complaints.noted(f" at {node.target.node}"):
+                        self._tend(node)
+        except _Ended:
+            note("the app has been deployed anew or withdrawn, so this watch ends")
+        finally:
+            for node in nodes.values():
+                node.close()
+
+    def _tend(self, node: _Watched) -> None:
+        # Decide and deploy under one lock. A rotation in between would be undone, and this node,
+        # which it may be meant to shut out, would get the new key.
+        with open_keys(self._provider.keys) as keys:
+            if not keys.is_latest(self._app._policy):
+                raise _Ended
+            wanted = _with_platform(self._built, self._settings)
+            if node.built != wanted:
+                node.close()
+                node.built = None
+                self._app = provision(self._provider, keys, wanted, node.target, False)
+                self._built = node.built = wanted
+        node.probe(self._app)
+
+
+def _with_platform(built: builder.Build, settings: Path) -> builder.Build:
+    if not settings.exists():
+        return built
+    platform = config.Config(settings).platform
+    monitors = platform.measurements or built.monitors
+    return replace(built, monitors=monitors, minimum_tcb=platform.min_tcb, product=platform.product)

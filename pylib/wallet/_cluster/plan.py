@@ -1,0 +1,36 @@
+"""What an operator chooses about a cluster."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from wallet import _node
+
+MAX_NODES = 256
+
+Boot = Callable[[_node.Settings, str], AbstractContextManager[_node.RunningNode]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`settings` are each node's, but their port is the gateway's. `address` is an existing Ray's.
+
+    A node that gives no sign of life for `patience` seconds fails a health check.
+    """
+
+    name: str
+    settings: _node.Settings
+    nodes: int
+    max_nodes: int
+    address: str | None = None
+    grace: int = 30
+    patience: int = 60
+    boot: Boot = _node.booted
+
+    def __post_init__(self) -> None:
+        if self.max_nodes < self.nodes:
+            raise ValueError("--max-nodes is below --nodes")
+        if self.address is None and self.settings.host == "0.0.0.0":
+            raise ValueError("--listen needs an address at which callers can reach the nodes too")
+        if self.address is not None and ("://" in self.address or self.address in ("", "local")):
+            raise ValueError("--address takes the HOST:PORT of a Ray that this machine has joined")

@@ -1,0 +1,167 @@
+"""Ray's side of a cluster, with stand-ins for the nodes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from apps import wallet
+from fake_device import request
+from waiting import SECONDS, eventually
+from wallet import OutcomeUnknown, Unavailable
+from wallet._cluster import state
+from wallet._cluster.remote import listed_nodes
+from wallet._cluster.service import ray_environment
+from wallet._home import home
+from wallet._node.remote import RemoteNode
+
+TESTS = str(Path(__file__).parents[1])
+
+
+@pytest.fixture(autouse=True)
+def _stand_ins_can_be_imported(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", TESTS)
+
+
+@contextmanager
+def cluster(*options):
+    command = [sys.executable, "-m", "stand_in_node", "cluster", "up", *options]
+    url = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    try:
+        with RemoteNode(url) as gateway:
+            yield gateway
+    finally:
+        wallet("cluster", "down")
+    assert state.find("default") is None
+
+
+def call(gateway, function, mark=""):
+    """The name and the process id of the replica that ran it."""
+    return tuple(gateway.invoke(request(function, mark.encode())).decode().split())
+
+
+def runs(mark):
+    return (home() / "runs").read_text().split().count(mark)
+
+
+def urls(gateway):
+    return {node.url for node in listed_nodes(gateway.url)}
+
+
+def replaced(gateway, before):
+    return len(now := urls(gateway)) == len(before) and now != before
+
+
+def stays_where_it_is_warm(gateway, function):
+    """True by chance once in a million. On a slow machine Ray may give up on the warm replica."""
+    first = call(gateway, function)
+    time.sleep(5)  # for Ray to hear of it
+    return all(call(gateway, function) == first for _ in range(20))
+
+
+def processes():
+    """The command line and the environment of each of this test's processes."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            yield (folder / "cmdline").read_bytes(), (folder / "environ").read_bytes().split(b"\0")
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+
+
+def check_ray_is_quiet():
+    [variables] = [found for command, found in processes() if b"gcs_server\0" in command]
+    folder = state.folder("default")
+    wanted = {f"HOME={folder}".encode(), b"RAY_USAGE_STATS_ENABLED=0", b"RAY_AUTH_MODE=token"}
+    assert wanted <= set(variables)
+    assert (folder / ".ray/auth_token").read_text()
+
+    from ray._common.usage import usage_lib
+
+    with mock.patch.object(usage_lib, "get_cloud_from_metadata_requests") as probe:
+        usage_lib.get_cluster_config_to_report(str(folder / "ray_bootstrap_config.yaml"))
+        assert not probe.called
+        usage_lib.get_cluster_config_to_report(str(folder / "absent.yaml"))
+        assert probe.called
+
+
+def check_only_replicas_listen_widely_and_want_the_token():
+    import grpc
+
+    tables = (Path("/proc/net", name).read_text().splitlines()[1:] for name in ("tcp", "tcp6"))
+    sockets = [line.split() for table in tables for line in table]
+    listening = [local.split(":") for _, local, _, status, *_ in sockets if status == "0A"]
+    ports = [int(port, 16) for address, port in listening if not address.endswith("0100007F")]
+    assert len(ports) == 2
+    for port in ports:
+        with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            with pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", SECONDS)
+            assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_ray_routes_restarts_and_scales():
+    with cluster("--max-nodes", "3", "--cpus", "1") as gateway:
+        assert [node.name for node in listed_nodes(gateway.url)] == ["default-1", "default-2"]
+        assert "already up" in wallet("cluster", "up", status=1).stderr
+
+        eventually(lambda: stays_where_it_is_warm(gateway, os.urandom(8).hex()))
+        for name in ("default-1", "default-2"):
+            assert {call(gateway, f"only-{name}", name)[0] for _ in range(5)} == {name}
+            assert runs(name) == 5
+        with pytest.raises(Unavailable, match="not deployed here"):
+            call(gateway, "only-elsewhere")
+
+        before = urls(gateway)
+        with pytest.raises(OutcomeUnknown):
+            call(gateway, "crash", "fatal")
+        assert call(gateway, "f")
+        eventually(lambda: replaced(gateway, before))
+        assert runs("fatal") == 1
+
+        before = urls(gateway)
+        call(gateway, "sicken")
+        eventually(lambda: replaced(gateway, before))
+
+        check_ray_is_quiet()
+        check_only_replicas_listen_widely_and_want_the_token()
+
+        with ThreadPoolExecutor(40) as callers:
+            # More than two replicas take, so that some wait in Ray's queue.
+            calls = [callers.submit(call, gateway, "wait", f"w{n}") for n in range(40)]
+            try:
+                eventually(lambda: len(urls(gateway)) == 3)
+            finally:
+                (home() / "go").touch()
+            assert len({each.result(SECONDS) for each in calls}) > 1
+        assert [runs(f"w{n}") for n in range(40)] == [1] * 40
+    assert len(list(home("nodes").glob("*/drained"))) == 3
+    eventually(lambda: not any(b"raylet" in command for command, _ in processes()))
+
+
+def test_an_existing_ray_is_used_and_left_running(monkeypatch):
+    for name, value in ray_environment(home("ray")).items():
+        monkeypatch.setenv(name, value)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
+        command += ["--port=6379", "--num-cpus=1", f"--memory={2 << 30}", f"--temp-dir={scratch}"]
+        command += ["--include-dashboard=false", f"--object-store-memory={100 << 20}"]
+        monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as head:
+            try:
+                eventually(lambda: head.poll() or (Path(scratch) / "ray_current_cluster").exists())
+                assert head.poll() is None
+                small = ("--nodes", "1", "--cpus", "1", "--memory", "2G")
+                with cluster("--address", "127.0.0.1:6379", *small) as gateway:
+                    assert state.require("default").test_root is None
+                    name, process = call(gateway, "f")
+                assert (home("nodes", name) / "drained").exists()
+                eventually(lambda: not Path("/proc", process).exists())
+                assert head.poll() is None
+            finally:
+                head.terminate()

@@ -1,0 +1,97 @@
+"""Nodes with no VM, for the tests of clusters. As a program, this is `wallet` with such nodes."""
+
+import os
+import time
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+
+from agent import serving
+from wallet._agent import api
+from wallet._agent.server import Route, Server
+from wallet._errors import Unavailable
+from wallet._home import home
+from wallet._node import state
+from wallet._node.remote import TABLES, RemoteNode
+from wallet._protocol.records import unframe
+from wallet._protocol.routing import route
+
+
+def served(node):
+    """Serves `node`, which has a Node's methods, on loopback, and gives its URL."""
+
+    def post(path, method):
+        def serve(exchange):
+            exchange.answer(getattr(node, method)(exchange.body()) or b"")
+
+        return Route("POST", api.PREFIX + path, serve, "", api.MAX_SEALED)
+
+    def certificates(exchange):
+        exchange.answer(TABLES.encode(tables=node.certificates()), {"Content-Type": api.TABLES})
+
+    routes = [
+        post("/invoke", "invoke"),
+        post("/attest", "attest_monitor"),
+        post("/channel", "open_channel"),
+        post("/policy", "load_policy"),
+        post("/functions", "add_function"),
+        Route("GET", "/v1/certificates", certificates, ""),
+        Route("GET", "/v1/zygotes/{measurement}", lambda e, _: e.answer_json(True), ""),
+        Route("GET", "/v1/status", lambda exchange: exchange.answer_json(node.status()), ""),
+    ]
+    return serving(Server(("127.0.0.1", 0), routes, lambda *_: None))
+
+
+class Obedient:
+    """Logs each run in WALLET_HOME/runs, and answers with its name and process id.
+
+    The function `only-N` is on the node of that name alone. `crash` ends the replica, `wait` lasts
+    until WALLET_HOME/go exists, and `sicken` makes the node fail its health checks.
+    """
+
+    def __init__(self, name):
+        self._name, self._sick = name, False
+
+    def certificates(self):
+        return [self._name.encode()]
+
+    def status(self):
+        if self._sick:
+            raise Unavailable("sick")
+        return {}
+
+    def invoke(self, request):
+        function = route(request).name
+        if function.startswith("only-") and function != f"only-{self._name}":
+            raise Unavailable("not deployed here")
+        with (home() / "runs").open("a") as runs:
+            print(bytes(unframe(request, "request")[1]).decode(), file=runs)
+        if function == "crash":
+            os._exit(1)
+        while function == "wait" and not (home() / "go").exists():
+            time.sleep(0.5)
+        self._sick |= function == "sicken"
+        return f"{self._name} {os.getpid()}".encode()
+
+
+@contextmanager
+def booted(settings, name):
+    with state.claim(name) as alive:
+        held = open(os.dup(alive.fileno()))  # noqa: SIM115
+    with held, served(Obedient(name)) as url:
+        yield SimpleNamespace(
+            name=name,
+            url=url,
+            public_url=None,
+            folder=state.folder(name),
+            remote=lambda: RemoteNode(url),
+            drain=lambda _: (state.folder(name) / "drained").touch(),
+        )
+
+
+if __name__ == "__main__":
+    import stand_in_node  # under the name by which a replica finds it
+    from wallet._cli import cluster, main
+
+    cluster.Plan = partial(cluster.Plan, boot=stand_in_node.booted)
+    main()
