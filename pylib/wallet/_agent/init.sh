@@ -14,6 +14,8 @@ done
 export PATH=/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8
 mount -t configfs config /sys/kernel/config
 mount -t tmpfs -o size=50% store /store
+mkdir /dev/shm
+mount -t tmpfs shm /dev/shm
 
 # QEMU's fixed address for its user network. Only the operator gives it a route out.
 ip link set lo up
