@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import mix
 from wallet import Client, Provider
@@ -19,10 +20,17 @@ ROUND = 1000  # requests on one channel
 SPIN = {"do": "spin", "token": ""}
 
 
+def provider_of(name):
+    """Each name is another app, with the same code."""
+    provider = Provider("built", keys=f"{name}.key")
+    provider.app_file = Path(f"{name}.app")
+    return provider
+
+
 def doomed():
     """A caller with a zygote of its own, which is killed while its request spins."""
     with Monitor() as monitor:
-        client = Client(monitor, Provider("built", keys="doomed.key").deploy(monitor))
+        client = Client(monitor, provider_of("doomed").deploy(monitor))
         mix.echo(client, random.Random(0))
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGKILL]).start()
         client.invoke("mixed", SPIN)
@@ -43,7 +51,7 @@ def kill_a_caller(trustlet, request, rng):
 
 def soak(requests, seed):
     with Monitor() as monitor:
-        providers = [Provider("built", keys=f"{name}.key") for name in ("first", "second")]
+        providers = [provider_of("first"), provider_of("second")]
         apps = [provider.deploy(monitor) for provider in providers]
         build = providers[0].build()
         zygote = monitor.create_zygote(build.zygotes["mixed"])
