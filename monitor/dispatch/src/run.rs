@@ -151,16 +151,15 @@ impl<C: Cpu> Gate<'_, C> {
             _ if error & FAULT_WRITE != 0 => Access::Write,
             _ => Access::Read,
         };
-        match self
-            .job
-            .state
-            .memory
-            .edit(self.ram, &mut self.job.free)
-            .touch(address, access)
-        {
+        let mut editor = self.job.state.memory.edit(self.ram, &mut self.job.free);
+        match editor.touch(address, access) {
             Ok(_) => self.cpu.flush(Flush::Page(address)),
             Err(Fault::Denied) => return Ok(false),
             Err(fault) => return Err(fault),
+        }
+        if access == Access::Write {
+            // If this falls short, those pages fault by themselves.
+            let _ = editor.touch_ahead(address);
         }
         self.job.faults += 1;
         Ok(true)

@@ -147,7 +147,7 @@ impl Entry {
         Self(self.0 & !(OWNED | WRITABLE))
     }
 
-    /// For a page of a process that never has children: the CPU marks it when it next writes there.
+    /// The CPU marks it when it next writes there, which it can do only through owned tables.
     pub fn unwritten(self) -> Self {
         Self(self.0 & !DIRTY)
     }

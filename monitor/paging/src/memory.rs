@@ -1,6 +1,7 @@
 //! A process's memory: its address spaces, the common region, and the operations on them.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::pal::{COMMON_BASE, COMMON_END, MAX_SPACES, ZEROS};
@@ -349,6 +350,31 @@ impl Editor<'_> {
                 original.inspect(|&original| builder.copy(original, frame));
             }),
         }
+    }
+
+    /// After a write fault at `address`: makes as many of the zero pages after it as the process
+    /// has written just before it, within one table. A buffer that is filled in order so takes few
+    /// faults, and a sparse one no more memory. It changes only entries that no TLB can hold.
+    pub fn touch_ahead(&mut self, address: u64) -> Result<(), Fault> {
+        const MOST: usize = 16;
+        let ram = self.ram;
+        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (page, at) = (page_of(address), tree::index(page_of(address), 0));
+        let (before, rest) = builder
+            .own_pages(root, ROOT, page - at as u64)?
+            .split_at(at);
+        let owned = |word: &&AtomicU64| matches!(Entry::load(word).kind(), Kind::Owned(_));
+        let run = before.iter().rev().take(MOST).take_while(owned).count();
+        for word in rest.iter().skip(1).take(run) {
+            let entry = Entry::load(word);
+            if entry.kind() != Kind::Zeros || !entry.protection().allows(Access::Write) {
+                break;
+            }
+            Entry::page(ram, builder.allocate()?, entry.protection())
+                .unwritten()
+                .store(word);
+        }
+        Ok(())
     }
 
     fn fill_page(

@@ -189,7 +189,10 @@ impl World {
     fn access(&mut self, memory: &mut Memory, model: &mut Model, address: u64) {
         let access = self.rng.choice(ACCESSES).unwrap();
         if self.ram.translate(memory, address, access).is_none() {
-            let _ = self.starved(memory, |e| e.touch(address, access));
+            let touched = self.starved(memory, |e| e.touch(address, access));
+            if touched.is_ok() && access == Access::Write {
+                self.starved(memory, |e| e.touch_ahead(address)).unwrap();
+            }
         }
         let frame = self.ram.translate(memory, address, access);
         assert_eq!(frame.is_some(), model.contents(address, access).is_some());
@@ -544,4 +547,31 @@ fn a_policy_can_allow_fewer_spaces() {
             .unwrap()
     });
     assert_eq!(made.count(), 2);
+}
+
+#[test]
+fn a_buffer_that_is_filled_in_order_takes_few_faults_and_a_sparse_one_no_more_memory() {
+    for (step, expected_faults, expected_pages) in [(1, 34, 512), (2, 256, 256)] {
+        let mut world = World::new(0);
+        let (mut memory, mut faults) = (world.memory(u64::MAX), 0);
+        let pages = Pages::new(0, 512 * PAGE_SIZE).unwrap();
+        let mut editor = memory.edit(&world.ram, &mut world.pool);
+        editor.map(pages, Protection::READ_WRITE, ZEROS).unwrap();
+        for address in pages.addresses().step_by(step) {
+            if world
+                .ram
+                .translate(&memory, address, Access::Write)
+                .is_none()
+            {
+                let mut editor = memory.edit(&world.ram, &mut world.pool);
+                editor.touch(address, Access::Write).unwrap();
+                editor.touch_ahead(address).unwrap();
+                faults += 1;
+            }
+        }
+        assert_eq!(
+            (faults, memory.owned() - 3),
+            (expected_faults, expected_pages)
+        );
+    }
 }
