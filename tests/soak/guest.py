@@ -1,87 +1,73 @@
-"""The soak's callers inside the guest: `guest.py REQUESTS SEED` prints what they did."""
+"""Carries the soak's sealed requests inside the guest, a process on each vCPU, and kills callers.
+
+It reads plan.pickle, and prints the pickled replies of each round.
+"""
 
 import os
+import pickle
 import random
 import signal
-import subprocess
 import sys
-import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from multiprocessing import get_context
 
-import mix
-from wallet import Client, Provider
 from wallet.guest import Monitor
 
-THREADS = 4
-ROUND = 1000  # requests on one channel
-SPIN = {"do": "spin", "token": ""}
+with open("plan.pickle", "rb") as file:
+    PLAN = pickle.load(file)
+IMAGES, BUNDLES = PLAN["images"], PLAN["bundles"]
 
 
-def provider_of(name):
-    """Each name is another app, with the same code."""
-    provider = Provider("built", keys=f"{name}.key")
-    provider.app_file = Path(f"{name}.app")
-    return provider
+def trustlets_of(app, zygotes):
+    def create(name, links=()):
+        return zygotes[IMAGES[name]].create_trustlet(BUNDLES[app][name], links)
+
+    trustlets = {name: create(name) for name in IMAGES}
+    trustlets["diamond"] = create("make", [trustlets["same"], trustlets["sums"]])
+    return trustlets
 
 
-def doomed():
-    """A caller with a zygote of its own, which is killed while its request spins."""
-    with Monitor() as monitor:
-        client = Client(monitor, provider_of("doomed").deploy(monitor))
-        mix.echo(client, random.Random(0))
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGKILL]).start()
-        client.invoke("mixed", SPIN)
-
-
-def kill_a_caller(trustlet, request, rng):
-    """Kills a process in the middle of its call. The trustlet must then serve the next."""
+def kill_while_it_spins(app, find_trustlet, rng):
+    """Kills a process in the middle of its call."""
+    readable, writable = os.pipe()
     if not (child := os.fork()):
         try:
-            trustlet.invoke(request.data)
+            trustlet = find_trustlet()
+            os.write(writable, b".")
+            trustlet.invoke(PLAN["spins"][app])
         finally:
             os._exit(0)
+    os.close(writable)
+    assert os.read(readable, 1)
+    os.close(readable)
     time.sleep(rng.uniform(0.01, 0.1))
     os.kill(child, signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-    rng.choice([trustlet.rollback, trustlet.park])()
 
 
-def soak(requests, seed):
-    with Monitor() as monitor:
-        providers = [provider_of("first"), provider_of("second")]
-        apps = [provider.deploy(monitor) for provider in providers]
-        build = providers[0].build()
-        zygote = monitor.create_zygote(build.zygotes["mixed"])
-
-        def one_round(number):
-            rng = random.Random(f"{seed} {number}")
-            with Client(monitor, rng.choice(apps)) as client:
-                done = mix.call(client, rng, min(ROUND, requests - number * ROUND))
-            trustlet = zygote.create_trustlet(build.functions["mixed"])
-            with Client(monitor, apps[0]) as client:
-                kill_a_caller(trustlet, client.seal("mixed", SPIN), rng)
-                event = {"do": "echo", "token": str(number)}
-                request = client.seal("mixed", event)
-                assert request.open(trustlet.invoke(request.data)).value == {**event, "left": []}
-            trustlet.delete()
-            done.update(["killed in its call", "one-shot"])
-            if number % 20 == 0:
-                ended = subprocess.run([sys.executable, __file__, "doomed"])
-                assert ended.returncode == -signal.SIGKILL
-                done["killed with its zygote"] += 1
-            # Gives memory back while the other threads' requests run.
-            monitor.trim()
-            return done
-
-        with ThreadPoolExecutor(THREADS) as pool:
-            return sum(pool.map(one_round, range(-(-requests // ROUND))), Counter())
+def with_a_zygote_of_its_own(app):
+    return Monitor().create_zygote(IMAGES["mixed"]).create_trustlet(BUNDLES[app]["mixed"])
 
 
-if __name__ == "__main__":
-    if sys.argv[1] == "doomed":
-        doomed()
-    else:
-        print(dict(soak(*map(int, sys.argv[1:]))))
+def one_round(number):
+    (app, requests), rng = PLAN["rounds"][number], random.Random(number)
+    trustlets, replies = trustlets_of(app, zygotes), []
+    for at, (name, request) in enumerate(requests):
+        if at % PLAN["kill_every"] == 0:
+            kill_while_it_spins(app, lambda: trustlets["mixed"], rng)
+            rng.choice([trustlets["mixed"].rollback, trustlets["mixed"].park])()
+            monitor.trim()  # while the other vCPU's requests run
+        replies.append(trustlets[name].invoke(request))
+    if number % PLAN["kill_owner_every"] == 0:
+        kill_while_it_spins(app, lambda: with_a_zygote_of_its_own(app), rng)
+    for trustlet in trustlets.values():
+        trustlet.delete()
+    return replies
+
+
+with Monitor() as monitor:
+    zygotes = {image: monitor.create_zygote(image) for image in set(IMAGES.values())}
+    for app in range(len(BUNDLES)):
+        trustlets_of(app, zygotes)  # so that the processes share the functions' snapshots
+    with get_context("fork").Pool(os.cpu_count()) as pool:
+        pickle.dump(pool.map(one_round, range(len(PLAN["rounds"])), 1), sys.stdout.buffer)

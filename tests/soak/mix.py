@@ -1,64 +1,67 @@
-"""The soak's requests, each with its one right answer. Runs in the guest and on the host."""
+"""The soak's requests, each with its one right answer."""
 
 import zlib
-from collections import Counter
+from typing import Any, NamedTuple
 
+import pytest
 from wallet import FunctionError
 
-
-def echo(client, rng, do="echo", receipt=False, length=0):
-    event = {"do": do, "token": rng.randbytes(8).hex(), "data": rng.randbytes(length)}
-    assert client.invoke("mixed", event, receipt=receipt).value == {**event, "left": []}
-
-
-def failure(client, rng, do, cause, timeout=None):
-    token = rng.randbytes(8).hex()
-    try:
-        result = client.invoke("mixed", {"do": do, "token": token}, timeout, receipt=False)
-    except FunctionError as error:
-        assert (cause or token) in str(error), error
-    else:
-        raise AssertionError(f"{do} returned {result.value}")
-
-
-def chain(client, rng):
-    event = {"length": rng.randrange(1, 40_000), "byte": rng.randrange(256)}
-    expected = zlib.crc32(bytes([event["byte"]]) * event["length"])
-    assert client.invoke("diamond", event, receipt=False).value == [expected] * 2
-
-
-def script(client, rng):
-    token = rng.randbytes(8).hex()
-    assert client.invoke("script", token, receipt=False).value == [token, 1]
-
-
 # Each kind's share in 10,000.
-KINDS = {
-    "echo": (8300, echo),
-    "large": (100, lambda client, rng: echo(client, rng, length=rng.randrange(200_000))),
-    "receipt": (50, lambda client, rng: echo(client, rng, receipt=True)),
-    "litter": (200, lambda client, rng: echo(client, rng, "litter")),
-    "sleep": (200, lambda client, rng: echo(client, rng, "sleep")),
-    "fork": (50, lambda client, rng: echo(client, rng, "fork")),
-    "raise": (100, lambda client, rng: failure(client, rng, "raise", None)),
-    "crash": (300, lambda client, rng: failure(client, rng, "crash", "SIGSEGV")),
-    "spin": (50, lambda client, rng: failure(client, rng, "spin", "deadline", 0.03)),
-    "hoard": (5, lambda client, rng: failure(client, rng, "hoard", "memory limit")),
-    "chain": (200, chain),
-    "script": (100, script),
-    "state": (345, None),
+SHARES = {
+    "echo": 9300,
+    "state": 200,
+    "receipt": 20,
+    "large": 20,
+    "litter": 50,
+    "sleep": 50,
+    "fork": 20,
+    "chain": 100,
+    "script": 40,
+    "raise": 20,
+    "crash": 150,
+    "spin": 29,
+    "hoard": 1,
 }
+CAUSES = {"crash": "SIGSEGV", "spin": "deadline", "hoard": "memory limit"}
 
 
-def call(client, rng, count):
-    """Makes `count` requests on the client's channel, and counts them by kind."""
-    kinds = rng.choices(list(KINDS), [share for share, _ in KINDS.values()], k=count)
-    tokens = []
-    for kind in kinds:
-        if kind == "state":
-            tokens.append(rng.randbytes(8))
-            counted = client.invoke("counter", tokens[-1], receipt=False).value
-            assert counted == [len(tokens), tokens[0]]
+class Case(NamedTuple):
+    kind: str
+    name: str
+    event: Any
+    value: Any = None
+    cause: str | None = None
+
+    @property
+    def options(self):
+        return {"timeout": 0.03 if self.kind == "spin" else None, "receipt": self.kind == "receipt"}
+
+    def check(self, get_result):
+        if self.cause is None:
+            assert get_result().value == self.value, self.kind
         else:
-            KINDS[kind][1](client, rng)
-    return Counter(kinds)
+            with pytest.raises(FunctionError, match=self.cause):
+                get_result()
+
+
+def draw(rng, count):
+    """`count` cases, for one channel and in this order."""
+    kept = []
+    for kind in rng.choices(list(SHARES), list(SHARES.values()), k=count):
+        token = rng.randbytes(8).hex()
+        event = {"do": kind, "token": token}
+        if kind == "state":
+            kept.append(token)
+            yield Case(kind, "counter", token, [len(kept), kept[0]])
+        elif kind == "script":
+            yield Case(kind, "script", token, [token, 1])
+        elif kind == "chain":
+            event = {"length": rng.randrange(1, 40_000), "byte": rng.randrange(256)}
+            crc = zlib.crc32(bytes([event["byte"]]) * event["length"])
+            yield Case(kind, "diamond", event, [crc, crc])
+        elif kind == "raise" or kind in CAUSES:
+            yield Case(kind, "mixed", event, cause=CAUSES.get(kind, token))
+        else:
+            if kind == "large":
+                event["data"] = rng.randbytes(rng.randrange(200_000))
+            yield Case(kind, "mixed", event, {**event, "left": []})

@@ -1,23 +1,32 @@
-"""`make soak`: mixed requests on two vCPUs. Every reply must be right, and no page be lost."""
+"""`make soak`: mixed requests on two vCPUs. Every reply must be right, and no page be lost.
 
-import ast
+The users are here on the host. One request in 200 goes through the agent as it is made. The others
+are sealed ahead and carried by guest.py, which is several times quicker under emulation.
+"""
+
 import os
+import pickle
 import random
 import shutil
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import in_guest
 import pytest
-from apps import wallet
 from soak import mix
 from wallet import Client, Provider
+from wallet._protocol.request import Draft
 
 HERE = Path(__file__).parent
 REQUESTS = int(os.environ.get("SOAK_REQUESTS", 100_000))
 SEED = int(os.environ.get("SOAK_SEED", 0))
+ROUNDS = 20  # each on a channel of its own
+KILL_EVERY = 1000  # requests
+KILL_OWNER_EVERY = 10  # rounds
 PAGES = """
     from wallet.guest import Monitor
     with Monitor() as monitor:
@@ -28,33 +37,70 @@ PAGES = """
 """
 
 
-def over_http(node, folder, count):
-    provider = Provider(folder, test_root=node.test_root, keys=folder.parent / "host.key")
-    with Client(node.url, provider.deploy(node.url), node.test_root) as client:
-        done = mix.call(client, random.Random(SEED), count)
-    provider.withdraw(node.url)
-    return done
+def seal(client, case):
+    draft = Draft(client._policy, case.name, case.event, case.options["timeout"])
+    return draft.call(client._appraiser, client._open_channel(), case.options["receipt"])
+
+
+def through_the_agent(client, cases):
+    for case in cases:
+        case.check(partial(client.invoke, case.name, case.event, **case.options))
+
+
+def pages(node):
+    with node.remote() as remote:
+        remote.evict("zygotes")
+    return in_guest.python(node, PAGES)
 
 
 @pytest.mark.timeout(4 * 3600)
 def test_soak(node, tmp_path):
-    copy, source = tmp_path / "copy", shutil.copytree(HERE / "app", tmp_path / "app")
-    shutil.copytree(HERE, copy, ignore=shutil.ignore_patterns("app", "run.py"))
-    wallet("build", source, "--output", copy / "built")
-    with node.remote() as remote:
-        remote.evict("zygotes")
-    pages, began = in_guest.python(node, PAGES), time.monotonic()
+    rng, before, began = random.Random(SEED), pages(node), time.monotonic()
+    providers = [
+        Provider(shutil.copytree(HERE / "app", folder), keys=folder.with_suffix(".key"))
+        for folder in (tmp_path / "first", tmp_path / "second")
+    ]
+    builds = [provider.build() for provider in providers]
+    (copy := tmp_path / "copy").mkdir()
+    shutil.copy(HERE / "guest.py", copy)
+    images = {name: f"{image.parent.name}.zygote" for name, image in builds[0].zygotes.items()}
+    for name, image in builds[0].zygotes.items():
+        shutil.copy(image, copy / images[name])
 
-    with ThreadPoolExecutor(1) as pool:
-        outside = pool.submit(over_http, node, source, REQUESTS // 100)
-        command = ["python3", "guest.py", str(REQUESTS - REQUESTS // 100), str(SEED)]
-        inside = node.run(command, copy)
-        assert inside.returncode == 0, inside.stderr.decode()
-        done = Counter(ast.literal_eval(inside.stdout.decode())) + outside.result()
+    with ExitStack() as stack:
+        remote = stack.enter_context(node.remote())
+        apps = [provider.deploy(remote, test_root=node.test_root) for provider in providers]
+        *clients, outside = (
+            stack.enter_context(Client(node.url, apps[number % 2], node.test_root))
+            for number in range(ROUNDS + 1)
+        )
+        rounds = [list(mix.draw(rng, REQUESTS * 199 // 200 // ROUNDS)) for _ in clients]
+        rest = list(mix.draw(rng, REQUESTS - sum(map(len, rounds))))
+        sealed = [[(it, seal(clients[at], it)) for it in cases] for at, cases in enumerate(rounds)]
+        plan = {
+            "images": images,
+            "bundles": [build.functions for build in builds],
+            "spins": [it.seal("mixed", {"do": "spin", "token": ""}).data for it in clients[:2]],
+            "rounds": [
+                (at % 2, [(case.name, bytes(request.data)) for case, request in pairs])
+                for at, pairs in enumerate(sealed)
+            ],
+            "kill_every": KILL_EVERY,
+            "kill_owner_every": KILL_OWNER_EVERY,
+        }
+        (copy / "plan.pickle").write_bytes(pickle.dumps(plan))
+        with ThreadPoolExecutor(1) as pool:
+            served = pool.submit(through_the_agent, outside, rest)
+            inside = node.run(["python3", "guest.py"], copy)
+            assert inside.returncode == 0, inside.stderr.decode()
+            served.result()
+        for pairs, replies in zip(sealed, pickle.loads(inside.stdout), strict=True):
+            for (case, request), reply in zip(pairs, replies, strict=True):
+                case.check(partial(request.open, reply))
 
-    with node.remote() as remote:
-        remote.evict("zygotes")
-    print(f"\n{done.total()} requests in {time.monotonic() - began:.0f} s: {dict(done)}")
-    print(f"pages in use, in the pool and free: {pages} before")
-    assert sum(done[kind] for kind in mix.KINDS) == REQUESTS
-    assert in_guest.python(node, PAGES) == pages
+    kinds = Counter(case.kind for cases in (*rounds, rest) for case in cases)
+    killed = sum(len(cases[::KILL_EVERY]) for cases in rounds) + len(rounds[::KILL_OWNER_EVERY])
+    after = pages(node)
+    print(f"\n{kinds.total()} right replies in {time.monotonic() - began:.0f} s: {dict(kinds)}")
+    print(f"{killed} callers killed. Pages in use, in the pool and free: {before}, then {after}")
+    assert after == before
