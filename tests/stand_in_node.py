@@ -29,6 +29,11 @@ def served(node):
     def certificates(exchange):
         exchange.answer(TABLES.encode(tables=node.certificates()), {"Content-Type": api.TABLES})
 
+    def ready(exchange, _):
+        if unready := getattr(node, "unready", None):
+            raise Unavailable(unready)
+        exchange.answer_json({})
+
     routes = [
         post("/invoke", "invoke"),
         post("/attest", "attest_monitor"),
@@ -37,6 +42,7 @@ def served(node):
         post("/functions", "add_function"),
         Route("GET", "/v1/certificates", certificates, ""),
         Route("GET", "/v1/zygotes/{measurement}", lambda e, _: e.answer_json(True), ""),
+        Route("GET", "/v1/apps/{app}/ready", ready, ""),
         Route("GET", "/v1/status", lambda exchange: exchange.answer_json(node.status()), ""),
     ]
     return serving(Server(("127.0.0.1", 0), routes, lambda *_: None))

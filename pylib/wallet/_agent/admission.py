@@ -3,7 +3,7 @@
 import threading
 from collections import Counter, deque
 
-from wallet._agent.api import Tenant
+from wallet._agent.api import DRAINING, Tenant
 from wallet._errors import Busy, Unavailable
 
 MAX_RUNNING = 32
@@ -66,4 +66,4 @@ class Admission:
 
     def refuse_if_draining(self) -> None:
         if self.draining:
-            raise Unavailable("the node is shutting down")
+            raise Unavailable(DRAINING)

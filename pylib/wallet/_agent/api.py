@@ -22,6 +22,8 @@ TABLES = "application/cbor"
 IDLE_SECONDS = 60
 # What the agent logs once it accepts connections.
 READY = "the agent is serving"
+# Why a node that drains is not ready.
+DRAINING = "the node is shutting down"
 # What it logs after an OpenWhisk activation, which OpenWhisk looks for in a container's output.
 END_OF_ACTIVATION = "XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX"
 

@@ -25,9 +25,16 @@ _COUNT = click.IntRange(1, MAX_NODES)
 _name = click.option("--name", default=_node.DEFAULT, show_default=True, help="Which cluster.")
 
 
-@click.group()
+class _UpByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["up", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_UpByDefault)
 def cluster() -> None:
-    """Run several nodes behind one address, on Ray Serve."""
+    """Run several nodes behind one address, on Ray Serve. With no command, this is `up`."""
 
 
 @cluster.command(params=[option for option in node.up.params if option.name in _AS_FOR_A_NODE])

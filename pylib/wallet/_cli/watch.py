@@ -6,10 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from wallet._agent.api import DRAINING
 from wallet._build import app as builder
 from wallet._build import config
 from wallet._cli.targets import Cluster, Target, provision
-from wallet._errors import WalletError
+from wallet._errors import Unavailable, WalletError
+from wallet._node.remote import RemoteNode
 from wallet._progress import note
 from wallet._protocol.app import App
 from wallet._protocol.client import Client
@@ -48,19 +50,26 @@ class _Watched:
         self.built = built  # what it has, as far as we know
         self.complaints = _Complaints()
         self._connection = ExitStack()
-        self._client: Client | None = None
+        self._ends: tuple[RemoteNode, Client] | None = None
 
     def probe(self, app: App) -> None:
         built, self.built = self.built, None  # unless the probe succeeds
-        if self._client is None:
+        if self._ends is None:
             remote, root = self._connection.enter_context(self.target.connect())
-            self._client = self._connection.enter_context(Client(remote, app, root))
-        self._client.connect()
+            self._ends = remote, self._connection.enter_context(Client(remote, app, root))
+        remote, client = self._ends
+        client.connect()
+        if not self.target.only:  # the channel shows the policy, but not bundles or zygotes
+            try:
+                remote.check_ready(app.id)
+            except Unavailable as error:
+                if str(error) != DRAINING:  # such a node has lost nothing
+                    raise
         self.built = built
 
     def close(self) -> None:
         self._connection.close()
-        self._client = None
+        self._ends = None
 
 
 class Watch:

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from host_monitor import MONITOR, ZYGOTE, chip
 from wallet import App, Client, Provider, VerificationError, WalletError, _node
+from wallet._agent.api import DRAINING
 from wallet._attestation import Tcb
 from wallet._build import app as builder
 from wallet._build.built import Build, BuiltFunction, Zygote
@@ -90,6 +91,23 @@ def test_a_watch_provisions_new_and_restarted_nodes_only(cluster, on_cluster, mo
     assert [len(host.provisions) for host in (cluster.b, *hosts.values())] == [1, 0, 1, 0]
 
 
+@pytest.mark.parametrize(("options", "provisions"), [([], 2), (["--only", "f"], 1)])
+def test_a_watch_mends_a_node_that_lacks_a_bundle_but_not_one_that_drains(
+    cluster, on_cluster, monkeypatch, options, provisions
+):
+    def events():
+        cluster.a.unready, cluster.b.unready = "the node lacks the bundle of f", DRAINING
+        yield
+        cluster.a.unready = None
+        yield
+        yield
+        raise WalletError("enough")
+
+    monkeypatch.setattr(watch, "time", mock.Mock(**{"sleep.side_effect": events()}))
+    assert "enough" in run("deploy", "--watch", *options, *on_cluster, status=1)
+    assert [len(host.provisions) for host in (cluster.a, cluster.b)] == [provisions, 1]
+
+
 def test_another_s_cluster_cannot_borrow_a_local_node_s_root(cluster, on_cluster, monkeypatch):
     local = mock.Mock(url=cluster.a.url, public_url=cluster.a.url, test_root=Path("root"))
     monkeypatch.setattr(_node, "running", lambda: [local])
@@ -119,6 +137,8 @@ def test_mistakes_are_named(cluster, on_cluster, monkeypatch):
         (["--memory", "1G"], 2, "2G to 16G"),
     ]:
         assert cause in run("cluster", "up", *options, status=status)
+        assert cause in run("cluster", *options, status=status)
+    assert "status" in run("cluster", "--help")
     assert "cannot name a cluster" in run("cluster", "down", "--name", "..", status=1)
     assert "not both" in run("deploy", "--node", cluster.a.url, *on_cluster, status=2)
     assert "is it a node?" in run("deploy", "--cluster", cluster.a.url, status=1)
