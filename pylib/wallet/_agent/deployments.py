@@ -17,6 +17,9 @@ from wallet._protocol.messages import POLICY, PROVISION, WITHDRAWAL
 from wallet._protocol.records import Refused, decode_exact
 from wallet._protocol.routing import route
 from wallet.guest import Monitor
+from wallet.guest._scheduler import MAX_BUNDLE_BYTES
+
+MAX_TENANT_BUNDLE_BYTES = MAX_BUNDLE_BYTES // 4  # whatever the quota, as all share that store
 
 
 class _Order(NamedTuple):
@@ -99,10 +102,18 @@ class Deployments:
                 head = route(bundle, "function bundle")
                 if self._owners.get(head.app) != tenant.name:
                     raise Refusal(403, f"the bundle's app is not one that {tenant.name} deployed")
-                if head.name not in (self._orders[head.app].functions or {}):
+                allowed = self._orders[head.app].functions or {}
+                if head.name not in allowed:
                     raise Refusal(403, f"the app's policy does not name {head.name}")
-                replaced = self._scheduler.bundle_sizes(head.app).get(head.name, 0)
-                check_quota(tenant, "size", self._use(tenant)["size"] - replaced + len(bundle))
+                if allowed[head.name] != (head.zygote, head.function):
+                    raise Refusal(
+                        403, f"the app's policy has another zygote or code for {head.name}"
+                    )
+                growth = len(bundle) - self._scheduler.bundle_sizes(head.app).get(head.name, 0)
+                check_quota(tenant, "size", self._use(tenant)["size"] + growth)
+                if self._bundle_bytes(self._apps(tenant)) + growth > MAX_TENANT_BUNDLE_BYTES:
+                    most = MAX_TENANT_BUNDLE_BYTES >> 20
+                    raise Refusal(403, f"a tenant's bundles take at most {most} MiB of a node")
             self._monitor.add_function(bundle)
 
     @contextmanager
@@ -168,8 +179,11 @@ class Deployments:
             "apps": len(apps),
             "functions": sum(len(self._orders[app].functions or ()) for app in apps),
             "size": sum(size for name, size in images if name == tenant.name)
-            + sum(sum(self._scheduler.bundle_sizes(app).values()) for app in apps),
+            + self._bundle_bytes(apps),
         }
+
+    def _bundle_bytes(self, apps: Iterable[bytes]) -> int:
+        return sum(sum(self._scheduler.bundle_sizes(app).values()) for app in apps)
 
 
 def check_quota(tenant: Tenant, what: str, wanted: int) -> None:

@@ -6,7 +6,7 @@ import re
 import shutil
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from wallet._agent import api
@@ -48,13 +48,9 @@ class Images:
 
     def upload(self, measurement: bytes, size: int, pieces: Iterable[bytes], check: bool) -> None:
         """`check` every chunk of a tenant's image, or it could spoil a zygote that others share."""
-        if size > self._room():
-            self._scheduler.drop_unused_zygotes()
         if size > (room := self._room()):
-            raise Unavailable(
-                f"the zygote image takes {size >> 20} MiB and the node has room for "
-                f"{room >> 20}: see `wallet up --memory` and `--registry`"
-            )
+            _check_room(size, room + self._unused_bytes())
+            pieces = self._making_room(size, pieces)
         # The file has no name, so its memory is freed when the image is dropped.
         with open(os.open(self._store, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as file:
             file.writelines(pieces)
@@ -67,6 +63,21 @@ class Images:
 
     def shelved(self, place: dict[str, Any]) -> Image:
         return Image(self._shelf, range(place["offset"], place["offset"] + place["length"]))
+
+    def _making_room(self, size: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Unused images make way for bytes that have arrived, and not for an announcement."""
+        written = 0
+        for piece in pieces:
+            if len(piece) > self._room():
+                self._scheduler.drop_unused_zygotes()
+                _check_room(size, written + self._room())
+            yield piece
+            written += len(piece)
+
+    def _unused_bytes(self) -> int:
+        held = self._scheduler.describe()
+        needed = {function["zygote"] for function in held["functions"]}
+        return sum(each["bytes"] for each in held["zygotes"] if each["measurement"] not in needed)
 
     def _room(self) -> int:
         # The store is in memory, of which the monitor's pool may have taken most.
@@ -101,3 +112,11 @@ class Images:
             if answer.get("error") == name:
                 raise kind(answer["message"])
         return answer
+
+
+def _check_room(size: int, room: int) -> None:
+    if size > room:
+        raise Unavailable(
+            f"the zygote image takes {size >> 20} MiB and the node has room for "
+            f"{room >> 20}: see `wallet up --memory` and `--registry`"
+        )

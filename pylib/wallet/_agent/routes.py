@@ -95,11 +95,12 @@ class Routes:
         try:
             with self._scheduler.serve(request, head) as (answer, start):
                 seconds = time.monotonic() - began
-                if last := self._admission.draining:
+                if self._admission.draining:
                     exchange.close_connection = True
                 send(answer, {api.START_HEADER: start})
                 self._durations.add(start, seconds)
-            if last:
+            if self._admission.draining:  # perhaps only since the answer began
+                exchange.close_connection = True
                 exchange.linger()  # the VM ends as soon as no request is left
         finally:
             self._admission.leave(tenant)

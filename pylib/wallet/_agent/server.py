@@ -1,5 +1,6 @@
 """The agent's HTTP server: it refuses what it can before reading a body, then calls a route."""
 
+import io
 import json
 import logging
 import re
@@ -13,10 +14,13 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal, NamedTuple
 
 from wallet._agent import api
+from wallet._agent.inflow import Inflow
 from wallet._errors import Busy, OutcomeUnknown, WalletError
 
 MAX_CONNECTIONS = 256
 MAX_BUFFERED = 2 * api.MAX_SEALED  # all the bodies in memory that are longer than a piece
+MAX_HEAD = 32 << 10
+MAX_JSON_ITEMS = 1 << 14  # parsed, an item takes some forty times its bytes
 PARAMETERS = {
     "measurement": "[0-9a-f]{96}",
     "app": "[0-9a-f]{96}",
@@ -60,6 +64,7 @@ class Exchange(BaseHTTPRequestHandler):
     """One connection, and the request on it that is being served."""
 
     server: "Server"
+    rfile: io.BufferedReader
     protocol_version = "HTTP/1.1"
     timeout = api.IDLE_SECONDS
     disable_nagle_algorithm = True
@@ -76,9 +81,7 @@ class Exchange(BaseHTTPRequestHandler):
     def body(self) -> bytes:
         if self._chunked:
             return self._read_chunks()
-        if self.unread > _PIECE:
-            self._hold(self.unread)
-        return self.read(self.unread)
+        return self._read_held() if self.unread > _PIECE else self.read(self.unread)
 
     def pieces(self) -> Iterator[bytes]:
         """The rest of the body, without holding all of it."""
@@ -94,8 +97,11 @@ class Exchange(BaseHTTPRequestHandler):
         return data
 
     def json_object(self) -> dict[str, Any]:
+        body = self.body()
+        if sum(map(body.count, b",[{")) > MAX_JSON_ITEMS:
+            raise Refusal(413, f"a JSON body has at most {MAX_JSON_ITEMS} of `,`, `[` and `{{`")
         try:
-            value = json.loads(self.body())
+            value = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise Refusal(400, f"the body is not JSON: {error}") from error
         if not isinstance(value, dict):
@@ -126,9 +132,24 @@ class Exchange(BaseHTTPRequestHandler):
         """Wait until the caller has all of an answer that was sent with `close_connection`."""
         _linger(self.connection, _LINGER_SECONDS)
 
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self._inflow = Inflow(self.connection)
+        self.rfile = io.BufferedReader(self._inflow)
+
     def handle(self) -> None:
         with suppress(ConnectionError):
             super().handle()
+
+    def handle_one_request(self) -> None:
+        self.route, self.unread, self._chunked, self._answered = None, 0, False, False
+        self._inflow.meter(_room_in_head)
+        try:
+            super().handle_one_request()
+        except Refusal as error:  # of the head, whose first line may not have ended
+            self.command, self.path, self.request_version = "", "", self.protocol_version
+            self._fail(error)
 
     def handle_expect_100(self) -> bool:
         self._expects_continue = True  # not yet: the request may be refused
@@ -138,7 +159,7 @@ class Exchange(BaseHTTPRequestHandler):
         """Say nothing of idle connections and of what is not HTTP."""
 
     def _serve(self) -> None:
-        self.route, self.unread, self._chunked, self._answered = None, 0, False, False
+        self._inflow.meter(None)
         try:
             route, parameters = self._admit()
             route.serve(self, *parameters)
@@ -195,9 +216,7 @@ class Exchange(BaseHTTPRequestHandler):
             self.unread = length = int(head[1], 16)
             if len(body) + length > self.route.limit:
                 raise Refusal(413, f"this route takes a body of {self.route.limit} bytes")
-            if len(body) + length > _PIECE:
-                self._hold(length)
-            body += self.read(length)
+            body += self._read_held() if len(body) + length > _PIECE else self.read(length)
             if self.rfile.read(2) != b"\r\n":
                 break
             if not length:
@@ -205,9 +224,33 @@ class Exchange(BaseHTTPRequestHandler):
                 return bytes(body)
         raise Refusal(400, "the body's chunks are malformed, or have trailers")
 
+    def _read_held(self) -> bytes:
+        """The unread bytes, charged as they arrive: until then their buffer takes no memory."""
+        self._invite_body()
+        length, before, early = self.unread, self._buffered, len(self.rfile.peek())
+
+        def charge(arrived: int) -> int:
+            self.unread = length - early - arrived
+            self._hold(before + early + arrived - self._buffered)
+            return _PIECE
+
+        self._inflow.meter(charge)
+        try:
+            data = self.rfile.read(length)
+        finally:
+            self._inflow.meter(None)
+        self.unread = length - len(data)
+        if self.unread:
+            raise Refusal(400, "the body ends early")
+        self._hold(before + length - self._buffered)
+        return data
+
     def _hold(self, size: int) -> None:
         with self.server.counting:
             if self.server.buffered + size > MAX_BUFFERED:
+                # In the same step, or the bodies that arrive beside this one would fail too.
+                self.server.buffered -= self._buffered
+                self._buffered = 0
                 raise Busy(f"the node is busy with {MAX_BUFFERED >> 20} MiB of other bodies")
             self.server.buffered += size
         self._buffered += size
@@ -264,6 +307,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.errors: Counter[int] = Counter()  # by HTTP status
         self._plain = {(r.method, r.path): r for r in self.routes if "{" not in r.path}
         self._places = threading.Semaphore(MAX_CONNECTIONS)
+        self._stopping = False
 
     def find(self, method: str, target: str) -> tuple[Route, Sequence[str]]:
         """The route of a request, and its parameters."""
@@ -279,14 +323,27 @@ class Server(socketserver.ThreadingTCPServer):
         raise Refusal(404, f"no such route: {api.PREFIX}/openapi.json lists this port's")
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        self._places.acquire()
+        while not self._places.acquire(timeout=0.25):
+            if self._stopping:
+                self.close_request(request)
+                return
         super().process_request(request, client_address)
+
+    def shutdown(self) -> None:
+        self._stopping = True
+        super().shutdown()
 
     def shutdown_request(self, request: Any) -> None:
         # Closing with unread bytes resets the connection, which can lose a refusal on its way.
         _linger(request, 1)
         self.close_request(request)
         self._places.release()
+
+
+def _room_in_head(arrived: int) -> int:
+    if arrived >= MAX_HEAD:
+        raise Refusal(431, f"a request's line and headers take at most {MAX_HEAD} bytes")
+    return MAX_HEAD - arrived
 
 
 def _linger(connection: socket.socket, seconds: float) -> None:

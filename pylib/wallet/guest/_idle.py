@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from wallet._errors import WalletError
 from wallet.guest._calls import Deleted
 from wallet.guest._processes import Snapshot, Trustlet
 
@@ -42,7 +43,9 @@ class Idle:
 
     def forget(self, channel: bytes) -> None:
         if channel in self._kept:
-            self._kept.pop(channel)[0].delete()
+            # A reply may be waiting, and must stand. The trustlet then goes with its snapshot.
+            with suppress(WalletError):
+                self._kept.pop(channel)[0].delete()
 
     def drop_one(self) -> bool:
         """Delete a trustlet, a clean one for choice, if there is any."""

@@ -12,6 +12,7 @@ from wallet._build.manifest import CHUNK_SIZE
 from wallet._errors import Busy
 from wallet.guest import Monitor, _calls, _processes, _scheduler
 from wallet.guest._device import Op, Status
+from wallet.guest._idle import Idle
 from wallet.guest._image import Image
 
 
@@ -238,6 +239,14 @@ def test_a_damaged_image_can_be_sent_again(deployed, device, image):
     assert not deployed._scheduler.has_zygote(image[1])
     deployed.add_zygote(*image)
     assert start(deployed, "f") == "cold"
+
+
+def test_kept_state_that_cannot_be_deleted_does_not_fail_the_next_reply(trustlet, device):
+    idle = Idle()
+    idle.keep(b"channel", trustlet)
+    device.script[Op.DELETE] = [Unavailable("busy")]
+    idle.keep(b"channel", newer := object())
+    assert not device.script[Op.DELETE] and idle.take((), b"channel") is newer
 
 
 def test_only_unused_images_are_dropped(deployed, image, tmp_path):

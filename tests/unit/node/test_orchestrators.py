@@ -63,7 +63,7 @@ def test_a_bad_event_is_refused_for_good(agent, device, change, cause):
     [
         ("Content-Type: application/cloudevents-batch+json", b"", 415),
         ("ce-id: 1", b"", 400),
-        ("Content-Type: application/cloudevents+json\nContent-Length: 99999", b"[" * 99999, 400),
+        ("Content-Type: application/cloudevents+json\nContent-Length: 9999", b"[" * 9999, 400),
         ("Transfer-Encoding: chunked", b"%x\r\n" % (api.MAX_WRAPPED + 1), 413),
         ("Transfer-Encoding: chunked", b"-1\r\n", 400),
         ("Transfer-Encoding: chunked", b"1\r\nabc", 400),

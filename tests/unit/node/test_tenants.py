@@ -1,8 +1,10 @@
 """Deploy tokens, quotas, and readiness for each app."""
 
 import hashlib
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import cbor2
 import pytest
@@ -10,13 +12,18 @@ from agent import TOKEN, raw, running, wait_until
 from click.testing import CliRunner
 from fake_device import answer, bundle, request, write_image
 from wallet import Unavailable, VerificationError, WalletError
+from wallet._agent import deployments, images
 from wallet._agent.api import Tenant
 from wallet._cli import main
 from wallet._errors import Busy
 from wallet._node import tenants
 from wallet._node.remote import RemoteNode
-from wallet._protocol.messages import POLICY, PROVISION, WITHDRAWAL
+from wallet._protocol import messages, records
 from wallet.guest._device import Op, Status
+
+# By its name, the shape of each record, which a Record does not keep.
+with mock.patch.object(records, "Record", lambda _, /, **shapes: shapes):
+    SHAPES = runpy.run_path(messages.__file__)
 
 
 def filled(shape, **values):
@@ -34,19 +41,20 @@ class App:
         self.id = hashlib.sha384(self.signer).digest()
 
     def policy(self, names):
-        [rule] = POLICY._shapes["functions"]
+        [rule] = SHAPES["POLICY"]["functions"]
         rules = [filled(rule, name=name, zygote=self.zygote) for name in names]
-        policy = self._record(POLICY, functions=rules)
-        return self._signed(self._record(PROVISION, policy=policy))
+        policy = self._record("POLICY", functions=rules)
+        return self._signed(self._record("PROVISION", policy=policy))
 
     def withdrawal(self):
-        return self._signed(self._record(WITHDRAWAL))
+        return self._signed(self._record("WITHDRAWAL"))
 
     def bundle(self, name, size=0):
         return bundle(name, self.zygote, bytes(size), app=self.id)
 
     def _record(self, kind, **values):
-        return kind.encode(**filled(kind._shapes, signer=self.signer, version=7, **values))
+        keys = filled(SHAPES[kind], signer=self.signer, version=7, **values)
+        return getattr(messages, kind).encode(**keys)
 
     def _signed(self, record):
         return cbor2.dumps(cbor2.CBORTag(18, [b"", {}, record, b""]))
@@ -165,6 +173,41 @@ def test_bundles_and_images_share_the_quota_of_size(agent, remote, ada, app, tmp
     for line in ("POST /v1/functions", f"PUT /v1/zygotes/{'0' * 96}"):
         head = f"{line} HTTP/1.1\nAuthorization: Bearer ada's\nContent-Length: {2 << 20}"
         assert raw(agent.public_url, head) == 403
+
+
+def test_a_tenants_bundle_must_be_the_policys(ada, app):
+    ada.load_policy(app.policy("f"))
+    with pytest.raises(WalletError, match="another zygote or code for f"):
+        ada.add_function(bundle("f", bytes(48), app=app.id))
+
+
+def test_no_quota_gives_a_tenant_the_whole_store_of_bundles(agent, ada, app, monkeypatch):
+    assert deployments.MAX_TENANT_BUNDLE_BYTES == 256 << 20
+    monkeypatch.setattr(deployments, "MAX_TENANT_BUNDLE_BYTES", 3000)
+    second = App(2, app.zygote)
+    with RemoteNode(agent.url, "bob's") as bob:
+        for each in (app, second):
+            bob.load_policy(each.policy("f"))
+        for size in (2000, 2001):  # which replaces the first
+            bob.add_function(app.bundle("f", size))
+        with pytest.raises(WalletError, match="a tenant's bundles take at most"):
+            bob.add_function(second.bundle("f", 2000))
+
+
+def test_unused_images_make_way_only_for_bytes_that_arrive(
+    agent, ada, monitor, tmp_path, monkeypatch
+):
+    path, has = tmp_path / "new", monitor._scheduler.has_zygote
+    ada.add_zygote(path, hers := write_image(path, salt=1))
+    size = path.stat().st_size
+    monkeypatch.setattr(images.Images, "_room", lambda _: 1000 if has(hers) else size)
+    head = f"PUT /v1/zygotes/{'0' * 96} HTTP/1.1\nAuthorization: Bearer bob's\nExpect: 100-continue"
+    for announced, status in ((2 * size, 503), (size, 100)):
+        assert raw(agent.public_url, f"{head}\nContent-Length: {announced}") == status
+        assert has(hers)
+    with RemoteNode(agent.url, "bob's") as bob:
+        bob.add_zygote(path, his := write_image(path, salt=2))
+    assert has(his) and not has(hers)
 
 
 def test_a_tenant_can_neither_spoil_nor_drop_an_image_that_another_needs(agent, ada, tmp_path):
