@@ -88,7 +88,7 @@ def test_up_status_and_down(tmp_path):
     assert "the agent is serving" in wallet("logs", "agent").stdout
 
 
-def test_gdb_stops_in_the_monitor_and_a_panic_is_symbolised():
+def test_gdb_stops_in_the_monitor_and_a_crash_is_symbolised():
     result = wallet("up", "--gdb", free_port(), "--paused")
     gdb = shlex.split(re.search("through gdb: (.*)", result.stderr)[1])
     orders = ["hbreak wallet_monitor::gate::Gate::new", "continue", "delete"]
@@ -103,8 +103,8 @@ def test_gdb_stops_in_the_monitor_and_a_panic_is_symbolised():
         assert time.monotonic() < deadline
         time.sleep(0.1)
     log = wallet("logs", "monitor").stdout
-    assert "monitor panic" in log and re.search(r"at 0x\w+ .*wallet_monitor.*\.rs:\d+", log), log
-    assert "monitor panic" in logs.last_lines(_node.RunningNode.load("default"))
+    assert "exception 14" in log and re.search(r"at 0x\w+ .*wallet_monitor.*\.rs:\d+", log), log
+    assert "exception 14" in logs.last_lines(_node.RunningNode.load("default"))
 
 
 def test_a_failed_boot_says_why(tmp_path):
