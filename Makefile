@@ -25,7 +25,10 @@ FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate walle
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
 .PHONY: binaries wheel test-host test-vm fuzz
-ifndef SIDE_BY_SIDE
+ifdef SIDE_BY_SIDE
+# cargo would look for make's job slots, which are not passed on to it.
+unexport MAKEFLAGS MFLAGS
+else
 .NOTPARALLEL:
 endif
 

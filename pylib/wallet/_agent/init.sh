@@ -10,6 +10,9 @@ for module in /modules/*.ko; do
     /busybox insmod "$module"
 done
 /busybox mount -t ext4 -o ro /dev/vda /usr
+for switch in /sys/devices/system/cpu/cpu*/online; do
+    [ ! -e "$switch" ] || echo 1 >"$switch"
+done
 
 export PATH=/usr/bin:/usr/sbin HOME=/root LANG=C.UTF-8
 mount -t configfs config /sys/kernel/config

@@ -32,6 +32,9 @@ _KERNEL_ARGUMENTS = (
     # QEMU 7.2's CMPXCHG16B can corrupt RFLAGS, which crashes Linux. The CPU keeps the instruction
     # all the same, because wheels built for x86-64-v2, numpy's among them, refuse to load without.
     "clearcpuid=cx16",
+    # QEMU 7.2 can go on running code that another CPU has patched. Linux patches most as it boots,
+    # so init starts the other vCPUs after that.
+    "maxcpus=1",
 )
 # Only a modern device that honours the platform's DMA rules works in an SEV-SNP guest.
 _VIRTIO = "disable-legacy=on,iommu_platform=on"
