@@ -31,7 +31,7 @@ def test_a_request_and_a_reply_of_256_mib(node, tmp_path):
     with deployed(node, tmp_path, files) as client:
         value = client.invoke("echo", data).value
         assert hashlib.sha256(value).digest() == hashlib.sha256(data).digest()
-        with pytest.raises(WalletError, match="limit"):
+        with pytest.raises(WalletError, match="echo accepts 268435456"):
             client.invoke("echo", data + b".")
 
 
