@@ -21,7 +21,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 
 # These run with no operating system. Each gets a cargo call of its own, since one call would
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
-FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-gate wallet-libos
+FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-selftest wallet-gate wallet-libos
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
 .PHONY: wallet-io binaries wheel npm test-host test-vm test-own-nodes fuzz
@@ -60,8 +60,9 @@ firmware: system $(BIN)/wallet binaries
 binaries: $(FREESTANDING) wallet-sim wallet-io
 	ovmf=$$(PYTHONPATH=pylib $(PYTHON) -c \
 		'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
-	&& cargo run $(RELEASE) -p wallet-igvm -- pack --ovmf "$$ovmf" \
-		--monitor $(OUT)/wallet-monitor --gate $(OUT)/wallet-gate --output $(OUT)/wallet.igvm
+	&& pack="cargo run $(RELEASE) -p wallet-igvm -- pack --gate $(OUT)/wallet-gate" \
+	&& $$pack --ovmf "$$ovmf" --monitor $(OUT)/wallet-monitor --output $(OUT)/wallet.igvm \
+	&& $$pack --ovmf "$$ovmf" --monitor $(OUT)/wallet-selftest --output $(OUT)/selftest.igvm
 
 wheel: system $(BIN)/wallet
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(DIST) .
@@ -73,7 +74,8 @@ lint: $(BIN)/wallet
 	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 \
 		|| rustup component add rustfmt clippy
 	cargo fmt --all --check
-	cargo clippy --workspace $(FREESTANDING:%=--exclude %) --all-targets -- -D warnings
+	cargo clippy --workspace $(FREESTANDING:%=--exclude %) --exclude wallet-vmpl0 \
+		--all-targets -- -D warnings
 	for package in $(FREESTANDING); do \
 		cargo clippy -p $$package --all-targets -- -D warnings || exit; done
 	$(BIN)/ruff check

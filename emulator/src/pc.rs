@@ -103,7 +103,7 @@ impl Host for Pc {
         signals::now()
     }
 
-    fn set_alarm(&self, cpu: usize, deadline: u64) {
+    fn set_alarm(&self, cpu: usize, deadline: Option<u64>) {
         signals::set_alarm(cpu, deadline);
     }
 

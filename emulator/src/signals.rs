@@ -5,6 +5,8 @@
 
 use core::arch::asm;
 
+use spin::Mutex;
+use wallet_emulator_core::MAX_CPUS;
 use wallet_emulator_core::host::Host;
 use wallet_emulator_core::host::reserved::HPET;
 
@@ -22,6 +24,8 @@ const HPET_CONFIGURATION: u64 = HPET.start + 0x10;
 const HPET_COUNTER: u64 = HPET.start + 0xF0;
 /// Nanoseconds in a tick of QEMU's HPET.
 const TICK: u64 = 10;
+/// The most timers that QEMU's HPET can have.
+const TIMERS: usize = 24;
 
 unsafe extern "C" {
     /// Lets an NMI in, and returns after one.
@@ -77,9 +81,20 @@ pub fn now() -> u64 {
     }
 }
 
-pub fn set_alarm(cpu: usize, deadline: u64) {
+/// Each timer serves the earliest alarm of the CPUs that share it.
+pub fn set_alarm(cpu: usize, deadline: Option<u64>) {
+    static ALARMS: Mutex<[Option<u64>; MAX_CPUS]> = Mutex::new([None; MAX_CPUS]);
+    let mut alarms = ALARMS.lock();
+    alarms[cpu] = deadline;
+    let sharing = (cpu % TIMERS..MAX_CPUS).step_by(TIMERS);
+    if let Some((deadline, cpu)) = sharing.filter_map(|cpu| Some((alarms[cpu]?, cpu))).min() {
+        start_timer(cpu, deadline);
+    }
+}
+
+fn start_timer(cpu: usize, deadline: u64) {
     const ENABLED_BY_MESSAGE: u64 = 1 << 2 | 1 << 14;
-    let timer = HPET.start + 0x100 + 0x20 * cpu as u64;
+    let timer = HPET.start + 0x100 + 0x20 * (cpu % TIMERS) as u64;
     let ticks = deadline.div_ceil(TICK);
     for (register, value) in [
         (0x00, 0),

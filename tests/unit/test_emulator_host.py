@@ -42,10 +42,10 @@ def test_only_the_owner_can_read_the_vcek_or_command_the_host(igvm):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"cpus": 0}, "1 to 8 vCPUs"),
-        ({"cpus": 9}, "1 to 8 vCPUs"),
-        ({"memory": GIB}, "2 to 16 GiB"),
-        ({"memory": 17 * GIB}, "2 to 16 GiB"),
+        ({"cpus": 0}, "1 to 64 vCPUs"),
+        ({"cpus": 65}, "1 to 64 vCPUs"),
+        ({"memory": GIB // 4}, "512 MiB to 256 GiB"),
+        ({"memory": 257 * GIB}, "512 MiB to 256 GiB"),
         ({"memory": 2 * GIB + 4096}, "steps of 2 MiB"),
     ],
 )

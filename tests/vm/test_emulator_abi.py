@@ -81,8 +81,9 @@ EXPECTED = {
     # VMPL-1.
     "aligned_vmsa": MALFORMED | 5,
     "create": 0,
-    "run_plain_page": 1 << 32 | 0x17,
-    "run_without_svme": 1 << 32 | 0x17,
+    "run_missing": MALFORMED | 5,
+    "run_unknown": 1 << 32 | 0x17,
+    "replace_own_vmpl_0": MALFORMED | 5,
     "injected_hv_count": 1,
     "lower_pvalidate": GP,
     "lower_grants_own": 0,
@@ -99,6 +100,7 @@ EXPECTED = {
     # A second vCPU.
     "adjust_running_vmsa": FAIL_INUSE,
     "ipi_reply": SIGNALLED | 0x71,
+    "preempting_ipi_reply": SIGNALLED | 0x73,
     "rounds_without_read": 0,
     "rounds_without_write": 0,
     "rounds_without_execute": 0,
@@ -149,7 +151,7 @@ def examination(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exam,in ation")
     examiner = (firmware.locate().folder / "wallet-examiner").read_bytes()
     findings, answers = {}, {}
-    with qemu(folder, igvm(examiner), LIES) as process:
+    with qemu(folder, igvm(examiner), ["option large-pages", *LIES]) as process:
         try:
             for line in process.stdout:
                 name, value = line.split()
@@ -198,8 +200,8 @@ def test_each_violation_is_logged_once_with_vmpl_address_and_rip(examination):
 
 def test_the_control_channel_answers(examination):
     _, _, answers = examination
-    # Three times into VMPL-1 and back on the first vCPU, and once into it on the second.
-    assert answers["counters"]["vmpl_switches"] == 7
+    # Three times into VMPL-1 and back on the first vCPU, and on the second twice in and once back.
+    assert answers["counters"]["vmpl_switches"] == 9
     assert answers["counters"]["exits"] > answers["counters"]["vmgexits"] > len(EXPECTED)
     state = {"private": 1, "validated": 1, "large": 0, "vmsa": 0}
     assert answers["page"] == {**state, "vmpl1": 15, "vmpl2": 0, "vmpl3": 0}

@@ -8,7 +8,7 @@ const SPURIOUS: u32 = 0x80F;
 /// The interrupt command register, which reaches other APICs and so is served by the caller.
 pub const COMMAND: u32 = 0x830;
 const TIMER: u32 = 0x832;
-const INITIAL_COUNT: u32 = 0x838;
+pub const INITIAL_COUNT: u32 = 0x838;
 const CURRENT_COUNT: u32 = 0x839;
 const DIVIDE: u32 = 0x83E;
 const SELF_IPI: u32 = 0x83F;
@@ -167,7 +167,9 @@ pub fn destination(command: u64, sender: usize, target: usize) -> Option<u8> {
     let field = (command >> 32) as u32;
     let reached = match command >> 18 & 3 {
         0 if field == u32::MAX => true,
-        0 if command & LOGICAL != 0 => field >> 16 == 0 && field >> target & 1 != 0,
+        0 if command & LOGICAL != 0 => {
+            field as usize >> 16 == target / 16 && field >> (target % 16) & 1 != 0
+        }
         0 => field as usize == target,
         1 => target == sender,
         2 => true,

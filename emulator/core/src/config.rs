@@ -8,19 +8,20 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 const MIB: u64 = 1 << 20;
 
 /// The part of QEMU's RAM that the guest is not told of. The emulator's image comes first.
-pub const RESERVED: Range<u64> = 4096 * MIB..5120 * MIB;
+pub const RESERVED: Range<u64> = 4096 * MIB..8192 * MIB;
 /// Where QEMU loads the launch file.
 pub const LAUNCH_FILE: Range<u64> = RESERVED.start + 31 * MIB..IGVM_FILE.start;
 /// Where QEMU loads the IGVM file.
 pub const IGVM_FILE: Range<u64> = RESERVED.start + 32 * MIB..HEAP.start;
+/// Mostly the RMP, which takes 2 MiB for each GiB.
 pub const HEAP: Range<u64> = RESERVED.start + 128 * MIB..TABLES.start;
 /// Nested page tables and intercept maps.
-pub const TABLES: Range<u64> = RESERVED.start + 256 * MIB..SPARE.start;
+pub const TABLES: Range<u64> = RESERVED.start + 768 * MIB..SPARE.start;
 /// Backs guest addresses outside the guest's RAM.
-pub const SPARE: Range<u64> = RESERVED.start + 640 * MIB..RESERVED.end;
+pub const SPARE: Range<u64> = RESERVED.end - 512 * MIB..RESERVED.end;
 
 /// The start of a launch file, with the format's version in its last byte.
-pub const MAGIC: [u8; 8] = *b"SNPEMUL2";
+pub const MAGIC: [u8; 8] = *b"SNPEMUL3";
 
 /// The header of the launch file. The certificate table and the commands follow it.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -34,7 +35,7 @@ pub struct Config {
     pub high_memory: u64,
     pub igvm_size: u64,
     pub certificates_size: u64,
-    /// Bytes of control commands to carry out before the guest's first instruction.
+    /// Bytes of options, and of control commands to carry out before the guest starts.
     pub commands_size: u64,
     /// The TCB version that the VCEK is certified for.
     pub tcb: u64,

@@ -12,7 +12,9 @@ use wallet_abi::snp::VMPL_COUNT;
 use crate::config::{Config, SPARE};
 use crate::host::Host;
 use crate::machine::Machine;
+use crate::options;
 use crate::rmp::{ASSIGNED, LARGE, VALIDATED, VMSA};
+use crate::vcpu::trip::Action;
 
 /// Nanoseconds between two looks at the channel.
 const POLL_INTERVAL: u64 = 50_000_000;
@@ -60,7 +62,7 @@ impl Channel {
 pub fn run_script(machine: &Machine<impl Host>, script: &[u8]) {
     for line in script
         .split(|&byte| byte == b'\n')
-        .filter(|line| !line.is_empty())
+        .filter(|line| !line.is_empty() && !line.starts_with(options::PREFIX))
     {
         if let Err(why) = run(machine, line, |_| ()) {
             machine
@@ -163,16 +165,25 @@ fn run(
             machine.memory.lock().redirect(host, address, page);
         }
         ("storm", &[cpu, vmpl, vector @ 1..=255, times]) => {
-            mailbox(cpu)?.lock().storms[level(vmpl)?] = (vector as u8, times);
+            mailbox(cpu)?.lock().planes[level(vmpl)?].storm = (vector as u8, times);
         }
         ("inject", &[cpu, vmpl, vector @ 1..=255]) => {
-            mailbox(cpu)?.lock().forced_vectors[level(vmpl)?] = Some(vector as u8);
+            mailbox(cpu)?.lock().planes[level(vmpl)?].forced_vector = Some(vector as u8);
             host.kick(cpu as usize);
         }
         ("run", &[cpu, vmpl]) => {
             mailbox(cpu)?.lock().forced_vmpl = Some(level(vmpl)?);
             host.kick(cpu as usize);
         }
+        ("nmi", &[cpu]) => {
+            mailbox(cpu)?.lock().planes[0].nmi = true;
+            host.kick(cpu as usize);
+        }
+        ("trip", &[vmpl, address, ref next @ ..]) if next.len() <= 1 => {
+            let action = Action::Inject(next.first().copied());
+            machine.trips.add(level(vmpl)?, address, action);
+        }
+        ("preempt", &[vmpl, address]) => machine.trips.add(level(vmpl)?, address, Action::Preempt),
         ("lie-cpuid", &[leaf, eax, ebx, ecx, edx]) => {
             machine.lies.lock().cpuid = Some((leaf as u32, [eax, ebx, ecx, edx].map(|v| v as u32)));
         }

@@ -26,8 +26,9 @@ pub trait Host: Physical {
     fn sleep(&self);
     /// Nanoseconds since the machine started.
     fn now(&self) -> u64;
-    /// Kicks `cpu` at `deadline`, in place of any earlier alarm.
-    fn set_alarm(&self, cpu: usize, deadline: u64);
+    /// Kicks `cpu` at `deadline`, in place of any earlier alarm. A CPU whose alarm has gone off must
+    /// set another, or `None`.
+    fn set_alarm(&self, cpu: usize, deadline: Option<u64>);
 
     /// Reads 1, 2 or 4 bytes from a port.
     fn port_read(&self, port: u16, size: usize) -> u32;

@@ -8,11 +8,11 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use igvm_defs::{
-    IGVM_FIXED_HEADER, IGVM_FORMAT_VERSION_1, IGVM_MAGIC_VALUE, IGVM_VHS_GUEST_POLICY,
-    IGVM_VHS_MEMORY_MAP_ENTRY, IGVM_VHS_PAGE_DATA, IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_AREA,
-    IGVM_VHS_PARAMETER_INSERT, IGVM_VHS_REQUIRED_MEMORY, IGVM_VHS_SUPPORTED_PLATFORM,
-    IGVM_VHS_VARIABLE_HEADER, IGVM_VHS_VP_CONTEXT, IGVM_VHT_OPTIONAL_BIT, IgvmPageDataType,
-    IgvmPlatformType, IgvmVariableHeaderType as Type, MemoryMapEntryType,
+    IGVM_FIXED_HEADER, IGVM_MAGIC_VALUE, IGVM_VHS_GUEST_POLICY, IGVM_VHS_PAGE_DATA,
+    IGVM_VHS_PARAMETER, IGVM_VHS_PARAMETER_AREA, IGVM_VHS_PARAMETER_INSERT,
+    IGVM_VHS_REQUIRED_MEMORY, IGVM_VHS_SUPPORTED_PLATFORM, IGVM_VHS_VARIABLE_HEADER,
+    IGVM_VHS_VP_CONTEXT, IGVM_VHT_OPTIONAL_BIT, IgvmPageDataType, IgvmPlatformType,
+    IgvmVariableHeaderType as Type,
 };
 use sha2::{Digest, Sha384};
 use wallet_abi::snp::cpuid::CpuidPage;
@@ -23,7 +23,11 @@ use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::host::Physical;
+use crate::launch_vmsa::{self, SIGNATURE};
+use crate::mailbox::VmsaAt;
 use crate::memory::Memory;
+use crate::options::{Opt, Options};
+use crate::parameters;
 use crate::rmp::VALIDATED;
 
 const PAGE: usize = PAGE_SIZE as usize;
@@ -43,6 +47,7 @@ enum PageType {
 /// What the host and the security processor put into a guest besides the file.
 pub struct Platform<'a> {
     pub cpus: u32,
+    pub options: Options,
     pub ram: &'a [Range<u64>],
     pub secrets: &'a SecretsPage,
     pub cpuid: &'a CpuidPage,
@@ -52,8 +57,9 @@ pub struct Platform<'a> {
 pub struct Launched {
     pub policy: u64,
     pub digest: [u8; 48],
-    /// The host address of the first vCPU's VMSA.
-    pub vmsa: u64,
+    pub sev_features: u64,
+    /// Of each vCPU. The first has one.
+    pub vmsas: Vec<Option<VmsaAt>>,
 }
 
 /// Loads `file`. An error says what is wrong with it.
@@ -67,12 +73,12 @@ pub fn load(
     if header.magic != IGVM_MAGIC_VALUE {
         return Err("it does not start with \"IGVM\"".into());
     }
-    if header.format_version != IGVM_FORMAT_VERSION_1 {
-        return Err(format!(
-            "its format version is {}, not 1",
-            header.format_version
-        ));
-    }
+    // Version 2 adds the architecture and the page size to the header.
+    let added = match header.format_version {
+        1 => 0,
+        2 => 8,
+        version => return Err(format!("its format version is {version}, not 1 or 2")),
+    };
     let mut loader = Loader {
         host,
         memory,
@@ -81,7 +87,8 @@ pub fn load(
         mask: 0,
         areas: BTreeMap::new(),
         policy: None,
-        vmsa: None,
+        context: None,
+        has_pages: false,
         digest: [0; 48],
     };
     let mut rest = loader.data(
@@ -96,6 +103,7 @@ pub fn load(
         }
         .as_bytes(),
     );
+    checksum.update(loader.data(size_of_val(&header) as u32, added)?);
     checksum.update(rest);
     if checksum.finalize() != header.checksum {
         return Err("its checksum is wrong".into());
@@ -128,13 +136,15 @@ struct Loader<'a, H> {
     mask: u32,
     areas: BTreeMap<u32, Vec<u8>>,
     policy: Option<u64>,
-    vmsa: Option<&'a [u8]>,
+    /// The address and the registers that the file gives for the first vCPU.
+    context: Option<(u64, Vmsa)>,
+    has_pages: bool,
     digest: [u8; 48],
 }
 
 impl<'a, H: Physical> Loader<'a, H> {
     fn apply(&mut self, kind: Type, body: &[u8]) -> Result<(), String> {
-        match kind {
+        match Type(kind.0 & !IGVM_VHT_OPTIONAL_BIT) {
             Type::IGVM_VHT_SUPPORTED_PLATFORM => {
                 let platform: IGVM_VHS_SUPPORTED_PLATFORM = parse(body)?;
                 if platform.platform_type == IgvmPlatformType::SEV_SNP {
@@ -156,16 +166,16 @@ impl<'a, H: Physical> Loader<'a, H> {
                 self.parameter(parse(body)?, self.platform.cpus.as_bytes())?;
             }
             Type::IGVM_VHT_MEMORY_MAP => {
-                let ram = self.platform.ram.iter().filter(|range| !range.is_empty());
-                let entries = ram.map(|range| IGVM_VHS_MEMORY_MAP_ENTRY {
-                    starting_gpa_page_number: range.start / PAGE_SIZE,
-                    number_of_pages: (range.end - range.start) / PAGE_SIZE,
-                    entry_type: MemoryMapEntryType::MEMORY,
-                    flags: 0,
-                    reserved: 0,
-                });
-                self.parameter(parse(body)?, entries.collect::<Vec<_>>().as_bytes())?;
+                self.parameter(parse(body)?, &parameters::memory_map(self.platform.ram))?;
             }
+            Type::IGVM_VHT_ENVIRONMENT_INFO_PARAMETER => {
+                self.parameter(parse(body)?, parameters::MEMORY_IS_SHARED.as_bytes())?;
+            }
+            Type::IGVM_VHT_MADT => {
+                self.parameter(parse(body)?, &parameters::madt(self.platform.cpus))?;
+            }
+            // It would list devices for VMPL-0, and there are none.
+            Type::IGVM_VHT_DEVICE_TREE => self.parameter(parse(body)?, &[])?,
             _ if kind.0 & IGVM_VHT_OPTIONAL_BIT != 0 => {}
             _ => return Err(format!("directive {:#x} is not supported", kind.0)),
         }
@@ -192,12 +202,21 @@ impl<'a, H: Physical> Loader<'a, H> {
             }
             _ => return Err(format!("the page at {:#x} has an unknown type", page.gpa)),
         };
-        self.add_page(page.gpa, kind, data)
+        self.has_pages = true;
+        // QEMU's `snp_launch_update_cpuid` takes the address as 32 bits.
+        let address = match kind {
+            PageType::Cpuid => page.gpa & u64::from(u32::MAX),
+            _ => page.gpa,
+        };
+        self.add_page(address, kind, data)
     }
 
     fn required_memory(&mut self, range: IGVM_VHS_REQUIRED_MEMORY) -> Result<(), String> {
         if range.compatibility_mask & self.mask == 0 {
             return Ok(());
+        }
+        if self.platform.options.has(Opt::NoRequiredMemory) {
+            return Err(format!("there can be no memory at {:#x}", range.gpa));
         }
         let end = range.gpa.saturating_add(range.number_of_bytes.into());
         let mut address = range.gpa;
@@ -215,12 +234,27 @@ impl<'a, H: Physical> Loader<'a, H> {
         if context.compatibility_mask & self.mask == 0 {
             return Ok(());
         }
-        if context.gpa.get() != LAUNCH_ADDRESS || context.vp_index != 0 {
-            return Err(format!(
-                "the only VMSA must be vCPU 0's, at {LAUNCH_ADDRESS:#x}"
-            ));
+        // COCONUT's QEMU refuses this, although upstream's does not.
+        if context.vp_index != 0 {
+            return Err("it has a VMSA for another vCPU than the first".into());
         }
-        self.vmsa = Some(self.data(context.file_offset, size_of::<Vmsa>() as u64)?);
+        let address = context.gpa.get();
+        let data = self.data(context.file_offset, size_of::<Vmsa>() as u64)?;
+        let vmsa: Vmsa = parse(data)?;
+        if self.platform.options.has(Opt::DirectVmsa) {
+            launch_vmsa::check_features(vmsa.sev_features)?;
+            let backed = self.memory.map.host_address(address).is_some();
+            if !backed || address.is_multiple_of(LARGE_PAGE_SIZE) || vmsa.vmpl != 0 {
+                return Err(format!(
+                    "the VMSA at {address:#x} is not in the guest's memory, is 2 MiB aligned or is \
+                     not for VMPL-0"
+                ));
+            }
+            self.add_page(address, PageType::Vmsa, data)?;
+        } else if address != LAUNCH_ADDRESS {
+            return Err(format!("its VMSA must be at {LAUNCH_ADDRESS:#x}"));
+        }
+        self.context = Some((address, vmsa));
         Ok(())
     }
 
@@ -231,10 +265,8 @@ impl<'a, H: Physical> Loader<'a, H> {
                 "a parameter area of {size} bytes is not whole pages up to 1 MiB"
             ));
         }
-        let bytes = match area.file_offset {
-            0 => alloc::vec![0; size as usize],
-            offset => self.data(offset, size)?.to_vec(),
-        };
+        // QEMU ignores the data that the file has for it.
+        let bytes = alloc::vec![0; size as usize];
         self.areas.insert(area.parameter_area_index, bytes);
         Ok(())
     }
@@ -253,6 +285,10 @@ impl<'a, H: Physical> Loader<'a, H> {
         if insert.compatibility_mask & self.mask == 0 {
             return Ok(());
         }
+        // QEMU would measure the last pages after this area, and so not as the file says.
+        if self.has_pages {
+            return Err("it inserts a parameter area after page data".into());
+        }
         let area = self.areas.remove(&insert.parameter_area_index);
         for (index, data) in area
             .ok_or("a parameter area is missing")?
@@ -268,7 +304,6 @@ impl<'a, H: Physical> Loader<'a, H> {
         Ok(())
     }
 
-    /// KVM measures the VMSA last, wherever the file has it.
     fn finish(mut self) -> Result<Launched, String> {
         if self.mask == 0 {
             return Err("it does not support SEV-SNP".into());
@@ -277,14 +312,28 @@ impl<'a, H: Physical> Loader<'a, H> {
         if policy & policy::MUST_BE_ONE == 0 {
             return Err(format!("its guest policy {policy:#x} lacks bit 17"));
         }
-        let data = self.vmsa.ok_or("it has no VMSA")?;
-        let vmsa = self.memory.allocate(1);
-        self.host.write(vmsa, data);
-        self.measure(LAUNCH_ADDRESS, PageType::Vmsa, data);
+        let (address, first) = self.context.ok_or("it has no VMSA")?;
+        let (options, cpus) = (self.platform.options, self.platform.cpus as usize);
+        let mut vmsas = alloc::vec![None; cpus];
+        if options.has(Opt::DirectVmsa) {
+            vmsas[0] = Some(VmsaAt::Guest(address));
+        } else {
+            // KVM makes a VMSA for each vCPU, and measures them last.
+            let other = launch_vmsa::reset(SIGNATURE + u64::from(options.has(Opt::OtherModel)));
+            for (cpu, slot) in vmsas.iter_mut().enumerate() {
+                let context = if cpu == 0 { &first } else { &other };
+                let vmsa = launch_vmsa::rebuild(context, first.sev_features)?;
+                let page = self.memory.allocate(1);
+                self.host.write(page, &vmsa);
+                self.measure(LAUNCH_ADDRESS, PageType::Vmsa, vmsa.as_bytes());
+                *slot = Some(VmsaAt::Launch(page));
+            }
+        }
         Ok(Launched {
             policy,
             digest: self.digest,
-            vmsa,
+            sev_features: first.sev_features,
+            vmsas,
         })
     }
 
@@ -294,7 +343,8 @@ impl<'a, H: Physical> Loader<'a, H> {
             return Err(format!("the page at {address:#x} is loaded twice"));
         }
         self.host.write(page, data);
-        self.memory.launch(self.host, address, page);
+        self.memory
+            .launch(self.host, address, page, kind == PageType::Vmsa);
         self.measure(address, kind, data);
         Ok(())
     }

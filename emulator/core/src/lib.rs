@@ -18,9 +18,13 @@ pub mod guest_map;
 pub mod host;
 mod intercepts;
 pub mod launch;
+mod launch_vmsa;
 pub mod machine;
+pub mod mailbox;
 pub mod memory;
 mod nested;
+pub mod options;
+mod parameters;
 pub mod rmp;
 pub mod security_processor;
 pub mod vcpu;
@@ -31,4 +35,4 @@ pub const C_BIT_POSITION: u32 = 47;
 /// Marks a page table entry as private.
 pub const C_BIT: u64 = 1 << C_BIT_POSITION;
 /// The most vCPUs in a guest.
-pub const MAX_CPUS: usize = 8;
+pub const MAX_CPUS: usize = 64;

@@ -5,10 +5,8 @@ use core::fmt;
 
 use spin::Mutex;
 use wallet_abi::snp::VMPL_COUNT;
-use wallet_abi::snp::ghcb::exit;
 use zerocopy::IntoBytes;
 
-use crate::apic::Apic;
 use crate::config::{self, Config};
 use crate::control::{self, Lies};
 use crate::counters::Counters;
@@ -16,53 +14,18 @@ use crate::devices::Ports;
 use crate::host::Host;
 use crate::intercepts::Intercepts;
 use crate::launch::{self, Platform};
+use crate::mailbox::Mailbox;
 use crate::memory::Memory;
+use crate::options::Options;
 use crate::security_processor::{SecurityProcessor, secrets_page};
+use crate::vcpu::trip::Trips;
 use crate::{MAX_CPUS, cpuid};
-
-/// Where a VMSA is.
-#[derive(Clone, Copy)]
-pub(crate) enum VmsaAt {
-    /// A host page that the guest has no address for.
-    Launch(u64),
-    Guest(u64),
-}
-
-/// The part of a vCPU that other vCPUs can change. They kick it afterwards.
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    pub vmsas: [Option<VmsaAt>; VMPL_COUNT],
-    pub apics: [Apic; VMPL_COUNT],
-    /// The VMPL whose VMSA the vCPU holds in its registers.
-    pub loaded: Option<usize>,
-    /// That VMSA was replaced or destroyed, and the vCPU has yet to let go of it.
-    pub evicted: bool,
-    /// The VMPL to run once the vCPU has nothing else to do.
-    pub start: Option<usize>,
-    /// A hostile host wants this VMPL to run now.
-    pub forced_vmpl: Option<usize>,
-    /// A hostile host wants these vectors in the doorbells, whatever the APICs say.
-    pub forced_vectors: [Option<u8>; VMPL_COUNT],
-    /// And these after so many VMGEXITs.
-    pub storms: [(u8, u64); VMPL_COUNT],
-}
-
-impl Mailbox {
-    /// A storm keeps to VMGEXITs, so that it never interrupts the handler of its last #HV.
-    pub fn take_forced_vector(&mut self, plane: usize, last_exit: u64) -> Option<u8> {
-        let (vector, left) = &mut self.storms[plane];
-        if last_exit == exit::VMGEXIT && *left > 0 {
-            *left -= 1;
-            return Some(*vector);
-        }
-        self.forced_vectors[plane].take()
-    }
-}
 
 /// A launched guest. Take a mailbox's lock before the memory's, and never two mailboxes'.
 pub struct Machine<H> {
     pub(crate) host: H,
     pub(crate) config: Config,
+    pub(crate) options: Options,
     pub(crate) certificates: Vec<u8>,
     pub(crate) intercepts: Intercepts,
     pub(crate) memory: Mutex<Memory>,
@@ -73,6 +36,7 @@ pub struct Machine<H> {
     pub(crate) features: Mutex<[Option<u64>; VMPL_COUNT]>,
     pub(crate) jump_table: Mutex<u64>,
     pub(crate) lies: Mutex<Lies>,
+    pub(crate) trips: Trips,
     pub(crate) counters: Counters,
 }
 
@@ -87,6 +51,9 @@ impl<H: Host> Machine<H> {
         }
         let (certificates, rest) = rest.split_at(config.certificates_size as usize);
         let commands = &rest[..config.commands_size as usize];
+        let Some(options) = Options::parse(commands) else {
+            host.stop(format_args!("the launch file names an unknown option"));
+        };
         let Some(ports) = Ports::new(&host, config.cpus as u32) else {
             host.stop(format_args!(
                 "QEMU's memory map has no room for the emulator"
@@ -98,9 +65,10 @@ impl<H: Host> Machine<H> {
         let mut report_id = [0; 32];
         host.random(&mut report_id);
         let ram = config.ram();
-        let mut memory = Memory::new(&ram, config::SPARE, config::TABLES);
+        let mut memory = Memory::new(&ram, config::SPARE, config::TABLES, options);
         let platform = Platform {
             cpus: config.cpus as u32,
+            options,
             ram: &ram,
             secrets: &secrets_page(vmpck),
             cpuid: &cpuid::page(&host),
@@ -119,20 +87,22 @@ impl<H: Host> Machine<H> {
             guest.policy
         ));
 
-        let mailboxes: Vec<Mutex<Mailbox>> = (0..config.cpus).map(|_| Mutex::default()).collect();
-        mailboxes[0].lock().vmsas[0] = Some(VmsaAt::Launch(guest.vmsa));
+        let mailboxes = guest.vmsas.iter().enumerate();
+        let mailboxes = mailboxes.map(|(cpu, &vmsa)| Mutex::new(Mailbox::new(vmsa, cpu == 0)));
         let machine = Self {
             intercepts: Intercepts::new(&host, &mut memory),
             host,
             config,
+            options,
             certificates: certificates.to_vec(),
             memory: Mutex::new(memory),
-            mailboxes,
+            mailboxes: mailboxes.collect(),
             security_processor: Mutex::new(processor),
             ports: Mutex::new(ports),
-            features: Mutex::default(),
+            features: Mutex::new([Some(guest.sev_features), None, None, None]),
             jump_table: Mutex::default(),
             lies: Mutex::default(),
+            trips: Trips::default(),
             counters: Counters::default(),
         };
         control::run_script(&machine, commands);

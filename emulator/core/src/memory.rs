@@ -1,6 +1,7 @@
 //! The guest's memory: the checks on each access, the instructions and host actions that change
 //! the RMP, and keeping the nested page tables true to it.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use wallet_abi::snp::VMPL_COUNT;
@@ -10,7 +11,8 @@ use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use crate::guest_map::GuestMap;
 use crate::host::Physical;
 use crate::nested::{self, ADDRESS_MASK, NO_EXECUTE, Nested, READABLE, WRITABLE};
-use crate::rmp::{ASSIGNED, Entry, LARGE, Rmp, VALIDATED, VMSA};
+use crate::options::{Opt, Options};
+use crate::rmp::{ASSIGNED, Entry, IN_USE, LARGE, Rmp, UNREAD, VALIDATED, VMSA};
 use crate::{C_BIT, MAX_CPUS};
 
 /// Why an access does not go through.
@@ -25,8 +27,10 @@ pub enum Refusal {
     NotValidated,
     /// The VMPL lacks the permission.
     Forbidden,
-    /// The page is a VMSA that a vCPU is running.
-    InUse,
+    /// The page is a VMSA that this vCPU is running.
+    InUse(usize),
+    /// The page is written before it has been read: see [`Opt::StaleCache`].
+    Unread,
 }
 
 /// An access by the guest.
@@ -45,18 +49,31 @@ pub struct Memory {
     rmp: Rmp,
     nested: Nested,
     /// The host page of the VMSA that each vCPU is running.
-    pub running: [Option<u64>; MAX_CPUS],
+    running: [Option<u64>; MAX_CPUS],
+    options: Options,
+    /// The VMPLs whose TLBs may hold what the guest has revoked.
+    unflushed: u8,
+    /// Under [`Opt::StaleTlb`], the address and size of each page whose nested entries are old.
+    kept: Vec<(u64, u64)>,
 }
 
 impl Memory {
     /// All of `ram` starts shared. `spare` and `tables` are zeroed host memory.
-    pub fn new(ram: &[Range<u64>], spare: Range<u64>, tables: Range<u64>) -> Self {
+    pub fn new(
+        ram: &[Range<u64>],
+        spare: Range<u64>,
+        tables: Range<u64>,
+        options: Options,
+    ) -> Self {
         let limit = ram.iter().map(|range| range.end).fold(spare.end, u64::max);
         Self {
             map: GuestMap::new(ram, spare),
             rmp: Rmp::new(limit),
             nested: Nested::new(tables),
             running: [None; MAX_CPUS],
+            options,
+            unflushed: 0,
+            kept: Vec::new(),
         }
     }
 
@@ -84,8 +101,45 @@ impl Memory {
             Err(Refusal::NotValidated)
         } else if entry.permissions(access.vmpl) & access.needs != access.needs {
             Err(Refusal::Forbidden)
+        } else if access.needs & permission::WRITE == 0 {
+            Ok(host)
+        } else if entry.is(UNREAD) {
+            Err(Refusal::Unread)
+        } else if self.is_locked(entry) {
+            Err(self.in_use(host & !(PAGE_SIZE - 1)))
         } else {
             Ok(host)
+        }
+    }
+
+    fn is_locked(&self, entry: Entry) -> bool {
+        entry.is(IN_USE) && !self.options.has(Opt::WriteRunningVmsa)
+    }
+
+    fn in_use(&self, page: u64) -> Refusal {
+        let runner = self.running.iter().position(|&vmsa| vmsa == Some(page));
+        Refusal::InUse(runner.expect("a VMSA in use has a vCPU"))
+    }
+
+    /// `cpu` starts to run the VMSA in this host page.
+    pub fn occupy(&mut self, host: &impl Physical, cpu: usize, page: u64) {
+        self.running[cpu] = Some(page);
+        self.mark_in_use(host, page, true);
+    }
+
+    /// `cpu` no longer runs a VMSA.
+    pub fn vacate(&mut self, host: &impl Physical, cpu: usize) {
+        if let Some(page) = self.running[cpu].take() {
+            self.mark_in_use(host, page, false);
+        }
+    }
+
+    /// Only VMPL-0's nested entry follows at once, and no TLB, since this is part of each switch.
+    fn mark_in_use(&mut self, host: &impl Physical, page: u64, in_use: bool) {
+        let entry = self.rmp.get(page).with(IN_USE, in_use);
+        self.rmp.set(page, entry.with(LARGE, false));
+        if entry.is(ASSIGNED) {
+            self.refresh_alias(host, 0, entry.guest_address() | C_BIT, PAGE_SIZE);
         }
     }
 
@@ -121,16 +175,16 @@ impl Memory {
         validate: bool,
     ) -> Result<(u32, bool), Refusal> {
         let (page, entry) = self.private(address)?;
-        if let Some(failure) = size_failure(address, entry, large) {
+        if let Some(failure) = self.size_failure(address, entry, large) {
             return Ok((failure, false));
         }
-        self.update(
-            host,
-            address,
-            page,
-            entry.with(LARGE, large).with(VALIDATED, validate),
-        );
-        Ok((result::SUCCESS, entry.is(VALIDATED) == validate))
+        let unchanged = entry.is(VALIDATED) == validate;
+        let mut entry = entry.with(LARGE, large).with(VALIDATED, validate);
+        if !unchanged {
+            entry = entry.with(UNREAD, validate && self.options.has(Opt::StaleCache));
+        }
+        self.update_for_guest(host, address, page, entry);
+        Ok((result::SUCCESS, unchanged))
     }
 
     /// RMPADJUST, executed at `vmpl`: its result code (APM 3).
@@ -145,21 +199,27 @@ impl Memory {
         let target = usize::from(attributes as u8);
         let permissions = (attributes >> adjust::PERMISSION_SHIFT) as u8;
         let vmsa = attributes & adjust::VMSA != 0;
-        if attributes >= adjust::VMSA << 1 || target >= VMPL_COUNT || permissions > permission::ALL
-        {
+        let lacks = |bit: u8| permissions & bit == 0;
+        let illegal = permissions > permission::ALL
+            || permissions != permission::NONE && lacks(permission::READ)
+            || !lacks(permission::EXECUTE_SUPERVISOR) && lacks(permission::EXECUTE_USER);
+        if attributes >= adjust::VMSA << 1 || target >= VMPL_COUNT || illegal {
             return Ok(result::FAIL_INPUT);
         }
         let (page, entry) = self.private(address)?;
         if !entry.is(VALIDATED) {
-            return Err(Refusal::NotValidated);
+            let lenient = self.options.has(Opt::AdjustUnvalidated);
+            return lenient
+                .then_some(result::SUCCESS)
+                .ok_or(Refusal::NotValidated);
         }
-        if let Some(failure) = size_failure(address, entry, large) {
+        if let Some(failure) = self.size_failure(address, entry, large) {
             return Ok(failure);
         }
         if target <= vmpl || permissions & !entry.permissions(vmpl) != 0 {
             return Ok(result::FAIL_PERMISSION);
         }
-        if self.running.contains(&Some(page)) {
+        if entry.is(IN_USE) {
             return Ok(result::FAIL_INUSE);
         }
         let mut entry = entry
@@ -168,8 +228,29 @@ impl Memory {
         if vmpl == 0 {
             entry = entry.with(VMSA, vmsa);
         }
-        self.update(host, address, page, entry);
+        self.update_for_guest(host, address, page, entry);
         Ok(result::SUCCESS)
+    }
+
+    /// Why an instruction cannot work on a page of this size. A small operation on a large page
+    /// does not fail: it exits, and the host splits the page.
+    fn size_failure(&self, address: u64, entry: Entry, large: bool) -> Option<u32> {
+        if large && !address.is_multiple_of(LARGE_PAGE_SIZE) {
+            Some(result::FAIL_INPUT)
+        } else if large != entry.is(LARGE) && (large || self.options.has(Opt::NoSplit)) {
+            Some(result::FAIL_SIZEMISMATCH)
+        } else {
+            None
+        }
+    }
+
+    /// INVLPGB and TLBSYNC at `vmpl`: no vCPU keeps a revoked permission, or a translation of that
+    /// VMPL's. Other VMPLs' page tables are their own, and waking them for each flush is slow.
+    pub fn flush(&mut self, host: &impl Physical, vmpl: usize) {
+        while let Some((address, size)) = self.kept.pop() {
+            self.unflushed |= self.refresh(host, address, size);
+        }
+        host.flush(core::mem::take(&mut self.unflushed) | 1 << vmpl);
     }
 
     /// The host makes a page private or shared. A page in that state already stays as it is.
@@ -183,12 +264,13 @@ impl Memory {
         if large {
             match self.map.large_host_address(address) {
                 Some(page) if private && self.rmp.all_shared(page) => {
-                    self.update(
-                        host,
-                        address,
-                        page,
-                        Entry::assigned(address).with(LARGE, true),
-                    );
+                    self.rmp
+                        .set(page, Entry::assigned(address).with(LARGE, true));
+                    // KVM makes a large entry only of a large folio, and guest_memfd has none.
+                    if !self.options.has(Opt::LargePages) {
+                        self.rmp.split(page);
+                    }
+                    self.refresh_now(host, address, LARGE_PAGE_SIZE);
                 }
                 Some(page) if private && self.rmp.get(page).is(LARGE) => {}
                 _ => {
@@ -205,8 +287,8 @@ impl Memory {
         }
         if private {
             self.update(host, address, page, Entry::assigned(address));
-        } else if self.running.contains(&Some(page)) {
-            return Err(Refusal::InUse);
+        } else if self.rmp.get(page).is(IN_USE) {
+            return Err(self.in_use(page));
         } else {
             // Nothing is encrypted here, so the contents go while nobody can reach them.
             let owner = self.rmp.get(page).guest_address();
@@ -218,19 +300,15 @@ impl Memory {
     }
 
     /// SNP_LAUNCH_UPDATE: the page becomes private and validated.
-    pub fn launch(&mut self, host: &impl Physical, address: u64, page: u64) {
-        self.update(
-            host,
-            address,
-            page,
-            Entry::assigned(address).with(VALIDATED, true),
-        );
+    pub fn launch(&mut self, host: &impl Physical, address: u64, page: u64, vmsa: bool) {
+        let entry = Entry::assigned(address).with(VALIDATED, true);
+        self.update(host, address, page, entry.with(VMSA, vmsa));
     }
 
     /// A hostile host backs the guest page at `address` by the host page `page`.
     pub fn redirect(&mut self, host: &impl Physical, address: u64, page: u64) {
         self.map.redirect(address, page);
-        self.refresh(host, address, PAGE_SIZE);
+        self.refresh_now(host, address, PAGE_SIZE);
     }
 
     /// Lets an access that passed [`Self::check`] through the nested tables from now on. `alias`
@@ -242,6 +320,11 @@ impl Memory {
             vmpl,
             needs,
         } = access;
+        if let Ok((page, entry)) = self.private(address & !(PAGE_SIZE - 1))
+            && entry.is(UNREAD)
+        {
+            self.rmp.set(page, entry.with(UNREAD | LARGE, false));
+        }
         let mut leaf = self.leaf(address & !(PAGE_SIZE - 1), private, vmpl);
         if private && needs & (permission::EXECUTE_USER | permission::EXECUTE_SUPERVISOR) != 0 {
             leaf &= !NO_EXECUTE;
@@ -305,68 +388,80 @@ impl Memory {
         if !private {
             return page | READABLE | WRITABLE | NO_EXECUTE;
         }
-        let permissions = self.rmp.get(page).permissions(vmpl);
-        let may = |bits: u8| permissions & bits == bits;
+        let entry = self.rmp.get(page);
+        if entry.is(UNREAD) {
+            return 0;
+        }
+        let may = |bits: u8| entry.permissions(vmpl) & bits == bits;
+        let write = may(permission::WRITE) && !self.is_locked(entry);
         // Nested paging has one bit for both kinds of execution, so a page with only one of them
         // stays closed until `admit` has seen who fetches.
         let execute = may(permission::EXECUTE_USER | permission::EXECUTE_SUPERVISOR);
-        page | READABLE
-            | if may(permission::WRITE) { WRITABLE } else { 0 }
-            | if execute { 0 } else { NO_EXECUTE }
+        page | READABLE | if write { WRITABLE } else { 0 } | if execute { 0 } else { NO_EXECUTE }
     }
 
+    /// A change by the host, whose RMPUPDATE flushes every TLB. The entry is a small one.
     fn update(&mut self, host: &impl Physical, address: u64, page: u64, entry: Entry) {
         self.rmp.set(page, entry);
-        self.refresh(
-            host,
-            address,
-            if entry.is(LARGE) {
-                LARGE_PAGE_SIZE
-            } else {
-                PAGE_SIZE
-            },
-        );
+        self.refresh_now(host, address, PAGE_SIZE);
     }
 
-    /// Brings the nested entries for one small or large page up to date, on every CPU.
-    fn refresh(&mut self, host: &impl Physical, start: u64, size: u64) {
-        let mut stale = 0;
-        for vmpl in 0..VMPL_COUNT {
-            for c_bit in [0, C_BIT] {
-                let Some(directory_slot) = self.nested.find(host, vmpl, start | c_bit) else {
-                    continue;
-                };
-                let directory: u64 = host.read(directory_slot);
-                if directory & nested::LARGE != 0 {
-                    let old = (directory & !nested::LARGE) + start % LARGE_PAGE_SIZE;
-                    if old != self.leaf(start, c_bit != 0, vmpl) {
-                        host.write(directory_slot, &0u64);
-                        stale |= 1 << vmpl;
-                    }
-                } else if directory != 0 {
-                    for address in (start..start + size).step_by(PAGE_SIZE as usize) {
-                        let slot = nested::slot(directory & ADDRESS_MASK, address, 0);
-                        let new = self.leaf(address, c_bit != 0, vmpl);
-                        stale |= u8::from(nested::revokes(host.read(slot), new)) << vmpl;
-                        host.write(slot, &new);
-                    }
-                }
-            }
+    /// A change by the guest. Other vCPUs may keep what it revokes until it flushes.
+    fn update_for_guest(&mut self, host: &impl Physical, address: u64, page: u64, entry: Entry) {
+        self.rmp.set(page, entry);
+        let size = if entry.is(LARGE) {
+            LARGE_PAGE_SIZE
+        } else {
+            PAGE_SIZE
+        };
+        if !self.options.has(Opt::StaleTlb) {
+            self.unflushed |= self.refresh(host, address, size);
+        } else if !self.options.has(Opt::NoFlush) {
+            self.kept.push((address, size));
         }
+    }
+
+    fn refresh_now(&mut self, host: &impl Physical, start: u64, size: u64) {
+        // What the guest has revoked is gone from the nested tables, but not yet from the TLBs.
+        let stale = self.refresh(host, start, size) | core::mem::take(&mut self.unflushed);
         if stale != 0 {
             host.flush(stale);
         }
     }
-}
 
-/// Why an instruction cannot work on a large page here. A small operation on a large page does
-/// not fail: it exits, and the host splits the page.
-fn size_failure(address: u64, entry: Entry, large: bool) -> Option<u32> {
-    if large && !address.is_multiple_of(LARGE_PAGE_SIZE) {
-        Some(result::FAIL_INPUT)
-    } else if large && !entry.is(LARGE) {
-        Some(result::FAIL_SIZEMISMATCH)
-    } else {
-        None
+    /// Brings the nested entries for one small or large page up to date. Returns the VMPLs that
+    /// have lost something.
+    fn refresh(&self, host: &impl Physical, start: u64, size: u64) -> u8 {
+        let mut stale = 0;
+        for vmpl in 0..VMPL_COUNT {
+            for c_bit in [0, C_BIT] {
+                stale |= u8::from(self.refresh_alias(host, vmpl, start | c_bit, size)) << vmpl;
+            }
+        }
+        stale
+    }
+
+    fn refresh_alias(&self, host: &impl Physical, vmpl: usize, alias: u64, size: u64) -> bool {
+        let Some(directory_slot) = self.nested.find(host, vmpl, alias) else {
+            return false;
+        };
+        let (start, private) = (alias & !C_BIT, alias & C_BIT != 0);
+        let directory: u64 = host.read(directory_slot);
+        let mut stale = false;
+        if directory & nested::LARGE != 0 {
+            let old = (directory & !nested::LARGE) + start % LARGE_PAGE_SIZE;
+            stale = old != self.leaf(start, private, vmpl);
+            if stale {
+                host.write(directory_slot, &0u64);
+            }
+        } else if directory != 0 {
+            for address in (start..start + size).step_by(PAGE_SIZE as usize) {
+                let slot = nested::slot(directory & ADDRESS_MASK, address, 0);
+                let new = self.leaf(address, private, vmpl);
+                stale |= nested::revokes(host.read(slot), new);
+                host.write(slot, &new);
+            }
+        }
+        stale
     }
 }

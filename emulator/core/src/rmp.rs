@@ -16,6 +16,10 @@ pub const VALIDATED: u8 = 1 << 1;
 pub const VMSA: u8 = 1 << 2;
 /// The entry stands for a whole large page.
 pub const LARGE: u8 = 1 << 3;
+/// The page is a VMSA that a vCPU is running.
+pub const IN_USE: u8 = 1 << 4;
+/// The page has not been read since it was validated, so the cache may hold stale lines of it.
+pub const UNREAD: u8 = 1 << 5;
 
 /// The state of a host page. The default is a shared page.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes)]

@@ -11,6 +11,7 @@ use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_emulator_core::C_BIT;
 use wallet_emulator_core::host::Physical;
 use wallet_emulator_core::memory::{Access, Memory, Refusal};
+use wallet_emulator_core::options::Opt;
 use wallet_emulator_core::rmp::VMSA;
 
 const BLOCK: u64 = 2 * LARGE_PAGE_SIZE;
@@ -31,7 +32,11 @@ fn grant(vmpl: usize, permissions: u8) -> u64 {
 
 /// A machine whose [`BLOCK`] is one validated large page.
 fn validated() -> (FakeHost, Memory) {
-    let (host, mut memory) = machine();
+    validated_with(&[Opt::LargePages])
+}
+
+fn validated_with(options: &[Opt]) -> (FakeHost, Memory) {
+    let (host, mut memory) = machine(options);
     memory.convert(&host, BLOCK, true, true).unwrap();
     assert_eq!(
         memory.pvalidate(&host, BLOCK, true, true),
@@ -42,7 +47,7 @@ fn validated() -> (FakeHost, Memory) {
 
 #[test]
 fn a_page_is_usable_only_when_private_and_validated() {
-    let (host, mut memory) = machine();
+    let (host, mut memory) = machine(&[]);
     let access = private(PAGE, 0, READ);
     assert_eq!(memory.check(access), Err(Refusal::WrongState));
     assert_eq!(
@@ -73,6 +78,46 @@ fn a_page_is_usable_only_when_private_and_validated() {
         memory.check(private(common::RAM[0].end, 0, READ)),
         Err(Refusal::Unbacked)
     );
+}
+
+#[test]
+fn by_default_the_host_makes_only_small_entries() {
+    let (host, mut memory) = machine(&[]);
+    memory.convert(&host, BLOCK, true, true).unwrap();
+    assert_eq!(
+        memory.pvalidate(&host, BLOCK, true, true),
+        Ok((FAIL_SIZEMISMATCH, false))
+    );
+    assert_eq!(
+        memory.pvalidate(&host, PAGE, false, true),
+        Ok((SUCCESS, false))
+    );
+}
+
+#[test]
+fn with_stale_tlbs_a_revoked_permission_lasts_until_the_flush() {
+    let (host, mut memory) = validated_with(&[Opt::LargePages, Opt::StaleTlb]);
+    let reached = |memory: &Memory| walk(&host, memory.nested_root(2), PAGE | C_BIT).is_some();
+    memory
+        .rmpadjust(&host, 0, BLOCK, true, grant(2, ALL))
+        .unwrap();
+    memory.admit(&host, private(PAGE, 2, READ), PAGE | C_BIT);
+    memory
+        .rmpadjust(&host, 0, BLOCK, true, grant(2, 0))
+        .unwrap();
+    assert!(reached(&memory));
+    memory.flush(&host, 0);
+    assert_eq!((reached(&memory), host.flushed.get()), (false, 0b101));
+}
+
+#[test]
+fn with_stale_caches_a_new_page_must_be_read_before_it_is_written() {
+    let (host, mut memory) = validated_with(&[Opt::LargePages, Opt::StaleCache]);
+    let write = |page| private(page, 0, READ | WRITE);
+    assert_eq!(memory.check(write(PAGE)), Err(Refusal::Unread));
+    memory.admit(&host, private(PAGE, 0, READ), PAGE | C_BIT);
+    assert_eq!(memory.check(write(PAGE)), Ok(PAGE));
+    assert_eq!(memory.check(write(BLOCK)), Err(Refusal::Unread));
 }
 
 #[test]
@@ -119,6 +164,8 @@ fn a_vmpl_passes_on_only_what_it_has_and_only_downwards() {
         (1, grant(2, READ | WRITE), FAIL_PERMISSION),
         (1, grant(2, READ) | adjust::VMSA, SUCCESS),
         (0, grant(4, READ), FAIL_INPUT),
+        (0, grant(1, WRITE), FAIL_INPUT),
+        (0, grant(1, READ | EXECUTE_SUPERVISOR), FAIL_INPUT),
         (0, grant(1, 0x20), FAIL_INPUT),
         (0, grant(1, READ) | 1 << 17, FAIL_INPUT),
     ] {
@@ -134,21 +181,27 @@ fn a_vmpl_passes_on_only_what_it_has_and_only_downwards() {
 }
 
 #[test]
-fn a_running_vmsa_cannot_be_adjusted_or_reclaimed() {
+fn a_running_vmsa_cannot_be_written_adjusted_or_reclaimed() {
     let (host, mut memory) = validated();
     assert_eq!(
         memory.rmpadjust(&host, 0, PAGE, false, grant(1, 0) | adjust::VMSA),
         Ok(SUCCESS)
     );
-    memory.running[3] = Some(PAGE);
+    memory.occupy(&host, 3, PAGE);
+    assert_eq!(
+        memory.check(private(PAGE + 8, 0, READ | WRITE)),
+        Err(Refusal::InUse(3))
+    );
     assert_eq!(
         memory.rmpadjust(&host, 0, PAGE, false, grant(1, 0)),
         Ok(FAIL_INUSE)
     );
     assert_eq!(
         memory.convert(&host, PAGE, false, false),
-        Err(Refusal::InUse)
+        Err(Refusal::InUse(3))
     );
+    memory.vacate(&host, 3);
+    assert_eq!(memory.check(private(PAGE, 0, READ | WRITE)), Ok(PAGE));
 }
 
 #[test]
@@ -224,7 +277,7 @@ fn allowed(memory: &Memory, vmpl: usize, alias: u64, (page, rights): (u64, u8)) 
 }
 
 #[test]
-fn the_nested_tables_never_allow_more_than_the_rmp_and_every_loss_is_flushed() {
+fn the_nested_tables_never_allow_more_than_the_rmp_and_a_flush_ends_every_loss() {
     let pages = [BLOCK, PAGE, BLOCK + LARGE_PAGE_SIZE - PAGE_SIZE];
     let aliases = pages.iter().flat_map(|&page| [page, page | C_BIT]);
     let places: Vec<_> = aliases
@@ -236,7 +289,7 @@ fn the_nested_tables_never_allow_more_than_the_rmp_and_every_loss_is_flushed() {
         let (host, mut memory) = if seed % 2 == 0 {
             validated()
         } else {
-            machine()
+            machine(&[Opt::LargePages][..seed as usize / 2 % 2])
         };
         let mut tlb = vec![Vec::new(); 3];
         for step in 0..60 {
@@ -251,7 +304,8 @@ fn the_nested_tables_never_allow_more_than_the_rmp_and_every_loss_is_flushed() {
                 0 => drop(memory.convert(&host, address, large, random.u8(0..4) != 0)),
                 1 | 2 => drop(memory.pvalidate(&host, address, large, random.u8(0..4) != 0)),
                 3..6 => {
-                    let attributes = grant(vmpl.max(1), random.u8(0..16));
+                    let attributes =
+                        grant(vmpl.max(1), [0, 1, 3, 5, 7, 13, 15][random.usize(0..7)]);
                     let _ = memory.rmpadjust(&host, 0, address, large, attributes);
                 }
                 _ => {
@@ -277,6 +331,8 @@ fn the_nested_tables_never_allow_more_than_the_rmp_and_every_loss_is_flushed() {
                     }
                 }
             }
+            // For VMPL-3, so that the others are flushed only if they have lost something.
+            memory.flush(&host, 3);
             let flushed = host.flushed.take();
             (0..3)
                 .filter(|vmpl| flushed >> vmpl & 1 != 0)

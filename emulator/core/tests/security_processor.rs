@@ -20,7 +20,8 @@ fn processor() -> SecurityProcessor {
     let guest = Launched {
         policy: 0x3_0000,
         digest: [8; 48],
-        vmsa: 0,
+        sev_features: 1,
+        vmsas: Vec::new(),
     };
     SecurityProcessor::new(&config, &guest, KEYS, [1; 32]).unwrap()
 }

@@ -104,6 +104,8 @@ impl Thread {
             attributes: 0x8B,
             ..table(self.tss())
         };
+        // QEMU launches a vCPU with this as the base of TR.
+        vmsa.ldtr.base = self.tss();
         vmsa.vmpl = self.vmpl() as u8;
         vmsa.efer = 0x500 | EFER_SVME;
         (vmsa.cr0, vmsa.cr3, vmsa.cr4) = (0x8001_0033, IMAGE | C_BIT, 0x4_0620);

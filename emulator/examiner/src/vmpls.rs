@@ -8,7 +8,7 @@ use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::ghcb::{ap_creation, exit};
 use wallet_abi::snp::rmp::permission::{ALL, EXECUTE_SUPERVISOR, NONE, READ, WRITE};
 use wallet_abi::snp::rmp::{SIZE_4K, adjust};
-use wallet_abi::snp::vmsa::{EFER_SVME, Segment, Vmsa};
+use wallet_abi::snp::vmsa::{Segment, Vmsa};
 
 use crate::cpu::{attempt, peek, poke, pvalidate, rmpadjust};
 use crate::ghcb::{Ghcb, RAX, run_vmpl};
@@ -58,7 +58,6 @@ fn seal_vmsa(thread: Thread) {
 
 fn lower_vmpl(ghcb: Ghcb) {
     let thread = Thread::FirstLower;
-    let efer = thread.vmsa() + offset_of!(Vmsa, efer) as u64;
     write_vmsa(thread, first_lower);
     ghcb.report(
         "aligned_vmsa",
@@ -68,11 +67,13 @@ fn lower_vmpl(ghcb: Ghcb) {
         "create",
         create(ghcb, thread, thread.vmsa(), ap_creation::CREATE_ON_INIT),
     );
-    ghcb.report("run_plain_page", run_vmpl(1));
+    ghcb.report("run_missing", ghcb.call(exit::RUN_VMPL, 3, 0, &[]));
+    ghcb.report("run_unknown", run_vmpl(4));
+    ghcb.report(
+        "replace_own_vmpl_0",
+        create(ghcb, Thread::First, 0, ap_creation::DESTROY),
+    );
     seal_vmsa(thread);
-    poke(efer, peek::<u64>(efer) & !EFER_SVME);
-    ghcb.report("run_without_svme", run_vmpl(1));
-    poke(efer, peek::<u64>(efer) | EFER_SVME);
 
     // Both VMPLs put a value in the upper half of YMM15.
     attempt!("vmovq xmm15, rax; vinsertf128 ymm15, ymm15, xmm15, 1", in("rax") !PATTERN, out("xmm15") _);
@@ -102,7 +103,7 @@ extern "C" fn first_lower() -> ! {
         "lower_grants_more",
         rmpadjust(Thread::FirstLower.vmsa(), SIZE_4K, 2, READ, 0),
     );
-    let own = Thread::First;
+    let own = Thread::Second;
     ghcb.report(
         "lower_replaces_vmpl_0",
         create(ghcb, own, 0, ap_creation::DESTROY),
@@ -164,20 +165,26 @@ fn second_cpu(ghcb: Ghcb) {
     create(ghcb, lower, lower.vmsa(), ap_creation::CREATE_ON_INIT);
     create(ghcb, upper, upper.vmsa(), ap_creation::CREATE);
     await_progress();
-    ghcb.report(
-        "adjust_running_vmsa",
-        rmpadjust(upper.vmsa(), SIZE_4K, 1, NONE, 0),
-    );
     ghcb.call(exit::HV_IPI, upper.cpu() << 32 | 0x70, 0, &[]);
     ghcb.report("ipi_reply", interrupts::wait(ghcb));
 
+    await_progress();
+    // The second vCPU is at VMPL-1 now, and an interrupt for its VMPL-0 preempts that.
+    ghcb.call(exit::HV_IPI, upper.cpu() << 32 | 0x72, 0, &[]);
+    ghcb.report("preempting_ipi_reply", interrupts::wait(ghcb));
+    await_progress();
+    ghcb.report(
+        "adjust_running_vmsa",
+        rmpadjust(lower.vmsa(), SIZE_4K, 1, NONE, 0),
+    );
     for (name, page, revoked) in [
-        ("rounds_without_read", READ_PAGE, READ),
+        ("rounds_without_read", READ_PAGE, ALL),
         ("rounds_without_write", WRITTEN_PAGE, WRITE),
         ("rounds_without_execute", CODE_PAGE, EXECUTE_SUPERVISOR),
     ] {
         await_progress();
         rmpadjust(page, SIZE_4K, 1, ALL & !revoked, 0);
+        attempt!("invlpgb; tlbsync", in("rax") 0, in("ecx") 0, in("edx") 0);
         PROGRESS.store(0, SeqCst);
         interrupts::pause(ghcb, 200);
         // The round that was under way may finish.
@@ -197,14 +204,14 @@ fn await_progress() {
     }
 }
 
-/// Waits for an IPI, and answers with the next vector.
+/// Answers each IPI with the next vector, and runs VMPL-1 in between.
 extern "C" fn second() -> ! {
     let ghcb = Ghcb::register(Thread::Second);
     interrupts::enable(ghcb);
     PROGRESS.store(1, SeqCst);
-    let event = interrupts::wait(ghcb);
-    ghcb.write_msr(0x830, (event & 0xFF) + 1);
     loop {
+        let event = interrupts::wait(ghcb);
+        ghcb.write_msr(0x830, (event & 0xFF) + 1);
         run_vmpl(1);
     }
 }

@@ -1,24 +1,18 @@
 //! What all vCPUs share, and the loop in which each serves the guest.
 
-use alloc::vec::Vec;
-
 use spin::Mutex;
 use wallet_abi::call;
 use wallet_abi::snp::message::Message;
 use wallet_abi::snp::report::Report;
 use wallet_svsm::{Error, GUEST_VMPL, Reporter, Svsm, layout};
+use wallet_vmpl0::{Cpu, Machine, Shared, Snp, launch_pages, panic};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::cpu::Cpu;
-use crate::memory::Shared;
-use crate::platform::Snp;
-use crate::{launch_pages, wallet};
+use crate::wallet;
 
 pub struct Monitor {
+    pub machine: &'static Machine,
     pub svsm: Svsm<Snp>,
-    /// The bit that makes a page table entry private.
-    pub c_bit: u64,
-    apic_ids: Vec<u32>,
     /// Its lock also covers the two pages below.
     reporter: Mutex<Reporter>,
     request: Shared,
@@ -26,28 +20,20 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(c_bit: u64, apic_ids: Vec<u32>) -> Self {
+    pub fn new(machine: &'static Machine) -> Self {
         Self {
-            svsm: Svsm::new(Snp, layout::GUEST_LIMIT, &apic_ids),
-            c_bit,
-            apic_ids,
+            machine,
+            svsm: Svsm::new(Snp, layout::GUEST_LIMIT, machine.apic_ids()),
             reporter: Mutex::new(Reporter::new(&launch_pages::secrets().vmpck[0])),
             request: Shared::allocate(),
             response: Shared::allocate(),
         }
     }
 
-    pub fn cpu_count(&self) -> usize {
-        self.apic_ids.len()
-    }
-
-    /// The APIC id of the vCPU with this index.
-    pub fn apic_id(&self, index: usize) -> u32 {
-        self.apic_ids[index]
-    }
-
     /// Gets a VMPL-0 attestation report. [`Error::Busy`] means that a later try may succeed.
     pub fn report(&self, cpu: Cpu, report_data: &[u8; 64]) -> Result<Report, Error> {
+        // No tenant sends anything to a monitor that has not been attested.
+        panic::withhold_details();
         self.reporter.lock().report(report_data, |request| {
             self.request.page.write(request.as_bytes());
             cpu.ghcb()
@@ -63,10 +49,13 @@ impl Monitor {
     pub fn run(&self, cpu: Cpu) -> ! {
         loop {
             if self.svsm.has_guest(cpu.index()) {
-                // Whatever the host answers, only the guest's VMSA tells whether it has called.
-                let _ = cpu.ghcb().run_vmpl(GUEST_VMPL);
+                // AMD's manual does not promise that a change of VMPL empties the TLB, and COCONUT,
+                // which runs on silicon, does not rely on it either.
+                wallet_snp::cpu::flush_all_tlbs();
+                // Whatever the host does, only the guest's VMSA tells whether it has called.
+                cpu.run_vmpl(GUEST_VMPL);
             } else {
-                // The guest has the host start this vCPU, and its first call ends the wait.
+                // The guest has the host start this vCPU, which ends the wait.
                 wallet_snp::cpu::halt();
             }
             self.svsm

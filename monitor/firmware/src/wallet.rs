@@ -8,11 +8,9 @@ use wallet_dispatch::{Job, Stop};
 use wallet_snp::DirectMap;
 use wallet_svsm::layout::{DIRECT_MAP, MAX_CPUS};
 use wallet_svsm::{Call, Error};
+use wallet_vmpl0::{Cpu, Gate, heap};
 use zerocopy::IntoBytes;
 
-use crate::cpu::Cpu;
-use crate::gate::Gate;
-use crate::heap;
 use crate::monitor::Monitor;
 
 static RAM: Once<DirectMap> = Once::new();
@@ -21,10 +19,10 @@ static GATES: [Once<Gate>; MAX_CPUS] = [const { Once::new() }; MAX_CPUS];
 
 /// Runs once on each vCPU before the guest does: on the first vCPU first, and one at a time.
 pub fn start_cpu(monitor: &'static Monitor, cpu: Cpu) {
-    GATES[cpu.index()].call_once(|| Gate::new(monitor, cpu));
+    GATES[cpu.index()].call_once(|| Gate::new(monitor.machine, cpu));
     // SAFETY: guest memory is mapped there for good, and what lies past it up to the monitor's own
     // memory is not mapped. Every Rust object is in the monitor's own memory.
-    let ram = RAM.call_once(|| unsafe { DirectMap::new(DIRECT_MAP, monitor.c_bit) });
+    let ram = RAM.call_once(|| unsafe { DirectMap::new(DIRECT_MAP, monitor.machine.c_bit) });
     CORE.call_once(|| {
         wallet_core::Monitor::new(&Vcpu { monitor, cpu }, ram).expect("cannot make the keys")
     });

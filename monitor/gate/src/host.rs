@@ -3,12 +3,11 @@
 //! The host may refuse or lie. That can only end a time slice early or never, and the host can
 //! withhold the vCPU anyway, so refusals are ignored once the gate runs.
 
-use core::fmt;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use wallet_abi::snp::doorbell::pending;
 use wallet_snp::ghcb::Ghcb;
-use wallet_snp::msr_protocol::Reason;
+use wallet_snp::msr_protocol::{self, Reason};
 use wallet_snp::{Refused, SharedPage};
 
 // The x2APIC's registers (AMD64 APM volume 2, 16.11).
@@ -27,7 +26,6 @@ const DIVIDE_BY_ONE: u64 = 0b1011;
 /// The doorbell's first word holds the pending event, and above it this byte.
 const NO_EOI_REQUIRED: u32 = 0xFF << 16;
 const MONITOR_VMPL: u8 = 0;
-const LOG_PORT: u16 = 0x2F8;
 
 pub struct Host {
     ghcb: Ghcb<'static>,
@@ -52,7 +50,7 @@ impl Host {
             ghcb.write_msr(TIMER_VECTOR, ONE_SHOT)
         };
         if connect().is_err() {
-            crate::end(Reason::Refused, format_args!("gets no timer from the host"));
+            msr_protocol::terminate(Reason::Refused);
         }
         Self { ghcb, doorbell }
     }
@@ -82,23 +80,5 @@ impl Host {
 
     pub fn run_monitor(&self) {
         let _ = self.ghcb.run_vmpl(MONITOR_VMPL);
-    }
-}
-
-/// The monitor's serial log.
-pub struct Log(Ghcb<'static>);
-
-impl Log {
-    pub fn new(ghcb: &'static SharedPage) -> Self {
-        // Port I/O does not use the page's address.
-        Self(Ghcb::new(ghcb, 0))
-    }
-}
-
-impl fmt::Write for Log {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.bytes()
-            .try_for_each(|byte| self.0.write_port(LOG_PORT, byte))
-            .map_err(|_| fmt::Error)
     }
 }

@@ -3,6 +3,9 @@
 //! It can reach every trustlet's memory and none of the monitor's. It bounces system calls back to
 //! the LibOS, serves page faults and PAL calls, and ends time slices. The decisions are made in
 //! `wallet-dispatch`; this crate is the machine under them.
+//!
+//! It has no log. Any register or address here may be a tenant's data or depend on it, so when the
+//! gate ends the VM, the host gets a [`Reason`] and nothing else.
 
 #![no_std]
 #![no_main]
@@ -11,7 +14,6 @@ mod host;
 mod processor;
 mod tables;
 
-use core::fmt::{Arguments, Write};
 use core::panic::PanicInfo;
 
 use wallet_dispatch::{Mailbox, layout, run};
@@ -54,14 +56,6 @@ extern "C" fn gate_main(private_bit: u64, user_table: u64, ghcb: u64, doorbell: 
 }
 
 #[panic_handler]
-fn panic(info: &PanicInfo) -> ! {
-    end(Reason::Panic, format_args!("{info}"))
-}
-
-fn end(reason: Reason, cause: Arguments) -> ! {
-    // SAFETY: as in `gate_main`.
-    let page = unsafe { &*(layout::GHCB as *const SharedPage) };
-    // The log is the host's, so there is nobody to tell if it fails.
-    let _ = writeln!(host::Log::new(page), "gate {cause}");
-    msr_protocol::terminate(reason)
+fn panic(_: &PanicInfo) -> ! {
+    msr_protocol::terminate(Reason::Panic)
 }

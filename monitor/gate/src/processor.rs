@@ -8,7 +8,7 @@ use wallet_abi::pal::{Registers, SYSCALL_ENTRY};
 use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_dispatch::{Context, Cpu, Flush, Trap, layout};
 use wallet_paging::Words;
-use wallet_snp::msr_protocol::Reason;
+use wallet_snp::msr_protocol::{self, Reason};
 use x86_64::VirtAddr;
 use x86_64::instructions::tlb;
 use x86_64::registers::control::Cr2;
@@ -33,6 +33,7 @@ global_asm!(
     RFLAGS = const offset_of!(Registers, rflags),
     RSP = const offset_of!(Registers, rsp),
     CALL = const CALL,
+    HV = const HYPERVISOR_INJECTION,
     STACK_END = const layout::STACK_END as i64,
     SYSCALL_ENTRY = const SYSCALL_ENTRY,
     TRAP_STACK_SIZE = const TRAP_STACK_SIZE,
@@ -55,9 +56,9 @@ unsafe extern "C" {
     fn gate_enter(context: &mut Context) -> Cause;
 }
 
-extern "C" fn fatal(vector: u64, error: u64, rip: u64) -> ! {
-    let cause = format_args!("ends the VM: exception {vector}, error code {error:#x} at {rip:#x}");
-    crate::end(Reason::of_exception(vector as u8, error), cause)
+/// An exception in ring 0, or a nested #HV. `error` may be ring 3's RAX, unless `vector` is a #VC.
+extern "C" fn fatal(vector: u64, error: u64) -> ! {
+    msr_protocol::terminate(Reason::of_exception(vector as u8, error))
 }
 
 fn active_table() -> u64 {

@@ -13,7 +13,7 @@ gate_trap_rsp:      .skip 8         # RSP at the trap
 .popsection
 
 .pushsection .text.gate_switch, "ax"
-.global gate_enter, gate_syscall, gate_vectors
+.global gate_enter, gate_syscall, gate_vectors, gate_injection
 
 gate_enter:
     .irp register, rbx, rbp, r12, r13, r14, r15
@@ -65,6 +65,7 @@ gate_syscall:
     xor ecx, ecx
     jmp gate_leave
 
+# The IDT sends #HV straight to `gate_injection`, so its entry here is not used.
 .balign {VECTOR_SIZE}
 gate_vectors:
 .set vector, 0
@@ -72,8 +73,6 @@ gate_vectors:
     .balign {VECTOR_SIZE}
     .if vector == 1
     jmp gate_debug
-    .elseif vector == 28
-    jmp gate_injection
     .else
     # The processor pushes an error code for 8, 10 to 14, 17, 21, 29 and 30.
     .if ((0x60227D00 >> vector) & 1) == 0
@@ -97,20 +96,24 @@ gate_debug:
 # #HV arrives whatever IF says. In ring 0 it takes away ring 3's pages, so that ring 3 cannot run
 # past the end of its slice, however late on the way there the signal came.
 #
-# A hostile host can nest a second #HV, which overwrites this frame with one that returns into this
-# code. Then this code returns to itself for ever, or `gate_exception` finds CS changed.
+# A hostile host can nest a second #HV, which overwrites this frame for good. That ends the VM: here,
+# if the frame leads back into this code, and else when `gate_exception` finds CS changed.
 gate_injection:
     test byte ptr [rsp + 8], 3
-    jnz 3f
-    push rax
+    jnz 4f
+    cmp qword ptr [rsp], offset gate_injection
+    jb 2f
+    cmp qword ptr [rsp], offset gate_exception
+    jb 4f
+2:  push rax
     mov rax, [rip + {idle_table}]
     test rax, rax
-    jz 2f
+    jz 3f
     mov cr3, rax
-2:  pop rax
+3:  pop rax
     iretq
-3:  push 0
-    push 28
+4:  push 0
+    push {HV}
 
 # The stack holds the vector, error code, RIP, CS, RFLAGS, RSP and SS.
 gate_exception:
@@ -134,7 +137,6 @@ gate_exception:
 gate_fatal:
     mov rdi, [rsp]
     mov rsi, [rsp + 8]
-    mov rdx, [rsp + 16]
     mov rsp, {STACK_END}
     cld
     call {fatal}

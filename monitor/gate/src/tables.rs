@@ -24,6 +24,7 @@ pub const TRAP_STACK_SIZE: usize = 128;
 
 unsafe extern "C" {
     static gate_vectors: u8;
+    static gate_injection: u8;
     static gate_syscall: u8;
     static gate_trap_stacks: u8;
 }
@@ -66,7 +67,10 @@ pub fn install() {
 
     let idt = IDT.call_once(|| {
         core::array::from_fn(|vector| {
-            let start = VirtAddr::from_ptr(&raw const gate_vectors) + (vector * VECTOR_SIZE) as u64;
+            let start = match vector {
+                HYPERVISOR_INJECTION => VirtAddr::from_ptr(&raw const gate_injection),
+                _ => VirtAddr::from_ptr(&raw const gate_vectors) + (vector * VECTOR_SIZE) as u64,
+            };
             let mut entry = Entry::missing();
             // SAFETY: `switch.s` has this vector's entry point there, made for this stack.
             let options = unsafe {

@@ -1,11 +1,13 @@
 //! Reads and checks the SEV metadata of an OVMF image (edk2, OvmfPkg/ResetVector).
 //!
-//! OVMF is untrusted and unmeasured, so the monitor never parses it. It gets the result, measured.
+//! OVMF is untrusted, so the monitor never parses it. It gets the result, measured.
 
 use anyhow::{Context, Result, bail, ensure};
 use uuid::{Uuid, uuid};
 use wallet_abi::PAGE_SIZE;
+use wallet_abi::snp::vmsa::Vmsa;
 use wallet_svsm::parameters::{Firmware, Region};
+use wallet_svsm::vmsa;
 use zerocopy::{FromBytes, FromZeros};
 
 const TABLE: Uuid = uuid!("96b582de-1fb2-45f7-baea-a366c55a082d");
@@ -15,6 +17,13 @@ const AFTER_TABLE: usize = 32;
 /// The image ends here, so that it holds the reset vector.
 const END: u64 = 1 << 32;
 const MAX_SIZE: u64 = 16 << 20;
+
+/// `mov eax, cr0`, with which OVMF tells real mode from TDX's protected mode.
+const FIRST_INSTRUCTION: [u8; 3] = [0x0F, 0x20, 0xC0];
+/// `hlt`, and a jump back to it.
+const HALT_LOOP: [u8; 3] = [0xF4, 0xEB, 0xFD];
+/// The bytes from the reset vector to the end of the image.
+const RESET_VECTOR: usize = 16;
 
 const MEMORY: u32 = 1;
 const SECRETS: u32 = 2;
@@ -88,6 +97,23 @@ pub fn describe(image: &[u8]) -> Result<Firmware> {
     firmware.cpuid_page = only_page(&sections, CPUID, "CPUID page")?;
     firmware.calling_area = only_page(&sections, CALLING_AREA, "SVSM calling area")?;
     Ok(firmware)
+}
+
+/// The image with a loop at its reset vector, and the VMSA that starts it all the same.
+///
+/// KVM gives each vCPU but the first a VMSA that starts there at VMPL-0, and the host can run those
+/// at any time. The image must have passed [`describe`].
+pub fn park_reset_vector(image: &[u8]) -> Result<(Vec<u8>, Vmsa)> {
+    let mut parked = image.to_vec();
+    let first = &mut parked[image.len() - RESET_VECTOR..][..HALT_LOOP.len()];
+    ensure!(
+        *first == FIRST_INSTRUCTION,
+        "its reset vector does not start with `mov eax, cr0`"
+    );
+    first.copy_from_slice(&HALT_LOOP);
+    let mut start = vmsa::reset();
+    (start.rax, start.rip) = (start.cr0, start.rip + FIRST_INSTRUCTION.len() as u64);
+    Ok((parked, start))
 }
 
 fn only_page(sections: &[Section], kind: u32, name: &str) -> Result<u64> {

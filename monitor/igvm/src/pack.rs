@@ -28,7 +28,7 @@ const POLICY: u64 = policy::MUST_BE_ONE | policy::SMT;
 /// Returns the IGVM file, which depends on the three inputs alone.
 pub fn pack(monitor: &[u8], gate: Option<&[u8]>, firmware: &[u8]) -> Result<Vec<u8>> {
     let mut launch = Launch::new();
-    let entry = launch
+    launch
         .add_monitor(monitor)
         .context("cannot use the monitor")?;
     let parameters = Parameters {
@@ -38,21 +38,21 @@ pub fn pack(monitor: &[u8], gate: Option<&[u8]>, firmware: &[u8]) -> Result<Vec<
             None => Gate::new_zeroed(),
         },
     };
+    let (firmware, guest) =
+        ovmf::park_reset_vector(firmware).context("cannot use the OVMF image")?;
     launch.add(layout::PARAMETERS, parameters.as_bytes(), Access::ReadOnly);
-    launch.add(
-        layout::GUEST_BOOT_VMSA,
-        vmsa::reset().as_bytes(),
-        Access::Data,
+    launch.add(layout::GUEST_BOOT_VMSA, guest.as_bytes(), Access::Data);
+    launch.tables.map_in_place(
+        layout::SECRETS..layout::SECRETS + PAGE_SIZE,
+        Access::ReadOnly,
     );
-    launch.add_filled_by_host(layout::SECRETS, IgvmPageDataType::SECRETS);
-    launch.add_filled_by_host(layout::CPUID, IgvmPageDataType::CPUID_DATA);
     for cpu in 0..layout::MAX_CPUS {
         for stack in Stack::ALL.map(|stack| stack.range(cpu)) {
-            launch.add(
-                stack.start,
-                &vec![0; (stack.end - stack.start) as usize],
-                Access::Data,
-            );
+            // The monitor validates the stacks of the other vCPUs that the VM turns out to have.
+            match cpu {
+                0 => launch.add(stack.start, &vec![0; stack.count()], Access::Data),
+                _ => launch.tables.map_in_place(stack, Access::Data),
+            }
         }
     }
     launch.tables.map_in_place(layout::SHARED, Access::Shared);
@@ -76,15 +76,14 @@ pub fn pack(monitor: &[u8], gate: Option<&[u8]>, firmware: &[u8]) -> Result<Vec<
         tables.finish().as_bytes(),
         true,
     ));
-    directives.extend(pages(parameters.firmware.image.start, firmware, false));
+    let (unmeasured, reset_page) = firmware.split_at(firmware.len() - PAGE_SIZE as usize);
+    directives.extend(pages(parameters.firmware.image.start, unmeasured, false));
+    directives.extend(pages(layout::RESET_PAGE, reset_page, true));
+    let cpuid = parameters.firmware.cpuid_page;
+    directives.push(page(cpuid, &[], IgvmPageDataType::CPUID_DATA, true));
+    directives.push(page(layout::SECRETS, &[], IgvmPageDataType::SECRETS, true));
     // Last, which is where KVM measures it.
-    let stack = Stack::Main.range(0).end;
-    directives.push(launch_vmsa(&vmsa::long_mode(
-        0,
-        entry,
-        stack,
-        layout::BOOT_TABLES,
-    )));
+    directives.push(launch_vmsa(&vmsa::launch()));
     serialize(directives)
 }
 
@@ -138,9 +137,12 @@ impl Launch {
         }
     }
 
-    /// Returns the entry point.
-    fn add_monitor(&mut self, file: &[u8]) -> Result<u64> {
+    fn add_monitor(&mut self, file: &[u8]) -> Result<()> {
         let image = image::load(file, layout::IMAGE)?;
+        ensure!(
+            image.entry == layout::IMAGE.start,
+            "its entry point is not its first byte"
+        );
         for segment in &image.segments {
             let access = match segment.flags & (PF_W | PF_X) {
                 PF_X => Access::Code,
@@ -149,7 +151,7 @@ impl Launch {
             };
             self.add(segment.address, &segment.bytes, access);
         }
-        Ok(image.entry)
+        Ok(())
     }
 
     fn add_gate(&mut self, file: &[u8]) -> Result<Gate> {
@@ -183,12 +185,6 @@ impl Launch {
         self.directives.extend(pages(address, bytes, true));
         let end = address + (bytes.len() as u64).next_multiple_of(PAGE_SIZE);
         self.tables.map_in_place(address..end, access);
-    }
-
-    fn add_filled_by_host(&mut self, address: u64, data_type: IgvmPageDataType) {
-        self.directives.push(page(address, &[], data_type, true));
-        self.tables
-            .map_in_place(address..address + PAGE_SIZE, Access::ReadOnly);
     }
 }
 

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmInitializationHeader};
 use uuid::uuid;
+use wallet_abi::snp::vmsa::Vmsa;
 use wallet_svsm::layout::{self, Stack};
 use wallet_svsm::parameters::{Gate, Parameters, Region, Segment};
 use zerocopy::{FromBytes, IntoBytes};
@@ -23,6 +24,7 @@ struct Inputs {
     /// Start, size and kind.
     sections: Vec<[u32; 3]>,
     ovmf_filler: u8,
+    reset_vector: [u8; 16],
 }
 
 impl Inputs {
@@ -43,6 +45,7 @@ impl Inputs {
                 [0x80_F000, 0x1000, 4],
             ],
             ovmf_filler: 0,
+            reset_vector: *b"\x0F\x20\xC0and then more",
         }
     }
 
@@ -60,10 +63,12 @@ impl Inputs {
             &uuid!("dc886566-984a-4798-a75e-5585a7bf67cc").to_bytes_le(),
             40u16.as_bytes(),
             &uuid!("96b582de-1fb2-45f7-baea-a366c55a082d").to_bytes_le(),
-            &[0; 32],
+            &[0; 16],
+            &self.reset_vector,
         ]
         .concat();
-        image.resize(0x2000 - table.len(), self.ovmf_filler);
+        image.resize(0x1000, self.ovmf_filler);
+        image.resize(0x2000 - table.len(), 0);
         [image, table].concat()
     }
 
@@ -151,10 +156,14 @@ fn leaf(pages: &BTreeMap<u64, &[u8]>, address: u64) -> u64 {
 }
 
 #[test]
-fn the_digest_covers_the_monitor_the_gate_and_the_metadata_but_not_ovmfs_code() {
+fn the_digest_covers_the_monitor_the_gate_and_the_metadata_and_of_ovmfs_code_only_the_last_page() {
     let (file, digest) = Inputs::new().pack().unwrap();
     assert!(Inputs::new().pack().unwrap().0 == file);
     assert_eq!(changed(|inputs| inputs.ovmf_filler = 1).unwrap().1, digest);
+    assert_ne!(
+        changed(|inputs| inputs.reset_vector[15] = 0).unwrap().1,
+        digest
+    );
     assert_ne!(
         changed(|inputs| inputs.monitor[0].2 = b"cod3").unwrap().1,
         digest
@@ -167,6 +176,38 @@ fn the_digest_covers_the_monitor_the_gate_and_the_metadata_but_not_ovmfs_code() 
         changed(|inputs| inputs.sections[0][1] = 0x8000).unwrap().1,
         digest
     );
+}
+
+#[test]
+fn the_reset_vector_is_a_measured_loop_and_the_guest_starts_after_it() {
+    let file = packed();
+    let pages = measured_pages(&file);
+    assert_eq!(
+        &pages[&layout::RESET_PAGE][0xFF0..],
+        b"\xF4\xEB\xFDand then more"
+    );
+    let guest = Vmsa::read_from_bytes(pages[&layout::GUEST_BOOT_VMSA]).unwrap();
+    assert_eq!(
+        (guest.cs.base + guest.rip, guest.rax, guest.vmpl),
+        (0xFFFF_FFF3, guest.cr0, 2)
+    );
+}
+
+#[test]
+fn the_cpuid_page_is_ovmfs_own_and_so_below_4_gib() {
+    let file = packed();
+    let cpuid = file
+        .directives()
+        .iter()
+        .filter_map(|directive| match directive {
+            Directive::PageData {
+                gpa,
+                data_type: igvm_defs::IgvmPageDataType::CPUID_DATA,
+                ..
+            } => Some(*gpa),
+            _ => None,
+        });
+    assert_eq!(cpuid.collect::<Vec<_>>(), [0x80_E000]);
 }
 
 #[test]
@@ -236,7 +277,7 @@ fn only_code_is_executable_and_only_the_shared_pages_are_shared() {
             layout::SHARED.contains(&address)
         );
     }
-    for read_only in [TEXT, layout::PARAMETERS, layout::SECRETS, layout::CPUID] {
+    for read_only in [TEXT, layout::PARAMETERS, layout::SECRETS] {
         assert_eq!(leaf(&pages, read_only) & 0xFF_FFFF_F002, read_only);
     }
     for unmapped in [
@@ -249,7 +290,7 @@ fn only_code_is_executable_and_only_the_shared_pages_are_shared() {
 }
 
 #[test]
-fn every_stack_is_measured_and_lies_between_guard_pages() {
+fn every_stack_lies_between_guard_pages_and_the_first_vcpus_are_measured() {
     let file = packed();
     let pages = measured_pages(&file);
     for cpu in 0..layout::MAX_CPUS {
@@ -261,7 +302,7 @@ fn every_stack_is_measured_and_lies_between_guard_pages() {
             assert!(
                 stack
                     .step_by(4096)
-                    .all(|page| pages.contains_key(&page) && leaf(&pages, page) != 0)
+                    .all(|page| pages.contains_key(&page) == (cpu == 0) && leaf(&pages, page) != 0)
             );
         }
     }
@@ -277,6 +318,8 @@ fn a_bad_input_is_refused_with_its_cause() {
         inputs.monitor[0].0 = 7
     });
     refused("entry point", |inputs| inputs.monitor[0].0 = 4);
+    refused("not its first byte", |inputs| inputs.monitor[0].1 += 8);
+    refused("reset vector", |inputs| inputs.reset_vector[0] = 0x90);
     refused("does not start on a page", |inputs| {
         inputs.monitor[1].1 = TEXT + 8
     });

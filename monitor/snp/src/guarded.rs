@@ -80,7 +80,7 @@ pub fn recover(rip: u64) -> Option<u64> {
     (start..fault).contains(&rip).then_some(fault)
 }
 
-/// Validates or rescinds the page at a virtual address.
+/// Validates or rescinds the page at a virtual address. After a [`Failure::Fault`] it may be either.
 ///
 /// # Safety
 ///
@@ -88,7 +88,18 @@ pub fn recover(rip: u64) -> Option<u64> {
 /// two copies, so none may ever live in a page for which that has been done.
 pub unsafe fn pvalidate(address: u64, size: PageSize, validate: bool) -> Result<(), Failure> {
     // SAFETY: the caller's promise.
-    outcome(unsafe { wallet_snp_pvalidate(address, size as u64, validate.into()) })
+    outcome(unsafe { wallet_snp_pvalidate(address, size as u64, validate.into()) })?;
+    if validate {
+        // The host can leave stale lines of a page in the cache (CVE-2024-36331). AMD's remedy is to
+        // read the first and the last byte of each 4 KiB.
+        for page in (address..address + size.bytes()).step_by(PAGE_SIZE as usize) {
+            for byte in [page, page + PAGE_SIZE - 1] {
+                // SAFETY: the caller's promise.
+                unsafe { read(byte, &mut [0]) }?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Sets a less privileged VMPL's rights to the page at a virtual address.

@@ -7,7 +7,7 @@ use wallet_snp::guarded::{Failure, PageSize};
 use zerocopy::IntoBytes;
 
 use crate::vcpu::{Guest, Vcpu};
-use crate::{Call, Error, Page, Platform, Svsm};
+use crate::{Call, Error, Page, Platform, Svsm, layout};
 
 /// The version of the core protocol that is served.
 pub const VERSION: u32 = 1;
@@ -72,6 +72,8 @@ impl<P: Platform> Svsm<P> {
         let page = Page::new(word & entry::ADDRESS_MASK, size)?;
         let outcome = match word & entry::VALIDATE {
             0 => self.rescind(page),
+            // OVMF validates all low memory and stops at a refusal, but nothing uses this page.
+            _ if page.address() == layout::RESET_STACK => Ok(()),
             _ => self.validate(page),
         };
         match outcome {

@@ -1,7 +1,6 @@
 //! Sets up what the guest's firmware expects to find when it starts (SVSM 4).
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_abi::snp::rmp::permission;
 use wallet_abi::snp::secrets::SecretsPage;
 use wallet_snp::guarded::Rights;
@@ -13,23 +12,30 @@ use crate::record::State;
 use crate::vcpu::Guest;
 use crate::{Error, GUEST_VMPL, Page, Platform, Svsm, core_protocol, layout};
 
+const RUN_ONLY: Rights = Rights::new(GUEST_VMPL, permission::ALL & !permission::WRITE);
+
 impl<P: Platform> Svsm<P> {
     /// Hands the firmware its memory, and makes [`layout::GUEST_BOOT_VMSA`] the guest's first vCPU.
     ///
     /// The record refuses a region that overlaps another or lies outside guest memory.
-    pub fn prepare_guest(
-        &self,
-        firmware: &Firmware,
-        cpuid: &CpuidPage,
-        secrets: &SecretsPage,
-    ) -> Result<(), Error> {
+    pub fn prepare_guest(&self, firmware: &Firmware, secrets: &SecretsPage) -> Result<(), Error> {
+        self.claim(Page::small(layout::RESET_STACK)?, State::Fixed)?;
         for page in pages(firmware.image) {
-            self.adopt(page?)?;
+            match page? {
+                page if page.address() == layout::RESET_PAGE => {
+                    self.adopt(page, State::Fixed, RUN_ONLY)?
+                }
+                page => self.adopt(page, State::Guest, GRANT_GUEST)?,
+            }
         }
         for page in firmware.memory.into_iter().flat_map(pages) {
-            self.validate(page?)?;
+            match page? {
+                page if page.address() == firmware.cpuid_page => {
+                    self.adopt(page, State::Guest, GRANT_GUEST)?
+                }
+                page => self.validate(page)?,
+            }
         }
-        self.write_guest(firmware.cpuid_page, cpuid.as_bytes())?;
         let secrets = guest_secrets(secrets, firmware.calling_area);
         self.write_guest(firmware.secrets_page, secrets.as_bytes())?;
 
@@ -49,11 +55,16 @@ impl<P: Platform> Svsm<P> {
     }
 
     /// Gives the guest a page that was validated at launch, with its contents.
-    fn adopt(&self, page: Page) -> Result<(), Error> {
+    fn adopt(&self, page: Page, state: State, rights: Rights) -> Result<(), Error> {
+        self.claim(page, state)?;
+        Ok(self.platform.rmpadjust(page, rights)?)
+    }
+
+    fn claim(&self, page: Page, state: State) -> Result<(), Error> {
         let mut record = self.record.write();
         record.require(page.range(), State::Unvalidated)?;
-        record.set(page, State::Guest);
-        Ok(self.platform.rmpadjust(page, GRANT_GUEST)?)
+        record.set(page, state);
+        Ok(())
     }
 }
 

@@ -24,6 +24,7 @@ pub mod vmsa;
 use alloc::vec::Vec;
 
 pub use error::Error;
+pub use ownership::GRANT_POOL;
 pub use platform::{Page, Platform};
 pub use report::Reporter;
 use spin::RwLock;

@@ -5,13 +5,15 @@
 
 use core::ops::Range;
 
-use wallet_abi::snp::rmp::permission::{ALL, NONE};
+use wallet_abi::snp::rmp::permission::{ALL, EXECUTE_SUPERVISOR, NONE};
 use wallet_snp::guarded::{Failure, PageSize, Rights};
 
 use crate::record::{Record, State};
 use crate::{Error, GUEST_VMPL, Page, Platform, Svsm, TRUSTLET_VMPL};
 
 pub const GRANT_GUEST: Rights = Rights::new(GUEST_VMPL, ALL);
+/// No tenant's byte runs in ring 0, and with this not even a mistake in the gate's tables lets it.
+pub const GRANT_POOL: Rights = Rights::new(TRUSTLET_VMPL, ALL & !EXECUTE_SUPERVISOR);
 /// In this order, because the guest can pass to VMPL-3 whatever rights it still has.
 pub const REVOKE_GUEST: [Rights; 2] = [Rights::new(GUEST_VMPL, NONE), Rights::new(3, NONE)];
 
@@ -40,7 +42,7 @@ impl<P: Platform> Svsm<P> {
         self.platform.flush_tlbs();
         record.set(page, State::Lost);
         self.platform.zero(page)?;
-        self.adjust(page, Rights::new(TRUSTLET_VMPL, ALL))?;
+        self.adjust(page, GRANT_POOL)?;
         record.set(page, State::Pool);
         Ok(())
     }
@@ -62,8 +64,8 @@ impl<P: Platform> Svsm<P> {
         let mut record = self.record.write();
         require_change(&record, page, State::Unvalidated)?;
         match self.platform.pvalidate(page, true) {
-            // A copy that is validated already is one that the record knows nothing of.
-            Err(Failure::Unchanged) => {
+            // Either way there may be a validated copy that the record knows nothing of.
+            Err(Failure::Unchanged | Failure::Fault) => {
                 record.set(page, State::Lost);
                 return Err(Error::InvalidAddress);
             }

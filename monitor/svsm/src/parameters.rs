@@ -15,12 +15,13 @@ pub struct Parameters {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Firmware {
-    /// Validated at launch, but not measured.
+    /// Validated at launch. Only its last page is measured.
     pub image: Region,
     /// To be validated before the firmware starts, the three pages below included. Unused
     /// entries are empty.
     pub memory: [Region; 16],
     pub secrets_page: u64,
+    /// The launch fills in and validates this one.
     pub cpuid_page: u64,
     pub calling_area: u64,
 }

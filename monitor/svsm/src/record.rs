@@ -18,6 +18,8 @@ pub enum State {
     Vmsa,
     /// Donated. Only VMPL-0 and VMPL-1 can reach it.
     Pool,
+    /// [`crate::layout::RESET_PAGE`] or [`crate::layout::RESET_STACK`]. It stays as it is for good.
+    Fixed,
     /// The host interfered while it changed hands, so it may hold anything. It is never used again.
     Lost,
 }

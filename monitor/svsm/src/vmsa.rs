@@ -3,7 +3,7 @@
 use wallet_abi::snp::vmsa::{EFER_SVME, Segment, Vmsa, features};
 use zerocopy::FromZeros;
 
-use crate::GUEST_VMPL;
+use crate::{GUEST_VMPL, layout};
 
 /// The SEV features of VMPL-0 and VMPL-1. With restricted injection the host can raise only #HV.
 pub const MONITOR_FEATURES: u64 =
@@ -19,6 +19,11 @@ const CR4_LONG_MODE: u64 = 0x4_0660;
 pub const XCR0_LONG_MODE: u64 = 0b111;
 /// NXE, LMA and LME.
 const EFER_LONG_MODE: u64 = 0xD00;
+
+/// The first vCPU at launch. A verifier knows this VMSA, so it must be the same in every build.
+pub fn launch() -> Vmsa {
+    long_mode(0, layout::IMAGE.start, 0, layout::BOOT_TABLES)
+}
 
 /// Ring 0 in 64-bit mode with interrupts off, with code selector 8 and no descriptor table.
 pub fn long_mode(vmpl: u8, rip: u64, rsp: u64, cr3: u64) -> Vmsa {
@@ -49,7 +54,8 @@ pub fn long_mode(vmpl: u8, rip: u64, rsp: u64, cr3: u64) -> Vmsa {
     }
 }
 
-/// The guest's first vCPU, as a processor comes out of reset (APM 2, 14.1.3).
+/// A vCPU of the guest's as KVM has it after a reset: as in APM 2, 14.1.3, but with the caches and
+/// machine checks on.
 pub fn reset() -> Vmsa {
     let segment = |attributes| Segment {
         selector: 0,
@@ -73,7 +79,8 @@ pub fn reset() -> Vmsa {
         idtr: segment(0),
         ldtr: segment(0x82),
         tr: segment(0x8B),
-        cr0: 0x6000_0010,
+        cr0: 0x10,
+        cr4: 0x40,
         efer: EFER_SVME,
         rip: 0xFFF0,
         rflags: 2,

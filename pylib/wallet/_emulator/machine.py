@@ -14,11 +14,12 @@ from wallet._errors import WalletError
 
 _MIB = 1 << 20
 _GIB = 1 << 30
-_MAX_CPUS = 8
-_MAX_MEMORY = 16 * _GIB
+_MAX_CPUS = 64
+_MAX_MEMORY = 256 * _GIB
+_HPET_TIMERS = 24
 # OVMF has all RAM below 4 GiB validated and zeroed at boot; Linux accepts the rest as it needs it.
-_LOW_MEMORY = _GIB
-_RESERVED_MEMORY = _GIB
+_LOW_MEMORY = 256 * _MIB
+_RESERVED_MEMORY = 4 * _GIB
 _LAUNCH_FILE_ADDRESS = 4 * _GIB + 31 * _MIB
 _IGVM_ADDRESS = 4 * _GIB + 32 * _MIB
 _MAX_IGVM_SIZE = 96 * _MIB
@@ -48,14 +49,15 @@ def machine_arguments(
     """The arguments, for a guest of `memory` bytes. Add serial ports, disks and a kernel.
 
     `folder` gets the files that they name, the control channel and emulator.log. `commands` are
-    control commands to carry out before the guest starts. `low_memory` of the guest's memory, at
-    most half of it, lies at address 0.
+    options, and control commands to carry out before the guest starts. `low_memory` of the guest's
+    memory, at most half of it, lies at address 0.
     """
     if not 1 <= cpus <= _MAX_CPUS:
         raise WalletError(f"the emulator runs 1 to {_MAX_CPUS} vCPUs, not {cpus}")
     if not 2 * low_memory <= memory <= _MAX_MEMORY or memory % (2 * _MIB):
         raise WalletError(
-            f"the emulator takes 2 to 16 GiB of memory in steps of 2 MiB, not {memory / _MIB:g} MiB"
+            f"the emulator takes {2 * low_memory // _MIB} MiB to 256 GiB of memory "
+            f"in steps of 2 MiB, not {memory / _MIB:g} MiB"
         )
     igvm_size = igvm.stat().st_size
     if not 0 < igvm_size <= _MAX_IGVM_SIZE:
@@ -73,13 +75,14 @@ def machine_arguments(
 
     options = [
         ("-accel", "tcg,thread=multi"),
-        ("-M", f"q35,smm=off,max-ram-below-4g={low_memory}"),
+        ("-M", f"q35,smm=off,max-ram-below-4g={low_memory},memory-backend=ram"),
         ("-cpu", ",".join(_CPU)),
         ("-smp", str(cpus + 1)),  # the emulator parks the first
-        ("-m", f"{(memory + _RESERVED_MEMORY) // _MIB}M"),
+        # Unreserved, since the guest and the emulator touch only a part of it.
+        ("-object", f"memory-backend-ram,id=ram,size={memory + _RESERVED_MEMORY},reserve=off"),
         ("-bios", str(bios)),
         ("-global", "hpet.msi=on"),
-        ("-global", f"hpet.timers={_MAX_CPUS}"),
+        ("-global", f"hpet.timers={_HPET_TIMERS}"),
         ("-device", f"loader,file={_value(emulator)}"),
         ("-device", f"loader,file={_value(launch_file)},addr={_LAUNCH_FILE_ADDRESS},force-raw=on"),
         ("-device", f"loader,file={_value(igvm)},addr={_IGVM_ADDRESS},force-raw=on"),
@@ -98,7 +101,7 @@ def _launch_file(cpus: int, low: int, high: int, igvm_size: int, commands: Seque
     script = "\n".join(commands).encode()
     sizes = low, high, igvm_size, len(certificates), len(script)
     header = _LAUNCH_HEADER.pack(
-        b"SNPEMUL2", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
+        b"SNPEMUL3", cpus, *sizes, chain.tcb(), chain.chip_id(), chain.vcek_scalar()
     )
     return header + certificates + script
 

@@ -8,7 +8,7 @@ from typing import Literal
 from wallet._network import Network
 from wallet._node.qemu import PROGRAM
 
-MEMORY_RANGE = range(2 << 30, (16 << 30) + 1, 2 << 20)
+MEMORY_RANGE = range(2 << 30, (256 << 30) + 1, 2 << 20)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.memory not in MEMORY_RANGE:
-            raise ValueError("a node takes 2G to 16G of memory, in multiples of 2M")
+            raise ValueError("a node takes 2G to 256G of memory, in multiples of 2M")
         if not IPv4Address(self.host).is_loopback and not self.public:
             raise ValueError(
                 f"{self.host} is not loopback. With --public, other machines can call apps there, "

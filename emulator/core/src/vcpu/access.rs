@@ -137,6 +137,7 @@ impl<H: Host> Vcpu<'_, H> {
                     operation(&mut memory)
                 });
         }
+        drop(memory);
         result.map_err(|refusal| match refusal {
             Refusal::Unbacked => Fault::Raise(Event::vc(exit::NPF)),
             Refusal::NotValidated => {
@@ -145,7 +146,12 @@ impl<H: Host> Vcpu<'_, H> {
             }
             Refusal::Forbidden => self.violation("no permission", access),
             Refusal::Misplaced | Refusal::WrongState => self.violation("wrong address", access),
-            Refusal::InUse => self.violation("VMSA in use", access),
+            Refusal::Unread => self.violation("stale cache", access),
+            Refusal::InUse(runner) if runner != self.cpu => {
+                self.stop_runner(runner);
+                Fault::Stopped
+            }
+            Refusal::InUse(_) => self.violation("VMSA in use", access),
         })
     }
 

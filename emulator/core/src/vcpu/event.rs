@@ -86,15 +86,15 @@ impl<H: Host> Vcpu<'_, H> {
 
     fn deliver(&mut self, event: Event) -> Result<(), Fault> {
         let invalid = Err(Fault::Raise(Event::GENERAL_PROTECTION));
+        if self.context.state.cr0 & CR0_PROTECTED == 0 {
+            return self.deliver_in_real_mode(event);
+        }
         let long = self.long_mode();
         let state = &self.context.state;
         let (idtr, gdtr, cpl) = (state.idtr, state.gdtr, state.cpl);
         let gate_size = if long { 16 } else { 8 };
         let offset = u64::from(event.vector) * gate_size;
-        if state.cr0 & CR0_PROTECTED == 0
-            || (!long && cpl != 0)
-            || offset + gate_size - 1 > idtr.limit.into()
-        {
+        if (!long && cpl != 0) || offset + gate_size - 1 > idtr.limit.into() {
             return invalid;
         }
         let at = idtr.base.wrapping_add(offset);
@@ -140,6 +140,24 @@ impl<H: Host> Vcpu<'_, H> {
         if kind == INTERRUPT_GATE {
             state.rflags &= !RFLAGS_INTERRUPTS;
         }
+        Ok(())
+    }
+
+    fn deliver_in_real_mode(&mut self, event: Event) -> Result<(), Fault> {
+        let state = &self.context.state;
+        let offset = u64::from(event.vector) * 4;
+        if offset + 3 > state.idtr.limit.into() {
+            return Err(Fault::Raise(Event::GENERAL_PROTECTION));
+        }
+        let frame = [state.rip as u16, state.cs.selector, state.rflags as u16];
+        let sp = u64::from((state.rsp as u16).wrapping_sub(size_of_val(&frame) as u16));
+        let (stack, entry) = (state.ss.base + sp, state.idtr.base + offset);
+        self.write(stack, frame.as_bytes())?;
+        let [ip, cs]: [u16; 2] = self.read(entry)?;
+        let state = &mut self.context.state;
+        (state.cs.selector, state.cs.base) = (cs, u64::from(cs) << 4);
+        (state.rip, state.rsp) = (ip.into(), sp);
+        state.rflags &= !(RFLAGS_CLEARED | RFLAGS_INTERRUPTS);
         Ok(())
     }
 

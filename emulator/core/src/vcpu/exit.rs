@@ -12,6 +12,7 @@ use super::access::{CR0_PAGING, EFER_LMA, Fault, WRITE};
 use super::event::Event;
 use crate::host::Host;
 use crate::intercepts::{EXIT_UNDEFINED_OPCODE, EXITS_SVM, MSR_APIC_BASE, MSR_EFER};
+use crate::options::Opt;
 use crate::{C_BIT, cpuid, devices};
 
 /// Bytes in CPUID, RDMSR and WRMSR.
@@ -28,11 +29,12 @@ impl<H: Host> Vcpu<'_, H> {
                 self.keep_interrupt_shadow()
             }
             exit::NPF => self.nested_fault(),
+            EXIT_UNDEFINED_OPCODE if self.fire_trip() => Ok(()),
             exit::VMMCALL | EXIT_UNDEFINED_OPCODE => self.emulate_instruction(),
             exit::MSR => self.msr(),
             exit::CPUID => self.cpuid(),
             exit::HLT => {
-                self.halted = true;
+                self.halt();
                 self.skip(1);
                 Ok(())
             }
@@ -66,7 +68,8 @@ impl<H: Host> Vcpu<'_, H> {
                 _ => permission::EXECUTE_SUPERVISOR,
             };
         // Fetches, table walks and accesses without paging are private whatever the C-bit says.
-        let always_private = cause & (FETCH | TABLE_WALK) != 0 || state.cr0 & CR0_PAGING == 0;
+        let fetch = cause & FETCH != 0 && !self.machine.options.has(Opt::SharedFetch);
+        let always_private = fetch || cause & TABLE_WALK != 0 || state.cr0 & CR0_PAGING == 0;
         let access = self.access(if always_private { alias | C_BIT } else { alias }, needs);
         let direct = !access.private
             && !self.restricted()
@@ -93,7 +96,7 @@ impl<H: Host> Vcpu<'_, H> {
         let state = &mut self.context.state;
         let written = (self.context.control.exit_info_1 != 0)
             .then_some(state.rdx << 32 | state.rax & 0xFFFF_FFFF);
-        let ghcb_msr = &mut self.planes[self.plane].ghcb_msr;
+        let ghcb_msr = &mut self.links[self.plane].ghcb_msr;
         let status =
             SEV_STATUS_SEV | SEV_STATUS_ES | state.sev_features << SEV_STATUS_FEATURES_SHIFT;
         match (state.rcx as u32, written) {

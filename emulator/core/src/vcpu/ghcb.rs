@@ -3,6 +3,7 @@
 use core::mem::offset_of;
 
 use wallet_abi::PAGE_SIZE;
+use wallet_abi::snp::VMPL_COUNT;
 use wallet_abi::snp::ghcb::{
     Ghcb, PROTOCOL_VERSION, SHARED_BUFFER_SIZE, USAGE_STANDARD, exit, hypervisor_features,
     malformed, outcome,
@@ -87,13 +88,12 @@ impl<H: Host> Request<'_, H> {
 impl<H: Host> Vcpu<'_, H> {
     pub(super) fn vmgexit(&mut self) {
         self.machine.counters.vmgexits.add();
-        // The answer is for the caller, also when another VMPL runs next.
         let plane = self.plane;
-        let value = self.planes[plane].ghcb_msr;
+        let value = self.links[plane].ghcb_msr;
         if value & msr::CODE_MASK == 0 {
             self.page_request(value);
         } else {
-            self.planes[plane].ghcb_msr = self.msr_request(value);
+            self.links[plane].ghcb_msr = self.msr_request(value);
         }
     }
 
@@ -112,14 +112,21 @@ impl<H: Host> Vcpu<'_, H> {
             }
             msr::PREFERRED_GHCB_REQUEST => !msr::CODE_MASK | msr::PREFERRED_GHCB_RESPONSE,
             msr::REGISTER_GHCB_REQUEST => {
-                self.planes[self.plane].registered_ghcb = Some(value - code);
+                self.links[self.plane].registered_ghcb = Some(value - code);
                 (value - code) | msr::REGISTER_GHCB_RESPONSE
             }
             msr::PAGE_STATE_REQUEST => {
                 let changed = self.change_page_state(value & msr::ADDRESS_MASK, value >> 52, false);
                 error(changed.is_ok()) | msr::PAGE_STATE_RESPONSE
             }
-            msr::RUN_VMPL_REQUEST => error(self.run_vmpl(value >> 32)) | msr::RUN_VMPL_RESPONSE,
+            msr::RUN_VMPL_REQUEST => {
+                let vmpl = usize::from((value >> 32) as u8);
+                // Here KVM hands the failure to QEMU, and not to the guest.
+                if vmpl < VMPL_COUNT && self.run_vmpl(vmpl).is_none() {
+                    self.terminate(format_args!("VMPL-{vmpl} is asked for and has no VMSA"));
+                }
+                error(vmpl < VMPL_COUNT) | msr::RUN_VMPL_RESPONSE
+            }
             msr::FEATURES_REQUEST => FEATURES << 12 | msr::FEATURES_RESPONSE,
             msr::TERMINATION_REQUEST => self.terminate_on_request(value >> 12),
             _ => value,
@@ -127,7 +134,7 @@ impl<H: Host> Vcpu<'_, H> {
     }
 
     fn page_request(&mut self, guest_address: u64) {
-        if self.planes[self.plane].registered_ghcb != Some(guest_address) {
+        if self.links[self.plane].registered_ghcb != Some(guest_address) {
             self.terminate(format_args!(
                 "the GHCB at {guest_address:#x} is not registered"
             ));
@@ -184,7 +191,7 @@ impl<H: Host> Vcpu<'_, H> {
             exit::DR7_READ | exit::DR7_WRITE | exit::WBINVD | exit::NMI_COMPLETE => {}
             // What KVM answers to a hypercall that it does not know.
             exit::VMMCALL => request.set(RAX, -1000i64 as u64),
-            exit::AP_RESET_HOLD => self.hold_in_reset(),
+            exit::AP_RESET_HOLD => self.halt(),
             exit::AP_JUMP_TABLE => match info_1 {
                 0 => *self.machine.jump_table.lock() = info_2,
                 1 => return Ok(*self.machine.jump_table.lock()),
@@ -208,8 +215,7 @@ impl<H: Host> Vcpu<'_, H> {
             exit::HV_IPI if self.restricted() => self.send_ipi(info_1),
             exit::APIC_ID_LIST => self.list_apic_ids(request, info_1)?,
             exit::RUN_VMPL => self
-                .run_vmpl(info_1)
-                .then_some(())
+                .run_vmpl(info_1 as u32 as usize)
                 .ok_or(Failure::INVALID_INPUT)?,
             exit::HYPERVISOR_FEATURES => return Ok(FEATURES),
             exit::TERMINATION_REQUEST => self.terminate_on_request(info_1),

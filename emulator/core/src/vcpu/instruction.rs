@@ -2,16 +2,17 @@
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::ghcb::exit;
-use wallet_abi::snp::rmp::{FAIL_INPUT, FAIL_INUSE, SIZE_2M, permission};
-use wallet_abi::snp::vmsa::features::RESTRICTED_INJECTION;
+use wallet_abi::snp::rmp::{FAIL_INPUT, SIZE_2M, permission};
 
 use super::Vcpu;
 use super::access::{Fault, PRESENT};
 use super::event::Event;
 use crate::C_BIT;
 use crate::host::Host;
-use crate::memory::{Access, Memory, Refusal};
+use crate::memory::{Access, Refusal};
+use crate::options::Opt;
 
+const HLT: u8 = 0xF4;
 const CARRY: u64 = 1 << 0;
 const ZERO: u64 = 1 << 6;
 /// PF, AF, ZF, SF and OF.
@@ -40,7 +41,7 @@ const ENCODINGS: [(&[u8], Instruction); 7] = [
 impl<H: Host> Vcpu<'_, H> {
     /// Serves an exit for VMMCALL or an undefined opcode.
     pub(super) fn emulate_instruction(&mut self) -> Result<(), Fault> {
-        let bytes = self.fetch();
+        let bytes = self.fetch(self.context.state.rip);
         let known = ENCODINGS
             .iter()
             .find(|(encoding, _)| bytes.starts_with(encoding));
@@ -53,13 +54,21 @@ impl<H: Host> Vcpu<'_, H> {
                 self.vmgexit();
                 return Ok(());
             }
+            Instruction::Invlpgb | Instruction::Tlbsync
+                if self.machine.options.has(Opt::NoInvlpgb) =>
+            {
+                return Err(Fault::Raise(Event::UNDEFINED_OPCODE));
+            }
+            Instruction::Rmpadjust if !self.in_64_bit_code() => {
+                return Err(Fault::Raise(Event::UNDEFINED_OPCODE));
+            }
             _ if self.context.state.cpl != 0 => {
                 return Err(Fault::Raise(Event::GENERAL_PROTECTION));
             }
             Instruction::Pvalidate => self.pvalidate()?,
             Instruction::Rmpadjust => self.rmpadjust()?,
             // Every exit empties the TLB, and other CPUs need to have done so only by TLBSYNC.
-            Instruction::Invlpgb => {}
+            Instruction::Invlpgb => self.invalidating = true,
             Instruction::Tlbsync => self.tlbsync(),
         }
         self.skip(encoding.len() as u64);
@@ -69,33 +78,38 @@ impl<H: Host> Vcpu<'_, H> {
     /// QEMU forgets the shadow of an STI at an exit. An interrupt could then slip in before the
     /// HLT that it should have ended, so that HLT ends at once.
     pub(super) fn keep_interrupt_shadow(&mut self) -> Result<(), Fault> {
-        const HLT: u8 = 0xF4;
         let shadowed = self.context.control.interrupt_shadow & 1 != 0;
-        if shadowed && !self.restricted() && self.context.state.cpl == 0 && self.fetch()[0] == HLT {
+        if shadowed && self.is_direct_halt(self.context.state.rip) {
             self.skip(1);
         }
         Ok(())
     }
 
-    /// The bytes at RIP, with zeros for those that cannot be read.
-    fn fetch(&mut self) -> [u8; 4] {
+    /// Whether the last exit ended a halt in guest mode, as far as the code can tell.
+    pub(super) fn is_after_halt(&mut self) -> bool {
+        self.is_direct_halt(self.context.state.rip.wrapping_sub(1))
+    }
+
+    /// Whether there is a HLT at `rip` that does not exit.
+    fn is_direct_halt(&mut self, rip: u64) -> bool {
+        !self.restricted() && self.context.state.cpl == 0 && self.fetch(rip)[0] == HLT
+    }
+
+    /// The bytes at `rip`, with zeros for those that cannot be read.
+    fn fetch(&mut self, rip: u64) -> [u8; 4] {
         let base = if self.in_64_bit_code() {
             0
         } else {
             self.context.state.cs.base
         };
-        let start = base.wrapping_add(self.context.state.rip);
+        let start = base.wrapping_add(rip);
         let mut bytes = [0; 4];
         let mut host = 0;
         for (offset, byte) in (0..).zip(&mut bytes) {
             let address = start.wrapping_add(offset);
             if offset == 0 || address.is_multiple_of(PAGE_SIZE) {
-                // Quietly, since the instruction may end before the next page.
-                let Ok(physical) = self.translate(address, false) else {
-                    break;
-                };
-                let access = self.access(physical | C_BIT, permission::READ);
-                let Ok(reached) = self.machine.memory.lock().check(access) else {
+                // The instruction may end before the next page.
+                let Some(reached) = self.code_address(address) else {
                     break;
                 };
                 host = reached;
@@ -106,23 +120,23 @@ impl<H: Host> Vcpu<'_, H> {
         bytes
     }
 
+    /// The host address of the code at a virtual address, if the guest can read it.
+    pub(super) fn code_address(&mut self, address: u64) -> Option<u64> {
+        let physical = self.translate(address, false).ok()?;
+        let access = self.access(physical | C_BIT, permission::READ);
+        self.machine.memory.lock().check(access).ok()
+    }
+
     fn in_64_bit_code(&self) -> bool {
         const LONG: u16 = 1 << 9;
         self.long_mode() && self.context.state.cs.attributes & LONG != 0
     }
 
-    /// Leaves other VMPLs that own the devices alone, since waking an idle Linux for each flush
-    /// is slow. They keep their own page tables, and changes to the RMP are flushed at once.
-    fn tlbsync(&self) {
+    fn tlbsync(&mut self) {
         self.machine.counters.tlb_syncs.add();
-        let mut vmpls = u8::MAX;
-        for (vmpl, features) in self.machine.features.lock().iter().enumerate() {
-            if vmpl != self.vmpl() && features.is_some_and(|bits| bits & RESTRICTED_INJECTION == 0)
-            {
-                vmpls &= !(1 << vmpl);
-            }
+        if core::mem::take(&mut self.invalidating) {
+            self.machine.memory.lock().flush(self.host, self.vmpl());
         }
-        self.host.flush(vmpls);
     }
 
     fn pvalidate(&mut self) -> Result<(), Fault> {
@@ -146,18 +160,9 @@ impl<H: Host> Vcpu<'_, H> {
         self.machine.counters.rmpadjusts.add();
         let (host, attributes) = (self.host, self.context.state.rdx);
         let result = match self.page_operand()? {
-            Some((access, large)) => {
-                let adjust = |memory: &mut Memory| {
-                    memory.rmpadjust(host, access.vmpl, access.address, large, attributes)
-                };
-                match self.attempt(access, adjust)? {
-                    FAIL_INUSE => {
-                        self.await_deleted_vmsas();
-                        self.attempt(access, adjust)?
-                    }
-                    result => result,
-                }
-            }
+            Some((access, large)) => self.attempt(access, |memory| {
+                memory.rmpadjust(host, access.vmpl, access.address, large, attributes)
+            })?,
             None => FAIL_INPUT,
         };
         self.set_result(result);

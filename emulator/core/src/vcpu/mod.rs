@@ -10,6 +10,8 @@ mod interrupt;
 mod io;
 mod page_state;
 mod schedule;
+pub(crate) mod trip;
+mod vmsa;
 
 use wallet_abi::snp::VMPL_COUNT;
 use wallet_abi::snp::vmsa::features;
@@ -19,9 +21,9 @@ use crate::host::Host;
 use crate::machine::Machine;
 use crate::vmcb::Context;
 
-/// What the host keeps for one VMPL of one vCPU, besides its mailbox. KVM calls it a plane.
+/// What the host keeps for one VMPL of one vCPU, besides its plane in the mailbox.
 #[derive(Clone, Copy, Default)]
-struct Plane {
+struct Link {
     ghcb_msr: u64,
     registered_ghcb: Option<u64>,
     doorbell: Option<u64>,
@@ -33,20 +35,23 @@ pub struct Vcpu<'a, H> {
     /// Also the APIC id.
     cpu: usize,
     context: &'a mut Context,
-    planes: [Plane; VMPL_COUNT],
-    /// The plane that runs, or that waits for a VMSA.
+    links: [Link; VMPL_COUNT],
+    /// The plane that runs, or that ran last.
     plane: usize,
     /// The host page of the VMSA that `context` holds.
     loaded: Option<u64>,
-    halted: bool,
+    /// Another vCPU has stopped the VMSA to write it. True if it was halted in guest mode then.
+    paused: Option<bool>,
+    /// The vCPU that this one has stopped, to write its VMSA.
+    stopped: Option<usize>,
+    /// An INVLPGB waits for its TLBSYNC.
+    invalidating: bool,
     /// A kick came, so a timer may have run out.
     kicked: bool,
     /// When the host's alarm goes off.
     alarm: Option<u64>,
     /// The VMPL, address and RIP last logged. A stopped access is retried without end.
     last_violation: Option<(usize, u64, u64)>,
-    /// The VMPL whose refusal to run was last logged.
-    last_refused: Option<usize>,
     channel: Option<Channel>,
 }
 
@@ -58,17 +63,18 @@ impl<'a, H: Host> Vcpu<'a, H> {
             host: &machine.host,
             cpu,
             context,
-            planes: [Plane {
+            links: [Link {
                 ghcb_msr: ghcb::SEV_INFO,
-                ..Plane::default()
+                ..Link::default()
             }; VMPL_COUNT],
             plane: 0,
             loaded: None,
-            halted: false,
+            paused: None,
+            stopped: None,
+            invalidating: false,
             kicked: true,
             alarm: None,
             last_violation: None,
-            last_refused: None,
             channel: (cpu == 0).then(Channel::default),
         }
     }
@@ -80,13 +86,16 @@ impl<'a, H: Host> Vcpu<'a, H> {
             }
             if self.schedule() {
                 self.signal_doorbell();
-            }
-            if self.loaded.is_some() && !self.halted {
+                self.plant_trips();
                 self.host.enter(self.cpu, self.vmpl(), self.context);
                 self.serve_exit();
             } else {
                 self.host.sleep();
                 self.kicked = true;
+            }
+            // After a nested fault the write is yet to come.
+            if self.context.control.exit_code != wallet_abi::snp::ghcb::exit::NPF {
+                self.resume_runner();
             }
         }
     }

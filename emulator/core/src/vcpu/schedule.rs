@@ -1,106 +1,110 @@
-//! Which VMSA a vCPU runs: loading and storing VMSAs, run-VMPL and AP creation.
-
-use core::mem::offset_of;
+//! Which VMPL a vCPU runs, as KVM decides it: run-VMPL, AP creation, halting and preemption.
+//!
+//! KVM keeps a plane for each VMPL, and runs the most privileged one that is runnable. A plane stays
+//! runnable while it is halted or preempted. Only its own run-VMPL request stops it.
 
 use wallet_abi::snp::VMPL_COUNT;
 use wallet_abi::snp::ghcb::ap_creation;
-use wallet_abi::snp::vmsa::{EFER_SVME, Vmsa, features};
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
-use zerocopy::{FromBytes, IntoBytes};
 
 use super::Vcpu;
+use super::vmsa::SUPPORTED_FEATURES;
 use crate::host::Host;
-use crate::machine::{Mailbox, VmsaAt};
-use crate::memory::Memory;
-use crate::rmp::{VALIDATED, VMSA};
-use crate::vmcb::XCR0_ALL;
-
-/// The bytes of a VMSA that hold registers.
-const USED: usize = offset_of!(Vmsa, reserved_670);
-const SUPPORTED_FEATURES: u64 = features::SNP_ACTIVE
-    | features::RESTRICTED_INJECTION
-    | features::DEBUG_SWAP
-    | features::PREVENT_HOST_IBS
-    | features::BTB_ISOLATION;
+use crate::mailbox::{Mailbox, VmsaAt};
+use crate::options::Opt;
 
 impl<H: Host> Vcpu<'_, H> {
-    /// Follows what other vCPUs have asked for. Says whether a VMSA is loaded.
+    /// Loads the VMSA that is to run next. Says whether there is one.
     pub(super) fn schedule(&mut self) -> bool {
         let mailbox = &mut *self.machine.mailboxes[self.cpu].lock();
-        if mailbox.evicted {
+        if mailbox.writers > 0 && self.loaded.is_some() {
+            self.paused = Some(self.is_after_halt());
+        }
+        if mailbox.evicted || mailbox.writers > 0 {
             self.unload(mailbox);
-        } else if self.loaded.is_some_and(|page| !self.has_svme(page)) {
-            // Another vCPU has deleted this VMSA, and may give its page to a third.
-            mailbox.vmsas[self.plane] = None;
-            self.unload(mailbox);
+        }
+        if mailbox.writers > 0 {
+            return false;
         }
         if let Some(plane) = mailbox.forced_vmpl.take() {
-            self.last_refused = None;
-            self.switch(mailbox, plane);
+            self.force(mailbox, plane);
         }
-        if (self.loaded.is_none() || self.halted)
-            && let Some(plane) = mailbox.start.take()
-        {
-            self.switch(mailbox, plane);
+        // `kvm_check_plane0_events`. It holds even if the event cannot be delivered.
+        if mailbox.planes[0].has_event() {
+            mailbox.planes[0].runnable = true;
         }
-        self.loaded.is_some() || self.switch(mailbox, self.plane)
-    }
-
-    /// The guest asks for another VMPL. If a less privileged one has no VMSA yet, the vCPU waits
-    /// for its creation. Says whether the request was accepted.
-    pub(super) fn run_vmpl(&mut self, vmpl: u64) -> bool {
-        let plane = vmpl as usize;
-        let mailbox = &mut *self.machine.mailboxes[self.cpu].lock();
-        match mailbox.vmsas.get(plane) {
-            Some(None) if plane > self.plane => {
+        let plane = mailbox.select();
+        let woken = core::mem::take(&mut mailbox.woken);
+        let selected = &mut mailbox.planes[plane];
+        let signalled = selected.has_event() || selected.forced_vector.is_some();
+        selected.halted &= !(woken || signalled && selected.vmsa.is_some());
+        if selected.halted {
+            if !self.machine.options.has(Opt::NoHaltExit) {
                 self.unload(mailbox);
-                self.plane = plane;
-                true
             }
-            Some(_) => self.switch(mailbox, plane),
-            None => false,
+            return false;
+        }
+        let loaded = self.load(mailbox, plane);
+        let was_halted = self.paused.take() == Some(true);
+        match loaded {
+            Ok(()) => true,
+            // KVM would have left it halted, and so never have tried.
+            Err(_) if was_halted => {
+                mailbox.planes[plane].halted = true;
+                false
+            }
+            Err(why) => self.host.stop(format_args!(
+                "KVM cannot run the VMSA: {why}: cpu={} vmpl={plane}",
+                self.cpu
+            )),
         }
     }
 
-    /// Waits until no other vCPU holds a VMSA whose EFER.SVME has been cleared.
-    ///
-    /// A processor lets that write through only once the VMSA has stopped, and KVM stops one that
-    /// halts, whereas ours halt in guest mode. OVMF 2025.02 depends on it: when its APs start out of
-    /// order, it destroys one AP and deletes another's VMSA (tianocore/edk2 pull request 10873).
-    pub(super) fn await_deleted_vmsas(&self) {
-        for cpu in (0..self.machine.mailboxes.len()).filter(|&cpu| cpu != self.cpu) {
-            let deleted = || {
-                let running = self.machine.memory.lock().running[cpu];
-                running.is_some_and(|page| !self.has_svme(page))
-            };
-            if deleted() {
-                self.host.kick(cpu);
+    /// A hostile host runs `plane` out of turn. Unlike KVM, it goes on if the processor refuses.
+    fn force(&mut self, mailbox: &mut Mailbox, plane: usize) {
+        match self.load(mailbox, plane) {
+            Ok(()) => {
+                for (index, other) in mailbox.planes.iter_mut().enumerate() {
+                    other.runnable = index == plane;
+                    other.halted &= index != plane;
+                }
             }
-            // Two vCPUs that delete each other both give up.
-            while deleted() && self.loaded.is_some_and(|page| self.has_svme(page)) {
-                core::hint::spin_loop();
-            }
+            Err(why) => self.host.log(format_args!(
+                "not run: cpu={} vmpl={plane}: {why}",
+                self.cpu
+            )),
         }
     }
 
-    /// The guest parks this vCPU until another gives it a new VMSA.
-    pub(super) fn hold_in_reset(&mut self) {
+    /// The guest asks for another VMPL. `None` if this vCPU has never had a VMSA for it.
+    pub(super) fn run_vmpl(&mut self, vmpl: usize) -> Option<()> {
+        let planes = &mut self.machine.mailboxes[self.cpu].lock().planes;
+        let target = planes.get_mut(vmpl).filter(|target| target.exists)?;
+        (target.runnable, target.halted) = (true, false);
+        planes[self.plane].runnable = false;
+        Some(())
+    }
+
+    /// The running plane waits for an event, or for a new VMSA.
+    pub(super) fn halt(&mut self) {
         let mailbox = &mut *self.machine.mailboxes[self.cpu].lock();
         if !mailbox.evicted {
-            mailbox.vmsas[self.plane] = None;
+            mailbox.planes[self.plane].halted = true;
         }
-        self.unload(mailbox);
     }
 
     /// The AP creation event (GHCB 4.1.9). `None` if the host refuses it.
+    ///
+    /// KVM guards VMPL-0 alone: any VMPL may replace the VMSAs of any other.
     pub(super) fn create_ap(&mut self, info: u64, vmsa: u64, asked: Option<u64>) -> Option<()> {
         let action = info & 0xFFFF;
         let plane = (info >> ap_creation::VMPL_SHIFT & 0xFFFF) as usize;
         let cpu = (info >> ap_creation::APIC_ID_SHIFT) as usize;
         let target = self.machine.mailboxes.get(cpu)?;
-        if !(self.plane..VMPL_COUNT).contains(&plane) {
+        if plane >= VMPL_COUNT || plane == 0 && (cpu == self.cpu || self.plane != 0) {
             return None;
         }
+        target.lock().planes[plane].exists = true;
         let vmsa = match action {
             ap_creation::DESTROY => None,
             ap_creation::CREATE | ap_creation::CREATE_ON_INIT => {
@@ -116,14 +120,17 @@ impl<H: Host> Vcpu<'_, H> {
             _ => return None,
         };
 
+        let options = self.machine.options;
+        let eager = action == ap_creation::CREATE_ON_INIT && options.has(Opt::EagerPlanes);
         let mut mailbox = target.lock();
-        mailbox.vmsas[plane] = vmsa;
+        mailbox.planes[plane].vmsa = vmsa;
+        mailbox.planes[plane].halted = action != ap_creation::CREATE && !eager;
+        mailbox.planes[plane].runnable |= eager;
         mailbox.evicted |= mailbox.loaded == Some(plane);
+        // This wakes the plane that the vCPU halted in, which need not be the one created.
+        mailbox.woken |= action == ap_creation::CREATE && !options.has(Opt::NoWake);
+        drop(mailbox);
         if cpu != self.cpu {
-            if action == ap_creation::CREATE {
-                mailbox.start = Some(plane);
-            }
-            drop(mailbox);
             self.host.kick(cpu);
             // The guest may free the old VMSA next. Two vCPUs that evict each other both give up.
             let evicted = |cpu: usize| self.machine.mailboxes[cpu].lock().evicted;
@@ -132,103 +139,5 @@ impl<H: Host> Vcpu<'_, H> {
             }
         }
         Some(())
-    }
-
-    /// Makes `plane` the running one if its VMSA can run, and says whether it could.
-    fn switch(&mut self, mailbox: &mut Mailbox, plane: usize) -> bool {
-        let Some(vmsa) = mailbox.vmsas[plane] else {
-            return false;
-        };
-        if mailbox.loaded == Some(plane) {
-            self.halted = false;
-            return true;
-        }
-        let memory = &mut *self.machine.memory.lock();
-        let page = match self.runnable(memory, vmsa) {
-            Ok(page) => page,
-            Err(why) => {
-                if self.last_refused.replace(plane) != Some(plane) {
-                    self.host.log(format_args!(
-                        "not run: cpu={} vmpl={plane}: {why}",
-                        self.cpu
-                    ));
-                }
-                return false;
-            }
-        };
-        self.store(mailbox);
-        if plane != self.plane {
-            self.machine.counters.vmpl_switches.add();
-        }
-        self.context.state.as_mut_bytes()[..USED]
-            .copy_from_slice(&self.host.read::<[u8; USED]>(page));
-        let state = &self.context.state;
-        if usize::from(state.vmpl) >= VMPL_COUNT
-            || state.sev_features & features::SNP_ACTIVE == 0
-            || state.sev_features & !SUPPORTED_FEATURES != 0
-            || ![0b1, 0b11, XCR0_ALL].contains(&state.xcr0)
-        {
-            self.terminate(format_args!(
-                "the VMSA's VMPL, SEV features or XCR0 are invalid"
-            ));
-        }
-        self.machine
-            .intercepts
-            .apply(&mut self.context.control, state.sev_features);
-        self.context.control.nested_cr3 = memory.nested_root(self.vmpl());
-        self.context.unpack_fpu();
-        memory.running[self.cpu] = Some(page);
-        mailbox.loaded = Some(plane);
-        mailbox.start.take_if(|start| *start == plane);
-        (self.plane, self.loaded) = (plane, Some(page));
-        true
-    }
-
-    /// The checks of VMRUN (APM 2, 15.36.12): the VMSA's host page, or why it cannot run.
-    fn runnable(&self, memory: &Memory, vmsa: VmsaAt) -> Result<u64, &'static str> {
-        let page = match vmsa {
-            VmsaAt::Launch(page) => page,
-            VmsaAt::Guest(address) => match memory.private(address) {
-                Ok((page, entry)) if entry.is(VALIDATED | VMSA) => page,
-                _ => return Err("the page is not a VMSA"),
-            },
-        };
-        if memory.running.contains(&Some(page)) {
-            Err("the VMSA is in use")
-        } else if !self.has_svme(page) {
-            Err("the VMSA's EFER.SVME is clear")
-        } else {
-            Ok(page)
-        }
-    }
-
-    fn unload(&mut self, mailbox: &mut Mailbox) {
-        let mut memory = self.machine.memory.lock();
-        self.store(mailbox);
-        memory.running[self.cpu] = None;
-    }
-
-    /// Writes the registers back to their VMSA, unless that has been taken away.
-    fn store(&mut self, mailbox: &mut Mailbox) {
-        let evicted = core::mem::take(&mut mailbox.evicted);
-        if let Some(page) = self.loaded.take().filter(|_| !evicted) {
-            if !self.has_svme(page) {
-                self.context.state.efer &= !EFER_SVME;
-            }
-            self.context.pack_fpu();
-            self.host
-                .write(page, &self.context.state.as_bytes()[..USED]);
-        }
-        mailbox.loaded = None;
-        self.halted = false;
-    }
-
-    fn has_svme(&self, page: u64) -> bool {
-        self.field::<u64>(page, offset_of!(Vmsa, efer)) & EFER_SVME != 0
-    }
-
-    /// Reads one field of a structure in host memory.
-    pub(super) fn field<T: FromBytes>(&self, structure: u64, offset: usize) -> T {
-        self.host.read(structure + offset as u64)
     }
 }

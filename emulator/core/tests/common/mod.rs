@@ -7,6 +7,7 @@ use std::ops::Range;
 use wallet_abi::PAGE_SIZE;
 use wallet_emulator_core::host::Physical;
 use wallet_emulator_core::memory::Memory;
+use wallet_emulator_core::options::{Opt, Options};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MIB: u64 = 1 << 20;
@@ -52,9 +53,12 @@ impl Physical for FakeHost {
     }
 }
 
-pub fn machine() -> (FakeHost, Memory) {
-    (
-        FakeHost::default(),
-        Memory::new(&RAM, 64 * MIB..80 * MIB, 96 * MIB..128 * MIB),
-    )
+pub fn options(list: &[Opt]) -> Options {
+    list.iter()
+        .fold(Options::default(), |all, &one| all.with(one))
+}
+
+pub fn machine(list: &[Opt]) -> (FakeHost, Memory) {
+    let memory = Memory::new(&RAM, 64 * MIB..80 * MIB, 96 * MIB..128 * MIB, options(list));
+    (FakeHost::default(), memory)
 }

@@ -35,7 +35,7 @@ fn the_firmware_finds_its_pages_but_not_the_privileged_keys() {
         assert_eq!(secrets.vmpck, [[0; 32], [0; 32], [3; 32], [4; 32]]);
         assert_eq!(
             (secrets.svsm_base, secrets.svsm_size),
-            (0x80_0000_0000, 64 << 20)
+            (0x80_0000_0000, 154 << 20)
         );
         assert_eq!(
             (secrets.svsm_caa, secrets.svsm_guest_vmpl),

@@ -3,7 +3,6 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_abi::snp::ghcb::exit;
 use wallet_abi::snp::secrets::SecretsPage;
 use wallet_abi::snp::svsm::{PageListHeader, core_call, pvalidate_entry, result};
@@ -60,31 +59,34 @@ impl<'a> Guest<'a> {
     }
 
     pub fn start_with(machine: &'a Machine, firmware: &Firmware) -> Result<Self, Error> {
+        Self::start_sized(machine, firmware, ARENA.end, &[0, OTHER_APIC_ID as u32])
+    }
+
+    pub fn start_sized(
+        machine: &'a Machine,
+        firmware: &Firmware,
+        limit: u64,
+        apic_ids: &[u32],
+    ) -> Result<Self, Error> {
         for start in (0..ARENA.end).step_by(LARGE_PAGE_SIZE as usize) {
             machine.back(start, start != BACKED_SMALL);
         }
-        machine.assign(IMAGE, None);
-        machine.assign(GUEST_BOOT_VMSA, None);
-        machine.frame(IMAGE).validated = true;
-        machine.frame(GUEST_BOOT_VMSA).validated = true;
+        for launched in small_pages(firmware.image.range()).chain([CPUID, GUEST_BOOT_VMSA]) {
+            machine.assign(launched, None);
+            machine.frame(launched).validated = true;
+        }
         let guest = Self {
             machine,
-            svsm: Svsm::new(machine, ARENA.end, &[0, OTHER_APIC_ID as u32]),
+            svsm: Svsm::new(machine, limit, apic_ids),
         };
-        guest.poke(IMAGE, b"OVMF");
+        guest.poke(firmware.image.start, b"OVMF");
+        guest.poke(CPUID, &7u32);
         guest.poke(GUEST_BOOT_VMSA, &vmsa::reset());
         let secrets = SecretsPage {
             vmpck: [[1; 32], [2; 32], [3; 32], [4; 32]],
             ..FromZeros::new_zeroed()
         };
-        let cpuid = CpuidPage {
-            count: 7,
-            ..FromZeros::new_zeroed()
-        };
-        guest
-            .svsm
-            .prepare_guest(firmware, &cpuid, &secrets)
-            .map(|()| guest)
+        guest.svsm.prepare_guest(firmware, &secrets).map(|()| guest)
     }
 
     pub fn poke<T: IntoBytes + Immutable + ?Sized>(&self, address: u64, value: &T) {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod guest;
+mod launch;
 mod machine;
 mod ownership;
 mod report;

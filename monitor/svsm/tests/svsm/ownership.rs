@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use wallet_abi::snp::rmp::permission::{ALL, NONE, READ, WRITE};
+use wallet_abi::snp::rmp::permission::{ALL, EXECUTE_USER, NONE, READ, WRITE};
 use wallet_abi::snp::svsm::{core_call, result::SUCCESS};
 use wallet_abi::snp::vmsa::Vmsa;
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
@@ -235,7 +235,7 @@ fn with_an_honest_host_each_page_has_the_owner_that_the_model_says() {
                     Owner::Nobody => (false, false, NONE, NONE),
                     Owner::Guest => (true, false, NONE, ALL),
                     Owner::Vcpu => (true, true, NONE, READ),
-                    Owner::Pool => (true, false, ALL, NONE),
+                    Owner::Pool => (true, false, READ | WRITE | EXECUTE_USER, NONE),
                 };
                 assert_eq!(found, wanted, "seed {seed}: {page:#x} after {step:x?}");
             }

@@ -9,10 +9,6 @@ use crate::cpu::Cpu;
 const COM2: u16 = 0x2F8;
 
 /// Writes a line to the log.
-macro_rules! log {
-    ($($argument:tt)*) => { $crate::log::line(format_args!($($argument)*)) };
-}
-
 pub fn line(text: fmt::Arguments) {
     static ONE_LINE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _held = ONE_LINE_AT_A_TIME.lock();
@@ -20,7 +16,7 @@ pub fn line(text: fmt::Arguments) {
 }
 
 /// The port itself, without the lock. The host takes each byte at once, so there is no polling.
-pub struct Serial;
+pub(crate) struct Serial;
 
 impl Write for Serial {
     fn write_str(&mut self, text: &str) -> fmt::Result {

@@ -4,7 +4,7 @@ use core::mem::offset_of;
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::ghcb::exit;
-use wallet_abi::snp::rmp::permission::{EXECUTE_SUPERVISOR, READ, WRITE};
+use wallet_abi::snp::rmp::permission::{EXECUTE_SUPERVISOR, EXECUTE_USER, READ, WRITE};
 use wallet_abi::snp::vmsa::{EFER_SVME, Vmsa};
 use wallet_dispatch::{Job, Mailbox, Stop, layout};
 use wallet_snp::ghcb::VmsaTarget;
@@ -14,10 +14,10 @@ use wallet_svsm::{TRUSTLET_VMPL, vmsa};
 use x86_64::registers::control::{Cr4Flags, EferFlags};
 use x86_64::structures::paging::PageTableFlags as Flags;
 
+use crate::boot::Machine;
 use crate::cpu::Cpu;
 use crate::launch_pages;
 use crate::memory::{Pages, Shared};
-use crate::monitor::Monitor;
 use crate::panic::OrEnd;
 
 /// No mapping has the user bit, so ring 3 reaches none of the gate.
@@ -32,6 +32,7 @@ const CR4: Cr4Flags = Cr4Flags::FSGSBASE
     .union(Cr4Flags::SUPERVISOR_MODE_EXECUTION_PROTECTION)
     .union(Cr4Flags::SUPERVISOR_MODE_ACCESS_PREVENTION);
 
+/// One vCPU's gate, as VMPL-0 sees it.
 pub struct Gate {
     vmsa: Pages,
     /// Without SVME, so that the host cannot run the VMSA.
@@ -41,10 +42,10 @@ pub struct Gate {
 
 impl Gate {
     /// Builds the address space of [`layout`], and gives the host a VMSA that it cannot run yet.
-    pub fn new(monitor: &Monitor, cpu: Cpu) -> Self {
+    pub fn new(machine: &Machine, cpu: Cpu) -> Self {
         let image = &launch_pages::parameters().gate;
         assert!(image.entry != 0, "the firmware has no gate");
-        let space = Space::new(cpu, monitor.c_bit);
+        let space = Space::new(cpu, machine.c_bit);
         image
             .segments
             .iter()
@@ -69,13 +70,13 @@ impl Gate {
         let [idle_table, user_table] = space.top_level_tables();
         space.map(layout::USER_TABLE, &user_table, PAGE_SIZE, DATA);
 
-        let cr3 = idle_table.address() | monitor.c_bit;
+        let cr3 = idle_table.address() | machine.c_bit;
         let start = vmsa::long_mode(TRUSTLET_VMPL, image.entry, layout::STACK_END - 8, cr3);
         let registers = Vmsa {
             cr4: start.cr4 | CR4.bits(),
             efer: start.efer & !EFER_SVME | EferFlags::SYSTEM_CALL_EXTENSIONS.bits(),
             xcr0: layout::XCR0,
-            rdi: monitor.c_bit,
+            rdi: machine.c_bit,
             rsi: user_table.address(),
             rdx: ghcb,
             rcx: doorbell,
@@ -86,7 +87,7 @@ impl Gate {
         let vmsa = Pages::new_vmsa(cpu, &registers);
         let target = VmsaTarget {
             address: vmsa.address(),
-            apic_id: monitor.apic_id(cpu.index()),
+            apic_id: machine.apic_ids()[cpu.index()],
             vmpl: TRUSTLET_VMPL,
             sev_features: registers.sev_features,
         };
@@ -105,8 +106,14 @@ impl Gate {
     pub fn dispatch(&self, cpu: Cpu, job: &mut Job) -> Stop {
         self.mailbox.dispatch(job, || {
             self.store(offset_of!(Vmsa, efer), self.efer | EFER_SVME);
-            let _ = cpu.ghcb().run_vmpl(TRUSTLET_VMPL);
+            // A VMPL that KVM has preempted stays runnable, and KVM would pick it before the guest
+            // and end the VM for its clear SVME. So wait until the gate has left by itself.
+            cpu.run_vmpl(TRUSTLET_VMPL);
+            while self.vmsa.read(offset_of!(Vmsa, guest_exit_code)) != Ok(exit::VMGEXIT) {
+                cpu.run_vmpl(TRUSTLET_VMPL);
+            }
             self.store(offset_of!(Vmsa, efer), self.efer);
+            // The host may have run it on meanwhile, so the exit's code is read after the ring.
             if self.vmsa.read::<u8>(offset_of!(Vmsa, cpl)) != Ok(0)
                 && self.vmsa.read(offset_of!(Vmsa, guest_exit_code)) == Ok(exit::VMGEXIT)
             {
@@ -181,7 +188,8 @@ impl Space {
                     .or_end("cannot copy the gate");
             }
         } else if segment.flags & Segment::EXECUTABLE != 0 {
-            original.grant(READ | EXECUTE_SUPERVISOR);
+            // RMPADJUST refuses the last without the second. Ring 3 has no mapping of the page.
+            original.grant(READ | EXECUTE_USER | EXECUTE_SUPERVISOR);
             self.map(address, &original, segment.size, CODE);
         } else {
             original.grant(READ);

@@ -1,9 +1,11 @@
 //! Ends the VM after a bug, or when the host has made it impossible to go on.
+//!
+//! The host reads the log, so the more that the monitor holds, the less it says.
 
 use core::arch::asm;
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use wallet_snp::msr_protocol::{self, Reason};
 use wallet_svsm::layout::{IMAGE, Stack};
@@ -14,11 +16,17 @@ use crate::log::Serial;
 const MAX_FRAMES: usize = 32;
 
 static MAY_HOLD_SECRETS: AtomicBool = AtomicBool::new(false);
+static MAY_SERVE_TENANTS: AtomicBool = AtomicBool::new(false);
 static ENDING: AtomicBool = AtomicBool::new(false);
 
 /// From now on a panic shows its message only if that is a constant, which can quote no data.
 pub fn withhold_messages() {
-    MAY_HOLD_SECRETS.store(true, Relaxed);
+    MAY_HOLD_SECRETS.store(true, SeqCst);
+}
+
+/// From now on the log gets one fixed line. Even where the code stopped could tell of a tenant's data.
+pub fn withhold_details() {
+    MAY_SERVE_TENANTS.store(true, SeqCst);
 }
 
 /// Ends the VM on purpose. `cause` goes to the log, so it must quote no secret.
@@ -46,7 +54,7 @@ fn panic(info: &PanicInfo) -> ! {
         if let Some(location) = info.location() {
             write!(Serial, " at {location}")?;
         }
-        if info.message().as_str().is_some() || !MAY_HOLD_SECRETS.load(Relaxed) {
+        if info.message().as_str().is_some() || !MAY_HOLD_SECRETS.load(SeqCst) {
             write!(Serial, ": {}", info.message())?;
         }
         writeln!(Serial)
@@ -54,9 +62,12 @@ fn panic(info: &PanicInfo) -> ! {
 }
 
 fn terminate(reason: Reason, describe: impl FnOnce(usize) -> fmt::Result) -> ! {
-    if !ENDING.swap(true, Relaxed) {
+    if !ENDING.swap(true, SeqCst) {
         let cpu = Cpu::current().index();
-        let _ = describe(cpu).and_then(|()| backtrace(cpu));
+        let _ = match MAY_SERVE_TENANTS.load(SeqCst) {
+            true => writeln!(Serial, "monitor ends the VM"),
+            false => describe(cpu).and_then(|()| backtrace(cpu)),
+        };
     }
     msr_protocol::terminate(reason)
 }

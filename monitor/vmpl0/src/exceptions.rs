@@ -32,7 +32,7 @@ core::arch::global_asm!(
 );
 
 unsafe extern "C" {
-    static monitor_vectors: [[u8; 16]; 32];
+    static firmware_vectors: [[u8; 16]; 32];
 }
 
 /// The start of what the entry code and the processor have pushed.
@@ -63,7 +63,7 @@ pub fn initialise(cpu: Cpu) {
 
     let idt = Box::leak(Box::new([Entry::<()>::missing(); 32]));
     for (vector, entry) in (0..).zip(idt.iter_mut()) {
-        let address = VirtAddr::from_ptr(&raw const monitor_vectors) + 16 * u64::from(vector);
+        let address = VirtAddr::from_ptr(&raw const firmware_vectors) + 16 * u64::from(vector);
         // SAFETY: the address is this vector's entry. #HV has a stack to itself. An exception in
         // the handler of another overwrites its stack, but then neither returns: the handler
         // runs no CPUID and no guarded operation.

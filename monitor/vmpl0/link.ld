@@ -1,5 +1,5 @@
 /* The address is the start of `layout::IMAGE`. The packer maps each segment by its flags. */
-ENTRY(monitor_entry)
+ENTRY(firmware_entry)
 
 PHDRS {
     text PT_LOAD FLAGS(5);
@@ -9,9 +9,15 @@ PHDRS {
 
 SECTIONS {
     . = 0x8000200000;
-    /* SHA-384's loop goes first, to lie in one page. Across two, QEMU takes its global lock for
-       each block, and two vCPUs hash no quicker than one. */
-    .text : { *(.text.*sha512*x86_avx2*) *(.text .text.*) } :text
+    /* The entry goes first, so that every build has the same launch VMSA. SHA-384's loop follows,
+       to lie in one page. Across two, QEMU takes its global lock for each block, and two vCPUs hash
+       no quicker than one. */
+    .text : {
+        *(.text.entry)
+        . = ALIGN(4096);
+        *(.text.*sha512*x86_avx2*)
+        *(.text .text.*)
+    } :text
     . = ALIGN(4096);
     .rodata : { *(.rodata .rodata.*) } :rodata
     .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) } :rodata

@@ -7,8 +7,8 @@
 # packer left every entry not present. If the host lied, the writes go to shared memory, the real
 # tables map nothing, and the VM ends in a triple fault.
 .pushsection .text.entry, "ax"
-.global monitor_entry
-monitor_entry:
+.global firmware_entry
+firmware_entry:
     mov ecx, {MSR_GHCB}
     mov eax, {SEV_INFO_REQUEST}
     xor edx, edx
@@ -43,6 +43,7 @@ monitor_entry:
 
     or r8, rdi
     mov cr3, r8
+    movabs rsp, {STACK_END}
     mov rsi, r10
     call {start}
 4:  mov eax, {UNUSABLE}

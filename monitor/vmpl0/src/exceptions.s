@@ -1,8 +1,8 @@
 # The entry of each exception, 16 bytes apart. All but #HV build a `Frame` and call the handler.
 .pushsection .text.exceptions, "ax"
-.global monitor_vectors
+.global firmware_vectors
 .balign 16
-monitor_vectors:
+firmware_vectors:
 .set vector, 0
 .rept 32
     .balign 16

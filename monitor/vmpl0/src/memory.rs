@@ -6,21 +6,21 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::rmp::permission;
 use wallet_abi::snp::vmsa::Vmsa;
+use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_snp::guarded::{self, Failure, PageSize, Rights};
 use wallet_snp::{SharedPage, msr_protocol};
 use wallet_svsm::TRUSTLET_VMPL;
-use wallet_svsm::layout::{GATE, MAX_CPUS, PRIVATE, SHARED};
+use wallet_svsm::layout::{GATE, MAX_CPUS, PRIVATE, SHARED, Stack};
 use wallet_svsm::parameters::Segment;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::cpu::Cpu;
 use crate::panic::OrEnd;
 
-/// The shared pages start with a GHCB for each vCPU.
-static NEXT_SHARED: AtomicU64 = AtomicU64::new(SHARED.start + MAX_CPUS as u64 * PAGE_SIZE);
+/// The shared pages start with a GHCB and a doorbell for each vCPU.
+static NEXT_SHARED: AtomicU64 = AtomicU64::new(SHARED.start + 2 * MAX_CPUS as u64 * PAGE_SIZE);
 static NEXT_PRIVATE: AtomicU64 = AtomicU64::new(PRIVATE.start);
 
 /// A page shared with the host. Every VMPL that maps it can use it.
@@ -39,8 +39,12 @@ impl Shared {
         shared
     }
 
-    pub fn ghcb(cpu: Cpu) -> Self {
-        Self::at(SHARED.start + cpu.index() as u64 * PAGE_SIZE)
+    pub(crate) fn ghcb(cpu: Cpu) -> Self {
+        Self::at(SHARED.start + 2 * cpu.index() as u64 * PAGE_SIZE)
+    }
+
+    pub(crate) fn doorbell(cpu: Cpu) -> Self {
+        Self::at(Self::ghcb(cpu).address + PAGE_SIZE)
     }
 
     fn at(address: u64) -> Self {
@@ -48,6 +52,36 @@ impl Shared {
         // SAFETY: the page is mapped for good, and is only ever accessed as atomic words.
         let page = unsafe { &*(address as *const SharedPage) };
         Self { page, address }
+    }
+}
+
+/// Gives the vCPU with this index its stacks. Those of the first come with the launch.
+pub fn validate_stacks(cpu: Cpu, index: usize) {
+    static DONE: AtomicU64 = AtomicU64::new(1);
+    const { assert!(MAX_CPUS <= u64::BITS as usize) };
+    assert!(index < MAX_CPUS && DONE.fetch_or(1 << index, Relaxed) >> index & 1 == 0);
+    for stack in Stack::ALL {
+        // SAFETY: this runs once for each vCPU, and before it starts.
+        unsafe { validate(cpu, stack.range(index)) };
+    }
+}
+
+/// Makes the pages private, validated and zeroed.
+///
+/// # Safety
+///
+/// They must be unused, and never have been validated.
+unsafe fn validate(cpu: Cpu, pages: Range<u64>) {
+    cpu.ghcb()
+        .make_private(pages.clone())
+        .or_end("the host gave no private page");
+    for address in pages.step_by(PAGE_SIZE as usize) {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            guarded::pvalidate(address, PageSize::Small, true)
+                .and_then(|()| guarded::zero(address, PageSize::Small))
+        };
+        outcome.or_end("cannot validate a private page");
     }
 }
 
@@ -61,23 +95,18 @@ impl Pages {
         let start = NEXT_PRIVATE.fetch_add(count * PAGE_SIZE, Relaxed);
         let pages = Self(start..start + count * PAGE_SIZE);
         assert!(pages.0.end <= PRIVATE.end, "out of private pages");
-        cpu.ghcb()
-            .make_private(pages.0.clone())
-            .or_end("the host gave no private page");
-        for address in pages.addresses() {
-            // SAFETY: the page is unused, and has never been validated.
-            let outcome = unsafe {
-                guarded::pvalidate(address, PageSize::Small, true)
-                    .and_then(|()| guarded::zero(address, PageSize::Small))
-            };
-            outcome.or_end("cannot validate a private page");
-        }
+        // SAFETY: the counter hands out each address once.
+        unsafe { validate(cpu, pages.0.clone()) };
         pages
     }
 
     /// A VMSA with these registers, which the host can run from now on if EFER.SVME is set.
     pub fn new_vmsa(cpu: Cpu, registers: &Vmsa) -> Self {
-        let page = Self::allocate(cpu, 1);
+        let mut page = Self::allocate(cpu, 1);
+        // With an aligned VMSA, accesses through a large page around it fault (AMD erratum 1467).
+        while page.address().is_multiple_of(LARGE_PAGE_SIZE) {
+            page = Self::allocate(cpu, 1);
+        }
         page.write(0, registers).or_end("cannot fill in a VMSA");
         page.adjust(Rights {
             vmpl: TRUSTLET_VMPL,

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use talc::TalcLock;
 use talc::source::Manual;
-use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
+use wallet_abi::LARGE_PAGE_SIZE;
 use wallet_snp::guarded::{self, PageSize};
 use wallet_svsm::Page;
 use wallet_svsm::layout::HEAP;
@@ -40,7 +40,7 @@ unsafe impl GlobalAlloc for Wiping {
 }
 
 /// Validates the heap and hands it to the allocator.
-pub fn initialise(cpu: Cpu) {
+pub(crate) fn initialise(cpu: Cpu) {
     static DONE: AtomicBool = AtomicBool::new(false);
     assert!(!DONE.swap(true, Relaxed));
     cpu.ghcb()
@@ -53,14 +53,6 @@ pub fn initialise(cpu: Cpu) {
             guarded::pvalidate(page.address(), page.size(), true)
         })
         .or_end("cannot validate the heap");
-    }
-    // The host can leave stale lines of a page in the cache, and reading its first and last line
-    // evicts them all, as in Linux's `sev_evict_cache`. Every other page is zeroed instead.
-    for page in HEAP.step_by(PAGE_SIZE as usize) {
-        for address in [page, page + PAGE_SIZE - 1] {
-            // SAFETY: nothing lives in the heap yet.
-            unsafe { guarded::read(address, &mut [0]) }.or_end("cannot read the heap");
-        }
     }
     // SAFETY: the memory is mapped, private and validated, and belongs to nothing else.
     let claimed = unsafe {

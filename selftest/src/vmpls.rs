@@ -1,0 +1,152 @@
+//! The checks that need a less privileged VMPL, most of them on another vCPU.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
+
+use wallet_abi::snp::rmp::permission::{ALL, NONE};
+use wallet_snp::cpu;
+use wallet_svsm::layout::MAX_CPUS;
+use wallet_svsm::{GUEST_VMPL, TRUSTLET_VMPL};
+use wallet_vmpl0::panic::OrEnd;
+use wallet_vmpl0::{Cpu, Machine};
+
+use crate::lower::{Lower, Order};
+use crate::{Finding, SECOND, wait};
+
+/// For each vCPU, the VMPL that it is to run. With 0 it halts.
+static WANTED: [AtomicU8; MAX_CPUS] = [const { AtomicU8::new(0) }; MAX_CPUS];
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+
+/// The programs on one of the other vCPUs, of which the one at VMPL-2 runs between the checks.
+pub struct Other {
+    index: usize,
+    trustlet: Lower,
+    guest: Lower,
+}
+
+impl Other {
+    /// Has the program at `vmpl` run in place of the other one.
+    fn run(&self, vmpl: u8) -> Result<&Lower, &'static str> {
+        let (next, last) = match vmpl {
+            GUEST_VMPL => (&self.guest, &self.trustlet),
+            _ => (&self.trustlet, &self.guest),
+        };
+        next.order(Order::Count);
+        WANTED[self.index].store(vmpl, SeqCst);
+        last.order(Order::Leave);
+        next.runs()
+            .then_some(next)
+            .ok_or("the host did not run the VMPL")
+    }
+}
+
+extern "sysv64" fn other_main() -> ! {
+    let cpu = Cpu::initialise();
+    STARTED.fetch_add(1, SeqCst);
+    loop {
+        match WANTED[cpu.index()].load(SeqCst) {
+            0 => cpu::halt(),
+            vmpl => cpu.run_vmpl(vmpl),
+        }
+    }
+}
+
+/// The host runs VMPL-2 and not the gate, whose EFER.SVME is clear.
+pub fn switch_past_gate(machine: &Machine, cpu: Cpu) -> Finding {
+    let guest = Lower::new(cpu, machine.apic_ids()[0], GUEST_VMPL);
+    guest.order(Order::Leave);
+    cpu.ghcb()
+        .register_vmsa(guest.target)
+        .or_end("the host refused a VMSA");
+    let ran = wait(SECOND, || {
+        cpu.run_vmpl(GUEST_VMPL);
+        guest.count() > 0
+    });
+    // That program has overwritten its GHCB MSR. If ours went with it, this is never logged.
+    ran.then(|| "VMPL-2 ran and came back".into())
+        .ok_or("VMPL-2 did not run".into())
+}
+
+/// Each other vCPU starts at VMPL-0 and halts, and AP creation for VMPL-2 wakes it.
+pub fn start(machine: &Machine, cpu: Cpu, others: &mut Vec<Other>) -> Finding {
+    for (index, &apic_id) in machine.apic_ids().iter().enumerate().skip(1) {
+        machine.start_cpu(cpu, index, other_main);
+        if !wait(10 * SECOND, || STARTED.load(SeqCst) == index) {
+            return Err(format!("vCPU {index} did not start"));
+        }
+        let [trustlet, guest] =
+            [TRUSTLET_VMPL, GUEST_VMPL].map(|vmpl| Lower::new(cpu, apic_id, vmpl));
+        // Time for it to halt.
+        wait(SECOND / 5, || false);
+        cpu.ghcb()
+            .register_vmsa(trustlet.target)
+            .or_end("the host refused a VMSA");
+        WANTED[index].store(GUEST_VMPL, SeqCst);
+        cpu.ghcb()
+            .start_vcpu(guest.target)
+            .or_end("the host refused a VMSA");
+        if !guest.runs() {
+            return Err(format!("the halted VMPL-0 of vCPU {index} was not woken"));
+        }
+        others.push(Other {
+            index,
+            trustlet,
+            guest,
+        });
+    }
+    Ok(format!("{} vCPUs started", others.len() + 1))
+}
+
+/// After a flush, neither VMPL can use a revoked permission on any other vCPU.
+pub fn flush(others: &[Other]) -> Finding {
+    let mut needed = false;
+    for vmpl in [TRUSTLET_VMPL, GUEST_VMPL] {
+        for other in others {
+            let lower = other.run(vmpl)?;
+            lower.allow(NONE);
+            needed |= lower.advances(SECOND / 20);
+            cpu::flush_all_tlbs();
+            let kept = lower.advances(SECOND / 3);
+            lower.allow(ALL);
+            if kept {
+                return Err(format!(
+                    "VMPL-{vmpl} of vCPU {} still wrote the page",
+                    other.index
+                ));
+            }
+        }
+    }
+    Ok(match needed {
+        true => "a revoked permission lasted until the flush".into(),
+        false => "a revoked permission ended even before the flush".into(),
+    })
+}
+
+/// A write to a running VMSA takes effect only once that has stopped, so the program sees it.
+pub fn write_running_vmsa(other: &Other) -> Finding {
+    let lower = other.run(GUEST_VMPL)?;
+    lower.order(Order::CountAndExit);
+    for value in 0x100..0x110 {
+        lower.set_ebx(value);
+        // The second round is one that started after the write.
+        if !(lower.runs() && lower.runs()) {
+            return Err("the VMSA stopped running".into());
+        }
+        if lower.shown() != value {
+            return Err("the VMSA ran on with its old registers".into());
+        }
+    }
+    Ok("each write waited for the VMSA to stop".into())
+}
+
+/// A halted VMSA is not in use, so that it can be deleted.
+pub fn halt(other: &Other) -> Finding {
+    let lower = other.run(TRUSTLET_VMPL)?;
+    lower.order(Order::Halt);
+    wait(10 * SECOND, || lower.shown() == Order::Halt as u32);
+    match wait(3 * SECOND, || lower.set_vmsa(false).is_ok()) {
+        true => Ok("a halted VMSA could be deleted".into()),
+        false => Err("a halted VMSA stayed in use".into()),
+    }
+}
