@@ -18,6 +18,7 @@ from wallet._network import HOST_NAME, Network
 from wallet._node import logs as node_logs
 from wallet._node import state
 from wallet._node.foreground import serve
+from wallet._node.settings import EMULATOR_OPTIONS, MAX_CPUS
 from wallet._progress import note
 
 _name = click.option("--name", default=_node.DEFAULT, show_default=True, help="Which node.")
@@ -38,10 +39,48 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
     return "127.0.0.1" if match[1] in (None, "localhost") else match[1], int(match[2] or 0)
 
 
+def _commands(
+    _context: click.Context, _option: click.Parameter, names: tuple[str, ...]
+) -> tuple[str, ...]:
+    return tuple(f"option {name}" for name in names)
+
+
+_MACHINE_OPTIONS = (
+    click.option("--cpus", type=click.IntRange(1, MAX_CPUS), default=2, show_default=True),
+    click.option("--memory", callback=size, default="4G", show_default=True, help="2G to 256G."),
+    click.option(
+        "--platform",
+        type=click.Choice(["emulator", "snp"]),
+        default="emulator",
+        show_default=True,
+        help="snp launches the same firmware on SEV-SNP hardware, which is untested.",
+    ),
+    click.option("--qemu", default=_node.Settings.qemu, metavar="PROGRAM", help="The QEMU to run."),
+    click.option(
+        "--direct-vmsa", is_flag=True, help="For a host whose KVM has KVM_CAP_SNP_DIRECT_VMSA."
+    ),
+    click.option(
+        "--emulator-option",
+        "emulator_commands",
+        type=click.Choice(EMULATOR_OPTIONS),
+        multiple=True,
+        callback=_commands,
+        metavar="NAME",
+        help="Have the emulator act as another host, or break a rule. May be repeated.",
+    ),
+)
+
+
+def machine_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that describe a node's machine, named as the fields of `Settings`."""
+    for option in reversed(_MACHINE_OPTIONS):
+        command = option(command)
+    return command
+
+
 @click.command()
 @_name
-@click.option("--cpus", type=click.IntRange(1, 8), default=2, show_default=True)
-@click.option("--memory", callback=size, default="4G", show_default=True, help="2G to 16G.")
+@machine_options
 @click.option(
     "--listen",
     callback=_address,
@@ -62,14 +101,6 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 )
 @_grace
 @click.option("--registry", metavar="FOLDER|URL", help="Pull zygotes from here on a cold start.")
-@click.option(
-    "--platform",
-    type=click.Choice(["emulator", "snp"]),
-    default="emulator",
-    show_default=True,
-    help="snp launches the same firmware on SEV-SNP hardware, which is untested.",
-)
-@click.option("--qemu", default=_node.Settings.qemu, metavar="PROGRAM", help="The QEMU to run.")
 @click.option(
     "--firmware",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -18,6 +18,7 @@ _ROWS_SHOWN = 20
 _RECORDED = (
     *("name", "url", "public_url", "pid", "emulated"),
     *("cpus", "memory", "gdb", "network", "storage", "registry"),
+    *("qemu", "direct_vmsa", "emulator_commands"),
 )
 
 
@@ -63,6 +64,8 @@ def _describe(node: _node.RunningNode, report: dict[str, Any]) -> str:
         ("platform", node.about),
         ("public", node.public_url),
         ("machine", f"{node.cpus} vCPUs, {node.memory >> 20} MiB, process {node.pid}"),
+        ("launch", node.direct_vmsa and "with a direct VMSA"),
+        ("emulator", ", ".join(node.emulator_commands)),
         ("test root", node.test_root),
         ("network", node.network or "none for functions"),
         ("storage", node.storage),

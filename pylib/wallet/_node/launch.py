@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import secrets
 import shutil
 import socket
@@ -10,17 +11,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from wallet._build import guest_image
 from wallet._build.firmware import locate
 from wallet._errors import Unavailable, WalletError
-from wallet._node import logs, qemu, registry, shelf, snp, state, tenants
+from wallet._node import logs, machine, qemu, registry, shelf, state, tenants
 from wallet._node.settings import Settings
 from wallet._node.state import RunningNode
 from wallet._progress import note, step
 from wallet._storage import location
-from wallet._tools import require
 
 _BOOT_SECONDS = 600
 _POLL_SECONDS = 0.05
@@ -87,10 +86,7 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
 def _start(
     name: str, settings: Settings, alive: int, outlive: bool
 ) -> tuple[RunningNode, subprocess.Popen[bytes]]:
-    emulated = settings.platform == "emulator"
-    if not emulated:
-        snp.check(settings.qemu)
-    require(settings.qemu)
+    machine.check(settings)
     folder = state.folder(name)
     igvm = (settings.firmware or locate().igvm).absolute()
     storage = location.prepare(settings.storage)
@@ -113,7 +109,10 @@ def _start(
         public_url=url if settings.public else None,
         registry=source,
         tenants=settings.tenants,
-        emulated=emulated,
+        emulated=settings.emulated,
+        qemu=os.path.abspath(shutil.which(settings.qemu) or settings.qemu),
+        direct_vmsa=settings.direct_vmsa,
+        emulator_commands=settings.emulator_commands,
     )
 
     for stale in [folder / "token", folder / "test-root.pem", *folder.glob("*.log")]:
@@ -122,42 +121,23 @@ def _start(
     (folder / "token").touch(mode=0o600)
     (folder / "token").write_text(token)
     shelf.create(folder)
+    if node.test_root:
+        # Imported here, so that a client of a node does not load what only a boot needs.
+        from wallet._emulator import test_chain
+
+        shutil.copyfile(test_chain().root, node.test_root)
     # Closed from the start, and not only once the agent has been told who the tenants are.
     closed = settings.tenants and tenants.load() is not None
     command = [
-        settings.qemu,
-        *_machine_arguments(node, settings.qemu, igvm),
+        *machine.command(settings, igvm, folder),
         *qemu.guest_arguments(guest, node, hashlib.sha256(token.encode()).hexdigest(), closed),
     ]
     if settings.gdb is not None:
         command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
     if settings.paused:
         command.append("-S")
-    if not outlive:
-        # The kernel does this, so it holds even if we are killed with no chance to clean up.
-        command = [require("setpriv"), "--pdeathsig", "KILL", *command]
-    with (folder / "qemu.log").open("w") as log:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[alive],
-            start_new_session=True,  # or Ctrl-C would end it before it is drained
-        )
+    process = machine.start(command, folder, outlive=outlive, inherit=[alive])
     return replace(node, pid=process.pid), process
-
-
-def _machine_arguments(node: RunningNode, program: str, igvm: Path) -> list[str]:
-    if node.test_root is None:
-        return snp.machine_arguments(program, igvm, cpus=node.cpus, memory=node.memory)
-    # Imported here, so that a client of a node does not load what only a boot needs.
-    from wallet._emulator import machine_arguments, test_chain
-
-    shutil.copyfile(test_chain().root, node.test_root)
-    return machine_arguments(
-        locate().emulator, igvm, cpus=node.cpus, memory=node.memory, folder=node.folder
-    )
 
 
 def _free_port(host: str, port: int) -> int:

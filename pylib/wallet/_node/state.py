@@ -60,6 +60,9 @@ class RunningNode:
     registry: str | None = None
     tenants: bool = False
     emulated: bool = True
+    qemu: str | None = None
+    direct_vmsa: bool = False
+    emulator_commands: tuple[str, ...] = ()
 
     @property
     def about(self) -> str:
@@ -135,6 +138,7 @@ class RunningNode:
             record = json.loads(path.read_bytes())
             if record.pop("version") != _VERSION:
                 raise ValueError("another version of Wallet wrote it")
+            record["emulator_commands"] = tuple(record.get("emulator_commands", ()))
             return cls(**record)
         except FileNotFoundError:
             raise WalletError(f"no node named {name} has been booted here") from None

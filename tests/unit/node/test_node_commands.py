@@ -26,7 +26,11 @@ def home(tmp_path, monkeypatch):
         ("up --platform snp --gdb 1234", 2, "gdb cannot"),
         ("up --listen 127.0.0.1:70000", 2, "not an IPv4 address"),
         ("up --listen 127.0.0.1:1,hostfwd=x", 2, "not an IPv4 address"),
-        ("up --memory 1G", 2, "2G to 16G"),
+        ("up --memory 1G", 2, "2G to 256G"),
+        ("up --memory 257G", 2, "2G to 256G"),
+        ("up --cpus 65", 2, "1<=x<=64"),
+        ("up --emulator-option stale", 2, "'stale' is not one of 'large-pages'"),
+        ("up --platform snp --emulator-option stale-tlb", 2, "none of the emulator's options"),
         ("up --memory 4096", 2, "such as 4G"),
         ("up --cpus 0", 2, "--cpus"),
         ("up --paused", 2, "gdb"),
@@ -50,6 +54,12 @@ def test_the_cause_is_named(line, status, text):
         ("--listen 127.0.0.2", {"host": "127.0.0.2", "port": 0}),
         ("--memory 2.5g", {"memory": 2560 << 20}),
         ("--memory 2048MiB", {"memory": 2 << 30}),
+        ("--cpus 64 --memory 256G", {"cpus": 64, "memory": 256 << 30}),
+        ("--direct-vmsa", {"direct_vmsa": True}),
+        (
+            "--emulator-option stale-tlb --emulator-option no-flush",
+            {"emulator_commands": ("option stale-tlb", "option no-flush")},
+        ),
     ],
 )
 def test_addresses_and_sizes_as_people_type_them(options, expected, monkeypatch):
@@ -57,6 +67,19 @@ def test_addresses_and_sizes_as_people_type_them(options, expected, monkeypatch)
     monkeypatch.setattr("wallet._node.up", lambda _, settings: asked.append(settings) or exit(0))
     CliRunner().invoke(main, ["up", *options.split()])
     assert asked == [launch.Settings(tenants=True, **expected)]
+
+
+def test_a_command_for_the_emulator_is_one_line():
+    with pytest.raises(ValueError, match="one line"):
+        launch.Settings(emulator_commands=("option stale-tlb\noption no-flush",))
+
+
+def test_a_record_is_read_as_it_was_written():
+    commands = ("option stale-tlb",)
+    node = state.RunningNode("n", 1, "", 1, 1, None, None, "", "", emulator_commands=commands)
+    node.folder.mkdir()
+    node.save()
+    assert state.RunningNode.load("n") == node
 
 
 def test_a_home_that_is_a_file_is_named(monkeypatch):
