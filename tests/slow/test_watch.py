@@ -9,7 +9,7 @@ import pytest
 from apps import WALLET, wallet, write
 from one_function import CONFIG, invoke, returning
 from wallet import _node
-from wallet._attestation.launch import launch_digest
+from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware
 
 
@@ -35,7 +35,7 @@ def watching(*arguments):
 def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tmp_path):
     current = firmware.locate().igvm.read_bytes()
     upgrade = current.replace(b"vCPUs", b"vcpus")  # in a line of the monitor's log
-    old, new = (launch_digest(igvm).hex() for igvm in (current, upgrade))
+    old, new = (firmware_measurement(igvm).hex() for igvm in (current, upgrade))
     assert old != new
     upgraded = write(tmp_path, {"upgrade.igvm": upgrade}) / "upgrade.igvm"
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -53,13 +53,13 @@ def test_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(tm
             assert invoke(url, first) == 1
 
         with _node.booted(_node.Settings(port=port, firmware=upgraded)):
-            wait_for(new)  # the refusal names the measurement that it found
+            wait_for("runs another firmware")
             invoke(url, first, status=1)
             # The edit to the source is not deployed: only the approval is.
             returning(folder, 2, f'{CONFIG}[platform]\nmonitors = ["{old}", "{new}"]')
             wait_for("deployed f")
             assert invoke(url, folder / "wallet.app") == 1
-            assert new in invoke(url, first, status=1)
+            assert "runs another firmware" in invoke(url, first, status=1)
 
             wallet("withdraw", folder, "--node", url)
             assert wait_for("this watch ends").wait() == 0

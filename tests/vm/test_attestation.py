@@ -21,11 +21,13 @@ def report(node):
 
 
 def test_the_emulator_measures_what_wallet_measure_predicts(node, report):
-    predicted = wallet("measure").stdout.strip()
-    flags = "--node", node.url, "--measurement", predicted, "--json"
+    firmware = wallet("measure").stdout.strip()
+    predicted = wallet("measure", "--cpus", node.cpus).stdout.strip()
+    flags = "--node", node.url, "--firmware", firmware, "--json"
     verdict = json.loads(wallet("report", "verify", "-", *flags, input=report).stdout)
     assert verdict["verified"], verdict
-    assert (verdict["measurement"], verdict["emulated"], verdict["vmpl"]) == (predicted, True, 0)
+    assert (verdict["firmware"], verdict["measurement"]) == (firmware, predicted)
+    assert (verdict["emulated"], verdict["vmpl"]) == (True, 0)
 
 
 def test_a_node_that_was_not_booted_here_brings_certificates_but_no_trust(node, report, tmp_path):

@@ -1,150 +1,106 @@
-"""Predicts the launch digest of an IGVM file (SEV-SNP firmware ABI, SNP_LAUNCH_UPDATE).
+"""What a host launches for a firmware, and the launch digests that follow from it.
 
-This is independent of the code that packs the file, and needs neither Rust nor QEMU.
+A launch digest (SEV-SNP firmware ABI, SNP_LAUNCH_UPDATE) ends with a VMSA for each vCPU. A
+firmware's measurement holds the digest just before those, so one value serves every VM's size.
 """
 
+import functools
 import struct
-import zlib
-from collections.abc import Iterator
-from enum import IntEnum
+from collections.abc import Iterable
 from hashlib import sha384
-from typing import NamedTuple
 
+from wallet._attestation import vmsa
+from wallet._attestation.igvm import Page, PageType, launch_pages, with_vmsa_at
 from wallet._errors import WalletError
 
-MAGIC = b"IGVM"
-PAGE_SIZE = 4096
-MAX_FILE_SIZE = 256 << 20
-MAX_PAGES = 1 << 18
-
-# The IGVM specification's structures, as the igvm_defs crate gives them.
-_FIXED_HEADER = struct.Struct("<4s5I")
-_CHECKSUM_OFFSET = 20
-_VARIABLE_HEADER = struct.Struct("<II")
-_SUPPORTED_PLATFORM, _GUEST_POLICY = 0x001, 0x101
-_PARAMETER_AREA, _PAGE_DATA, _PARAMETER_INSERT, _VP_CONTEXT = 0x301, 0x302, 0x303, 0x304
-# A version string and CoRIM documents; required memory, the id block and parameters' contents.
-_NOT_MEASURED = {0x104, 0x105, 0x107, 0x305, *range(0x307, 0x30D), *range(0x30E, 0x314)}
-_PLATFORM_SEV_SNP = 2
-_FLAG_UNMEASURED, _FLAG_SHARED = 1 << 1, 1 << 2
+MAX_CPUS = 64
 
 # PAGE_INFO: the digest so far, the contents' digest, length, type, permissions (none), address.
 _PAGE_INFO = struct.Struct("<48s48sHB5xQ")
+# Older app files list whole launch digests, of a firmware beside which a vCPU in the reset state
+# gives the host VMPL-0. The mask keeps the two kinds of entry apart: from an older one the verifier
+# derives only digests that no known launch has.
+_MASK = sha384(b"wallet/firmware/1").digest()
 
 
-class PageType(IntEnum):
-    NORMAL = 1
-    VMSA = 2
-    UNMEASURED = 4
-    SECRETS = 5
-    CPUID = 6
+def for_host(igvm: bytes, cpus: int, *, direct_vmsa: bool = False) -> bytes:
+    """The file to launch for a VM of `cpus` vCPUs. Only a host with direct VMSAs needs a change."""
+    if not 1 <= cpus <= MAX_CPUS:
+        raise WalletError(f"a VM has from 1 to {MAX_CPUS} vCPUs, not {cpus}")
+    if not direct_vmsa:
+        return igvm
+    pages = launch_pages(igvm)
+    if not _is_wallet(igvm, pages):
+        raise WalletError(
+            "the IGVM file has no place for a direct VMSA: "
+            "it does not start as this version of Wallet's firmware does"
+        )
+    return with_vmsa_at(igvm, pages[-1], vmsa.DIRECT_ADDRESS)
 
 
-_DATA_TYPES = {0: PageType.NORMAL, 1: PageType.SECRETS, 2: PageType.CPUID, 3: PageType.CPUID}
-
-
-class Page(NamedTuple):
-    """A page that the host hands to the security processor at launch."""
-
-    type: PageType
-    address: int
-    # Where the file holds its contents; 0 for a page of zeros.
-    offset: int = 0
-
-
-def launch_digest(igvm: bytes) -> bytes:
-    """The MEASUREMENT in the reports of a guest that was launched from this file."""
-    digest = bytes(48)
-    for page in launch_pages(igvm):
-        # Of the other types only the address counts.
-        contents = bytes(48)
-        if page.type in (PageType.NORMAL, PageType.VMSA):
-            data = igvm[page.offset : page.offset + PAGE_SIZE] if page.offset else bytes(PAGE_SIZE)
-            contents = sha384(data).digest()
-        info = _PAGE_INFO.pack(digest, contents, _PAGE_INFO.size, page.type, page.address)
-        digest = sha384(info).digest()
+def launch_digest(igvm: bytes, cpus: int = 1) -> bytes:
+    """The MEASUREMENT in the reports of a VM with `cpus` vCPUs that was launched from this file."""
+    pages = launch_pages(igvm)
+    digest = _digest(igvm, pages)
+    # With a direct VMSA, KVM makes none of its own.
+    if contexts := [page for page in pages if page.is_kvm_vmsa]:
+        for _ in range(len(contexts), cpus):
+            digest = _add_vmsa(digest, vmsa.reset(contexts[0].contents(igvm)))
     return digest
 
 
-def launch_pages(igvm: bytes) -> list[Page]:
-    """The pages of the file's SEV-SNP launch, in the order in which they are measured."""
-    pages: list[Page] = []
-    try:
-        for page in _pages(igvm):
-            if page.address % PAGE_SIZE or page.address >> 52:
-                raise _invalid(f"{page.address:#x} is not the address of a page")
-            if page.offset and page.offset + PAGE_SIZE > len(igvm):
-                raise _invalid(f"the contents of page {page.address:#x} lie outside it")
-            if len(pages) == MAX_PAGES:
-                raise _invalid(f"it launches more than {MAX_PAGES} pages")
-            pages.append(page)
-    except struct.error:
-        raise _invalid("a header is cut short") from None
-    if not any(page.type is PageType.VMSA for page in pages):
-        raise _invalid("it starts no SEV-SNP processor")
-    return pages
+def firmware_measurement(igvm: bytes) -> bytes:
+    """What names this firmware in an app file.
+
+    If the file does not start as Wallet's firmware does, that is its whole launch digest.
+    """
+    pages = launch_pages(igvm)
+    return _masked(_digest(igvm, pages[:-1])) if _is_wallet(igvm, pages) else _digest(igvm, pages)
 
 
-def _pages(igvm: bytes) -> Iterator[Page]:
-    snp = 0  # The bit that marks a header as meant for SEV-SNP.
-    area_sizes: dict[int, int] = {}
-    for kind, body in _headers(igvm):
-        if kind == _SUPPORTED_PLATFORM:
-            mask, _, platform = struct.unpack_from("<IBB", body)
-            if platform == _PLATFORM_SEV_SNP:
-                snp = mask
-        elif kind == _PAGE_DATA:
-            address, mask, offset, flags, data_type = struct.unpack_from("<QIIIH", body)
-            if not mask & snp or flags & _FLAG_SHARED:
-                continue
-            if flags & ~_FLAG_UNMEASURED or data_type not in _DATA_TYPES:
-                raise _invalid(f"page {address:#x} has flags {flags:#x} and type {data_type}")
-            page_type = _DATA_TYPES[data_type]
-            if page_type is PageType.NORMAL and flags & _FLAG_UNMEASURED:
-                page_type = PageType.UNMEASURED
-            yield Page(page_type, address, offset)
-        elif kind == _VP_CONTEXT:
-            address, mask, offset = struct.unpack_from("<QII", body)
-            if mask & snp:
-                yield Page(PageType.VMSA, address, offset)
-        elif kind == _PARAMETER_AREA:
-            size, index = struct.unpack_from("<QI", body)
-            area_sizes[index] = size
-        elif kind == _PARAMETER_INSERT:
-            address, mask, index = struct.unpack_from("<QII", body)
-            if index not in area_sizes:
-                raise _invalid(f"parameter area {index} is not declared")
-            if mask & snp:
-                for start in range(address, address + area_sizes[index], PAGE_SIZE):
-                    yield Page(PageType.UNMEASURED, start)
-        elif kind != _GUEST_POLICY and kind not in _NOT_MEASURED:
-            # To skip a header that may add or move pages would give a wrong digest in silence.
-            raise _invalid(f"it has a header of the unsupported type {kind:#x}")
+def launched_firmware(digest: bytes, firmwares: Iterable[bytes]) -> bytes | None:
+    """Of these firmwares' measurements, the one of which a safe launch has `digest`."""
+    return next((entry for entry in firmwares if digest in _launch_digests(entry)), None)
 
 
-def _headers(igvm: bytes) -> Iterator[tuple[int, bytes]]:
-    if not igvm.startswith(MAGIC):
-        raise _invalid(f"it starts with {igvm[:4]!r}, not {MAGIC!r}")
-    if len(igvm) > MAX_FILE_SIZE:
-        raise _invalid(f"it is larger than {MAX_FILE_SIZE >> 20} MiB")
-    _, version, start, size, total, checksum = _FIXED_HEADER.unpack_from(igvm)
-    if version not in (1, 2):
-        raise _invalid(f"its format has version {version}, not 1 or 2")
-    if total != len(igvm) or start + size > total:
-        raise _invalid(f"it has {len(igvm)} bytes and declares {max(total, start + size)}")
-    # Version 2 adds the architecture and the page size to the fixed header.
-    fixed = bytearray(igvm[: _FIXED_HEADER.size + (8 if version == 2 else 0)])
-    fixed[_CHECKSUM_OFFSET : _CHECKSUM_OFFSET + 4] = bytes(4)
-    headers = igvm[start : start + size]
-    if zlib.crc32(fixed + headers) != checksum:
-        raise _invalid("the checksum of its headers is wrong")
-    position = 0
-    while position < size:
-        kind, length = _VARIABLE_HEADER.unpack_from(headers, position)
-        position += _VARIABLE_HEADER.size
-        yield kind, headers[position : position + length]
-        position += length + -length % 8
+def _is_wallet(igvm: bytes, pages: list[Page]) -> bool:
+    *others, last = pages
+    return (
+        (last.type, last.contents(igvm)) == (PageType.VMSA, vmsa.FIRST)
+        and last.address in (vmsa.KVM_ADDRESS, vmsa.DIRECT_ADDRESS)
+        and all(page.type is not PageType.VMSA for page in others)
+        # Further vCPUs start there, so the host must not choose what they find.
+        and any((page.type, page.address) == (PageType.NORMAL, vmsa.RESET_PAGE) for page in others)
+    )
 
 
-def _invalid(cause: str) -> WalletError:
-    return WalletError(f"cannot measure the IGVM file: {cause}")
+@functools.lru_cache(maxsize=256)
+def _launch_digests(entry: bytes) -> frozenset[bytes]:
+    digest = _masked(entry)
+    # The entry itself counts, in case it is a whole launch digest.
+    digests = {entry, _add_vmsa(digest, vmsa.FIRST, vmsa.DIRECT_ADDRESS)}
+    for contents in [vmsa.FIRST, *[vmsa.reset()] * (MAX_CPUS - 1)]:
+        digest = _add_vmsa(digest, contents)
+        digests.add(digest)
+    return frozenset(digests)
+
+
+def _masked(digest: bytes) -> bytes:
+    return bytes(a ^ b for a, b in zip(digest, _MASK, strict=True))
+
+
+def _add_vmsa(digest: bytes, contents: bytes, address: int = vmsa.KVM_ADDRESS) -> bytes:
+    return _extend(digest, PageType.VMSA, address, contents)
+
+
+def _digest(igvm: bytes, pages: Iterable[Page]) -> bytes:
+    digest = bytes(48)
+    for page in pages:
+        digest = _extend(digest, page.type, page.address, page.contents(igvm))
+    return digest
+
+
+def _extend(digest: bytes, kind: PageType, address: int, contents: bytes) -> bytes:
+    # Of the other types only the address counts.
+    measured = sha384(contents).digest() if kind in (PageType.NORMAL, PageType.VMSA) else bytes(48)
+    return sha384(_PAGE_INFO.pack(digest, measured, _PAGE_INFO.size, kind, address)).digest()

@@ -6,12 +6,14 @@ from wallet._errors import VerificationError
 class Refusal(VerificationError):
     """A failed check, with the value that it expected and the one that it found."""
 
-    def __init__(self, check: str, expected: object, found: object) -> None:
+    def __init__(self, check: str, expected: object, found: object, advice: str = "") -> None:
         self.check, self.expected, self.found = check, _show(expected), _show(found)
-        super().__init__(self.check, self.expected, self.found)
+        self.advice = advice
+        super().__init__(self.check, self.expected, self.found, advice)
 
     def __str__(self) -> str:
-        return f"{self.check} check failed: expected {self.expected}, found {self.found}"
+        failure = f"{self.check} check failed: expected {self.expected}, found {self.found}"
+        return f"{failure}. {self.advice}" if self.advice else failure
 
 
 def _show(value: object) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from wallet._attestation.certificates import Certificate, load_certificates
 from wallet._attestation.chain import Chain, build_chain, check_revocation, check_validity
+from wallet._attestation.launch import launched_firmware
 from wallet._attestation.refusal import Refusal
 from wallet._attestation.report import Report
 from wallet._attestation.tcb import Tcb
@@ -18,6 +19,8 @@ class Expectations:
     # The launch digests to accept. An empty collection accepts none.
     measurements: Collection[bytes] | None
     report_data: bytes | None
+    # The measurements of the Wallet firmwares to accept, each with any number of vCPUs.
+    firmwares: Collection[bytes] | None = None
     minimum_tcb: Tcb = field(default_factory=Tcb)
     # Each product numbers its patch levels on its own, so a minimum TCB is exact only with this.
     product: str | None = None
@@ -36,6 +39,8 @@ class Verified:
     emulated: bool
     # Signer, intermediate and root in DER: all that is needed to verify the report again.
     chain: tuple[bytes, ...]
+    # Which of the expected firmwares was launched, in hex as `wallet measure` prints it.
+    firmware: str | None
 
 
 def verify_report(
@@ -59,12 +64,14 @@ def verify_report(
         check_revocation(chain, crls, at)
     product = chain.product
     _check_expectations(parsed, product, expect)
+    firmware = None if expect.firmwares is None else _check_firmware(parsed, expect.firmwares)
     return Verified(
         report=parsed,
         product=product,
         tcb=Tcb.decode(parsed.reported_tcb, product),
         emulated=chain.emulated,
         chain=tuple(link.der for link in chain),
+        firmware=firmware,
     )
 
 
@@ -142,7 +149,24 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
         if not (tcb := Tcb.decode(raw, product)).meets(expect.minimum_tcb):
             raise Refusal("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
     if expect.measurements is not None and report.measurement not in set(expect.measurements):
-        accepted = " or ".join(m.hex() for m in expect.measurements) or "one of an empty list"
-        raise Refusal("measurement", accepted, report.measurement)
+        raise Refusal("measurement", _any_of(expect.measurements), report.measurement)
     if expect.report_data is not None and report.report_data != expect.report_data:
         raise Refusal("report data", expect.report_data, report.report_data)
+
+
+def _check_firmware(report: Report, accepted: Collection[bytes]) -> str:
+    if (firmware := launched_firmware(report.measurement, accepted)) is not None:
+        return firmware.hex()
+    # Never the whole digest: it may be that of a launch which gives the host VMPL-0, and whoever
+    # pasted it into wallet.toml would accept that launch.
+    raise Refusal(
+        "measurement",
+        f"a launch of the firmware {_any_of(accepted)}",
+        f"a launch digest that starts with {report.measurement[:6].hex()}",
+        "The node runs another firmware, or was launched wrongly. "
+        "Only `wallet measure` of a build that you trust gives a measurement to accept",
+    )
+
+
+def _any_of(digests: Collection[bytes]) -> str:
+    return " or ".join(digest.hex() for digest in digests) or "one of an empty list"

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from wallet._attestation.launch import launch_digest
+from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware, io_trustlet, rootfs
 from wallet._build import lock as lock_file
 from wallet._build.built import Build, BuiltFunction, BuiltIo, Zygote
@@ -18,7 +18,7 @@ def build(project: Project, *, lock: bool, update: bool) -> Build:
     functions = {source.name: _function(source, pins) for source in project.functions}
     pins.save()
     platform = project.platform
-    monitors = platform.measurements or (launch_digest(firmware.locate().igvm.read_bytes()),)
+    monitors = platform.measurements or (firmware_measurement(firmware.locate().igvm.read_bytes()),)
     io = None
     if project.folder and any(function.secrets is not None for function in functions.values()):
         io = BuiltIo(io_trustlet.zygote(project.roots), project.folder.absolute(), project.secrets)

@@ -63,8 +63,9 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 
 # Where the app may run. Its keys go to no other monitor.
 [platform]
-# The launch measurements, as `wallet measure` prints them. List both the old and the new one
-# during an upgrade. By default, that of the firmware built on this machine.
+# What `wallet measure` prints for each build of the firmware that you trust; by default, for the
+# one on this machine. An entry serves any number of vCPUs. Never take one from a node or its
+# report: that launch may be one that the host controls. List two during an upgrade.
 # monitors = ["96 hex digits"]
 # product = "Genoa"             # Milan, Genoa or Turin; by default any
 # min_tcb = {{ snp = 22, microcode = 72 }}

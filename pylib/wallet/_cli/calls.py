@@ -122,7 +122,7 @@ def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "emulated": proved.monitor.emulated,
         "product": proved.monitor.product,
-        "monitor": proved.monitor.report.measurement.hex(),
+        "monitor": proved.monitor.firmware,
         "zygote": proved.stages[0].zygote.hex(),
         "function": proved.stages[0].function.hex(),
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from wallet._attestation import launch
+from wallet._attestation import igvm, launch
 from wallet._build import firmware
 from wallet._errors import WalletError
 from wallet._protocol.messages import IO_FUNCTION
@@ -15,17 +15,36 @@ _JSON_VERSION = 1
 
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path), required=False)
+@click.option(
+    "--cpus",
+    type=click.IntRange(1, launch.MAX_CPUS),
+    metavar="N",
+    help="Print instead the launch digest in the reports of a VM with N vCPUs.",
+)
+@click.option(
+    "--direct-vmsa",
+    is_flag=True,
+    help="Print instead the launch digest on a host with direct VMSAs, for any number of vCPUs.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def measure(path: Path | None, as_json: bool) -> None:
-    """Print the launch digest of an IGVM file, or the measurements of a function or app.
+def measure(path: Path | None, cpus: int | None, direct_vmsa: bool, as_json: bool) -> None:
+    """Print the measurement of a firmware's IGVM file, or those of a function or app.
 
-    Without PATH, measure the firmware that was built on this machine.
+    Without PATH, measure the firmware that was built on this machine. A firmware's measurement is
+    its entry in `monitors`, and serves any number of vCPUs.
     """
     path = path or firmware.locate().igvm
-    if (igvm := _read_igvm(path)) is not None:
-        digest = launch.launch_digest(igvm).hex()
-        click.echo(json.dumps({"format": _JSON_VERSION, "monitor": digest}) if as_json else digest)
+    if (data := _read_igvm(path)) is not None:
+        if cpus or direct_vmsa:
+            launched = launch.for_host(data, cpus or 1, direct_vmsa=direct_vmsa)
+            name, digest = "launch_digest", launch.launch_digest(launched, cpus or 1).hex()
+            click.echo("This launch digest is for comparing reports, not for `monitors`.", err=True)
+        else:
+            name, digest = "monitor", launch.firmware_measurement(data).hex()
+        click.echo(json.dumps({"format": _JSON_VERSION, name: digest}) if as_json else digest)
         return
+    if cpus or direct_vmsa:
+        raise click.UsageError(f"--cpus and --direct-vmsa take an IGVM file, and {path} is none")
 
     # Imported late: whoever only checks a firmware should not need the builders.
     from wallet._build.app import build
@@ -59,7 +78,7 @@ def _read_igvm(path: Path) -> bytes | None:
         return None
     try:
         with path.open("rb") as file:
-            data = file.read(launch.MAX_FILE_SIZE + 1)
+            data = file.read(igvm.MAX_FILE_SIZE + 1)
     except OSError as error:
         raise WalletError(f"cannot read {path}: {error.strerror}") from error
-    return data if data.startswith(launch.MAGIC) or path.suffix == ".igvm" else None
+    return data if data.startswith(igvm.MAGIC) or path.suffix == ".igvm" else None

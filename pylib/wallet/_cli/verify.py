@@ -72,7 +72,7 @@ def verify(
     for io in proved.policy.involved(plan)[len(plan.rules) :]:
         rows += [(io.name, io.zygote.hex())]
     for monitor in proved.monitors:
-        rows += [("monitor", monitor.report.measurement.hex()), ("TCB", str(monitor.tcb))]
+        rows += [("monitor", str(monitor.firmware)), ("TCB", str(monitor.tcb))]
     for name, text in rows:
         click.echo(f"  {name:<9} {text}")
     click.echo("Not proved: when it ran, how often, who asked, or that the code is right.")

@@ -22,7 +22,7 @@ _WHAT = "app file"
 class Platform:
     """Where an app may run."""
 
-    # The launch measurements of the accepted monitors.
+    # The measurements of the accepted firmwares, from which their launch digests follow.
     monitors: tuple[bytes, ...]
     min_tcb: Tcb = field(default_factory=Tcb)
     # The one processor family to accept, such as "Genoa"; each numbers its TCB in its own way.
@@ -80,7 +80,7 @@ class App:
 
     @property
     def monitors(self) -> list[str]:
-        """The accepted launch measurements, in hex."""
+        """The measurements of the accepted firmwares, in hex as `wallet measure` prints them."""
         return [monitor.hex() for monitor in self._platform.monitors]
 
     def __bytes__(self) -> bytes:

@@ -58,7 +58,8 @@ def verify_evidence(
         EVIDENCE.type.encode(), keys["nonce"], keys["signing_key"], keys["sealing_key"]
     )
     expect = Expectations(
-        measurements=platform.monitors,
+        measurements=None,
+        firmwares=platform.monitors,
         report_data=binding.ljust(64, b"\0"),
         minimum_tcb=platform.min_tcb,
         product=platform.product,

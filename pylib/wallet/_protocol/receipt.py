@@ -22,7 +22,7 @@ _WHAT = "receipt"
 class Proved:
     """What a receipt that passed shows."""
 
-    # The report of each monitor that ran stages, in order, with its measurement and TCB.
+    # The report of each monitor that ran stages, in order, with its firmware and TCB.
     monitors: tuple[Verified, ...]
     # The policy that was in force, which may be older than the app file's.
     policy: Policy

@@ -1,53 +1,20 @@
 """The launch digest's prediction, on the built firmware and on files made here."""
 
 import random
-import struct
 import subprocess
-import zlib
 
 import pytest
 from amd_evidence import changed
-from wallet._attestation import launch
-from wallet._attestation.launch import PageType, launch_digest, launch_pages
+from igvm_files import DATA, OTHER, PLATFORMS, context, igvm, packer, page, parameters
+from wallet._attestation.igvm import PageType, launch_pages
+from wallet._attestation.launch import launch_digest
 from wallet._build import firmware, guest_kernel
 from wallet._errors import WalletError
 
-DATA = 0x1000
-SNP, OTHER = 1, 2
-PLATFORMS = [(1, struct.pack("<IBBHQ", m, 0, kind, 1, 0)) for m, kind in ((OTHER, 0), (SNP, 2))]
-POLICY = 0x101, struct.pack("<QII", 0x30000, SNP, 0)
-VMSA = 0x304, struct.pack("<QIIHH", 0xFFFF_FFFF_F000, SNP, DATA, 0, 0)
+VMSA = context()
 
 
-def page(address, offset=DATA, flags=0, data_type=0, mask=SNP):
-    return 0x302, struct.pack("<QIIIHH", address, mask, offset, flags, data_type, 0)
-
-
-def parameters(size):
-    return (0x301, struct.pack("<QII", size, 7, 0)), (0x303, struct.pack("<QII", 1 << 20, SNP, 7))
-
-
-def igvm(*directives, platforms=PLATFORMS, version=1):
-    """A file with these headers, in which the page at DATA counts upwards."""
-    headers = b"".join(
-        struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
-        for kind, body in [*platforms, POLICY, *directives]
-    )
-    extra = struct.pack("<II", 0, 4096) if version == 2 else b""
-    start = struct.pack("<4s4I", b"IGVM", version, 24 + len(extra), len(headers), DATA + 4096)
-    checksum = struct.pack("<I", zlib.crc32(start + bytes(4) + extra + headers))
-    return (start + checksum + extra + headers).ljust(DATA, b"\0") + bytes(range(256)) * 16
-
-
-@pytest.fixture(scope="module")
-def packer():
-    """The Rust program, whose `measure` is the igvm crate's own computation."""
-    path = firmware.CHECKOUT / "target/release/wallet-igvm"
-    assert path.is_file(), "run `make firmware` first"
-    return lambda *arguments: subprocess.check_output([path, *arguments], text=True).strip()
-
-
-def test_the_built_firmware_agrees_with_the_igvm_crate(packer):
+def test_the_built_firmware_agrees_with_the_igvm_crate():
     file = firmware.locate().igvm
     assert launch_digest(file.read_bytes()).hex() == packer("measure", file)
 
@@ -71,7 +38,7 @@ def entry_offset(elf):
 
 
 @pytest.mark.parametrize(("part", "measured"), [("monitor", True), ("gate", True), ("ovmf", False)])
-def test_one_byte_of_the_monitor_or_gate_counts_but_not_of_ovmf(packer, tmp_path, part, measured):
+def test_one_byte_of_the_monitor_or_gate_counts_but_not_of_ovmf(tmp_path, part, measured):
     built = firmware.locate()
     files = {"monitor": built.monitor, "gate": built.gate, "ovmf": guest_kernel.stock() / "OVMF.fd"}
     data = files[part].read_bytes()
@@ -86,7 +53,7 @@ def test_one_byte_of_the_monitor_or_gate_counts_but_not_of_ovmf(packer, tmp_path
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_every_kind_of_page_agrees_with_the_igvm_crate(packer, tmp_path, version):
+def test_every_kind_of_page_agrees_with_the_igvm_crate(tmp_path, version):
     data = igvm(
         page(0x1000),
         page(0x2000, offset=0),
@@ -114,6 +81,8 @@ def test_every_kind_of_page_agrees_with_the_igvm_crate(packer, tmp_path, version
         (changed(igvm(VMSA), 40), "checksum"),
         (igvm(page(0)), "no SEV-SNP processor"),
         (igvm(VMSA, platforms=PLATFORMS[:1]), "no SEV-SNP processor"),
+        (igvm(VMSA, VMSA), "not one for each vCPU"),
+        (igvm(VMSA, context(2)), "not one for each vCPU"),
         (igvm(page(1), VMSA), "0x1 is not the address"),
         (igvm(page(0, offset=DATA + 1), VMSA), "outside"),
         (igvm(page(0, flags=1), VMSA), "flags 0x1"),
@@ -126,13 +95,13 @@ def test_every_kind_of_page_agrees_with_the_igvm_crate(packer, tmp_path, version
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_cannot_be_measured_is_refused(data, cause, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_PAGES", 100)
+    monkeypatch.setattr("wallet._attestation.igvm.MAX_PAGES", 100)
     with pytest.raises(WalletError, match=cause):
         launch_digest(data)
 
 
 def test_random_headers_give_a_digest_or_a_refusal(monkeypatch):
-    monkeypatch.setattr(launch, "MAX_PAGES", 100)
+    monkeypatch.setattr("wallet._attestation.igvm.MAX_PAGES", 100)
     rng, outcomes = random.Random(1), set()
     for _ in range(2000):
         headers = [page(0x1000), *parameters(0x1000), VMSA]

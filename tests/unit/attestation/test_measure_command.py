@@ -4,8 +4,9 @@ import hashlib
 import json
 
 from click.testing import CliRunner
+from igvm_files import entry_for, reset_vmsa, small_firmware, small_launch, vmsas
 from wallet._attestation import Tcb
-from wallet._attestation.launch import launch_digest
+from wallet._attestation.launch import firmware_measurement, for_host, launch_digest
 from wallet._build import firmware, prebuilt
 from wallet._build.app import Build, build
 from wallet._cli import main
@@ -18,9 +19,30 @@ def measure(*arguments):
 def test_the_firmware_is_measured_by_default_or_under_any_name(tmp_path):
     igvm = firmware.locate().igvm.read_bytes()
     (tmp_path / "download").write_bytes(igvm)
-    digest = launch_digest(igvm).hex()
+    digest = firmware_measurement(igvm).hex()
     assert measure().stdout == measure(tmp_path / "download").stdout == digest + "\n"
     assert json.loads(measure("--json").stdout) == {"format": 1, "monitor": digest}
+
+
+def test_options_give_the_launch_digest_that_a_report_will_show(tmp_path):
+    (file := tmp_path / "small.igvm").write_bytes(small_firmware())
+    assert measure(file).stdout == entry_for(small_launch()).hex() + "\n"
+    result, digest = measure(file, "--cpus", 8), small_launch(*vmsas(8)).hex()
+    assert result.stdout == digest + "\n"
+    assert "not for `monitors`" in result.stderr
+    as_json = json.loads(measure(file, "--cpus", 8, "--json").stdout)
+    assert as_json == {"format": 1, "launch_digest": digest}
+    direct = launch_digest(for_host(small_firmware(), 1, direct_vmsa=True)).hex() + "\n"
+    assert measure(file, "--direct-vmsa").stdout == direct
+    assert measure(file, "--direct-vmsa", "--cpus", 8).stdout == direct
+    for mistake in (file, "--cpus", 0), (file, "--cpus", 65), (tmp_path, "--cpus", 2):
+        assert measure(*mistake).exit_code == 2
+
+
+def test_another_guests_file_gives_its_whole_launch_digest(tmp_path):
+    (file := tmp_path / "other.igvm").write_bytes(small_firmware(reset_vmsa()))
+    assert measure(file).stdout == small_launch(reset_vmsa()).hex() + "\n"
+    assert "no place for a direct VMSA" in measure(file, "--direct-vmsa").stderr
 
 
 def test_what_cannot_be_measured_is_refused(tmp_path):

@@ -6,6 +6,7 @@ import json
 import pytest
 from amd_evidence import CASES, DEBUG, MILAN, VLEK, Forger, Genuine, amd_file
 from click.testing import CliRunner
+from igvm_files import entry_for, small_launch, vmsas
 from wallet._cli import main
 
 
@@ -54,6 +55,23 @@ def test_the_output_says_what_was_not_checked():
     assert "not checked" not in result.stdout
 
 
+def test_a_firmware_s_measurement_goes_with_its_own_option(tmp_path):
+    forger, entry, other = Forger(), entry_for(small_launch()).hex(), "00" * 48
+    report = forger.report({0x90: small_launch(*vmsas(2))})
+    flags = ["-", "--at", "2030-01-01", "--test-root", tmp_path / "2"]
+    for number, certificate in enumerate(forger.certificates):
+        (tmp_path / str(number)).write_bytes(certificate)
+        flags += ["--certs", tmp_path / str(number)]
+    accepted = run(*flags, "--firmware", other, "--firmware", entry, input=report).stdout
+    assert f"firmware     {entry}" in accepted
+    assert "not checked  report data" in accepted
+    verdict = json.loads(run(*flags, "--firmware", entry, "--json", input=report).stdout)
+    assert verdict["firmware"] == entry
+    for given, suggested in (entry, True), (other, False):
+        refused = run(*flags, "--measurement", given, input=report)
+        assert (refused.exit_code, "--firmware" in refused.stderr) == (1, suggested)
+
+
 def test_a_report_may_come_from_standard_input():
     case = Genuine(MILAN)
     assert verify(case, report="-", input=base64.b64encode(case.report)).stdout == (
@@ -68,6 +86,7 @@ def test_a_report_may_come_from_standard_input():
         (VLEK, [], "VMPL"),
         (VLEK, ["--vmpl", "1", "--at", "2026-01-01"], "validity"),
         (MILAN, ["--measurement", "00" * 48], "measurement"),
+        (MILAN, ["--firmware", "00" * 48], "measurement"),
         (MILAN, ["--report-data", "01"], "report data"),
         (MILAN, ["--min-tcb", "snp=25"], "minimum TCB"),
         (MILAN, ["--product", "Turin"], "product"),
@@ -88,6 +107,8 @@ def test_a_refusal_exits_with_1_and_names_its_check(name, flags, check):
         ["--at", "01/02/2026"],
         ["--measurement", ""],
         ["--measurement", "ab"],
+        ["--firmware", "ab"],
+        ["--firmware", "00" * 48, "--measurement", "00" * 48],
         ["--report-data", ""],
         ["--report-data", "xyz"],
         ["--min-tcb", ""],

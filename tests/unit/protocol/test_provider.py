@@ -228,7 +228,7 @@ def test_a_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(
         approved = App.load(provider.app_file)
         assert call(host, approved).value == 1
         assert approved._policy.functions == first._policy.functions
-        with pytest.raises(VerificationError, match=upgrade.hex()):
+        with pytest.raises(VerificationError, match="runs another firmware"):
             call(host, first)
 
         provider.withdraw(host)
@@ -238,7 +238,8 @@ def test_a_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(
     approve(MONITOR)
     monkeypatch.setattr(watch, "time", mock.Mock(**{"sleep.side_effect": events()}))
     said = command("deploy", "--watch")
-    assert upgrade.hex() in said and "this watch ends" in said
+    assert "runs another firmware" in said and upgrade.hex() not in said
+    assert "this watch ends" in said
     with pytest.raises(VerificationError):
         call(host, App.load(provider.app_file))
 
