@@ -17,6 +17,7 @@ _COMMANDS: dict[str, str] = {
     "exec": "node",
     "tenant": "tenant",
     "doctor": "doctor",
+    "selftest": "selftest",
     "cluster": "cluster",
     # Functions.
     "run": "run",

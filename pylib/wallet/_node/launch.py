@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import os
 import secrets
 import shutil
 import socket
@@ -110,7 +109,7 @@ def _start(
         registry=source,
         tenants=settings.tenants,
         emulated=settings.emulated,
-        qemu=os.path.abspath(shutil.which(settings.qemu) or settings.qemu),
+        qemu=machine.program(settings.qemu),
         direct_vmsa=settings.direct_vmsa,
         emulator_commands=settings.emulator_commands,
     )

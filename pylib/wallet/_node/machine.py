@@ -1,5 +1,7 @@
 """The machine's part of QEMU's command line, on either platform, and how that QEMU is started."""
 
+import os
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +17,11 @@ def check(settings: Settings) -> None:
     if not settings.emulated:
         snp.check(settings.qemu)
     require(settings.qemu)
+
+
+def program(qemu: str) -> str:
+    """A name for `qemu` that holds in any folder and with any PATH."""
+    return os.path.abspath(shutil.which(qemu) or qemu)
 
 
 def command(settings: Settings, igvm: Path, folder: Path) -> list[str]:

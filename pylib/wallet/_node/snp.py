@@ -12,6 +12,9 @@ from wallet._node.qemu import escaped
 from wallet._tools import run
 
 _C_BIT = 51  # on Milan, Genoa and Turin. QEMU refuses to start if the processor says otherwise
+# Its signature is in the launch VMSAs, so the verifier refuses any other. QEMU gives it 40 address
+# bits, which hold the guest's RAM, the monitor at 512 GiB, and OVMF's PCI window above that.
+_CPU = "EPYC-v4"
 _GUEST_VMPL = 2
 _OLDEST_QEMU = 11
 _FORK = "build the branch `svsm` of COCONUT-SVSM's"
@@ -57,7 +60,7 @@ def machine_arguments(qemu: str, igvm: Path, *, cpus: int, memory: int) -> list[
         machine += f",kernel-irqchip=split,device-plane={_GUEST_VMPL}"
     ram = f"id=ram1,size={memory >> 20}M,share=true,prealloc=false,reserve=false"
     return [
-        *("-nodefaults", "-enable-kvm", "-cpu", "EPYC-v4", "-machine", machine),
+        *("-nodefaults", "-enable-kvm", "-cpu", _CPU, "-machine", machine),
         *("-object", f"memory-backend-memfd,{ram}"),
         *("-object", f"sev-snp-guest,id=sev0,cbitpos={_C_BIT},reduced-phys-bits=1"),
         *("-object", f"igvm-cfg,id=igvm0,file={escaped(igvm)}"),

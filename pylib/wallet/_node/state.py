@@ -184,6 +184,16 @@ def running() -> list[RunningNode]:
     return [node for name in names() if (node := find(name))]
 
 
+def forget(node: RunningNode) -> None:
+    """Delete the record and logs of a node that is down, unless another has taken its name."""
+    with suppress(WalletError), claim(node.name):
+        if RunningNode.load(node.name) == node:
+            for path in node.folder.iterdir():
+                # Others may be waiting for the locks.
+                if path.stem not in ("claim", "alive") and not path.is_dir():
+                    path.unlink()
+
+
 def name_option(name: str) -> str:
     """What a command needs in order to mean this node."""
     return "" if name == DEFAULT else f" --name {name}"
