@@ -90,7 +90,8 @@ minio:
 # Each job prints when it ends.
 AT_ONCE := --no-print-directory --output-sync --keep-going SIDE_BY_SIDE=1
 # These boot their own machines, apart from the node that the other VM tests share.
-OWN_NODES := $(patsubst %,tests/vm/test_%.py,emulator_abi monitor_boot node_lifetime node_operations)
+OWN_NODES := $(patsubst %,tests/vm/test_%.py,emulator_abi gate_events launch monitor_boot \
+	node_lifetime node_operations)
 
 # Most steps of the set-up use one core or wait for downloads, so they overlap. A VM keeps about
 # one core busy, so two parts of the tests run at once, and the third follows the first to end.

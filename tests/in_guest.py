@@ -20,6 +20,9 @@ def stray_read_faults(address):
         return bool(fcntl.ioctl(_probe, 0x400857B1, bytearray(struct.pack("<Q", address))))
     except OSError:
         return True
+def ask_host(code, info_1, info_2, rax=0):
+    request = bytearray(struct.pack("<4Q", code, info_1, info_2, rax))
+    return fcntl.ioctl(_probe, 0x402057B2, request)
 def svsm(protocol, call, rcx=0, rdx=0, r8=0, r9=0):
     registers = bytearray(struct.pack("<5Q", protocol << 32 | call, rcx, rdx, r8, r9))
     fcntl.ioctl(_probe, 0xC02857B0, registers)

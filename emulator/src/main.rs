@@ -39,8 +39,8 @@ extern "C" fn start(number: usize) -> ! {
         STARTED.wait();
         let (config, rest, igvm) = boot::files();
         MACHINE.call_once(|| Machine::launch(Pc, config, rest, igvm));
+        (1..config.cpus as usize).for_each(signals::kick);
     }
-    // The others are first kicked when the guest gives them a VMSA.
     while !MACHINE.is_completed() {
         signals::sleep();
     }

@@ -41,9 +41,10 @@ fn firmware_main(machine: &'static Machine, cpu: Cpu) -> ! {
     check("unvalidated", || pages::adjust_unvalidated(cpu));
     // As in the monitor, the gate is known to the host before any other VMPL runs.
     let gate = Gate::new(machine, cpu);
-    check("svme", || vmpls::switch_past_gate(machine, cpu));
+    let guest = vmpls::passing_guest(machine, cpu);
+    check("svme", || vmpls::switch_past_gate(cpu, &guest));
     let mut job = trustlet::load(machine, cpu);
-    check("traps", || trustlet::traps(cpu, &gate, &mut job));
+    check("traps", || trustlet::traps(cpu, &gate, &guest, &mut job));
     check("timer", || trustlet::timer(cpu, &gate, &mut job));
     let mut others = Vec::new();
     if check("vcpus", || vmpls::start(machine, cpu, &mut others))

@@ -13,7 +13,8 @@ use wallet_svsm::layout::DIRECT_MAP;
 use wallet_vmpl0::panic::OrEnd;
 use wallet_vmpl0::{Cpu, Gate, Machine};
 
-use crate::{Finding, pages};
+use crate::lower::Lower;
+use crate::{Finding, pages, vmpls};
 
 const SLICE_NS: u32 = 100_000_000;
 
@@ -53,10 +54,13 @@ pub fn load(machine: &Machine, cpu: Cpu) -> Job {
 }
 
 /// System calls and exceptions reach the gate, and leave ring 3's registers as they were.
-pub fn traps(cpu: Cpu, gate: &Gate, job: &mut Job) -> Finding {
+pub fn traps(cpu: Cpu, gate: &Gate, guest: &Lower, job: &mut Job) -> Finding {
     job.slice_ns = u32::MAX;
     loop {
-        match gate.dispatch(cpu, job) {
+        let stop = gate.dispatch(cpu, job);
+        // As under the monitor, VMPL-2 runs after each time slice.
+        vmpls::switch_past_gate(cpu, guest)?;
+        match stop {
             Stop::SliceOver => {}
             Stop::Sleep(0) => return Ok("each kind of trap kept the registers".into()),
             Stop::Sleep(_) => return Err("a trap changed a register, or did not come".into()),

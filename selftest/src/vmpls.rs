@@ -52,16 +52,22 @@ extern "sysv64" fn other_main() -> ! {
     }
 }
 
-/// The host runs VMPL-2 and not the gate, whose EFER.SVME is clear.
-pub fn switch_past_gate(machine: &Machine, cpu: Cpu) -> Finding {
-    let guest = Lower::new(cpu, machine.apic_ids()[0], GUEST_VMPL);
+/// A program at VMPL-2 of this vCPU, which comes back at once.
+pub fn passing_guest(machine: &Machine, cpu: Cpu) -> Lower {
+    let guest = Lower::new(cpu, machine.apic_ids()[cpu.index()], GUEST_VMPL);
     guest.order(Order::Leave);
     cpu.ghcb()
         .register_vmsa(guest.target)
         .or_end("the host refused a VMSA");
+    guest
+}
+
+/// The host runs that program and not the gate, whose EFER.SVME is clear.
+pub fn switch_past_gate(cpu: Cpu, guest: &Lower) -> Finding {
+    let before = guest.count();
     let ran = wait(SECOND, || {
         cpu.run_vmpl(GUEST_VMPL);
-        guest.count() > 0
+        guest.count() != before
     });
     // That program has overwritten its GHCB MSR. If ours went with it, this is never logged.
     ran.then(|| "VMPL-2 ran and came back".into())

@@ -1,12 +1,12 @@
 """Attacks by the host that end a node, each on a node of its own."""
 
-import functools
 import secrets
+from dataclasses import replace
 
 import pytest
 from hostile_host import PAGE_TAKEN, find, termination, wait_for_log
 from raw_calls import victim_on
-from wallet import Unavailable, WalletError, _emulator, _node
+from wallet import Unavailable, WalletError, _node
 from wallet._emulator import Control
 from wallet._node import state
 
@@ -39,11 +39,9 @@ def test_a_trustlets_page_that_is_swapped_after_validation_is_never_used(tmp_pat
         assert termination(node.folder) == (0, PAGE_TAKEN)
 
 
-def test_a_memory_map_that_offers_the_monitors_memory_ends_only_the_guest(monkeypatch):
-    lie = [f"lie-map {MONITOR:x} {64 << 20:x}"]
-    lying = functools.partial(_emulator.machine_arguments, commands=lie)
-    monkeypatch.setattr(_emulator, "machine_arguments", lying)
-    with pytest.raises(Unavailable, match="did not boot"), _node.booted(SMALL, "lied-to"):
+def test_a_memory_map_that_offers_the_monitors_memory_ends_only_the_guest():
+    lying = replace(SMALL, emulator_commands=(f"lie-map {MONITOR:x} {64 << 20:x}",))
+    with pytest.raises(Unavailable, match="did not boot"), _node.booted(lying, "lied-to"):
         pass
     folder = state.folder("lied-to")
     assert termination(folder) == (2, (1, 2))  # Linux: a page could not be validated

@@ -79,7 +79,7 @@ def test_x87_loads_on_one_vcpu_do_not_derail_the_exits_of_another(node):
 def test_the_sev_crate_accepts_a_report_from_the_stock_driver(node, tmp_path):
     status, report, table = extended_report(node, vmpl=2)
     assert status == 0
-    measurement = launch_digest(firmware.locate().igvm.read_bytes())
+    measurement = launch_digest(firmware.locate().igvm.read_bytes(), node.cpus)
     found = verify_with_the_sev_crate(tmp_path, report, table, node.test_root)
     assert found == (2, measurement, REPORT_DATA)
 
@@ -97,6 +97,7 @@ def test_the_guest_gets_no_report_for_a_more_privileged_vmpl(node, vmpl):
 def test_the_monitor_withstands_being_run_out_of_turn_and_stops_at_a_remapped_page():
     with _node.booted(_node.Settings(memory=2 << 30)) as node, node.remote() as remote:
         host = Control(node.folder)
+        remote.attest_monitor(bytes(32))
         pages = remote.status()
         for cpu in (0, 1):
             host.command("run", cpu, 1)
@@ -113,3 +114,6 @@ def test_the_monitor_withstands_being_run_out_of_turn_and_stops_at_a_remapped_pa
         wait_for_log(node, "emulator", "stopped: the guest asked for termination")
         assert "violation: not validated: cpu=1 vmpl=0" in logs.read(node, "emulator")
         assert termination(node.folder) == (0, PAGE_TAKEN)
+        # It has been attested, so it may hold a tenant's data, and does not say where it stopped.
+        assert logs.read(node, "monitor").endswith("monitor ends the VM\n")
+        assert "  at 0x" not in logs.read(node, "monitor")

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from in_guest import probe
 from raw_calls import victim_on
 from wallet import WalletError
 from wallet._emulator import Control
@@ -51,6 +52,26 @@ def test_interrupts_and_runs_out_of_turn_at_any_moment_change_no_result(node, se
                 host.command("run", 1, vector % 2)
     assert result.result() == RIGHT
     assert "not run: cpu=1 vmpl=1: the VMSA's EFER.SVME is clear" in logs.read(node, "emulator")
+
+
+def test_nmis_for_the_monitor_preempt_the_guest_and_the_gate_and_change_no_result(node, serve):
+    """KVM runs VMPL-0 until it has taken such an event, which it can only through a doorbell."""
+    host = Control(node.folder)
+    before, sent = host.counters()["hv_exceptions"], 0
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(serve)
+        while not result.done():
+            host.command("nmi", sent % 2)
+            sent += 1
+    assert result.result() == RIGHT
+    assert host.counters()["hv_exceptions"] - before >= sent // 2 > 0
+
+
+def test_every_tlb_is_flushed_before_the_guest_runs_again(node):
+    host = Control(node.folder)
+    before = host.counters()["tlb_syncs"]
+    probe(node, "print([svsm(0, 6, 1)[0] for _ in range(1000)][-1])")
+    assert host.counters()["tlb_syncs"] - before >= 1000
 
 
 def test_false_cpuid_and_a_switch_that_did_not_happen_change_no_result(node, serve):

@@ -1,29 +1,21 @@
 """A host that lies while the monitor boots gets a termination request with a reason, no panic."""
 
-import subprocess
-
 import pytest
+from bare_vm import bare_vm
 from hostile_host import LACKS_FEATURES, PAGE_TAKEN, REFUSED, UNUSABLE, WRONG_VERSION, termination
-from wallet._build import firmware
-from wallet._emulator import machine_arguments
 
 # abi/src/snp/msr_protocol.rs and ghcb.rs.
 SEV_INFO, REGISTER_GHCB, SHARE_PAGE, FEATURES = (f"lie-msr {code}" for code in (2, 12, 14, 80))
-PAGE_STATE, CREATE_AP, LIST_APIC_IDS = (f"lie-ghcb 800000{code}" for code in (10, 13, 17))
-# monitor/svsm/src/layout.rs, and the end of OVMF.
-PARAMETERS, SECRETS, GUEST_VMSA = 0x80_0001_2000, 0x80_0001_3000, 0x80_0001_5000
-GATE, OVMF = 0x80_0010_0000, 0xFFFF_F000
+PAGE_STATE, CREATE_AP, DOORBELL, LIST_APIC_IDS = (f"lie-ghcb 800000{n}" for n in (10, 13, 14, 17))
+# monitor/svsm/src/layout.rs, and OVMF's last page and CPUID page.
+PARAMETERS, SECRETS, GUEST_VMSA = 0x80_0002_0000, 0x80_0002_1000, 0x80_0002_2000
+GATE, OVMF, CPUID = 0x80_0010_0000, 0xFFFF_F000, 0x80_E000
 
 
 def boot(folder, lie):
-    built = firmware.locate()
-    machine = machine_arguments(
-        built.emulator, built.igvm, cpus=2, memory=2 << 30, folder=folder, commands=[lie]
-    )
-    serial = ["-serial", "null", "-serial", f"file:{folder}/monitor.log"]
-    command = ["qemu-system-x86_64", *machine, *serial, "-display", "none", "-no-reboot"]
-    assert subprocess.run(command, stdin=subprocess.DEVNULL, timeout=120).returncode == 3
-    log = (folder / "monitor.log").read_text()
+    with bare_vm(folder, commands=[lie]) as vm:
+        assert vm.process.wait() == 3
+    log = vm.log("monitor")
     assert "starting the guest" not in log
     return log
 
@@ -38,6 +30,8 @@ def boot(folder, lie):
         (f"{SHARE_PAGE} 100000015", REFUSED, ""),
         (f"{REGISTER_GHCB} 1013", REFUSED, ""),  # another page than the monitor named
         (f"{PAGE_STATE} 0 1", REFUSED, "no memory for the heap"),
+        (f"{DOORBELL} 2 5", REFUSED, "refused a doorbell"),
+        (f"remap {CPUID:x}", REFUSED, "cannot read the CPUID page"),
         (f"{LIST_APIC_IDS} 0 0", UNUSABLE, "the VM has 0 vCPUs"),
         (f"{CREATE_AP} 1 0", REFUSED, "refused the gate's VMSA"),
         (f"remap {SECRETS:x}", PAGE_TAKEN, "exception 29, error code 0x404"),

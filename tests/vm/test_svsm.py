@@ -13,10 +13,11 @@ REMAP_CA, PVALIDATE, CREATE_VCPU, DELETE_VCPU, QUERY_PROTOCOL = 0, 1, 2, 3, 6
 UNSUPPORTED_PROTOCOL, UNSUPPORTED_CALL = 0x8000_0001, 0x8000_0002
 INVALID_ADDRESS, INVALID_PARAMETER, UNCHANGED = 0x8000_0003, 0x8000_0005, 0x8000_1010
 REFUSED = [INVALID_ADDRESS] * 6 + [INVALID_PARAMETER]
-MONITOR_CODE, SECRETS, LAUNCH_VMSA = 0x80_0020_0000, 0x80_0001_3000, 0xFFFF_FFFF_F000
-FIRST_VMSA, IN_PAGE_RECORD = 0x80_0001_5000, 0x80_0160_0000
+MONITOR_CODE, SECRETS, LAUNCH_VMSA = 0x80_0020_0000, 0x80_0002_1000, 0xFFFF_FFFF_F000
+FIRST_VMSA, IN_PAGE_RECORD = 0x80_0002_2000, 0x80_0420_0000
 # Where OVMF has the SVSM put the guest's copy of the secrets page.
 GUEST_SECRETS = 0x80_D000
+RESET_PAGE = 0xFFFF_F000
 
 CALLS = f"""
         def core(call, *arguments):
@@ -101,10 +102,10 @@ class TestTheSmallestNode:
         last = address + (2 << 20) - 4096
         assert refusals(node, last) == REFUSED
         entry = Control(node.folder).command("page", last)
-        assert [entry[key] for key in ("validated", "vmpl1", "vmpl2", "vmpl3")] == [1, 15, 0, 0]
+        assert [entry[key] for key in ("validated", "vmpl1", "vmpl2", "vmpl3")] == [1, 7, 0, 0]
 
     def test_a_guest_page_that_the_host_replaced_is_an_error(self, node):
-        page = 0xFFFF_F000  # OVMF's reset vector, which nothing needs any more
+        page = 0xFFFF_E000  # OVMF's first code, which nothing needs any more
         script = f"""{CALLS}
         print([core({PVALIDATE}, {page}), pvalidate({page}), pvalidate({page} | 4)])
         """
@@ -116,15 +117,17 @@ class TestTheSmallestNode:
     def test_a_monitor_page_that_the_host_replaced_ends_the_vm_with_a_backtrace(self, node):
         Control(node.folder).command("remap", IN_PAGE_RECORD)
         # Each page of the record describes 16 MiB.
-        script = f"for address in range(8 << 30, 68 << 30, 16 << 20): svsm(0, {PVALIDATE}, address)"
+        script = (
+            f"for at in range(48 << 30, 64 << 30, 16 << 20): svsm(0, {PVALIDATE}, at)"
+        )
         with pytest.raises(WalletError):
             probe(node, script)
         log = logs.read(node, "monitor")
         assert termination(node.folder) == (0, PAGE_TAKEN)
-        assert "wallet_svsm::record" in log and "wallet_monitor::boot::start" in log
+        assert "wallet_svsm::record" in log and "wallet_vmpl0::boot::start" in log
 
 
-def test_the_largest_node_boots_and_can_replace_a_vcpu():
+def test_a_node_with_8_vcpus_boots_and_can_replace_a_vcpu():
     # Only once: Linux 6.12 never releases the GHCB of a vCPU that it takes offline, and has two.
     replace = f"""
         for state in "01":
@@ -144,7 +147,7 @@ def test_the_guest_has_only_the_keys_of_its_own_vmpls(node):
 
 
 @pytest.mark.parametrize(
-    "address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, FIRST_VMSA, (1 << 64) - 4096]
+    "address", [MONITOR_CODE, SECRETS, LAUNCH_VMSA, FIRST_VMSA, RESET_PAGE, (1 << 64) - 4096]
 )
 def test_no_core_call_takes_a_page_of_the_monitor(node, address):
     assert refusals(node, address) == REFUSED

@@ -175,6 +175,14 @@ fn run(
             mailbox(cpu)?.lock().forced_vmpl = Some(level(vmpl)?);
             host.kick(cpu as usize);
         }
+        ("revive", &[cpu, vector @ 0..=255]) => {
+            let mut mailbox = mailbox(cpu)?.lock();
+            mailbox.planes[0].vmsa = machine.launch_vmsas[cpu as usize];
+            mailbox.planes[0].forced_vector = Some(vector as u8).filter(|&vector| vector != 0);
+            mailbox.evicted |= mailbox.loaded == Some(0);
+            mailbox.forced_vmpl = Some(0);
+            host.kick(cpu as usize);
+        }
         ("nmi", &[cpu]) => {
             mailbox(cpu)?.lock().planes[0].nmi = true;
             host.kick(cpu as usize);

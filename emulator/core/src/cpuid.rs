@@ -7,6 +7,7 @@ use zerocopy::FromZeros;
 use crate::C_BIT_POSITION;
 use crate::guest_map::ADDRESS_LIMIT;
 use crate::host::Host;
+use crate::options::{Opt, Options};
 
 pub const LEAF_XSAVE: u32 = 0xD;
 /// The bit of leaf 1's ECX that mirrors CR4. It is clear in what the host answers.
@@ -49,7 +50,7 @@ pub fn query(host: &impl Host, leaf: u32, subleaf: u32, xcr0: u64) -> [u32; 4] {
 }
 
 /// The CPUID page. A guest takes a leaf that is in range and not listed to be all zeros.
-pub fn page(host: &impl Host) -> CpuidPage {
+pub fn page(host: &impl Host, options: Options) -> CpuidPage {
     let mut page = CpuidPage::new_zeroed();
     for leaf in (0..=LEAF_XSAVE).chain(EXTENDED..=LEAF_SEV) {
         let subleaves = match leaf {
@@ -59,7 +60,8 @@ pub fn page(host: &impl Host) -> CpuidPage {
             _ => 1,
         };
         for subleaf in 0..subleaves {
-            let values @ [eax, ebx, ecx, edx] = query(host, leaf, subleaf, 1);
+            let values @ [eax, mut ebx, ecx, edx] = query(host, leaf, subleaf, 1);
+            ebx += u32::from(leaf == LEAF_SEV && options.has(Opt::WrongCpuid));
             if values != [0; 4] {
                 let xcr0_in = u64::from(leaf == LEAF_XSAVE && subleaf < 2);
                 page.functions[page.count as usize] = CpuidFunction {

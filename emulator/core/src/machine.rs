@@ -14,7 +14,7 @@ use crate::devices::Ports;
 use crate::host::Host;
 use crate::intercepts::Intercepts;
 use crate::launch::{self, Platform};
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Mailbox, VmsaAt};
 use crate::memory::Memory;
 use crate::options::Options;
 use crate::security_processor::{SecurityProcessor, secrets_page};
@@ -30,6 +30,8 @@ pub struct Machine<H> {
     pub(crate) intercepts: Intercepts,
     pub(crate) memory: Mutex<Memory>,
     pub(crate) mailboxes: Vec<Mutex<Mailbox>>,
+    /// Each vCPU's first VMSA. The guest can ask for another, but cannot take this one away.
+    pub(crate) launch_vmsas: Vec<Option<VmsaAt>>,
     pub(crate) security_processor: Mutex<SecurityProcessor>,
     pub(crate) ports: Mutex<Ports>,
     /// The SEV features of each VMPL, which its first VMSA fixes.
@@ -71,7 +73,7 @@ impl<H: Host> Machine<H> {
             options,
             ram: &ram,
             secrets: &secrets_page(vmpck),
-            cpuid: &cpuid::page(&host),
+            cpuid: &cpuid::page(&host, options),
         };
         let guest = launch::load(&host, &mut memory, &platform, igvm)
             .unwrap_or_else(|why| host.stop(format_args!("cannot launch the IGVM file: {why}")));
@@ -97,6 +99,7 @@ impl<H: Host> Machine<H> {
             certificates: certificates.to_vec(),
             memory: Mutex::new(memory),
             mailboxes: mailboxes.collect(),
+            launch_vmsas: guest.vmsas,
             security_processor: Mutex::new(processor),
             ports: Mutex::new(ports),
             features: Mutex::new([Some(guest.sev_features), None, None, None]),

@@ -29,6 +29,10 @@ options! {
     NoRequiredMemory = "no-required-memory",
     /// The vCPUs are of another model than `EPYC-v4`, which shows in their launch VMSAs.
     OtherModel = "other-model",
+    /// The CPUID page is that of another processor.
+    WrongCpuid = "wrong-cpuid",
+    /// An exit from ring 3 changes a register.
+    LostRegisters = "lost-registers",
     /// A fetch through a mapping without the C-bit is a shared access.
     SharedFetch = "shared-fetch",
     /// AP creation for a VMPL does not wake a halted VMPL-0.

@@ -4,17 +4,20 @@
  *
  * read() at an offset reads that guest-physical address as private memory, and fails with EACCES
  * if the read never completes. write() fills a scratch page, whose address is the parameter
- * `scratch`. ioctl() makes an SVSM call, or a stray read.
+ * `scratch`. ioctl() makes an SVSM call, a request to the host, or a stray read.
  */
 #include <linux/fs.h>
 #include <linux/hrtimer.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/set_memory.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
 #include <asm/irq_regs.h>
+#include <asm/sev.h>
+#include <asm/svm.h>
 
 #include "svsm.h"
 
@@ -22,6 +25,8 @@
 /* Reads a guest-physical address by the kernel's own map, as a read past a page's end would. */
 #define PROBE_IOCTL_STRAY _IOW('W', 0xB1, u64)
 
+/* A GHCB request: its exit code, info 1, info 2 and RAX. It returns the answer's info 1. */
+#define PROBE_IOCTL_GHCB _IOW('W', 0xB2, u64[4])
 #define TICK_MS 20
 #define STUCK_TICKS 5
 
@@ -103,16 +108,48 @@ static ssize_t probe_write(struct file *file, const char __user *from, size_t le
 	return simple_write_to_buffer(phys_to_virt(scratch), PAGE_SIZE, position, from, length);
 }
 
+static void tell_host(u64 message)
+{
+	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, message);
+	VMGEXIT();
+}
+
+/* The kernel does not lend its GHCB, so this registers another meanwhile. Its page is never freed. */
+static long ask_host(const u64 words[4])
+{
+	struct ghcb *ghcb = (void *)get_zeroed_page(GFP_KERNEL);
+	unsigned long flags;
+	u64 kernels;
+
+	if (!ghcb || set_memory_decrypted((unsigned long)ghcb, 1))
+		return -ENOMEM;
+	memset(ghcb, 0, sizeof(*ghcb));
+	ghcb_set_sw_exit_code(ghcb, words[0]);
+	ghcb_set_sw_exit_info_1(ghcb, words[1]);
+	ghcb_set_sw_exit_info_2(ghcb, words[2]);
+	ghcb_set_rax(ghcb, words[3]);
+	local_irq_save(flags);
+	kernels = __rdmsr(MSR_AMD64_SEV_ES_GHCB);
+	tell_host(__pa(ghcb) | GHCB_MSR_REG_GPA_REQ);
+	tell_host(__pa(ghcb));
+	tell_host(kernels | GHCB_MSR_REG_GPA_REQ);
+	native_wrmsrl(MSR_AMD64_SEV_ES_GHCB, kernels);
+	local_irq_restore(flags);
+	return (u32)ghcb->save.sw_exit_info_1;
+}
+
 static long probe_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct svsm_registers registers;
 	void __user *user = (void __user *)argument;
-	u64 address, word;
+	u64 address, word, words[4];
 	int error;
 
 	if (command == PROBE_IOCTL_STRAY)
 		return get_user(address, (u64 __user *)user) ?:
 			copy_from_kernel_nofault(&word, phys_to_virt(address), sizeof(word));
+	if (command == PROBE_IOCTL_GHCB)
+		return copy_from_user(words, user, sizeof(words)) ? -EFAULT : ask_host(words);
 	if (command != PROBE_IOCTL_SVSM)
 		return -ENOTTY;
 	if (copy_from_user(&registers, user, sizeof(registers)))

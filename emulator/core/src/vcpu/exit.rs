@@ -23,6 +23,9 @@ impl<H: Host> Vcpu<'_, H> {
         self.machine.counters.exits.add();
         let code = self.context.control.exit_code;
         self.context.state.guest_exit_code = code;
+        if self.context.state.cpl == 3 && self.machine.options.has(Opt::LostRegisters) {
+            self.context.state.r15 = 0;
+        }
         let outcome = match code {
             exit::NMI => {
                 self.kicked = true;
