@@ -23,10 +23,10 @@ def report(node):
 def test_the_emulator_measures_what_wallet_measure_predicts(node, report):
     firmware = wallet("measure").stdout.strip()
     predicted = wallet("measure", "--cpus", node.cpus).stdout.strip()
-    flags = "--node", node.url, "--firmware", firmware, "--json"
+    flags = "--node", node.url, "--measurement", firmware, "--json"
     verdict = json.loads(wallet("report", "verify", "-", *flags, input=report).stdout)
     assert verdict["verified"], verdict
-    assert (verdict["firmware"], verdict["measurement"]) == (firmware, predicted)
+    assert verdict["measurement"] == predicted
     assert (verdict["emulated"], verdict["vmpl"]) == (True, 0)
 
 

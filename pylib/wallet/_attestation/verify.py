@@ -16,10 +16,10 @@ from wallet._attestation.tcb import Tcb
 class Expectations:
     """What a genuine report must say. The first two have no default: skipping one takes a None."""
 
-    # The launch digests to accept. An empty collection accepts none.
+    # The launch digests, or Wallet firmwares, to accept. An empty collection accepts none.
     measurements: Collection[bytes] | None
     report_data: bytes | None
-    # The measurements of the Wallet firmwares to accept, each with any number of vCPUs.
+    # The same for an app's `monitors`, where a refusal must not offer a digest to copy.
     firmwares: Collection[bytes] | None = None
     minimum_tcb: Tcb = field(default_factory=Tcb)
     # Each product numbers its patch levels on its own, so a minimum TCB is exact only with this.
@@ -148,8 +148,9 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
     ):
         if not (tcb := Tcb.decode(raw, product)).meets(expect.minimum_tcb):
             raise Refusal("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
-    if expect.measurements is not None and report.measurement not in set(expect.measurements):
-        raise Refusal("measurement", _any_of(expect.measurements), report.measurement)
+    accepted = expect.measurements
+    if accepted is not None and launched_firmware(report.measurement, accepted) is None:
+        raise Refusal("measurement", _any_of(accepted), report.measurement)
     if expect.report_data is not None and report.report_data != expect.report_data:
         raise Refusal("report data", expect.report_data, report.report_data)
 

@@ -10,7 +10,6 @@ import click
 
 from wallet._attestation import Expectations, Tcb, Verified, kds, verify_report
 from wallet._attestation.certificates import MAX_FILE_SIZE, load_certificates, load_crl
-from wallet._attestation.launch import launched_firmware
 from wallet._attestation.refusal import Refusal
 from wallet._attestation.report import decode_report_file
 from wallet._attestation.tcb import LAYOUTS
@@ -68,16 +67,7 @@ def report() -> None:
     type=_measurement,
     metavar="HEX",
     multiple=True,
-    help="Accept only this exact launch digest; repeat for several.",
-)
-@click.option(
-    "--firmware",
-    "firmwares",
-    type=_measurement,
-    metavar="HEX",
-    multiple=True,
-    help="Accept only the Wallet firmware for which `wallet measure` prints this, with any number "
-    "of vCPUs; repeat for several.",
+    help="Accept only this launch digest, or this output of `wallet measure`; repeat for several.",
 )
 @click.option("--report-data", type=_report_data, metavar="HEX", help="Padded with zeros.")
 @click.option("--min-tcb", type=Tcb.parse, metavar="LEVELS", help="Such as snp=24,microcode=219.")
@@ -94,7 +84,6 @@ def verify(
     test_root: BinaryIO | None,
     at: datetime | None,
     measurements: tuple[bytes, ...],
-    firmwares: tuple[bytes, ...],
     report_data: bytes | None,
     min_tcb: Tcb | None,
     product: str | None,
@@ -106,11 +95,8 @@ def verify(
 
     Certificates may come in any order. Those that are missing are fetched from AMD's key server.
     """
-    if measurements and firmwares:
-        raise click.UsageError("give --measurement or --firmware, not both")
     expect = Expectations(
         measurements=measurements or None,
-        firmwares=firmwares or None,
         report_data=report_data,
         minimum_tcb=min_tcb or Tcb(),
         product=product,
@@ -131,12 +117,11 @@ def verify(
         at = at or datetime.now(UTC)
         verified = verify_report(raw, certificates, expect, at=at, test_root=root, crls=lists)
     except WalletError as error:
-        _suggest_firmware(error, measurements)
         if as_json:
             _print_json({"verified": False, "error": str(error), **_failed_check(error)})
         raise
     optional = {
-        "measurement": measurements or firmwares,
+        "measurement": measurements,
         "report data": report_data,
         "minimum TCB": min_tcb,
         "revocation": crls,
@@ -169,13 +154,6 @@ def _ask_node(node: str) -> tuple[list[bytes], bytes | None]:
         return remote.certificates(), root.read_bytes() if root else None
 
 
-def _suggest_firmware(error: WalletError, measurements: tuple[bytes, ...]) -> None:
-    if not (measurements and isinstance(error, Refusal) and error.check == "measurement"):
-        return
-    if launched_firmware(bytes.fromhex(error.found), measurements):
-        error.advice = "You gave the measurement of this guest's firmware: pass it with --firmware"
-
-
 def _failed_check(error: WalletError) -> dict[str, str]:
     if not isinstance(error, Refusal):
         return {}
@@ -190,7 +168,6 @@ def _facts(verified: Verified, at: datetime, not_checked: list[str]) -> dict[str
         "signer": fields.signer,
         "version": fields.version,
         "measurement": fields.measurement.hex(),
-        "firmware": verified.firmware,
         "report_data": fields.report_data.hex(),
         "host_data": fields.host_data.hex(),
         "chip_id": fields.chip_id.hex(),
@@ -215,7 +192,6 @@ def _print_text(verified: Verified, facts: dict[str, Any]) -> None:
         click.echo(f"Verified: an AMD {verified.product} processor signed this report.")
     debug = "ALLOWED: the host can read the guest's memory" if facts["debug_allowed"] else "off"
     rows = {
-        "firmware": facts["firmware"] or "",
         "measurement": facts["measurement"],
         "report data": facts["report_data"],
         "chip id": facts["chip_id"],

@@ -62,14 +62,10 @@ def test_a_firmware_s_measurement_goes_with_its_own_option(tmp_path):
     for number, certificate in enumerate(forger.certificates):
         (tmp_path / str(number)).write_bytes(certificate)
         flags += ["--certs", tmp_path / str(number)]
-    accepted = run(*flags, "--firmware", other, "--firmware", entry, input=report).stdout
-    assert f"firmware     {entry}" in accepted
+    accepted = run(*flags, "--measurement", other, "--measurement", entry, input=report).stdout
     assert "not checked  report data" in accepted
-    verdict = json.loads(run(*flags, "--firmware", entry, "--json", input=report).stdout)
-    assert verdict["firmware"] == entry
-    for given, suggested in (entry, True), (other, False):
-        refused = run(*flags, "--measurement", given, input=report)
-        assert (refused.exit_code, "--firmware" in refused.stderr) == (1, suggested)
+    refused = run(*flags, "--measurement", other, input=report)
+    assert (refused.exit_code, "measurement check failed" in refused.stderr) == (1, True)
 
 
 def test_a_report_may_come_from_standard_input():
@@ -86,7 +82,6 @@ def test_a_report_may_come_from_standard_input():
         (VLEK, [], "VMPL"),
         (VLEK, ["--vmpl", "1", "--at", "2026-01-01"], "validity"),
         (MILAN, ["--measurement", "00" * 48], "measurement"),
-        (MILAN, ["--firmware", "00" * 48], "measurement"),
         (MILAN, ["--report-data", "01"], "report data"),
         (MILAN, ["--min-tcb", "snp=25"], "minimum TCB"),
         (MILAN, ["--product", "Turin"], "product"),
@@ -107,8 +102,6 @@ def test_a_refusal_exits_with_1_and_names_its_check(name, flags, check):
         ["--at", "01/02/2026"],
         ["--measurement", ""],
         ["--measurement", "ab"],
-        ["--firmware", "ab"],
-        ["--firmware", "00" * 48, "--measurement", "00" * 48],
         ["--report-data", ""],
         ["--report-data", "xyz"],
         ["--min-tcb", ""],
