@@ -68,7 +68,7 @@ impl Exchange {
         Ok(Self {
             kernel,
             unread: RefCell::default(),
-            outbox: Extent::new(&kernel.platform, OUTBOX_SIZE)?,
+            outbox: Extent::new(&kernel.holdings, OUTBOX_SIZE)?,
             filled: RefCell::default(),
         })
     }
@@ -82,7 +82,7 @@ impl Exchange {
                 let offset = (item[start..].as_ptr() as u64 - FIRST_INPUT.start) as u16;
                 let count =
                     to.put(&entry(kind, item.len() - start))? + to.put(&offset.to_le_bytes())?;
-                self.kernel.platform.show(inputs.pop());
+                self.kernel.holdings.show(inputs.pop());
                 return Ok(count);
             } else if item.len() < to.room() {
                 return Ok(to.put(&[0])? + to.put(item)?);
@@ -124,7 +124,7 @@ impl Exchange {
     /// Returns after a rehearsal, or with the next request if the function keeps its state.
     fn finish(&self, failed: bool, output: &[u8]) -> Result<()> {
         self.unread.take();
-        self.kernel.platform.show(None);
+        self.kernel.holdings.show(None);
         let outcome = if failed { Err(output) } else { Ok(output) };
         self.kernel.request.finish(outcome, &self.kernel.clock)?;
         self.kernel.network.relay.reset();
@@ -154,7 +154,7 @@ impl Exchange {
 impl Stream for Exchange {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
         let listed = self.unread.borrow_mut().pop_front();
-        let Some(input) = listed.or_else(|| self.kernel.platform.show(None)) else {
+        let Some(input) = listed.or_else(|| self.kernel.holdings.show(None)) else {
             return self.begin(to);
         };
         let start = classify(input.bytes()).1;
@@ -164,7 +164,7 @@ impl Stream for Exchange {
             _ => {
                 let count = to.put(&input.bytes()[start..]);
                 if input.bytes().len() >= LARGE_INPUT {
-                    self.kernel.platform.discard(input);
+                    self.kernel.holdings.discard(input);
                 }
                 count
             }
@@ -181,7 +181,7 @@ impl Stream for Exchange {
             b'f' => self.finish_from_outbox(false)?,
             b'i' => self.finish(
                 false,
-                self.kernel.platform.show(None).ok_or(EINVAL)?.bytes(),
+                self.kernel.holdings.show(None).ok_or(EINVAL)?.bytes(),
             )?,
             kind @ (b'c' | b'b' | b'e') => self.answer(kind, from)?,
             _ => return Err(EINVAL),

@@ -5,7 +5,7 @@ use wallet_libos_pal::Pal;
 use crate::clock::Clock;
 use crate::file::Terminals;
 use crate::fs::{self, Locks};
-use crate::memory::Platform;
+use crate::memory::Holdings;
 use crate::net::Network;
 use crate::prelude::*;
 use crate::request::Request;
@@ -21,7 +21,7 @@ pub struct Kernel {
     pub pal: &'static dyn Pal,
     pub request: &'static Request,
     pub clock: Clock,
-    pub platform: Platform,
+    pub holdings: Holdings,
     pub scheduler: Scheduler,
     /// By process id, zombies included.
     pub processes: RefCell<BTreeMap<u32, Rc<Process>>>,
@@ -40,7 +40,7 @@ impl Kernel {
             pal,
             request,
             clock: Clock::new(),
-            platform: Platform::new(pal),
+            holdings: Holdings::new(pal),
             scheduler: Scheduler::default(),
             processes: RefCell::default(),
             tmp: fs::Inode::root(1, b"/tmp"),

@@ -8,7 +8,7 @@ use wallet_abi::snp::vmsa::{Segment, Vmsa};
 use wallet_abi::snp::{MSR_GHCB, msr_protocol};
 use wallet_snp::ghcb::VmsaTarget;
 use wallet_snp::guarded::{Failure, Rights};
-use wallet_svsm::{GUEST_VMPL, Platform, vmsa};
+use wallet_svsm::{GUEST_VMPL, Hardware, vmsa};
 use wallet_vmpl0::panic::OrEnd;
 use wallet_vmpl0::{Cpu, Snp};
 use zerocopy::IntoBytes;

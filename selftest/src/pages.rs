@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use wallet_abi::LARGE_PAGE_SIZE;
 use wallet_abi::snp::rmp::permission::ALL;
 use wallet_snp::guarded::{Failure, PageSize, Rights};
-use wallet_svsm::{GUEST_VMPL, Page, Platform};
+use wallet_svsm::{GUEST_VMPL, Hardware, Page};
 use wallet_vmpl0::panic::OrEnd;
 use wallet_vmpl0::{Cpu, Snp};
 

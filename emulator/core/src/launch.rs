@@ -45,7 +45,7 @@ enum PageType {
 }
 
 /// What the host and the security processor put into a guest besides the file.
-pub struct Platform<'a> {
+pub struct Supplies<'a> {
     pub cpus: u32,
     pub options: Options,
     pub ram: &'a [Range<u64>],
@@ -66,7 +66,7 @@ pub struct Launched {
 pub fn load(
     host: &impl Physical,
     memory: &mut Memory,
-    platform: &Platform,
+    supplies: &Supplies,
     file: &[u8],
 ) -> Result<Launched, String> {
     let header: IGVM_FIXED_HEADER = parse(file)?;
@@ -82,7 +82,7 @@ pub fn load(
     let mut loader = Loader {
         host,
         memory,
-        platform,
+        supplies,
         file,
         mask: 0,
         areas: BTreeMap::new(),
@@ -130,7 +130,7 @@ fn parse<T: FromBytes>(bytes: &[u8]) -> Result<T, String> {
 struct Loader<'a, H> {
     host: &'a H,
     memory: &'a mut Memory,
-    platform: &'a Platform<'a>,
+    supplies: &'a Supplies<'a>,
     file: &'a [u8],
     /// Marks the directives that are meant for SEV-SNP.
     mask: u32,
@@ -163,16 +163,16 @@ impl<'a, H: Physical> Loader<'a, H> {
             Type::IGVM_VHT_PARAMETER_AREA => self.parameter_area(parse(body)?)?,
             Type::IGVM_VHT_PARAMETER_INSERT => self.parameter_insert(parse(body)?)?,
             Type::IGVM_VHT_VP_COUNT_PARAMETER => {
-                self.parameter(parse(body)?, self.platform.cpus.as_bytes())?;
+                self.parameter(parse(body)?, self.supplies.cpus.as_bytes())?;
             }
             Type::IGVM_VHT_MEMORY_MAP => {
-                self.parameter(parse(body)?, &parameters::memory_map(self.platform.ram))?;
+                self.parameter(parse(body)?, &parameters::memory_map(self.supplies.ram))?;
             }
             Type::IGVM_VHT_ENVIRONMENT_INFO_PARAMETER => {
                 self.parameter(parse(body)?, parameters::MEMORY_IS_SHARED.as_bytes())?;
             }
             Type::IGVM_VHT_MADT => {
-                self.parameter(parse(body)?, &parameters::madt(self.platform.cpus))?;
+                self.parameter(parse(body)?, &parameters::madt(self.supplies.cpus))?;
             }
             // It would list devices for VMPL-0, and there are none.
             Type::IGVM_VHT_DEVICE_TREE => self.parameter(parse(body)?, &[])?,
@@ -196,9 +196,9 @@ impl<'a, H: Physical> Loader<'a, H> {
         let (kind, data) = match page.data_type {
             IgvmPageDataType::NORMAL if page.flags.unmeasured() => (PageType::Unmeasured, data),
             IgvmPageDataType::NORMAL => (PageType::Normal, data),
-            IgvmPageDataType::SECRETS => (PageType::Secrets, self.platform.secrets.as_bytes()),
+            IgvmPageDataType::SECRETS => (PageType::Secrets, self.supplies.secrets.as_bytes()),
             IgvmPageDataType::CPUID_DATA | IgvmPageDataType::CPUID_XF => {
-                (PageType::Cpuid, self.platform.cpuid.as_bytes())
+                (PageType::Cpuid, self.supplies.cpuid.as_bytes())
             }
             _ => return Err(format!("the page at {:#x} has an unknown type", page.gpa)),
         };
@@ -215,7 +215,7 @@ impl<'a, H: Physical> Loader<'a, H> {
         if range.compatibility_mask & self.mask == 0 {
             return Ok(());
         }
-        if self.platform.options.has(Opt::NoRequiredMemory) {
+        if self.supplies.options.has(Opt::NoRequiredMemory) {
             return Err(format!("there can be no memory at {:#x}", range.gpa));
         }
         let end = range.gpa.saturating_add(range.number_of_bytes.into());
@@ -241,7 +241,7 @@ impl<'a, H: Physical> Loader<'a, H> {
         let address = context.gpa.get();
         let data = self.data(context.file_offset, size_of::<Vmsa>() as u64)?;
         let vmsa: Vmsa = parse(data)?;
-        if self.platform.options.has(Opt::DirectVmsa) {
+        if self.supplies.options.has(Opt::DirectVmsa) {
             launch_vmsa::check_features(vmsa.sev_features)?;
             let backed = self.memory.map.host_address(address).is_some();
             if !backed || address.is_multiple_of(LARGE_PAGE_SIZE) || vmsa.vmpl != 0 {
@@ -313,7 +313,7 @@ impl<'a, H: Physical> Loader<'a, H> {
             return Err(format!("its guest policy {policy:#x} lacks bit 17"));
         }
         let (address, first) = self.context.ok_or("it has no VMSA")?;
-        let (options, cpus) = (self.platform.options, self.platform.cpus as usize);
+        let (options, cpus) = (self.supplies.options, self.supplies.cpus as usize);
         let mut vmsas = alloc::vec![None; cpus];
         if options.has(Opt::DirectVmsa) {
             vmsas[0] = Some(VmsaAt::Guest(address));

@@ -13,7 +13,7 @@ use crate::counters::Counters;
 use crate::devices::Ports;
 use crate::host::Host;
 use crate::intercepts::Intercepts;
-use crate::launch::{self, Platform};
+use crate::launch::{self, Supplies};
 use crate::mailbox::{Mailbox, VmsaAt};
 use crate::memory::Memory;
 use crate::options::Options;
@@ -68,14 +68,14 @@ impl<H: Host> Machine<H> {
         host.random(&mut report_id);
         let ram = config.ram();
         let mut memory = Memory::new(&ram, config::SPARE, config::TABLES, options);
-        let platform = Platform {
+        let supplies = Supplies {
             cpus: config.cpus as u32,
             options,
             ram: &ram,
             secrets: &secrets_page(vmpck),
             cpuid: &cpuid::page(&host, options),
         };
-        let guest = launch::load(&host, &mut memory, &platform, igvm)
+        let guest = launch::load(&host, &mut memory, &supplies, igvm)
             .unwrap_or_else(|why| host.stop(format_args!("cannot launch the IGVM file: {why}")));
         let Some(processor) = SecurityProcessor::new(&config, &guest, vmpck, report_id) else {
             host.stop(format_args!("the VCEK is not a P-384 key"));

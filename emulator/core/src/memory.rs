@@ -17,7 +17,7 @@ use crate::{C_BIT, MAX_CPUS};
 
 /// Why an access does not go through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum Denial {
     /// No memory is at the address.
     Unbacked,
     /// A private access to a shared page, or the reverse.
@@ -92,19 +92,19 @@ impl Memory {
     }
 
     /// The host address that an access reaches (APM 2, 15.36.10).
-    pub fn check(&self, access: Access) -> Result<u64, Refusal> {
+    pub fn check(&self, access: Access) -> Result<u64, Denial> {
         if !access.private {
             return self.shared(access.address);
         }
         let (host, entry) = self.private(access.address)?;
         if !entry.is(VALIDATED) {
-            Err(Refusal::NotValidated)
+            Err(Denial::NotValidated)
         } else if entry.permissions(access.vmpl) & access.needs != access.needs {
-            Err(Refusal::Forbidden)
+            Err(Denial::Forbidden)
         } else if access.needs & permission::WRITE == 0 {
             Ok(host)
         } else if entry.is(UNREAD) {
-            Err(Refusal::Unread)
+            Err(Denial::Unread)
         } else if self.is_locked(entry) {
             Err(self.in_use(host & !(PAGE_SIZE - 1)))
         } else {
@@ -116,9 +116,9 @@ impl Memory {
         entry.is(IN_USE) && !self.options.has(Opt::WriteRunningVmsa)
     }
 
-    fn in_use(&self, page: u64) -> Refusal {
+    fn in_use(&self, page: u64) -> Denial {
         let runner = self.running.iter().position(|&vmsa| vmsa == Some(page));
-        Refusal::InUse(runner.expect("a VMSA in use has a vCPU"))
+        Denial::InUse(runner.expect("a VMSA in use has a vCPU"))
     }
 
     /// `cpu` starts to run the VMSA in this host page.
@@ -144,23 +144,23 @@ impl Memory {
     }
 
     /// The host address behind a shared guest address. These are all that the host can use.
-    pub fn shared(&self, address: u64) -> Result<u64, Refusal> {
-        let host = self.map.host_address(address).ok_or(Refusal::Unbacked)?;
+    pub fn shared(&self, address: u64) -> Result<u64, Denial> {
+        let host = self.map.host_address(address).ok_or(Denial::Unbacked)?;
         if self.rmp.get(host).is(ASSIGNED) {
-            Err(Refusal::WrongState)
+            Err(Denial::WrongState)
         } else {
             Ok(host)
         }
     }
 
     /// The host address and state of a private guest address.
-    pub fn private(&self, address: u64) -> Result<(u64, Entry), Refusal> {
-        let host = self.map.host_address(address).ok_or(Refusal::Unbacked)?;
+    pub fn private(&self, address: u64) -> Result<(u64, Entry), Denial> {
+        let host = self.map.host_address(address).ok_or(Denial::Unbacked)?;
         let entry = self.rmp.get(host);
         if !entry.is(ASSIGNED) {
-            Err(Refusal::WrongState)
+            Err(Denial::WrongState)
         } else if entry.guest_address() != address & !(PAGE_SIZE - 1) {
-            Err(Refusal::Misplaced)
+            Err(Denial::Misplaced)
         } else {
             Ok((host, entry))
         }
@@ -173,7 +173,7 @@ impl Memory {
         address: u64,
         large: bool,
         validate: bool,
-    ) -> Result<(u32, bool), Refusal> {
+    ) -> Result<(u32, bool), Denial> {
         let (page, entry) = self.private(address)?;
         if let Some(failure) = self.size_failure(address, entry, large) {
             return Ok((failure, false));
@@ -195,7 +195,7 @@ impl Memory {
         address: u64,
         large: bool,
         attributes: u64,
-    ) -> Result<u32, Refusal> {
+    ) -> Result<u32, Denial> {
         let target = usize::from(attributes as u8);
         let permissions = (attributes >> adjust::PERMISSION_SHIFT) as u8;
         let vmsa = attributes & adjust::VMSA != 0;
@@ -211,7 +211,7 @@ impl Memory {
             let lenient = self.options.has(Opt::AdjustUnvalidated);
             return lenient
                 .then_some(result::SUCCESS)
-                .ok_or(Refusal::NotValidated);
+                .ok_or(Denial::NotValidated);
         }
         if let Some(failure) = self.size_failure(address, entry, large) {
             return Ok(failure);
@@ -260,7 +260,7 @@ impl Memory {
         address: u64,
         large: bool,
         private: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Denial> {
         if large {
             match self.map.large_host_address(address) {
                 Some(page) if private && self.rmp.all_shared(page) => {
@@ -281,7 +281,7 @@ impl Memory {
             }
             return Ok(());
         }
-        let page = self.map.host_address(address).ok_or(Refusal::Unbacked)?;
+        let page = self.map.host_address(address).ok_or(Denial::Unbacked)?;
         if self.rmp.get(page).is(ASSIGNED) == private {
             return Ok(());
         }

@@ -15,7 +15,7 @@ use igvm_defs::{
 use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_abi::snp::vmsa::{LAUNCH_ADDRESS, Vmsa};
 use wallet_emulator_core::host::Physical;
-use wallet_emulator_core::launch::{Launched, Platform, load};
+use wallet_emulator_core::launch::{Launched, Supplies, load};
 use wallet_emulator_core::mailbox::VmsaAt;
 use wallet_emulator_core::memory::Memory;
 use wallet_emulator_core::options::Opt;
@@ -137,14 +137,14 @@ fn launch_on(cpus: u32, list: &[Opt], file: &[u8]) -> Result<(FakeHost, Memory, 
         count: 17,
         ..CpuidPage::new_zeroed()
     };
-    let platform = Platform {
+    let supplies = Supplies {
         cpus,
         options: options(list),
         ram: &RAM,
         secrets: &secrets_page([[5; 32]; 4]),
         cpuid,
     };
-    load(&host, &mut memory, &platform, file).map(|guest| (host, memory, guest))
+    load(&host, &mut memory, &supplies, file).map(|guest| (host, memory, guest))
 }
 
 fn launch(file: &[u8]) -> Result<(FakeHost, Memory, Launched), String> {

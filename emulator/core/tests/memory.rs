@@ -10,7 +10,7 @@ use wallet_abi::snp::rmp::{
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_emulator_core::C_BIT;
 use wallet_emulator_core::host::Physical;
-use wallet_emulator_core::memory::{Access, Memory, Refusal};
+use wallet_emulator_core::memory::{Access, Denial, Memory};
 use wallet_emulator_core::options::Opt;
 use wallet_emulator_core::rmp::VMSA;
 
@@ -49,16 +49,16 @@ fn validated_with(options: &[Opt]) -> (FakeHost, Memory) {
 fn a_page_is_usable_only_when_private_and_validated() {
     let (host, mut memory) = machine(&[]);
     let access = private(PAGE, 0, READ);
-    assert_eq!(memory.check(access), Err(Refusal::WrongState));
+    assert_eq!(memory.check(access), Err(Denial::WrongState));
     assert_eq!(
         memory.pvalidate(&host, PAGE, false, true),
-        Err(Refusal::WrongState)
+        Err(Denial::WrongState)
     );
     memory.convert(&host, PAGE, false, true).unwrap();
-    assert_eq!(memory.check(access), Err(Refusal::NotValidated));
+    assert_eq!(memory.check(access), Err(Denial::NotValidated));
     assert_eq!(
         memory.rmpadjust(&host, 0, PAGE, false, grant(1, ALL)),
-        Err(Refusal::NotValidated)
+        Err(Denial::NotValidated)
     );
     assert_eq!(
         memory.pvalidate(&host, PAGE, false, true),
@@ -69,14 +69,11 @@ fn a_page_is_usable_only_when_private_and_validated() {
         Ok((SUCCESS, true))
     );
     assert_eq!(memory.check(access), Ok(PAGE));
-    assert_eq!(
-        memory.check(private(PAGE, 1, READ)),
-        Err(Refusal::Forbidden)
-    );
-    assert_eq!(memory.shared(PAGE), Err(Refusal::WrongState));
+    assert_eq!(memory.check(private(PAGE, 1, READ)), Err(Denial::Forbidden));
+    assert_eq!(memory.shared(PAGE), Err(Denial::WrongState));
     assert_eq!(
         memory.check(private(common::RAM[0].end, 0, READ)),
-        Err(Refusal::Unbacked)
+        Err(Denial::Unbacked)
     );
 }
 
@@ -114,10 +111,10 @@ fn with_stale_tlbs_a_revoked_permission_lasts_until_the_flush() {
 fn with_stale_caches_a_new_page_must_be_read_before_it_is_written() {
     let (host, mut memory) = validated_with(&[Opt::LargePages, Opt::StaleCache]);
     let write = |page| private(page, 0, READ | WRITE);
-    assert_eq!(memory.check(write(PAGE)), Err(Refusal::Unread));
+    assert_eq!(memory.check(write(PAGE)), Err(Denial::Unread));
     memory.admit(&host, private(PAGE, 0, READ), PAGE | C_BIT);
     assert_eq!(memory.check(write(PAGE)), Ok(PAGE));
-    assert_eq!(memory.check(write(BLOCK)), Err(Refusal::Unread));
+    assert_eq!(memory.check(write(BLOCK)), Err(Denial::Unread));
 }
 
 #[test]
@@ -137,7 +134,7 @@ fn a_small_operation_splits_a_large_page_for_good() {
     );
     assert_eq!(
         memory.check(private(PAGE, 2, READ)),
-        Err(Refusal::NotValidated)
+        Err(Denial::NotValidated)
     );
     assert_eq!(
         memory.check(private(PAGE + PAGE_SIZE, 2, READ)),
@@ -190,7 +187,7 @@ fn a_running_vmsa_cannot_be_written_adjusted_or_reclaimed() {
     memory.occupy(&host, 3, PAGE);
     assert_eq!(
         memory.check(private(PAGE + 8, 0, READ | WRITE)),
-        Err(Refusal::InUse(3))
+        Err(Denial::InUse(3))
     );
     assert_eq!(
         memory.rmpadjust(&host, 0, PAGE, false, grant(1, 0)),
@@ -198,7 +195,7 @@ fn a_running_vmsa_cannot_be_written_adjusted_or_reclaimed() {
     );
     assert_eq!(
         memory.convert(&host, PAGE, false, false),
-        Err(Refusal::InUse(3))
+        Err(Denial::InUse(3))
     );
     memory.vacate(&host, 3);
     assert_eq!(memory.check(private(PAGE, 0, READ | WRITE)), Ok(PAGE));
@@ -224,10 +221,7 @@ fn a_page_that_becomes_shared_loses_its_contents_and_its_rights() {
         memory.pvalidate(&host, PAGE, false, true),
         Ok((SUCCESS, false))
     );
-    assert_eq!(
-        memory.check(private(PAGE, 2, READ)),
-        Err(Refusal::Forbidden)
-    );
+    assert_eq!(memory.check(private(PAGE, 2, READ)), Err(Denial::Forbidden));
 }
 
 #[test]
@@ -235,12 +229,12 @@ fn a_host_cannot_swap_pages_unnoticed_unless_both_are_validated() {
     let (host, mut memory) = validated();
     let access = private(PAGE, 0, READ);
     memory.redirect(&host, PAGE, PAGE + PAGE_SIZE);
-    assert_eq!(memory.check(access), Err(Refusal::Misplaced));
+    assert_eq!(memory.check(access), Err(Denial::Misplaced));
 
     let other = memory.map.take_spare(PAGE_SIZE).unwrap();
     memory.redirect(&host, PAGE, other);
     memory.convert(&host, PAGE, false, true).unwrap();
-    assert_eq!(memory.check(access), Err(Refusal::NotValidated));
+    assert_eq!(memory.check(access), Err(Denial::NotValidated));
 
     // The attack that a guest invites by validating an address twice.
     memory.pvalidate(&host, PAGE, false, true).unwrap();

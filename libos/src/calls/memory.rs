@@ -46,19 +46,19 @@ pub fn mmap(
 
     // Shared pages have one address. A file that must be placed is copied, if that loses no write.
     if shared && (!fixed || writes_through || file.is_none()) {
-        let platform = &t.kernel.platform;
+        let holdings = &t.kernel.holdings;
         match file.as_ref().map(|file| &file.body) {
             None | Some(Body::Tmp(_)) if fixed => return Err(EINVAL),
             None => {
                 let length = part.end - part.start;
                 ensure(length <= MAX_SIZE, ENOMEM)?;
-                return Ok(memory.map_shared(Rc::new(Extent::new(platform, length)?), 0..length));
+                return Ok(memory.map_shared(Rc::new(Extent::new(holdings, length)?), 0..length));
             }
             Some(Body::Tmp(inode)) => {
                 let extent = inode
                     .content()?
                     .borrow_mut()
-                    .pages(platform, part.end)
+                    .pages(holdings, part.end)
                     .map_err(|_| ENOMEM)?;
                 return Ok(memory.map_shared(extent, part));
             }

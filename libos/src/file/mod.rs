@@ -189,7 +189,7 @@ impl OpenFile {
         } else {
             start
         };
-        let count = content.write(&kernel.platform, start, from)?;
+        let count = content.write(&kernel.holdings, start, from)?;
         inode.modified(Timestamp::now(kernel));
         if offset.is_none() {
             self.position.set(start + count as u64);

@@ -132,7 +132,7 @@ impl Inode {
     pub fn truncate(&self, kernel: &'static Kernel, size: u64) -> Result<()> {
         self.content()?
             .borrow_mut()
-            .resize(&kernel.platform, size)?;
+            .resize(&kernel.holdings, size)?;
         self.modified(Timestamp::now(kernel));
         Ok(())
     }

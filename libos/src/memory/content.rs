@@ -1,7 +1,7 @@
 //! The bytes of a writable file: on the heap while small, in an extent once large or shared.
 
 use super::access::Source;
-use super::raw::{Extent, Platform};
+use super::raw::{Extent, Holdings};
 use crate::prelude::*;
 
 /// The longest file or shared mapping.
@@ -36,9 +36,9 @@ impl Content {
         }
     }
 
-    pub fn resize(&mut self, platform: &'static Platform, new_size: u64) -> Result<()> {
+    pub fn resize(&mut self, holdings: &'static Holdings, new_size: u64) -> Result<()> {
         if new_size > MAX_ON_HEAP || matches!(self, Self::Pages { .. }) {
-            self.pages(platform, new_size)?;
+            self.pages(holdings, new_size)?;
         }
         match self {
             Self::Heap(bytes) => bytes.resize(new_size as usize, 0),
@@ -54,7 +54,7 @@ impl Content {
 
     pub fn write(
         &mut self,
-        platform: &'static Platform,
+        holdings: &'static Holdings,
         at: u64,
         from: &mut dyn Source,
     ) -> Result<usize> {
@@ -63,13 +63,13 @@ impl Content {
         }
         let end = at.checked_add(from.left() as u64).ok_or(EFBIG)?;
         if end > self.size() {
-            self.resize(platform, end)?;
+            self.resize(holdings, end)?;
         }
         self.with(|bytes| from.take(&mut bytes[at as usize..end as usize]))
     }
 
     /// Moves the content to an extent of at least `needed` bytes, unless it is in one.
-    pub fn pages(&mut self, platform: &'static Platform, needed: u64) -> Result<Rc<Extent>> {
+    pub fn pages(&mut self, holdings: &'static Holdings, needed: u64) -> Result<Rc<Extent>> {
         ensure(needed <= MAX_SIZE, EFBIG)?;
         if let Self::Pages { extent, .. } = self {
             if needed <= extent.capacity() {
@@ -80,7 +80,7 @@ impl Content {
         let capacity = (4 * needed)
             .next_power_of_two()
             .clamp(MIN_CAPACITY, MAX_SIZE);
-        let larger = Rc::new(Extent::new(platform, capacity).map_err(|_| ENOSPC)?);
+        let larger = Rc::new(Extent::new(holdings, capacity).map_err(|_| ENOSPC)?);
         let size = self.size();
         match self {
             Self::Heap(bytes) => larger.with_mut(0..size, |pages| pages.copy_from_slice(bytes)),

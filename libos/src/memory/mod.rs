@@ -12,7 +12,7 @@ mod transfer;
 pub use access::{Buffer, Sink, Source};
 pub use content::{Content, MAX_SIZE};
 pub use ranges::RangeMap;
-pub use raw::{Extent, HEAP, Plain, Platform};
+pub use raw::{Extent, HEAP, Holdings, Plain};
 use wallet_libos_pal::{SPACE_END, prot};
 
 use crate::prelude::*;
@@ -77,9 +77,9 @@ fn contains(outer: &Range<u64>, inner: &Range<u64>) -> bool {
 }
 
 impl Memory {
-    pub fn empty(platform: &'static Platform) -> Result<Self> {
+    pub fn empty(holdings: &'static Holdings) -> Result<Self> {
         Ok(Self {
-            space: raw::Space::empty(platform)?,
+            space: raw::Space::empty(holdings)?,
             mappings: RefCell::new(RangeMap::new()),
             windows: RefCell::default(),
             heap: Cell::default(),

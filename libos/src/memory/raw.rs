@@ -16,7 +16,7 @@ pub const HEAP: Range<u64> = COMMON.start..COMMON.start + (32 << 30);
 const EXTENTS: Range<u64> = HEAP.end..COMMON.end;
 
 /// The books on what the PAL has handed out.
-pub struct Platform {
+pub struct Holdings {
     pal: &'static dyn Pal,
     current: Cell<pal::Space>,
     /// Whether the current space has lost its owner. It can be deleted only after a switch.
@@ -26,7 +26,7 @@ pub struct Platform {
     shown: RefCell<Option<pal::Input>>,
 }
 
-impl Platform {
+impl Holdings {
     pub fn new(pal: &'static dyn Pal) -> Self {
         Self {
             pal,
@@ -53,30 +53,30 @@ impl Platform {
 
 /// An address space, which becomes the current one whenever it is used.
 pub struct Space {
-    platform: &'static Platform,
+    holdings: &'static Holdings,
     id: pal::Space,
 }
 
 impl Space {
-    pub fn empty(platform: &'static Platform) -> Result<Self> {
-        let id = platform.pal.create_space(false).ok_or(ENOMEM)?;
-        Ok(Self { platform, id })
+    pub fn empty(holdings: &'static Holdings) -> Result<Self> {
+        let id = holdings.pal.create_space(false).ok_or(ENOMEM)?;
+        Ok(Self { holdings, id })
     }
 
     pub fn duplicate(&self) -> Result<Self> {
         self.activate();
-        let platform = self.platform;
-        let id = platform.pal.create_space(true).ok_or(EAGAIN)?;
-        Ok(Self { platform, id })
+        let holdings = self.holdings;
+        let id = holdings.pal.create_space(true).ok_or(EAGAIN)?;
+        Ok(Self { holdings, id })
     }
 
     pub fn activate(&self) {
-        let platform = self.platform;
-        if platform.current.get() != self.id {
-            platform.pal.switch_space(self.id);
-            let previous = platform.current.replace(self.id);
-            if platform.orphaned.take() {
-                platform.pal.delete_space(previous);
+        let holdings = self.holdings;
+        if holdings.current.get() != self.id {
+            holdings.pal.switch_space(self.id);
+            let previous = holdings.current.replace(self.id);
+            if holdings.orphaned.take() {
+                holdings.pal.delete_space(previous);
             }
         }
     }
@@ -84,7 +84,7 @@ impl Space {
     fn pal_for(&self, end: u64) -> &'static dyn Pal {
         assert!(end <= SPACE_END);
         self.activate();
-        self.platform.pal
+        self.holdings.pal
     }
 
     pub fn map(&self, range: Range<u64>, protection: u64, image_offset: Option<u64>) {
@@ -140,9 +140,9 @@ impl Space {
         address as *mut u8
     }
 
-    /// Whether `range` is within the input of [`Platform::show`].
+    /// Whether `range` is within the input of [`Holdings::show`].
     pub fn shows(&self, range: Range<u64>) -> bool {
-        self.platform.shown.borrow().as_ref().is_some_and(|input| {
+        self.holdings.shown.borrow().as_ref().is_some_and(|input| {
             let bytes = input.bytes().as_ptr_range();
             bytes.start as u64 <= range.start && range.end <= bytes.end as u64
         })
@@ -167,27 +167,27 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        if self.platform.current.get() == self.id {
-            self.platform.orphaned.set(true);
+        if self.holdings.current.get() == self.id {
+            self.holdings.orphaned.set(true);
         } else {
-            self.platform.pal.delete_space(self.id);
+            self.holdings.pal.delete_space(self.id);
         }
     }
 }
 
 /// Zeroed pages that every space sees at the same address. Only those touched cost memory.
 pub struct Extent {
-    platform: &'static Platform,
+    holdings: &'static Holdings,
     range: Range<u64>,
 }
 
 impl Extent {
     /// `capacity` is a whole number of pages.
-    pub fn new(platform: &'static Platform, capacity: u64) -> Result<Self> {
-        let mut extents = platform.extents.borrow_mut();
+    pub fn new(holdings: &'static Holdings, capacity: u64) -> Result<Self> {
+        let mut extents = holdings.extents.borrow_mut();
         let range = extents.find_free(EXTENTS, capacity).ok_or(ENOMEM)?;
         extents.insert(range.clone(), ());
-        let extent = Self { platform, range };
+        let extent = Self { holdings, range };
         extent.zero_from(0);
         Ok(extent)
     }
@@ -206,14 +206,14 @@ impl Extent {
         self.with_mut(offset..boundary, |bytes| bytes.fill(0));
         let pages = self.range.start + boundary..self.range.end;
         // SAFETY: the pages are this extent's.
-        unsafe { self.platform.pal.map(pages, prot::READ | prot::WRITE, None) }
+        unsafe { self.holdings.pal.map(pages, prot::READ | prot::WRITE, None) }
     }
 
     /// Moves the pages to the start of a larger extent.
     pub fn move_into(&self, larger: &Self) {
         assert!(self.capacity() <= larger.capacity());
         // SAFETY: the pages are those of the two extents.
-        unsafe { self.platform.pal.relocate(self.range(), larger.range.start) }
+        unsafe { self.holdings.pal.relocate(self.range(), larger.range.start) }
     }
 
     /// `action` must not reach the same extent by another way.
@@ -229,8 +229,8 @@ impl Extent {
 impl Drop for Extent {
     fn drop(&mut self) {
         // SAFETY: the pages are this extent's.
-        unsafe { self.platform.pal.unmap(self.range()) };
-        self.platform.extents.borrow_mut().remove(self.range());
+        unsafe { self.holdings.pal.unmap(self.range()) };
+        self.holdings.extents.borrow_mut().remove(self.range());
     }
 }
 

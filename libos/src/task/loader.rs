@@ -53,7 +53,7 @@ pub fn execute(
         words.push(core::mem::replace(&mut current, interpreter));
         arguments.splice(..arguments.len().min(1), words);
     }
-    let memory = Memory::empty(&thread.kernel.platform)?;
+    let memory = Memory::empty(&thread.kernel.holdings)?;
     memory.map_zeros(STACK, READ_WRITE);
     let program = view_program(&node, |file| load(&memory, file, PROGRAM_BASE))?;
     memory.start_heap(program.end);

@@ -88,7 +88,7 @@ impl Thread {
     }
 
     pub(super) fn first(process: Rc<Process>) -> Result<Rc<Self>> {
-        let (id, memory) = (process.id, Memory::empty(&process.kernel.platform)?);
+        let (id, memory) = (process.id, Memory::empty(&process.kernel.holdings)?);
         Ok(Self::new(process, id, Rc::new(memory)))
     }
 

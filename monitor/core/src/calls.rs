@@ -49,7 +49,7 @@ impl Monitor {
         let mut call = Call::new_zeroed();
         platform.read_guest(address, call.as_mut_bytes())?;
         let mut reply = Reply::new_zeroed();
-        match self.decode(platform, &call, &mut reply.written) {
+        match self.execute(platform, &call, &mut reply.written) {
             Ok(value) => reply.value = value,
             Err(Halt {
                 status,
@@ -72,7 +72,12 @@ impl Monitor {
         platform.write_guest(address + REPLY_OFFSET, reply.as_bytes())
     }
 
-    fn decode(&self, platform: &dyn Platform, call: &Call, written: &mut u64) -> Result<u64, Halt> {
+    fn execute(
+        &self,
+        platform: &dyn Platform,
+        call: &Call,
+        written: &mut u64,
+    ) -> Result<u64, Halt> {
         if call.version != VERSION {
             return Err(Halt::invalid(
                 "the call is of a version that this monitor does not know",

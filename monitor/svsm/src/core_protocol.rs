@@ -7,14 +7,14 @@ use wallet_snp::guarded::{Failure, PageSize};
 use zerocopy::IntoBytes;
 
 use crate::vcpu::{Guest, Vcpu};
-use crate::{Call, Error, Page, Platform, Svsm, layout};
+use crate::{Call, Error, Hardware, Page, Svsm, layout};
 
 /// The version of the core protocol that is served.
 pub const VERSION: u32 = 1;
 /// Bytes in a page list's header, and in each of its entries.
 const WORD: u64 = 8;
 
-impl<P: Platform> Svsm<P> {
+impl<H: Hardware> Svsm<H> {
     pub(crate) fn core_call(&self, vcpu: &Vcpu, call: &mut Call) -> Result<(), Error> {
         match call.number {
             core_call::REMAP_CA => self.remap_calling_area(vcpu, call.rcx),

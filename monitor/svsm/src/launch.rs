@@ -10,11 +10,11 @@ use crate::ownership::GRANT_GUEST;
 use crate::parameters::{Firmware, Region};
 use crate::record::State;
 use crate::vcpu::Guest;
-use crate::{Error, GUEST_VMPL, Page, Platform, Svsm, core_protocol, layout};
+use crate::{Error, GUEST_VMPL, Hardware, Page, Svsm, core_protocol, layout};
 
 const RUN_ONLY: Rights = Rights::new(GUEST_VMPL, permission::ALL & !permission::WRITE);
 
-impl<P: Platform> Svsm<P> {
+impl<H: Hardware> Svsm<H> {
     /// Hands the firmware its memory, and makes [`layout::GUEST_BOOT_VMSA`] the guest's first vCPU.
     ///
     /// The record refuses a region that overlaps another or lies outside guest memory.
@@ -45,7 +45,7 @@ impl<P: Platform> Svsm<P> {
             permissions: permission::NONE,
             vmsa: true,
         };
-        self.platform.rmpadjust(Page::small(vmsa)?, rights)?;
+        self.hardware.rmpadjust(Page::small(vmsa)?, rights)?;
         let first = self.vcpus.first().ok_or(Error::InvalidRequest)?;
         first.attach(Guest {
             vmsa,
@@ -57,7 +57,7 @@ impl<P: Platform> Svsm<P> {
     /// Gives the guest a page that was validated at launch, with its contents.
     fn adopt(&self, page: Page, state: State, rights: Rights) -> Result<(), Error> {
         self.claim(page, state)?;
-        Ok(self.platform.rmpadjust(page, rights)?)
+        Ok(self.hardware.rmpadjust(page, rights)?)
     }
 
     fn claim(&self, page: Page, state: State) -> Result<(), Error> {

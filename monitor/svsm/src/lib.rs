@@ -11,11 +11,11 @@ extern crate alloc;
 
 mod core_protocol;
 mod error;
+mod hardware;
 mod launch;
 pub mod layout;
 mod ownership;
 pub mod parameters;
-mod platform;
 mod record;
 mod report;
 mod vcpu;
@@ -24,8 +24,8 @@ pub mod vmsa;
 use alloc::vec::Vec;
 
 pub use error::Error;
+pub use hardware::{Hardware, Page};
 pub use ownership::GRANT_POOL;
-pub use platform::{Page, Platform};
 pub use report::Reporter;
 use spin::RwLock;
 pub use vcpu::Call;
@@ -36,19 +36,19 @@ pub const TRUSTLET_VMPL: u8 = 1;
 pub const GUEST_VMPL: u8 = 2;
 
 /// The state that all vCPUs share.
-pub struct Svsm<P> {
-    platform: P,
+pub struct Svsm<H> {
+    hardware: H,
     /// Held for reading across each access to guest memory, and for writing across each change
     /// of a page's state. Taken before a vCPU's own lock.
     record: RwLock<record::Record>,
     vcpus: Vec<vcpu::Vcpu>,
 }
 
-impl<P: Platform> Svsm<P> {
+impl<H: Hardware> Svsm<H> {
     /// Takes charge of the addresses below `limit`, and of one vCPU for each APIC id.
-    pub fn new(platform: P, limit: u64, apic_ids: &[u32]) -> Self {
+    pub fn new(hardware: H, limit: u64, apic_ids: &[u32]) -> Self {
         Self {
-            platform,
+            hardware,
             record: RwLock::new(record::Record::new(limit)),
             vcpus: apic_ids.iter().copied().map(vcpu::Vcpu::new).collect(),
         }

@@ -9,7 +9,7 @@ use wallet_abi::snp::rmp::permission::{ALL, EXECUTE_SUPERVISOR, NONE};
 use wallet_snp::guarded::{Failure, PageSize, Rights};
 
 use crate::record::{Record, State};
-use crate::{Error, GUEST_VMPL, Page, Platform, Svsm, TRUSTLET_VMPL};
+use crate::{Error, GUEST_VMPL, Hardware, Page, Svsm, TRUSTLET_VMPL};
 
 pub const GRANT_GUEST: Rights = Rights::new(GUEST_VMPL, ALL);
 /// No tenant's byte runs in ring 0, and with this not even a mistake in the gate's tables lets it.
@@ -17,19 +17,19 @@ pub const GRANT_POOL: Rights = Rights::new(TRUSTLET_VMPL, ALL & !EXECUTE_SUPERVI
 /// In this order, because the guest can pass to VMPL-3 whatever rights it still has.
 pub const REVOKE_GUEST: [Rights; 2] = [Rights::new(GUEST_VMPL, NONE), Rights::new(3, NONE)];
 
-impl<P: Platform> Svsm<P> {
+impl<H: Hardware> Svsm<H> {
     /// Fills `bytes` from the guest's own memory.
     pub fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Error> {
         let record = self.record.read();
         record.require(span(address, bytes)?, State::Guest)?;
-        Ok(self.platform.read(address, bytes)?)
+        Ok(self.hardware.read(address, bytes)?)
     }
 
     /// Copies `bytes` to the guest's own memory.
     pub fn write_guest(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         let record = self.record.read();
         record.require(span(address, bytes)?, State::Guest)?;
-        Ok(self.platform.write(address, bytes)?)
+        Ok(self.hardware.write(address, bytes)?)
     }
 
     /// Takes the 2 MiB at `address` from the guest into the pool: zeroed, and granted to VMPL-1.
@@ -39,9 +39,9 @@ impl<P: Platform> Svsm<P> {
         let mut record = self.record.write();
         self.require_ordinary(&record, page)?;
         self.revoke_guest(page)?;
-        self.platform.flush_tlbs();
+        self.hardware.flush_tlbs();
         record.set(page, State::Lost);
-        self.platform.zero(page)?;
+        self.hardware.zero(page)?;
         self.adjust(page, GRANT_POOL)?;
         record.set(page, State::Pool);
         Ok(())
@@ -55,7 +55,7 @@ impl<P: Platform> Svsm<P> {
         record.require(page.range(), State::Pool)?;
         record.set(page, State::Lost);
         self.adjust(page, Rights::new(TRUSTLET_VMPL, NONE))?;
-        self.platform.flush_tlbs();
+        self.hardware.flush_tlbs();
         self.hand_to_guest(&mut record, page)
     }
 
@@ -63,7 +63,7 @@ impl<P: Platform> Svsm<P> {
     pub(crate) fn validate(&self, page: Page) -> Result<(), Error> {
         let mut record = self.record.write();
         require_change(&record, page, State::Unvalidated)?;
-        match self.platform.pvalidate(page, true) {
+        match self.hardware.pvalidate(page, true) {
             // Either way there may be a validated copy that the record knows nothing of.
             Err(Failure::Unchanged | Failure::Fault) => {
                 record.set(page, State::Lost);
@@ -82,9 +82,9 @@ impl<P: Platform> Svsm<P> {
         require_change(&record, page, State::Guest)?;
         self.require_ordinary(&record, page)?;
         self.revoke_guest(page)?;
-        let outcome = self.platform.pvalidate(page, false);
+        let outcome = self.hardware.pvalidate(page, false);
         // After the instruction, so that the monitor's own TLBs forget this copy too.
-        self.platform.flush_tlbs();
+        self.hardware.flush_tlbs();
         match outcome {
             Ok(()) => {
                 record.set(page, State::Unvalidated);
@@ -127,14 +127,14 @@ impl<P: Platform> Svsm<P> {
     }
 
     fn hand_to_guest(&self, record: &mut Record, page: Page) -> Result<(), Error> {
-        self.platform.zero(page)?;
+        self.hardware.zero(page)?;
         self.adjust(page, GRANT_GUEST)?;
         record.set(page, State::Guest);
         Ok(())
     }
 
     fn adjust(&self, page: Page, rights: Rights) -> Result<(), Failure> {
-        page.whole_or_split(|page| self.platform.rmpadjust(page, rights))
+        page.whole_or_split(|page| self.hardware.rmpadjust(page, rights))
     }
 }
 

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::ownership::GRANT_GUEST;
 use crate::record::State;
-use crate::{Error, GUEST_VMPL, Page, Platform, Svsm, vmsa};
+use crate::{Error, GUEST_VMPL, Hardware, Page, Svsm, vmsa};
 
 /// Linux reads a VMSA after it has handed it over.
 const GUEST_VMSA: Rights = Rights {
@@ -68,7 +68,7 @@ impl Vcpu {
     }
 }
 
-impl<P: Platform> Svsm<P> {
+impl<H: Hardware> Svsm<H> {
     /// Whether the guest has a VMSA for the vCPU with index `cpu`.
     pub fn has_guest(&self, cpu: usize) -> bool {
         self.vcpus
@@ -140,7 +140,7 @@ impl<P: Platform> Svsm<P> {
         let page = Page::small(address)?;
         let record = self.record.read();
         record.require(page.range(), State::Guest)?;
-        self.platform.write(address, &[0])?;
+        self.hardware.write(address, &[0])?;
         let mut slot = vcpu.slot.lock();
         slot.guest
             .as_mut()
@@ -163,9 +163,9 @@ impl<P: Platform> Svsm<P> {
         self.require_ordinary(&record, page)?;
         // First, so that no other vCPU can change the page after it has been checked.
         self.revoke_guest(page)?;
-        self.platform.flush_tlbs();
+        self.hardware.flush_tlbs();
         self.check_vmsa(guest.vmsa)
-            .and_then(|()| Ok(self.platform.rmpadjust(page, GUEST_VMSA)?))
+            .and_then(|()| Ok(self.hardware.rmpadjust(page, GUEST_VMSA)?))
             .inspect_err(|_| self.restore_guest(page))?;
         record.set(page, State::Vmsa);
         vcpu.attach(guest);
@@ -188,7 +188,7 @@ impl<P: Platform> Svsm<P> {
         }
         // The processor lets this write through only while the VMSA is not running.
         self.set_runnable(vmsa, false)?;
-        self.platform.rmpadjust(page, GRANT_GUEST)?;
+        self.hardware.rmpadjust(page, GRANT_GUEST)?;
         record.set(page, State::Guest);
         Ok(())
     }
@@ -208,14 +208,14 @@ impl<P: Platform> Svsm<P> {
 
     fn field<T: FromBytes + IntoBytes>(&self, vmsa: u64, offset: usize) -> Result<T, Error> {
         let mut value = T::new_zeroed();
-        self.platform
+        self.hardware
             .read(vmsa + offset as u64, value.as_mut_bytes())?;
         Ok(value)
     }
 
     fn set_field(&self, vmsa: u64, offset: usize, value: u64) -> Result<(), Error> {
         Ok(self
-            .platform
+            .hardware
             .write(vmsa + offset as u64, value.as_bytes())?)
     }
 }

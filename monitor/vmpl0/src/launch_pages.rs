@@ -5,11 +5,11 @@ use wallet_abi::PAGE_SIZE;
 use wallet_abi::snp::cpuid::CpuidPage;
 use wallet_abi::snp::secrets::SecretsPage;
 use wallet_svsm::parameters::Parameters;
-use wallet_svsm::{Platform, layout};
+use wallet_svsm::{Hardware, layout};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::hardware::Snp;
 use crate::panic::OrEnd;
-use crate::platform::Snp;
 
 static CPUID: Once<CpuidPage> = Once::new();
 

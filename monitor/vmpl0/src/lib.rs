@@ -11,16 +11,16 @@ mod boot;
 mod cpu;
 mod exceptions;
 mod gate;
+mod hardware;
 pub mod heap;
 pub mod launch_pages;
 pub mod log;
 mod memory;
 pub mod panic;
-mod platform;
 
 pub use boot::Machine;
 pub use cpu::Cpu;
 pub use gate::Gate;
+pub use hardware::Snp;
 pub use memory::Shared;
-pub use platform::Snp;
 use wallet_rt as _;

@@ -9,7 +9,7 @@ use super::Vcpu;
 use super::event::Event;
 use crate::C_BIT;
 use crate::host::Host;
-use crate::memory::{Access, Memory, Refusal};
+use crate::memory::{Access, Denial, Memory};
 use crate::nested::{self, ADDRESS_MASK};
 use crate::rmp::VALIDATED;
 
@@ -114,15 +114,15 @@ impl<H: Host> Vcpu<'_, H> {
         }
     }
 
-    /// Runs an operation on memory, and does about a refusal what the processor and KVM do.
+    /// Runs an operation on memory, and does about a denial what the processor and KVM do.
     pub(super) fn attempt<T>(
         &mut self,
         access: Access,
-        operation: impl Fn(&mut Memory) -> Result<T, Refusal>,
+        operation: impl Fn(&mut Memory) -> Result<T, Denial>,
     ) -> Result<T, Fault> {
         let mut memory = self.machine.memory.lock();
         let mut result = operation(&mut memory);
-        if let Err(Refusal::WrongState) = result {
+        if let Err(Denial::WrongState) = result {
             // KVM takes an access with the other C-bit as a request to convert the page.
             let page = access.address & !(PAGE_SIZE - 1);
             let validated = memory
@@ -138,20 +138,20 @@ impl<H: Host> Vcpu<'_, H> {
                 });
         }
         drop(memory);
-        result.map_err(|refusal| match refusal {
-            Refusal::Unbacked => Fault::Raise(Event::vc(exit::NPF)),
-            Refusal::NotValidated => {
+        result.map_err(|denial| match denial {
+            Denial::Unbacked => Fault::Raise(Event::vc(exit::NPF)),
+            Denial::NotValidated => {
                 self.violation("not validated", access);
                 Fault::Raise(Event::vc(exit::PAGE_NOT_VALIDATED))
             }
-            Refusal::Forbidden => self.violation("no permission", access),
-            Refusal::Misplaced | Refusal::WrongState => self.violation("wrong address", access),
-            Refusal::Unread => self.violation("stale cache", access),
-            Refusal::InUse(runner) if runner != self.cpu => {
+            Denial::Forbidden => self.violation("no permission", access),
+            Denial::Misplaced | Denial::WrongState => self.violation("wrong address", access),
+            Denial::Unread => self.violation("stale cache", access),
+            Denial::InUse(runner) if runner != self.cpu => {
                 self.stop_runner(runner);
                 Fault::Stopped
             }
-            Refusal::InUse(_) => self.violation("VMSA in use", access),
+            Denial::InUse(_) => self.violation("VMSA in use", access),
         })
     }
 

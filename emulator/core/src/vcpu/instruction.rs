@@ -9,7 +9,7 @@ use super::access::{Fault, PRESENT};
 use super::event::Event;
 use crate::C_BIT;
 use crate::host::Host;
-use crate::memory::{Access, Refusal};
+use crate::memory::{Access, Denial};
 use crate::options::Opt;
 
 const HLT: u8 = 0xF4;
@@ -190,7 +190,7 @@ impl<H: Host> Vcpu<'_, H> {
                 PRESENT | RESERVED_BIT,
             )));
         }
-        if self.machine.memory.lock().private(access.address) == Err(Refusal::Unbacked) {
+        if self.machine.memory.lock().private(access.address) == Err(Denial::Unbacked) {
             self.terminate(format_args!(
                 "no memory can be private at {:#x}",
                 access.address

@@ -6,7 +6,7 @@ use wallet_abi::snp::psc::{Header, MAX_ENTRIES, entry, error, operation};
 use super::Vcpu;
 use super::ghcb::{Failure, Request};
 use crate::host::Host;
-use crate::memory::Refusal;
+use crate::memory::Denial;
 
 impl<H: Host> Vcpu<'_, H> {
     /// Works through the list in the scratch area. Returns info 2.
@@ -59,7 +59,7 @@ impl<H: Host> Vcpu<'_, H> {
             .convert(self.host, address, large, private)
         {
             // OVMF declares device ranges shared, and QEMU lets it.
-            Err(Refusal::Unbacked) if !private => Ok(()),
+            Err(Denial::Unbacked) if !private => Ok(()),
             result => result.map_err(|_| error::GENERIC),
         }
     }

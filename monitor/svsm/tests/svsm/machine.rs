@@ -13,7 +13,7 @@ use wallet_abi::snp::rmp::permission::{NONE, WRITE};
 use wallet_abi::snp::vmsa::Vmsa;
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_snp::guarded::{Failure, PageSize, Rights};
-use wallet_svsm::{Page, Platform};
+use wallet_svsm::{Hardware, Page};
 
 const VMPL_OFFSET: usize = offset_of!(Vmsa, vmpl);
 
@@ -186,7 +186,7 @@ impl Machine {
     }
 }
 
-impl Platform for &Machine {
+impl Hardware for &Machine {
     fn pvalidate(&self, page: Page, validate: bool) -> Result<(), Failure> {
         self.find_entry(page)?;
         if self.frame(page.address()).validated == validate {

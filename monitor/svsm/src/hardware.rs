@@ -8,7 +8,7 @@ use wallet_snp::guarded::{Failure, PageSize, Rights};
 use crate::Error;
 
 /// Operations on guest physical addresses. They check no page's state: that is the caller's job.
-pub trait Platform {
+pub trait Hardware {
     fn pvalidate(&self, page: Page, validate: bool) -> Result<(), Failure>;
     fn rmpadjust(&self, page: Page, rights: Rights) -> Result<(), Failure>;
     fn zero(&self, page: Page) -> Result<(), Failure>;

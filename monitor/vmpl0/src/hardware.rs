@@ -3,13 +3,13 @@
 use wallet_abi::PAGE_SIZE;
 use wallet_snp::guarded::{self, Failure, Rights};
 use wallet_svsm::layout::{DIRECT_MAP, GUEST_BOOT_VMSA, GUEST_LIMIT};
-use wallet_svsm::{Page, Platform};
+use wallet_svsm::{Hardware, Page};
 
 /// Reaches guest memory and the guest's first VMSA, and nothing else. No Rust object lives in
 /// either, so no mistake in the SVSM's logic can corrupt one.
 pub struct Snp;
 
-impl Platform for Snp {
+impl Hardware for Snp {
     fn pvalidate(&self, page: Page, validate: bool) -> Result<(), Failure> {
         // SAFETY: see `Snp`.
         unsafe { guarded::pvalidate(map_page(page)?, page.size(), validate) }
