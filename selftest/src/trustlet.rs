@@ -3,10 +3,10 @@
 use alloc::format;
 use core::mem::offset_of;
 
+use wallet_abi::PAGE_SIZE;
 use wallet_abi::pal::{self, Event, Op, prot};
-use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_dispatch::{Job, State, Stop};
-use wallet_paging::{Frame, Image, Memory, Pages, Protection};
+use wallet_paging::{Block, Image, Memory, Pages, Protection};
 use wallet_snp::{DirectMap, cpu};
 use wallet_svsm::GRANT_POOL;
 use wallet_svsm::layout::DIRECT_MAP;
@@ -39,10 +39,8 @@ pub fn load(machine: &Machine, cpu: Cpu) -> Job {
     // SAFETY: the two symbols enclose the program, which is constant.
     let code = unsafe { crate::between(&raw const trustlet_start, &raw const trustlet_end) };
     let mut job = Job::new(State::new(Memory::new(Image::default(), u64::MAX)));
-    let block = pages::block(cpu, GRANT_POOL);
-    for address in (block..block + LARGE_PAGE_SIZE).step_by(PAGE_SIZE as usize) {
-        job.free.push(&ram, Frame::containing(address));
-    }
+    let block = Block::conjure_donated(pages::block(cpu, GRANT_POOL));
+    job.free.push_block(&ram, block);
     let protection = |bits| Protection::new(bits).expect("the bits are valid");
     let mut editor = job.state.memory.edit(&ram, &mut job.free);
     editor

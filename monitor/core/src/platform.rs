@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use wallet_abi::call::Status;
 use wallet_dispatch::{Job, Stop};
+use wallet_paging::Block;
 
 use crate::answer::Halt;
 
@@ -22,10 +23,9 @@ pub trait Platform {
     fn write_guest(&self, address: u64, bytes: &[u8]) -> Result<(), Denied>;
     /// Takes a large page of ordinary guest memory from the guest, zeroes it, and lets VMPL-1
     /// use it.
-    fn take_from_guest(&self, address: u64) -> Result<(), Denied>;
-    /// Returns to the guest, zeroed, a large page that was taken from it. Whatever the result, no
-    /// part of that page may be used again.
-    fn give_to_guest(&self, address: u64) -> Result<(), Denied>;
+    fn take_from_guest(&self, address: u64) -> Result<Block, Denied>;
+    /// Returns to the guest, zeroed, a large page that was taken from it.
+    fn give_to_guest(&self, block: Block) -> Result<(), Denied>;
     /// Has the gate run `job`.
     fn dispatch(&self, job: &mut Job) -> Stop;
     /// The time stamp counter. The host controls it, so it only ever ends a time slice.

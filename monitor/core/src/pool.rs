@@ -7,7 +7,7 @@ use core::sync::atomic::AtomicU64;
 
 use spin::Mutex;
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
-use wallet_paging::{FRAME_LIMIT, Frame, FrameList, Memory, Ram};
+use wallet_paging::{Block, FRAME_LIMIT, FrameList, Memory, Ram};
 
 use crate::Platform;
 use crate::answer::Halt;
@@ -16,7 +16,7 @@ use crate::answer::Halt;
 pub const BATCH: u64 = 512;
 
 /// The frames of one donation.
-const BLOCK: u64 = LARGE_PAGE_SIZE / PAGE_SIZE;
+const BLOCK: u64 = Block::FRAMES;
 
 /// Work done so far, as [`wallet_abi::call::Info`] reports it.
 #[derive(Default)]
@@ -37,8 +37,8 @@ pub struct Pool {
 struct Free {
     /// All but the last hold at least [`BATCH`] frames.
     batches: Vec<FrameList>,
-    /// The addresses of donations that hold only zeros, and none of whose frames is on a list.
-    blocks: Vec<u64>,
+    /// The donations none of whose frames is in use or on a list.
+    blocks: Vec<Block>,
     /// The frames of all donations, free or not.
     donated: u64,
     /// No donation lies at or above this address.
@@ -65,24 +65,11 @@ impl Free {
 
     /// Takes the donations that are wholly free off the lists, in time linear in those.
     fn gather(&mut self, ram: &dyn Ram) {
-        let block_of = |frame: Frame| (frame.address() / LARGE_PAGE_SIZE) as usize;
-        let mut listed = vec![0_u16; (self.end / LARGE_PAGE_SIZE) as usize];
-        for frame in self.batches.iter().flat_map(|batch| batch.iter(ram)) {
-            listed[block_of(frame)] += 1;
-        }
-        if !listed.contains(&(BLOCK as u16)) {
-            return;
-        }
-        for mut batch in take(&mut self.batches) {
-            let mut rest = FrameList::default();
-            while let Some(frame) = batch.pop(ram) {
-                if u64::from(listed[block_of(frame)]) != BLOCK {
-                    rest.push_zeroed(ram, frame);
-                } else if frame.address().is_multiple_of(LARGE_PAGE_SIZE) {
-                    self.blocks.push(frame.address());
-                }
-            }
-            self.add(ram, rest);
+        let mut counts = vec![0; (self.end / LARGE_PAGE_SIZE) as usize];
+        let found = |block| self.blocks.push(block);
+        Block::gather(ram, &mut self.batches, &mut counts, found);
+        for batch in take(&mut self.batches) {
+            self.add(ram, batch);
         }
     }
 }
@@ -108,9 +95,9 @@ impl Pool {
                 "a donation is 2 MiB, aligned, and below 512 GiB",
             ));
         }
-        platform.take_from_guest(address)?;
+        let block = platform.take_from_guest(address)?;
         let mut free = self.free.lock();
-        free.blocks.push(address);
+        free.blocks.push(block);
         free.donated += BLOCK;
         free.end = free.end.max(address + LARGE_PAGE_SIZE);
         Ok(())
@@ -126,12 +113,15 @@ impl Pool {
             free.scattered = free.listed();
         }
         let stay = free.blocks.len().saturating_sub(spare);
-        let mut blocks = free.blocks.split_off(stay);
+        let blocks = free.blocks.split_off(stay);
         free.donated -= blocks.len() as u64 * BLOCK;
         drop(free);
         // If the host makes this fail, the block stays with nobody.
-        blocks.retain(|&block| platform.give_to_guest(block).is_ok());
-        blocks
+        let give = |block: Block| {
+            let address = block.address();
+            platform.give_to_guest(block).is_ok().then_some(address)
+        };
+        blocks.into_iter().filter_map(give).collect()
     }
 
     /// At least `needed` frames, and a batch if there is one.
@@ -153,9 +143,7 @@ impl Pool {
         };
         drop(free);
         for block in blocks {
-            for address in (block..block + LARGE_PAGE_SIZE).step_by(PAGE_SIZE as usize) {
-                frames.push_zeroed(self.ram, Frame::containing(address));
-            }
+            frames.push_block(self.ram, block);
         }
         let loan = Loan { pool: self, frames };
         (short == 0).then_some(loan).ok_or(Halt::need_frames(short))

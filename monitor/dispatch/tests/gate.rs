@@ -9,7 +9,7 @@ use wallet_dispatch::{
     Context, Cpu, Flush, Job, Mailbox, State, Stop, Trap, Violation, layout, run,
 };
 use wallet_paging::mock::MockRam;
-use wallet_paging::{Access, Frame, Image, Memory};
+use wallet_paging::{Access, FrameAddress, Image, Memory};
 use zerocopy::{FromZeros, IntoBytes};
 
 const FRAMES: usize = 1500;
@@ -28,7 +28,7 @@ enum Step {
 struct Machine<'a> {
     ram: &'a MockRam,
     script: VecDeque<Step>,
-    tlb: BTreeMap<(u64, bool), Frame>,
+    tlb: BTreeMap<(u64, bool), FrameAddress>,
     /// The step in progress, and RIP if it has to be made again.
     retry: Option<(Step, u64)>,
     /// The registers at each entry.

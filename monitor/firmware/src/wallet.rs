@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use spin::Once;
 use wallet_core::{Denied, Platform};
 use wallet_dispatch::{Job, Stop};
+use wallet_paging::Block;
 use wallet_snp::DirectMap;
 use wallet_svsm::layout::{DIRECT_MAP, MAX_CPUS};
 use wallet_svsm::{Call, Error};
@@ -57,12 +58,14 @@ impl Platform for Vcpu<'_> {
             .map_err(|_| Denied)
     }
 
-    fn take_from_guest(&self, address: u64) -> Result<(), Denied> {
-        self.monitor.svsm.donate(address).map_err(|_| Denied)
+    fn take_from_guest(&self, address: u64) -> Result<Block, Denied> {
+        self.monitor.svsm.donate(address).map_err(|_| Denied)?;
+        Ok(Block::conjure_donated(address))
     }
 
-    fn give_to_guest(&self, address: u64) -> Result<(), Denied> {
-        self.monitor.svsm.give_back(address).map_err(|_| Denied)
+    fn give_to_guest(&self, block: Block) -> Result<(), Denied> {
+        let given = self.monitor.svsm.give_back(block.address());
+        given.map_err(|_| Denied)
     }
 
     fn dispatch(&self, job: &mut Job) -> Stop {

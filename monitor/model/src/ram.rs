@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
-use wallet_paging::mock::MockRam;
-use wallet_paging::{Access, Frame, Ram, Words};
+use wallet_paging::mock::{MockRam, frame_at};
+use wallet_paging::{Access, FrameAddress, Ram, Words};
 
 /// The guest can donate this many blocks, from address 0 on.
 pub const BLOCKS: u64 = 6;
@@ -15,7 +15,7 @@ pub struct Translation {
     pub cpu: usize,
     pub page: u64,
     pub access: Access,
-    pub frame: Frame,
+    pub frame: FrameAddress,
 }
 
 pub struct Watched {
@@ -64,7 +64,7 @@ impl Watched {
 
     pub fn give_back(&self, block: u64) {
         for address in (block..block + LARGE_PAGE_SIZE).step_by(PAGE_SIZE as usize) {
-            let frame = Frame::containing(address);
+            let frame = frame_at(address);
             self.require_changeable(frame);
             let words = self.frames.words(frame).iter();
             let bits = words.fold(0, |bits, word| bits | word.load(Relaxed));
@@ -77,14 +77,14 @@ impl Watched {
         self.donated[(address / LARGE_PAGE_SIZE) as usize].load(Relaxed)
     }
 
-    fn require_donated(&self, frame: Frame) {
+    fn require_donated(&self, frame: FrameAddress) {
         assert!(
             self.is_donated(frame.address()),
             "a frame of the guest's is used"
         );
     }
 
-    fn require_changeable(&self, frame: Frame) {
+    fn require_changeable(&self, frame: FrameAddress) {
         self.require_donated(frame);
         let gate = self.gate.load(Relaxed);
         let held = self
@@ -100,28 +100,28 @@ impl Ram for Watched {
         self.frames.private_bit()
     }
 
-    fn words(&self, frame: Frame) -> &Words {
+    fn words(&self, frame: FrameAddress) -> &Words {
         self.require_donated(frame);
         self.frames.words(frame)
     }
 
-    fn read(&self, frame: Frame, offset: usize, bytes: &mut [u8]) {
+    fn read(&self, frame: FrameAddress, offset: usize, bytes: &mut [u8]) {
         self.require_donated(frame);
         self.frames.read(frame, offset, bytes);
     }
 
-    fn write(&self, frame: Frame, offset: usize, bytes: &[u8]) {
+    fn write(&self, frame: FrameAddress, offset: usize, bytes: &[u8]) {
         self.require_changeable(frame);
         self.frames.write(frame, offset, bytes);
     }
 
-    fn copy(&self, from: Frame, to: Frame) {
+    fn copy(&self, from: FrameAddress, to: FrameAddress) {
         self.require_donated(from);
         self.require_changeable(to);
         self.frames.copy(from, to);
     }
 
-    fn zero(&self, frame: Frame) {
+    fn zero(&self, frame: FrameAddress) {
         self.require_changeable(frame);
         self.frames.zero(frame);
     }

@@ -9,6 +9,7 @@ use wallet_abi::call::{Buffer, Call, Clock, Op, REPLY_OFFSET, Reply, Status, VER
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_core::{Denied, Platform};
 use wallet_dispatch::{Job, Stop};
+use wallet_paging::Block;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::World;
@@ -228,12 +229,13 @@ impl Platform for Vcpu<'_> {
         Ok(())
     }
 
-    fn take_from_guest(&self, address: u64) -> Result<(), Denied> {
-        self.world.ram.donate(address).then_some(()).ok_or(Denied)
+    fn take_from_guest(&self, address: u64) -> Result<Block, Denied> {
+        let taken = self.world.ram.donate(address);
+        taken.then(|| Block::conjure_donated(address)).ok_or(Denied)
     }
 
-    fn give_to_guest(&self, address: u64) -> Result<(), Denied> {
-        self.world.ram.give_back(address);
+    fn give_to_guest(&self, block: Block) -> Result<(), Denied> {
+        self.world.ram.give_back(block.address());
         self.world.count("block given back");
         Ok(())
     }

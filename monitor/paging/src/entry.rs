@@ -3,9 +3,8 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use wallet_abi::pal::prot;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{Frame, Ram};
+use crate::{Dirty, Filled, Frame, FrameAddress, Ram};
 
 const PRESENT: u64 = 1;
 const WRITABLE: u64 = 1 << 1;
@@ -63,12 +62,12 @@ pub enum Kind {
     /// The image from this page on, over all that the entry spans.
     Image(u64),
     /// A page or table that belongs to this entry.
-    Owned(Frame),
+    Owned(FrameAddress),
     /// A page or table of an ancestor or of the image.
-    Borrowed(Frame),
+    Borrowed(FrameAddress),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(transparent)]
 pub struct Entry(u64);
 
@@ -89,13 +88,27 @@ impl Entry {
         Self(LAZY | source).with_protection(protection)
     }
 
-    pub fn table(ram: &dyn Ram, frame: Frame) -> Self {
+    pub fn table(ram: &dyn Ram, frame: Frame<Filled>) -> Self {
         let flags = PRESENT | WRITABLE | USER | ACCESSED_DIRTY | OWNED;
-        Self(frame.address() | ram.private_bit() | flags)
+        Self(frame.into_address().address() | ram.private_bit() | flags)
     }
 
-    pub fn page(ram: &dyn Ram, frame: Frame, protection: Protection) -> Self {
+    pub fn page(ram: &dyn Ram, frame: Frame<Filled>, protection: Protection) -> Self {
         Self::table(ram, frame).with_protection(protection)
+    }
+
+    /// A page that another entry owns.
+    pub fn borrowed_page(ram: &dyn Ram, frame: FrameAddress, protection: Protection) -> Self {
+        Self(frame.address() | ram.private_bit() | PRESENT | ACCESSED_DIRTY)
+            .with_protection(protection)
+    }
+
+    /// Empties it, and gives the frame that it owned, if any.
+    pub fn take_frame(&mut self) -> Option<Frame<Dirty>> {
+        match core::mem::take(self).kind() {
+            Kind::Owned(frame) => Some(Frame::conjure(frame)),
+            _ => None,
+        }
     }
 
     pub fn bits(self) -> u64 {
@@ -103,7 +116,7 @@ impl Entry {
     }
 
     pub fn kind(self) -> Kind {
-        let frame = Frame::containing(self.0);
+        let frame = FrameAddress::containing(self.0);
         let has = |bits: u64| self.0 & bits == bits;
         if has(PRESENT | OWNED) {
             Kind::Owned(frame)
@@ -118,8 +131,8 @@ impl Entry {
         }
     }
 
-    pub fn frame(self) -> Option<Frame> {
-        (self.0 & PRESENT != 0).then(|| Frame::containing(self.0))
+    pub fn frame(self) -> Option<FrameAddress> {
+        (self.0 & PRESENT != 0).then(|| FrameAddress::containing(self.0))
     }
 
     pub fn protection(self) -> Protection {

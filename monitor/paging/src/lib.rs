@@ -6,6 +6,19 @@
 //! so a child starts as a copy of its parent's roots and nothing is counted or walked to seal or
 //! to fork. Rolling back visits the owned entries, and so costs what the process has dirtied.
 //!
+//! Between two owners a frame is a [`Frame`], whose type says what it holds. At rest it is only a
+//! number in memory, so these functions, and no others, make the type from an address:
+//!
+//! | Function | Makes | From |
+//! |---|---|---|
+//! | [`Block::conjure_donated`] | A [`Block`] | A donation that the platform has taken and zeroed |
+//! | [`FrameList::push_block`], [`Block::gather`] | Zeroed frames, or a block | Each other |
+//! | [`FrameList::pop`] | A [`Zeroed`] frame | The link that it takes off the list |
+//! | `Entry::take_frame` | A [`Dirty`] frame | The page table entry that it empties |
+//!
+//! The types do not follow a frame while an entry holds it. An entry is a word that the processor
+//! reads too, and the code that loads one must store it back or move it, never both.
+//!
 //! Nothing here touches a TLB. The caller flushes before ring 3 runs again.
 
 #![no_std]
@@ -13,6 +26,7 @@
 
 mod entry;
 mod frame;
+mod free;
 mod memory;
 #[cfg(feature = "mock")]
 pub mod mock;
@@ -21,7 +35,8 @@ mod restore;
 mod tree;
 
 pub use entry::{Access, Protection};
-pub use frame::{FRAME_LIMIT, Frame, FrameList, Ram, Words};
+pub use frame::{Dirty, FRAME_LIMIT, Filled, Frame, FrameAddress, Ram, Words, Zeroed};
+pub use free::{Block, FrameList};
 pub use memory::{Editor, Image, Memory, Pages};
 pub use parcel::Parcel;
 

@@ -5,11 +5,10 @@ use core::sync::atomic::AtomicU64;
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::pal::{COMMON_BASE, COMMON_END, MAX_SPACES, ZEROS};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::entry::{Entry, Kind};
 use crate::tree::{self, Account, Builder, Change, ROOT, page_of};
-use crate::{Access, Fault, Frame, FrameList, Protection, Ram};
+use crate::{Access, Fault, Filled, Frame, FrameAddress, FrameList, Protection, Ram, Zeroed};
 
 /// The index of the common region's root, after those of the spaces.
 const COMMON: usize = MAX_SPACES;
@@ -50,7 +49,7 @@ impl Pages {
 }
 
 /// Where the loaded pages of a zygote's image are found. It owns none of them.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Image {
     root: Entry,
@@ -58,7 +57,7 @@ pub struct Image {
 }
 
 impl Image {
-    pub(crate) fn frame(&self, ram: &dyn Ram, page: u64) -> Result<Frame, Fault> {
+    pub(crate) fn frame(&self, ram: &dyn Ram, page: u64) -> Result<FrameAddress, Fault> {
         tree::find(ram, self.root, ROOT, page)
             .0
             .frame()
@@ -66,9 +65,9 @@ impl Image {
     }
 }
 
-/// The roots of a process's page tables. It is plain data, so that it can pass between the monitor
-/// and the gate; whoever holds it last calls [`Editor::clear`].
-#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+/// The roots of a process's page tables. It holds no pointer, so that it can pass between the
+/// monitor and the gate; whoever holds it last calls [`Editor::clear`].
+#[derive(Debug)]
 #[repr(C)]
 pub struct Memory {
     pub(crate) roots: [Entry; MAX_SPACES + 1],
@@ -84,11 +83,12 @@ impl Memory {
     /// One empty space, which may own up to `limit` frames.
     pub fn new(image: Image, limit: u64) -> Self {
         Self {
+            roots: [Entry::EMPTY; MAX_SPACES + 1],
             spaces: 1,
+            current: 0,
             most_spaces: MAX_SPACES as u64,
             image,
             account: Account::new(limit),
-            ..Self::new_zeroed()
         }
     }
 
@@ -163,7 +163,7 @@ impl Memory {
     }
 
     /// The frame with the contents of a page that is mapped, or none for zeros.
-    fn contents(&self, ram: &dyn Ram, entry: Entry) -> Result<Option<Frame>, Fault> {
+    fn contents(&self, ram: &dyn Ram, entry: Entry) -> Result<Option<FrameAddress>, Fault> {
         match entry.kind() {
             Kind::Image(page) => self.image.frame(ram, page).map(Some),
             _ => Ok(entry.frame()),
@@ -288,7 +288,8 @@ impl Editor<'_> {
         let (mut builder, root) = self.tree(self.memory.root_of(address));
         builder.with_page(root, ROOT, page_of(address), |builder, entry| {
             let new = make(builder)?;
-            builder.release(core::mem::replace(entry, new), 0);
+            builder.release(entry, 0);
+            *entry = new;
             Ok(())
         })
     }
@@ -357,7 +358,7 @@ impl Editor<'_> {
         for (source, target) in pairs.clone() {
             let moved = Entry::load(source);
             if moved.kind() != Kind::Empty {
-                builder.release(Entry::load(target), 0);
+                builder.release(&mut Entry::load(target), 0);
                 builder.replaces(moved);
                 moved.store(target);
                 Entry::EMPTY.store(source);
@@ -367,7 +368,7 @@ impl Editor<'_> {
     }
 
     /// Serves a page fault: after it, ring 3 can make `access` to the frame that it returns.
-    pub fn touch(&mut self, address: u64, access: Access) -> Result<Frame, Fault> {
+    pub fn touch(&mut self, address: u64, access: Access) -> Result<FrameAddress, Fault> {
         let ram = self.ram;
         let entry = self.memory.find(ram, address, access)?;
         let protection = entry.protection();
@@ -376,12 +377,13 @@ impl Editor<'_> {
             (Kind::Borrowed(frame), _) if access != Access::Write => Ok(frame),
             (_, Some(frame)) if access != Access::Write => {
                 self.set_page(address, |_| {
-                    Ok(Entry::page(ram, frame, protection).borrowed())
+                    Ok(Entry::borrowed_page(ram, frame, protection))
                 })?;
                 Ok(frame)
             }
-            (_, original) => self.fill_page(address, protection, |builder, frame| {
-                original.inspect(|&original| builder.copy(original, frame));
+            (_, original) => self.fill_page(address, protection, |builder, frame| match original {
+                Some(original) => builder.copy(original, frame),
+                None => frame.blank(),
             }),
         }
     }
@@ -404,7 +406,7 @@ impl Editor<'_> {
             if entry.kind() != Kind::Zeros || !entry.protection().allows(Access::Write) {
                 break;
             }
-            Entry::page(ram, builder.allocate()?, entry.protection())
+            Entry::page(ram, builder.allocate()?.blank(), entry.protection())
                 .unwritten()
                 .store(word);
         }
@@ -423,7 +425,7 @@ impl Editor<'_> {
             if let Kind::Image(page) = entry.kind()
                 && let Ok(frame) = image.frame(ram, page)
             {
-                (Entry::page(ram, frame, entry.protection()).borrowed()).store(word);
+                Entry::borrowed_page(ram, frame, entry.protection()).store(word);
             }
         }
         Ok(())
@@ -433,12 +435,13 @@ impl Editor<'_> {
         &mut self,
         address: u64,
         protection: Protection,
-        fill: impl FnOnce(&mut Builder, Frame),
-    ) -> Result<Frame, Fault> {
+        fill: impl FnOnce(&mut Builder, Frame<Zeroed>) -> Frame<Filled>,
+    ) -> Result<FrameAddress, Fault> {
         let mut made = None;
         self.set_page(address, |builder| {
-            let frame = *made.insert(builder.allocate()?);
-            fill(builder, frame);
+            let frame = builder.allocate()?;
+            let frame = fill(builder, frame);
+            made = Some(frame.location());
             Ok(Entry::page(builder.ram, frame, protection))
         })?;
         made.ok_or(Fault::Denied)
@@ -449,7 +452,8 @@ impl Editor<'_> {
         let pages = Pages::new(address, (bytes.len() as u64).next_multiple_of(PAGE_SIZE))?;
         let ram = self.ram;
         for (address, bytes) in pages.addresses().zip(bytes.chunks(PAGE_SIZE as usize)) {
-            self.fill_page(address, protection, |_, frame| ram.write(frame, 0, bytes))?;
+            let write = |frame| ram.write(frame, 0, bytes);
+            self.fill_page(address, protection, |_, frame| frame.fill(write))?;
         }
         Ok(())
     }
@@ -500,6 +504,6 @@ impl Editor<'_> {
 
     fn clear_tree(&mut self, root: usize) {
         let (mut builder, root) = self.tree(root);
-        builder.release(core::mem::take(root), ROOT);
+        builder.release(root, ROOT);
     }
 }

@@ -7,10 +7,15 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wallet_abi::PAGE_SIZE;
 
-use crate::{Access, Frame, FrameList, Memory, Ram, Words};
+use crate::{Access, Dirty, Frame, FrameAddress, FrameList, Memory, Ram, Words};
 
 const PRIVATE: u64 = 1 << 47;
 const DIRTY: u64 = 1 << 6;
+
+/// For a test to look at any frame.
+pub fn frame_at(address: u64) -> FrameAddress {
+    FrameAddress::containing(address)
+}
 
 /// Frames from address 0 on.
 pub struct MockRam {
@@ -37,7 +42,8 @@ impl MockRam {
     pub fn free_list(&self) -> FrameList {
         let mut list = FrameList::default();
         for number in 0..self.frames.len() as u64 {
-            list.push(self, Frame::containing(number * PAGE_SIZE));
+            let frame = Frame::<Dirty>::conjure(frame_at(number * PAGE_SIZE));
+            list.push(self, frame.zero(self));
         }
         list
     }
@@ -50,12 +56,12 @@ impl MockRam {
             .any(|word| word.load(Relaxed) != 0)
     }
 
-    pub fn translate(&self, memory: &Memory, address: u64, access: Access) -> Option<Frame> {
+    pub fn translate(&self, memory: &Memory, address: u64, access: Access) -> Option<FrameAddress> {
         self.walk(memory.top_level(), address, access)
     }
 
     /// What the CPU would do for ring 3, written from the manual and not from this crate.
-    pub fn walk(&self, top_level: [u64; 2], address: u64, access: Access) -> Option<Frame> {
+    pub fn walk(&self, top_level: [u64; 2], address: u64, access: Access) -> Option<FrameAddress> {
         let mut entry = *top_level.get((address >> 39) as usize)?;
         let mut word = None;
         for shift in [30, 21, 12, 0] {
@@ -73,7 +79,7 @@ impl MockRam {
             );
             assert!(entry & 0x180 == 0, "ring 3 reaches a large or global page");
             if shift != 0 {
-                let table = self.words(Frame::containing(entry));
+                let table = self.words(FrameAddress::containing(entry));
                 word = Some(&table[(address >> shift) as usize % 512]);
                 entry = word?.load(Relaxed);
             }
@@ -81,7 +87,7 @@ impl MockRam {
         if access == Access::Write {
             word?.fetch_or(DIRTY, Relaxed);
         }
-        Some(Frame::containing(entry))
+        Some(FrameAddress::containing(entry))
     }
 }
 
@@ -90,18 +96,18 @@ impl Ram for MockRam {
         PRIVATE
     }
 
-    fn words(&self, frame: Frame) -> &Words {
+    fn words(&self, frame: FrameAddress) -> &Words {
         self.accesses.store(self.accesses() + 1, Relaxed);
         &self.frames[(frame.address() / PAGE_SIZE) as usize]
     }
 
-    fn read(&self, frame: Frame, offset: usize, bytes: &mut [u8]) {
+    fn read(&self, frame: FrameAddress, offset: usize, bytes: &mut [u8]) {
         for (byte, at) in bytes.iter_mut().zip(offset..) {
             *byte = self.words(frame)[at / 8].load(Relaxed).to_le_bytes()[at % 8];
         }
     }
 
-    fn write(&self, frame: Frame, offset: usize, bytes: &[u8]) {
+    fn write(&self, frame: FrameAddress, offset: usize, bytes: &[u8]) {
         for (byte, at) in bytes.iter().zip(offset..) {
             let word = &self.words(frame)[at / 8];
             let mut value = word.load(Relaxed).to_le_bytes();
@@ -110,13 +116,13 @@ impl Ram for MockRam {
         }
     }
 
-    fn copy(&self, from: Frame, to: Frame) {
+    fn copy(&self, from: FrameAddress, to: FrameAddress) {
         for (from, to) in self.words(from).iter().zip(self.words(to)) {
             to.store(from.load(Relaxed), Relaxed);
         }
     }
 
-    fn zero(&self, frame: Frame) {
+    fn zero(&self, frame: FrameAddress) {
         self.words(frame)
             .iter()
             .for_each(|word| word.store(0, Relaxed));

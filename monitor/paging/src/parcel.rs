@@ -52,11 +52,12 @@ impl Parcel {
     ) -> Result<(), Fault> {
         for (at, part) in pieces(self.start + self.length, bytes.len())? {
             self.extend(ram, free, part.len(), |builder, entry| {
-                let frame = match entry.kind() {
-                    Kind::Owned(frame) => frame,
-                    _ => builder.allocate()?,
-                };
-                ram.write(frame, (at % PAGE_SIZE) as usize, &bytes[part]);
+                let write = |frame| ram.write(frame, (at % PAGE_SIZE) as usize, &bytes[part]);
+                if let Kind::Owned(frame) = entry.kind() {
+                    write(frame);
+                    return Ok(entry);
+                }
+                let frame = builder.allocate()?.fill(write);
                 Ok(Entry::page(ram, frame, Protection::READ))
             })?;
         }
@@ -104,7 +105,7 @@ impl Parcel {
     /// Empties it, and frees its frames.
     pub fn clear(&mut self, ram: &dyn Ram, free: &mut FrameList) {
         let Self { entry, account, .. } = &mut core::mem::take(self);
-        Builder { ram, free, account }.release(*entry, LEVEL);
+        Builder { ram, free, account }.release(entry, LEVEL);
     }
 }
 
@@ -223,7 +224,7 @@ impl Editor<'_> {
         let (mut builder, root) = self.tree(self.memory.root_of(address));
         let table = builder.own_table(root, ROOT)?;
         let word = &builder.ram.words(table)[tree::index(page_of(address), LEVEL)];
-        builder.release(Entry::load(word), LEVEL);
+        builder.release(&mut Entry::load(word), LEVEL);
         Entry::EMPTY.store(word);
         make(&mut builder)?.store(word);
         Ok(Span {

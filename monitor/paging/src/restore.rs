@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU64;
 
 use crate::entry::{Entry, Kind};
 use crate::tree::{Builder, ROOT, span};
-use crate::{Access, Editor, Frame, Image, Memory};
+use crate::{Access, Editor, FrameAddress, Image, Memory};
 
 impl Editor<'_> {
     /// Makes this memory read as a new child of `parent` would. It goes on owning up to `keep`
@@ -36,12 +36,12 @@ struct Restorer<'a> {
 
 impl Restorer<'_> {
     /// What takes the place of `entry`, where a new child would have `original`.
-    fn restore(&mut self, entry: Entry, original: Entry, level: u32) -> Entry {
+    fn restore(&mut self, mut entry: Entry, original: Entry, level: u32) -> Entry {
         let kept = match entry.kind() {
             Kind::Owned(frame) if *self.keep > 0 && original.kind() != Kind::Empty => {
                 *self.keep -= 1;
                 let kept = match level {
-                    0 => self.page(entry, frame, original),
+                    0 => self.page(&mut entry, original),
                     _ => self.table(frame, original, level).then_some(entry),
                 };
                 *self.keep += u64::from(kept.is_none());
@@ -51,22 +51,22 @@ impl Restorer<'_> {
             _ => None,
         };
         kept.unwrap_or_else(|| {
-            self.builder.release(entry, level);
+            self.builder.release(&mut entry, level);
             original
         })
     }
 
-    /// What a write to `original` would make of it, in `frame`.
-    fn page(&mut self, entry: Entry, frame: Frame, original: Entry) -> Option<Entry> {
+    /// What a write to `original` would make of it, in the frame that it takes from `entry`.
+    fn page(&mut self, entry: &mut Entry, original: Entry) -> Option<Entry> {
         let protection = original.protection();
         (entry.is_written() && protection.allows(Access::Write)).then_some(())?;
-        match original.kind() {
-            Kind::Zeros => self.builder.ram.zero(frame),
+        let frame = match original.kind() {
+            Kind::Zeros => entry.take_frame()?.zero(self.builder.ram).blank(),
             _ => {
                 let contents = self.loaded(original).unwrap_or(original).frame()?;
-                self.builder.copy(contents, frame);
+                self.builder.copy(contents, entry.take_frame()?)
             }
-        }
+        };
         Some(Entry::page(self.builder.ram, frame, protection).unwritten())
     }
 
@@ -76,11 +76,15 @@ impl Restorer<'_> {
             return None;
         };
         let frame = self.image.frame(self.builder.ram, page).ok()?;
-        Some(Entry::page(self.builder.ram, frame, original.protection()).borrowed())
+        Some(Entry::borrowed_page(
+            self.builder.ram,
+            frame,
+            original.protection(),
+        ))
     }
 
     /// Restores each entry of `table`, and says whether any of them is worth keeping it for.
-    fn table(&mut self, table: Frame, original: Entry, level: u32) -> bool {
+    fn table(&mut self, table: FrameAddress, original: Entry, level: u32) -> bool {
         let ram = self.builder.ram;
         let mut worth_keeping = false;
         let mut visit = |word: &AtomicU64, original: Entry| {

@@ -4,10 +4,9 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 
 use wallet_abi::PAGE_SIZE;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::entry::{Entry, Kind};
-use crate::{Fault, Frame, FrameList, Protection, Ram};
+use crate::{Fault, Filled, Frame, FrameAddress, FrameList, Protection, Ram, Zeroed};
 
 /// The level of a root entry. Entries of level 0 are pages.
 pub const ROOT: u32 = 3;
@@ -77,7 +76,7 @@ pub fn count_owned(ram: &dyn Ram, entry: Entry, level: u32) -> u64 {
 }
 
 /// How many frames a process owns, tables included, and may own.
-#[derive(Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Debug, Default)]
 #[repr(C)]
 pub struct Account {
     pub owned: u64,
@@ -126,12 +125,12 @@ impl<'a> Builder<'a> {
         enough.then_some(()).ok_or(Fault::NeedFrames(count))
     }
 
-    pub fn copy(&mut self, from: Frame, to: Frame) {
-        self.ram.copy(from, to);
+    pub fn copy<State>(&mut self, from: FrameAddress, to: Frame<State>) -> Frame<Filled> {
         self.account.copied += 1;
+        to.copy_from(self.ram, from)
     }
 
-    pub fn allocate(&mut self) -> Result<Frame, Fault> {
+    pub fn allocate(&mut self) -> Result<Frame<Zeroed>, Fault> {
         self.reserve(1)?;
         let frame = self.free.pop(self.ram).ok_or(Fault::NeedFrames(1))?;
         self.account.owned += 1;
@@ -143,31 +142,38 @@ impl<'a> Builder<'a> {
         self.account.stale |= u64::from(entry.frame().is_some());
     }
 
-    /// Frees all that `entry` owns. The caller overwrites the entry.
-    pub fn release(&mut self, entry: Entry, level: u32) {
-        self.replaces(entry);
-        let Kind::Owned(frame) = entry.kind() else {
-            return;
-        };
-        if level > 0 {
-            for child in self.ram.words(frame).iter().map(Entry::load) {
+    /// Frees all that `entry` owns, and empties it.
+    pub fn release(&mut self, entry: &mut Entry, level: u32) {
+        self.replaces(*entry);
+        if let (Kind::Owned(table), 1..) = (entry.kind(), level) {
+            for mut child in self.ram.words(table).iter().map(Entry::load) {
                 if let Kind::Owned(_) = child.kind() {
-                    self.release(child, level - 1);
+                    self.release(&mut child, level - 1);
                 }
             }
         }
-        self.free.push(self.ram, frame);
-        self.account.owned -= 1;
+        if let Some(frame) = entry.take_frame() {
+            self.free.push(self.ram, frame.zero(self.ram));
+            self.account.owned -= 1;
+        }
     }
 
     /// Makes `entry` an owned table that maps what it mapped before.
-    pub fn own_table(&mut self, entry: &mut Entry, level: u32) -> Result<Frame, Fault> {
-        let kind = entry.kind();
-        if let Kind::Owned(table) = kind {
+    pub fn own_table(&mut self, entry: &mut Entry, level: u32) -> Result<FrameAddress, Fault> {
+        if let Kind::Owned(table) = entry.kind() {
             return Ok(table);
         }
-        let table = self.allocate()?;
-        let words = self.ram.words(table);
+        let frame = self.allocate()?;
+        let frame = frame.fill(|table| self.spread(*entry, level, table));
+        let table = frame.location();
+        self.replaces(*entry);
+        *entry = Entry::table(self.ram, frame);
+        Ok(table)
+    }
+
+    /// Makes the empty `table` map what `entry` does, which owns nothing.
+    fn spread(&self, entry: Entry, level: u32, table: FrameAddress) {
+        let (kind, words) = (entry.kind(), self.ram.words(table));
         if let Kind::Borrowed(original) = kind {
             for (word, original) in words.iter().zip(self.ram.words(original)) {
                 Entry::load(original).borrowed().store(word);
@@ -177,9 +183,6 @@ impl<'a> Builder<'a> {
                 entry.advanced(number * span(level - 1)).store(word);
             }
         }
-        self.replaces(*entry);
-        *entry = Entry::table(self.ram, table);
-        Ok(table)
     }
 
     /// Owns the tables down to `page`, and gives the last. Each entry is stored only once what it
@@ -189,7 +192,7 @@ impl<'a> Builder<'a> {
         entry: &mut Entry,
         level: u32,
         page: u64,
-    ) -> Result<Frame, Fault> {
+    ) -> Result<FrameAddress, Fault> {
         let table = self.own_table(entry, level)?;
         if level == 1 {
             return Ok(table);
@@ -240,7 +243,7 @@ impl<'a> Builder<'a> {
             (Change::Protect(_), Kind::Empty) => {}
             (Change::Replace(new), Kind::Empty) if new.kind() == Kind::Empty => {}
             (Change::Replace(new), _) if whole => {
-                self.release(*entry, level);
+                self.release(entry, level);
                 *entry = new;
             }
             (Change::Protect(protection), _)
@@ -286,10 +289,12 @@ impl<'a> Builder<'a> {
         };
         let frame = self.allocate()?;
         if level == 0 {
-            self.copy(original, frame);
+            let frame = self.copy(original, frame);
             return Ok(Entry::page(self.ram, frame, entry.protection()));
         }
-        for (word, original) in self.ram.words(frame).iter().zip(self.ram.words(original)) {
+        let frame = frame.blank();
+        let words = self.ram.words(frame.location());
+        for (word, original) in words.iter().zip(self.ram.words(original)) {
             self.duplicate(Entry::load(original), level - 1)?
                 .store(word);
         }

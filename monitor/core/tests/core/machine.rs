@@ -8,8 +8,8 @@ use wallet_abi::pal::{FREE_ADDRESS, Outcome, Span};
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_core::{Denied, Monitor, Platform};
 use wallet_dispatch::{Job, Stop};
-use wallet_paging::Protection;
 use wallet_paging::mock::MockRam;
+use wallet_paging::{Block, Protection};
 use wallet_protocol::Random;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -256,18 +256,20 @@ impl Platform for Machine {
         Ok(())
     }
 
-    fn take_from_guest(&self, address: u64) -> Result<(), Denied> {
+    fn take_from_guest(&self, address: u64) -> Result<Block, Denied> {
         let mut donated = self.donated.borrow_mut();
         if address >= GUEST || donated.contains(&address) {
             return Err(Denied);
         }
         donated.push(address);
-        Ok(())
+        Ok(Block::conjure_donated(address))
     }
 
-    fn give_to_guest(&self, address: u64) -> Result<(), Denied> {
+    fn give_to_guest(&self, block: Block) -> Result<(), Denied> {
         let mut donated = self.donated.borrow_mut();
-        let at = donated.iter().position(|&block| block == address);
+        let at = donated
+            .iter()
+            .position(|&address| address == block.address());
         donated.remove(at.expect("only a donation goes back, and once"));
         Ok(())
     }
