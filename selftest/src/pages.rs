@@ -42,14 +42,19 @@ pub fn small(address: u64) -> Page {
 
 /// A 4 KiB operation within a 2 MiB entry makes the host split it.
 pub fn split(cpu: Cpu) -> Finding {
-    let block = private_block(cpu);
-    let outcome = match Snp.pvalidate(block, true) {
-        Err(Failure::SIZE_MISMATCH) => return Ok("the host makes only 4 KiB entries".into()),
-        outcome => outcome.and_then(|()| Snp.rmpadjust(small(block.address()), GRANT)),
-    };
-    outcome
-        .map(|()| "the host split a 2 MiB entry".into())
-        .map_err(|failure| format!("the instruction failed: {failure:?}"))
+    let instructions: [fn(Page) -> Result<(), Failure>; 2] = [
+        |page| Snp.rmpadjust(page, GRANT),
+        |page| Snp.pvalidate(page, false),
+    ];
+    for instruction in instructions {
+        let block = private_block(cpu);
+        match Snp.pvalidate(block, true) {
+            Err(Failure::SIZE_MISMATCH) => return Ok("the host makes only 4 KiB entries".into()),
+            outcome => outcome.and_then(|()| instruction(small(block.address()))),
+        }
+        .map_err(|failure| format!("the instruction failed: {failure:?}"))?;
+    }
+    Ok("the host split 2 MiB entries".into())
 }
 
 /// RMPADJUST does not succeed on a page that is not validated.

@@ -14,6 +14,8 @@ use wallet_vmpl0::{Cpu, Machine};
 use crate::lower::{Lower, Order};
 use crate::{Finding, SECOND, wait};
 
+const FLUSH_TRIES: usize = 8;
+
 /// For each vCPU, the VMPL that it is to run. With 0 it halts.
 static WANTED: [AtomicU8; MAX_CPUS] = [const { AtomicU8::new(0) }; MAX_CPUS];
 static STARTED: AtomicUsize = AtomicUsize::new(0);
@@ -106,27 +108,40 @@ pub fn start(machine: &Machine, cpu: Cpu, others: &mut Vec<Other>) -> Finding {
 
 /// After a flush, neither VMPL can use a revoked permission on any other vCPU.
 pub fn flush(others: &[Other]) -> Finding {
-    let mut needed = false;
+    let mut findings = Vec::new();
     for vmpl in [TRUSTLET_VMPL, GUEST_VMPL] {
+        let mut needed = true;
         for other in others {
             let lower = other.run(vmpl)?;
-            lower.allow(NONE);
-            needed |= lower.advances(SECOND / 20);
-            cpu::flush_all_tlbs();
-            let kept = lower.advances(SECOND / 3);
-            lower.allow(ALL);
-            if kept {
-                return Err(format!(
+            // An exit may end the permission first, and then the flush has shown nothing.
+            let mut lasted = false;
+            for _ in 0..FLUSH_TRIES {
+                lasted = revoke_and_flush(lower).ok_or(format!(
                     "VMPL-{vmpl} of vCPU {} still wrote the page",
                     other.index
-                ));
+                ))?;
+                if lasted || !lower.runs() {
+                    break;
+                }
             }
+            needed &= lasted;
         }
+        findings.push(match needed {
+            true => format!("the flush ended VMPL-{vmpl}'s access"),
+            false => format!("VMPL-{vmpl}'s ended even before it, in {FLUSH_TRIES} tries"),
+        });
     }
-    Ok(match needed {
-        true => "a revoked permission lasted until the flush".into(),
-        false => "a revoked permission ended even before the flush".into(),
-    })
+    Ok(findings.join("; "))
+}
+
+/// Whether a revoked permission lasted until the flush. `None` if it lasted longer.
+fn revoke_and_flush(lower: &Lower) -> Option<bool> {
+    lower.allow(NONE);
+    let lasted = lower.advances(SECOND / 20);
+    cpu::flush_all_tlbs();
+    let kept = lower.advances(SECOND / 3);
+    lower.allow(ALL);
+    (!kept).then_some(lasted)
 }
 
 /// A write to a running VMSA takes effect only once that has stopped, so the program sees it.
@@ -150,8 +165,12 @@ pub fn write_running_vmsa(other: &Other) -> Finding {
 pub fn halt(other: &Other) -> Finding {
     let lower = other.run(TRUSTLET_VMPL)?;
     lower.order(Order::Halt);
-    wait(10 * SECOND, || lower.shown() == Order::Halt as u32);
-    match wait(3 * SECOND, || lower.set_vmsa(false).is_ok()) {
+    if !wait(10 * SECOND, || lower.shown() == Order::Halt as u32) {
+        return Err("the program did not halt".into());
+    }
+    // Any exit frees a VMSA for a moment, so it must be found free many times in a row.
+    let free = || (0..100).all(|_| lower.set_vmsa(true).is_ok());
+    match wait(3 * SECOND, free) && lower.set_vmsa(false).is_ok() {
         true => Ok("a halted VMSA could be deleted".into()),
         false => Err("a halted VMSA stayed in use".into()),
     }

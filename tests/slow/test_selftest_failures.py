@@ -53,4 +53,4 @@ def test_a_node_with_a_direct_vmsa_is_tested_as_it_was_launched():
     settings = _node.Settings(memory=2 << 30, direct_vmsa=True, emulator_commands=commands)
     with _node.booted(settings) as node:
         table = wallet("selftest", "--name", node.name).stdout
-    assert "with a direct VMSA" in table and "the host split a 2 MiB entry" in table
+    assert "with a direct VMSA" in table and "the host split 2 MiB entries" in table
