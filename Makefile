@@ -81,6 +81,7 @@ lint: $(BIN)/wallet
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # The S3 server for the tests of storage. Without it they are skipped, and say so.
 minio:

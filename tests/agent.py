@@ -32,7 +32,7 @@ def running(monitor, folder, registry=None, closed=False):
     """An agent with both of its ports, whose node's folder is `folder`."""
     (folder / "token").write_text(TOKEN)
     shelf.create(folder)
-    images = Images(monitor._scheduler, str(folder), str(shelf.disk(folder)), registry)
+    images = Images(monitor.scheduler, str(folder), str(shelf.disk(folder)), registry)
     deployments = Deployments(monitor, hashlib.sha256(TOKEN.encode()).digest(), closed)
     routes = Routes(monitor, images, deployments)
     with ExitStack() as stack:

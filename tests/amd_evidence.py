@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding
 from wallet._attestation import Expectations, verify_report
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 
 DATA = Path(__file__).parents[2] / "shared/data/amd"
 CASES = [
@@ -39,7 +39,7 @@ def amd_file(name):
 
 
 def refusal(call, *args, **kwargs):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(FailedCheck) as caught:
         call(*args, **kwargs)
     return caught.value
 

@@ -5,9 +5,9 @@ import os
 import pytest
 from homes import own_home
 from wallet import Client, Provider, _node
-from wallet._home import home
 from wallet._network import Network, free_ports
 from wallet._node import logs
+from wallet._system.home import home
 
 # No test may reach AMD's key server.
 os.environ["WALLET_KDS_URL"] = ""

@@ -8,9 +8,9 @@ import itertools
 import struct
 import threading
 
-from wallet._build import manifest
-from wallet._protocol.messages import BUNDLE, REQUEST
-from wallet._protocol.records import frame, unframe
+from wallet._formats import manifest
+from wallet._formats.messages import BUNDLE, REQUEST
+from wallet._formats.records import frame, unframe
 from wallet.guest._device import Answer, Op, Status
 
 APP = b"a" * 48

@@ -10,7 +10,7 @@ import re
 from bare_vm import bare_vm
 from hostile_host import DISTURBED, termination
 from wallet._build import firmware
-from wallet._tools import run
+from wallet._system.tools import run
 
 # abi/src/pal.rs. There RAX holds a value of the program's.
 IN_RING_3 = (1 << 39) + 0x10

@@ -1,6 +1,6 @@
 """Keeps the tests away from the user's keys, apps, nodes and stored data."""
 
-from wallet._home import home
+from wallet._system.home import home
 
 
 def own_home(folder, monkeypatch):

@@ -10,15 +10,15 @@ import cbor2
 from amd_evidence import Forger
 from rust_examples import example
 from wallet import Client, Unavailable, VerificationError
-from wallet._build import manifest
 from wallet._build.chains import flatten
-from wallet._protocol import crypto, messages, provisioning
-from wallet._protocol.app import Platform, issue
-from wallet._protocol.chain import Chain
-from wallet._protocol.evidence import Appraiser
-from wallet._protocol.policy import AppLimits, Policy, Rule
-from wallet._protocol.records import frame
-from wallet._protocol.routing import outline, route
+from wallet._client.app import Platform, issue
+from wallet._client.evidence import Appraiser
+from wallet._formats import crypto, manifest, messages
+from wallet._formats.chain import Chain
+from wallet._formats.policy import AppLimits, Policy, Rule
+from wallet._formats.records import frame
+from wallet._formats.routing import outline, route
+from wallet._provider import provisioning
 
 MONITOR = crypto.digest(b"monitor")
 # A real manifest, so that the tests of the monitor's core can load it: two chunks in one segment.

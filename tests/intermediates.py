@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from wallet._protocol import crypto, messages
-from wallet._protocol.provisioning import body_key
-from wallet._protocol.records import DIGEST, Record, frame, unframe
+from wallet._formats import crypto, messages
+from wallet._formats.records import DIGEST, Record, frame, unframe
+from wallet._provider.provisioning import body_key
 
 CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int, salt=32)
 

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 from wallet._build import lock, project
-from wallet._leaks import report, session
+from wallet._lab.leaks import report, session
 
 EVENTS = [{"user": "ada", "secret": "one", "n": 3}, {"user": "bob", "secret": "two", "n": 4}]
 

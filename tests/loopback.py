@@ -15,8 +15,8 @@ import httpx
 import pytest
 from agent import serving
 from minio import Minio
-from wallet._bench import backend
 from wallet._build.firmware import CHECKOUT
+from wallet._lab.bench import backend
 
 MINIO = CHECKOUT / "build/minio/bin/minio"
 BUCKET = "wallet-test"

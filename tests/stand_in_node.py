@@ -7,14 +7,14 @@ from functools import partial
 from types import SimpleNamespace
 
 from agent import serving
-from wallet._agent import api
-from wallet._agent.server import Route, Server
+from wallet._agent.server import Endpoint, Server
+from wallet._client.remote import TABLES, RemoteNode
 from wallet._errors import Unavailable
-from wallet._home import home
+from wallet._formats import api
+from wallet._formats.records import unframe
+from wallet._formats.routing import route
 from wallet._node import state
-from wallet._node.remote import TABLES, RemoteNode
-from wallet._protocol.records import unframe
-from wallet._protocol.routing import route
+from wallet._system.home import home
 
 
 def served(node):
@@ -24,7 +24,7 @@ def served(node):
         def serve(exchange):
             exchange.answer(getattr(node, method)(exchange.body()) or b"")
 
-        return Route("POST", api.PREFIX + path, serve, "", api.MAX_SEALED)
+        return Endpoint("POST", api.PREFIX + path, serve, "", api.MAX_SEALED)
 
     def certificates(exchange):
         exchange.answer(TABLES.encode(tables=node.certificates()), {"Content-Type": api.TABLES})
@@ -40,10 +40,10 @@ def served(node):
         post("/channel", "open_channel"),
         post("/policy", "load_policy"),
         post("/functions", "add_function"),
-        Route("GET", "/v1/certificates", certificates, ""),
-        Route("GET", "/v1/zygotes/{measurement}", lambda e, _: e.answer_json(True), ""),
-        Route("GET", "/v1/apps/{app}/ready", ready, ""),
-        Route("GET", "/v1/status", lambda exchange: exchange.answer_json(node.status()), ""),
+        Endpoint("GET", "/v1/certificates", certificates, ""),
+        Endpoint("GET", "/v1/zygotes/{measurement}", lambda e, _: e.answer_json(True), ""),
+        Endpoint("GET", "/v1/apps/{app}/ready", ready, ""),
+        Endpoint("GET", "/v1/status", lambda exchange: exchange.answer_json(node.status()), ""),
     ]
     return serving(Server(("127.0.0.1", 0), routes, lambda *_: None))
 
@@ -99,5 +99,5 @@ if __name__ == "__main__":
     import stand_in_node  # under the name by which a replica finds it
     from wallet._cli import cluster, main
 
-    cluster.Plan = partial(cluster.Plan, boot=stand_in_node.booted)
+    cluster.ClusterPlan = partial(cluster.ClusterPlan, boot=stand_in_node.booted)
     main()

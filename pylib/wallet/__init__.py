@@ -12,27 +12,27 @@ from wallet._errors import (
 )
 
 if TYPE_CHECKING:
-    from wallet._protocol.app import App
-    from wallet._protocol.async_client import AsyncClient
-    from wallet._protocol.client import Client
-    from wallet._protocol.provider import Provider
-    from wallet._protocol.receipt import Receipt
-    from wallet._protocol.secrets import Secret
+    from wallet._client.app import App
+    from wallet._client.async_client import AsyncClient
+    from wallet._client.client import Client
+    from wallet._client.receipt import Receipt
+    from wallet._formats.secrets import Secret
+    from wallet._provider.provider import Provider
 else:
     # Each class is imported when it is first used, since imports are slow in an emulated guest.
     _MODULES = {
-        "App": "app",
-        "AsyncClient": "async_client",
-        "Client": "client",
-        "Provider": "provider",
-        "Receipt": "receipt",
-        "Secret": "secrets",
+        "App": "_client.app",
+        "AsyncClient": "_client.async_client",
+        "Client": "_client.client",
+        "Provider": "_provider.provider",
+        "Receipt": "_client.receipt",
+        "Secret": "_formats.secrets",
     }
 
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"wallet._protocol.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module(f"wallet.{_MODULES[name]}"), name)
 
     def __dir__():
         return __all__

@@ -11,7 +11,7 @@ import pytest
 from homes import own_home
 from waiting import eventually
 from wallet._cluster.service import ray_environment
-from wallet._home import home
+from wallet._system.home import home
 
 
 @pytest.fixture(autouse=True)

@@ -18,12 +18,12 @@ from apps import foreground, wallet
 from fake_device import request
 from waiting import SECONDS, eventually
 from wallet import OutcomeUnknown, Unavailable
+from wallet._client.gateway import listed_nodes
+from wallet._client.remote import RemoteNode
 from wallet._cluster import state
 from wallet._cluster.plan import RUNNING
-from wallet._cluster.remote import listed_nodes
 from wallet._cluster.replicas import WAITING
-from wallet._home import home
-from wallet._node.remote import RemoteNode
+from wallet._system.home import home
 
 TESTS = str(Path(__file__).parents[1])
 UP = [sys.executable, "-m", "stand_in_node", "cluster", "up"]

@@ -14,9 +14,9 @@ from apps import WALLET, foreground, wallet
 from waiting import SECONDS
 from wallet import _node
 from wallet._build import guest_kernel
+from wallet._client.gateway import listed_nodes
 from wallet._cluster import state
-from wallet._cluster.remote import listed_nodes
-from wallet._home import home
+from wallet._system.home import home
 
 ADDRESS = "192.0.2.1"  # reserved for examples (RFC 5737)
 SMALL = ("--nodes=1", "--cpus=1", "--memory=2G", f"--patience={SECONDS}")

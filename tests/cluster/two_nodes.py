@@ -18,7 +18,7 @@ from apps import WALLET, wallet
 from waiting import SECONDS, eventually
 from wallet import App, Client, OutcomeUnknown, Receipt, Unavailable, _node
 from wallet._cluster import state
-from wallet._protocol.messages import EVIDENCE, PROOF
+from wallet._formats.messages import EVIDENCE, PROOF
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]

@@ -7,7 +7,7 @@ import click
 from wallet._build.cache import content_key
 from wallet._build.firmware import CHECKOUT
 from wallet._errors import WalletError
-from wallet._progress import note
+from wallet._system.progress import note
 
 from conformance import places
 from conformance.results import Store, batches, run_cases

@@ -12,7 +12,7 @@ import cbor2
 from wallet import Client, FunctionError, _node
 from wallet._build.cpython import PROGRAM
 from wallet._build.firmware import CHECKOUT
-from wallet._cli import trial
+from wallet._node import trial
 
 from conformance.suite import FUNCTION
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from apps import read_archive
+from wallet._artifacts.built import BuiltApp
 from wallet._build import debian
-from wallet._build.app import Build, build
-from wallet._build.manifest import read_manifest
+from wallet._formats.manifest import read_manifest
+from wallet._provider.builder import build
 
 MODULES = (
     *("os", "io", "posix", "threading", "subprocess", "socket", "select", "signal", "mmap"),
@@ -31,7 +32,7 @@ _SQLITE = "Python-3.11.2/Lib/test/test_sqlite3/"
 class Suite:
     """The built app, and the mode and content of each file that its function sees."""
 
-    built: Build
+    built: BuiltApp
     files: dict[str, tuple[int, bytes]]
 
     def units(self, module):

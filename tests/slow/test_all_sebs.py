@@ -5,7 +5,7 @@ import json
 import pytest
 from apps import wallet
 from wallet._build.firmware import CHECKOUT
-from wallet._sebs import suite
+from wallet._lab.sebs import suite
 
 DATA = CHECKOUT.parent / "shared/data/sebs"
 GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]

@@ -9,12 +9,12 @@ import loopback
 import pytest
 from apps import wallet, write
 from wallet import _node
+from wallet._client.client import Client
 from wallet._network import HOST_NAME, Network, free_ports
-from wallet._protocol.client import Client
-from wallet._protocol.provider import Provider
+from wallet._provider.provider import Provider
+from wallet._sealed_store.objects import Objects
+from wallet._sealed_store.tables import Tables
 from wallet._storage.provider import open_store
-from wallet._storage.shared.objects import Objects
-from wallet._storage.shared.tables import Tables
 
 REQUESTS = """
     import pathlib, ssl, requests

@@ -15,7 +15,7 @@ from wallet import _emulator, _node
 from wallet._attestation import Expectations, verify_report
 from wallet._build import guest_kernel
 from wallet._node import logs, machine, qemu
-from wallet._tools import run
+from wallet._system.tools import run
 
 IGVM = os.environ.get("WALLET_COCONUT_IGVM")
 pytestmark = pytest.mark.skipif(

@@ -5,7 +5,7 @@ import json
 import pytest
 from apps import write
 from wallet._build import project
-from wallet._sebs import native
+from wallet._lab.sebs import native
 
 FUNCTION = """
     import hashlib, io, pathlib, re

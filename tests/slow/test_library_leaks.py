@@ -2,8 +2,8 @@
 
 import pytest
 from leak_marks import EVENTS, check
+from wallet._lab.sebs import servers
 from wallet._network import free_ports
-from wallet._sebs import servers
 
 REQUIREMENTS = {"requirements.txt": "cachetools\njinja2\nnumpy\nrequests\n"}
 

@@ -15,7 +15,7 @@ from wallet import _node
 from wallet._build import debian, firmware, guest_kernel
 from wallet._build.cache import cached, content_key, prune
 from wallet._node import machine
-from wallet._tools import run
+from wallet._system.tools import run
 
 SUITE = os.environ.get("WALLET_TEST_QEMU_SUITE", "trixie")
 HELLO = Path(__file__).parents[2] / "examples/hello.py"

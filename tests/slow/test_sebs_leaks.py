@@ -5,10 +5,10 @@ from contextlib import nullcontext
 
 import pytest
 from wallet._build import lock, project
-from wallet._leaks import report, session
+from wallet._lab.leaks import report, session
+from wallet._lab.sebs import inputs, servers, suite
+from wallet._lab.sebs.native import BUCKET, Native
 from wallet._network import free_ports
-from wallet._sebs import inputs, servers, suite
-from wallet._sebs.native import BUCKET, Native
 
 # At the end of the function's import, this fills the store that `wallet leaks` gives it.
 FILL = """

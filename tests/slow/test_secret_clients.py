@@ -15,8 +15,8 @@ from apps import wallet, write
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from minio.credentials import AssumeRoleProvider
-from wallet._bench.backend import Authority
 from wallet._build.firmware import CHECKOUT
+from wallet._lab.bench.backend import Authority
 from wallet._network import HOST_NAME, Network, free_ports
 
 KEY, CARD = f"{secrets.token_hex(16)}/+", "4242 4242 & more"

@@ -19,7 +19,7 @@ import in_guest
 import pytest
 from soak import mix
 from wallet import Client, Provider
-from wallet._protocol.request import Draft
+from wallet._client.request import Draft
 
 HERE = Path(__file__).parent
 REQUESTS = int(os.environ.get("SOAK_REQUESTS", 100_000))

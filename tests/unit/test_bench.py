@@ -4,8 +4,8 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from wallet._bench.results import Results
 from wallet._cli import main
+from wallet._lab.bench.results import Results
 
 MIB = str(1 << 20)
 COUNTS = dict.fromkeys(("vmpl_switches", "exits", "faults", "pages_copied", "bytes_hashed"), 1)

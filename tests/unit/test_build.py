@@ -7,13 +7,15 @@ import shutil
 
 import pytest
 from apps import ECHO, read_archive, wallet, write, write_wheel
+from wallet._artifacts import prebuilt
+from wallet._artifacts.built import BuiltApp
 from wallet._attestation import Tcb
-from wallet._build import app as builder
-from wallet._build import function, prebuilt
-from wallet._build.manifest import read_manifest
+from wallet._build import function
 from wallet._errors import VerificationError, WalletError
-from wallet._home import home
-from wallet._protocol.provider import Provider
+from wallet._formats.manifest import read_manifest
+from wallet._provider import builder
+from wallet._provider.provider import Provider
+from wallet._system.home import home
 
 LOCAL = "--no-index\n--find-links wheels\n"
 CONFIG = 'version = 1\n[functions.f]\nexclude = ["wheels"]\n'
@@ -160,7 +162,7 @@ def test_a_syntax_error_is_reported_at_once_with_its_line(tmp_path):
 
 @pytest.mark.parametrize("source", ["function.py", "index.mjs", "wallet.toml"])
 def test_a_prebuilt_app_cannot_hide_beside_source(tmp_path, source):
-    prebuilt.save(builder.Build({}, (bytes(48),), Tcb(), None), tmp_path)
+    prebuilt.save(BuiltApp({}, (bytes(48),), Tcb(), None), tmp_path)
     assert builder.build(tmp_path).functions == {}
     with pytest.raises(WalletError, match=f"both a prebuilt app .* and source .{source}"):
         builder.build(write(tmp_path, {source: ""}))

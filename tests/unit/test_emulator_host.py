@@ -5,7 +5,7 @@ from rust_examples import example
 from wallet import _emulator
 from wallet._build import guest_kernel
 from wallet._errors import WalletError
-from wallet._tools import run
+from wallet._system.tools import run
 
 GIB = 1 << 30
 

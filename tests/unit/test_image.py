@@ -8,11 +8,11 @@ import struct
 import pytest
 from apps import read_archive
 from elftools.elf.elffile import ELFFile
+from wallet._artifacts.archive import File, Folder, Link, pack
 from wallet._build import firmware
-from wallet._build.archive import File, Folder, Link, pack
 from wallet._build.image import LIBOS_PAGES, write_image
-from wallet._build.manifest import read_manifest
 from wallet._errors import WalletError
+from wallet._formats.manifest import read_manifest
 
 CHUNK = 64 << 10
 COMMON_BASE = 1 << 39

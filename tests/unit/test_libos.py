@@ -9,8 +9,8 @@ import cbor2
 import pytest
 from libos_suite import CHECKS, FOLDER, Suite
 from wallet import FunctionError
-from wallet._build.app import build
 from wallet._build.firmware import CHECKOUT
+from wallet._provider.builder import build
 
 RELAYED = """
 import select, socket

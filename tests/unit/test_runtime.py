@@ -10,7 +10,7 @@ import pytest
 from apps import write
 from cbor2 import CBORTag
 from host_harness import Inputs, serve
-from wallet._build.app import build
+from wallet._provider.builder import build
 
 APP = Path(__file__).parents[1] / "runtime_app"
 SIZES = [0, 1, 400, 4095, 4096, 4097, 8192, 300_005]

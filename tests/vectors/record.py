@@ -20,11 +20,11 @@ from host_monitor import (
     chip,
     rule,
 )
-from wallet._protocol import crypto, messages
-from wallet._protocol.channel import Channel
-from wallet._protocol.policy import AppLimits
-from wallet._protocol.records import unframe
-from wallet._protocol.request import Draft
+from wallet._client.channel import Channel
+from wallet._client.request import Draft
+from wallet._formats import crypto, messages
+from wallet._formats.policy import AppLimits
+from wallet._formats.records import unframe
 
 HEADER = """\
 # One session of docs/protocol.md, as NAME = HEX. Every key here is public: use none of them.

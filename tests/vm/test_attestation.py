@@ -6,7 +6,7 @@ import os
 import pytest
 from click.testing import CliRunner
 from wallet._cli import main
-from wallet._protocol.messages import EVIDENCE
+from wallet._formats.messages import EVIDENCE
 
 
 def wallet(*arguments, input=None, **environment):

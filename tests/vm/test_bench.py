@@ -1,8 +1,8 @@
 """The benchmarks run, and a warm request stays within its count of VMPL switches."""
 
 import pytest
-from wallet._bench import host, tables
-from wallet._bench.results import Results
+from wallet._lab.bench import host, tables
+from wallet._lab.bench.results import Results
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from apps import wallet, write
 from wallet import Client, FunctionError, Provider, Unavailable, VerificationError
-from wallet._protocol.policy import Plan
-from wallet._protocol.routing import is_intermediate
+from wallet._formats.policy import Plan
+from wallet._formats.routing import is_intermediate
 
 EXAMPLE = Path(__file__).parents[2] / "examples/essay"
 FILES = {

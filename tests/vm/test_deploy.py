@@ -12,7 +12,7 @@ from apps import WALLET, wallet
 from homes import own_home
 from one_function import invoke, returning
 from wallet import App, Client, Provider, Unavailable, VerificationError, _node
-from wallet._home import home
+from wallet._system.home import home
 
 WALK_THROUGH = Path(__file__).parents[2] / "docs/providers.md"
 

@@ -13,7 +13,7 @@ from wallet._build import firmware
 from wallet._emulator import Control
 from wallet._errors import WalletError
 from wallet._node import logs
-from wallet._tools import run
+from wallet._system.tools import run
 
 INVALID_PARAMETER = 0x16
 REPORT_DATA = bytes(range(64))

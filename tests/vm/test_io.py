@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from apps import wallet, write
+from wallet._client.app import App
 from wallet._errors import FunctionError
 from wallet._network import HOST_NAME, Network
-from wallet._protocol.app import App
 
 FUNCTION = """
     import io, socket

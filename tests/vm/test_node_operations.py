@@ -15,7 +15,7 @@ from apps import WALLET, wallet, write
 from homes import own_home
 from loopback import static_server
 from wallet import App, Client, Unavailable, VerificationError, _node
-from wallet._agent.api import END_OF_ACTIVATION
+from wallet._formats.api import END_OF_ACTIVATION
 from wallet._network import free_ports
 
 NAP = "import time\ndef handler(seconds):\n    time.sleep(seconds)\n    return seconds\n"

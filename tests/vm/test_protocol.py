@@ -18,9 +18,9 @@ from wallet import (
     WalletError,
     _node,
 )
-from wallet._build.manifest import read_manifest
+from wallet._client.request import Draft
+from wallet._formats.manifest import read_manifest
 from wallet._node import logs
-from wallet._protocol.request import Draft
 
 FILES = {
     "wallet.toml": """version = 1

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from apps import ECHO, wallet, write
 from wallet import Client, Provider, VerificationError
-from wallet._build import app as builder
-from wallet._build.manifest import read_manifest
+from wallet._formats.manifest import read_manifest
+from wallet._provider import builder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 from apps import wallet, write
-from wallet._build import app as builder
-from wallet._build import prebuilt
-from wallet._sebs import checks, inputs
-from wallet._sebs import suite as sebs
-from wallet._sebs.native import Native, Outcome
+from wallet._artifacts import prebuilt
+from wallet._lab.sebs import checks, inputs
+from wallet._lab.sebs import suite as sebs
+from wallet._lab.sebs.native import Native, Outcome
+from wallet._provider import builder
 
 GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]
 IN_GUEST = """

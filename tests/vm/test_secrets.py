@@ -16,10 +16,10 @@ import pytest
 from apps import write
 from hostile_host import find, readers
 from wallet import Client, FunctionError, Secret
-from wallet._bench.backend import Authority
-from wallet._build import app as builder
-from wallet._cli import trial
+from wallet._lab.bench.backend import Authority
 from wallet._network import HOST_NAME, Network
+from wallet._node import trial
+from wallet._provider import builder
 
 EXAMPLE = Path(__file__).parents[2] / "examples/secrets"
 # The characters after the prefix differ in a URL and in JSON.

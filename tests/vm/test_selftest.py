@@ -10,7 +10,7 @@ import pytest
 from apps import ECHO, wallet, write
 from wallet import _node
 from wallet._attestation import Report
-from wallet._protocol.messages import EVIDENCE
+from wallet._formats.messages import EVIDENCE
 from wallet._selftest import small_vm
 from wallet._selftest.checks import ALL, IN_SMALL_VM
 

@@ -117,9 +117,7 @@ class TestTheSmallestNode:
     def test_a_monitor_page_that_the_host_replaced_ends_the_vm_with_a_backtrace(self, node):
         Control(node.folder).command("remap", IN_PAGE_RECORD)
         # Each page of the record describes 16 MiB.
-        script = (
-            f"for at in range(48 << 30, 64 << 30, 16 << 20): svsm(0, {PVALIDATE}, at)"
-        )
+        script = f"for at in range(48 << 30, 64 << 30, 16 << 20): svsm(0, {PVALIDATE}, at)"
         with pytest.raises(WalletError):
             probe(node, script)
         log = logs.read(node, "monitor")

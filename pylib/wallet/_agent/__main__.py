@@ -5,11 +5,11 @@ import os
 import threading
 import time
 
-from wallet._agent import api
 from wallet._agent.deployments import Deployments
 from wallet._agent.images import Images
 from wallet._agent.routes import Routes
 from wallet._errors import WalletError
+from wallet._formats import api
 from wallet.guest import Monitor
 
 _TRIM_SECONDS = 30
@@ -20,7 +20,7 @@ features = os.environ.get(api.FEATURES_ARGUMENT, "").split(",")
 token_digest = bytes.fromhex(os.environ[api.TOKEN_ARGUMENT])
 registry = api.REGISTRY_SERVICE if "registry" in features else None
 with Monitor() as monitor:
-    images = Images(monitor._scheduler, "/store", "/dev/vdb", registry)
+    images = Images(monitor.scheduler, "/store", "/dev/vdb", registry)
     routes = Routes(monitor, images, Deployments(monitor, token_digest, "tenants" in features))
     servers = [routes.listen((api.GUEST_ADDRESS, api.GUEST_PORT))]
     if "public" in features:
@@ -32,6 +32,6 @@ with Monitor() as monitor:
     while True:
         time.sleep(_TRIM_SECONDS)
         try:
-            monitor._scheduler.trim()
+            monitor.scheduler.trim()
         except WalletError as error:
             logging.info("could not trim: %r", error)

@@ -3,8 +3,8 @@
 import threading
 from collections import Counter, deque
 
-from wallet._agent.api import DRAINING, Tenant
 from wallet._errors import Busy, Unavailable
+from wallet._formats.api import DRAINING, Tenant
 
 MAX_RUNNING = 32
 MAX_WAITING = 128

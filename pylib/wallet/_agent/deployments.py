@@ -10,12 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from wallet._agent.api import Tenant
-from wallet._agent.server import Access, Refusal
+from wallet._agent.server import Access, HttpError
 from wallet._errors import Unavailable, VerificationError
-from wallet._protocol.routing import Outline, outline, route
-from wallet.guest import Monitor
-from wallet.guest._scheduler import MAX_BUNDLE_BYTES
+from wallet._formats.api import Tenant
+from wallet._formats.routing import Outline, outline, route
+from wallet.guest import MAX_BUNDLE_BYTES, Monitor
 
 MAX_TENANT_BUNDLE_BYTES = MAX_BUNDLE_BYTES // 4  # whatever the quota, as all share that store
 
@@ -25,7 +24,7 @@ class Deployments:
 
     def __init__(self, monitor: Monitor, operator_digest: bytes, closed: bool) -> None:
         self._monitor = monitor
-        self._scheduler = monitor._scheduler
+        self._scheduler = monitor.scheduler
         self._operator_digest = operator_digest
         self._closed = closed
         self._tenants: dict[str, Tenant] = {}
@@ -50,12 +49,12 @@ class Deployments:
         if not public and hmac.compare_digest(digest, self._operator_digest):
             return None
         if access == "operator":
-            raise Refusal(401, "this route needs the node's token")
+            raise HttpError(401, "this route needs the node's token")
         for tenant in self._tenants.values():
             if hmac.compare_digest(digest.hex(), tenant.token_digest):
                 return tenant
         if public or self._closed:
-            raise Refusal(
+            raise HttpError(
                 401,
                 "deploying here needs a tenant's token in WALLET_TOKEN: "
                 "the operator makes one with `wallet tenant add`",
@@ -91,19 +90,19 @@ class Deployments:
             if tenant:
                 head = route(bundle, "function bundle")
                 if self._owners.get(head.app) != tenant.name:
-                    raise Refusal(403, f"the bundle's app is not one that {tenant.name} deployed")
+                    raise HttpError(403, f"the bundle's app is not one that {tenant.name} deployed")
                 allowed = self._orders[head.app].functions or {}
                 if head.name not in allowed:
-                    raise Refusal(403, f"the app's policy does not name {head.name}")
+                    raise HttpError(403, f"the app's policy does not name {head.name}")
                 if allowed[head.name] != (head.zygote, head.function):
-                    raise Refusal(
+                    raise HttpError(
                         403, f"the app's policy has another zygote or code for {head.name}"
                     )
                 growth = len(bundle) - self._scheduler.bundle_sizes(head.app).get(head.name, 0)
                 check_quota(tenant, "size", self._use(tenant)["size"] + growth)
                 if self._bundle_bytes(self._apps(tenant)) + growth > MAX_TENANT_BUNDLE_BYTES:
                     most = MAX_TENANT_BUNDLE_BYTES >> 20
-                    raise Refusal(403, f"a tenant's bundles take at most {most} MiB of a node")
+                    raise HttpError(403, f"a tenant's bundles take at most {most} MiB of a node")
             self._monitor.add_function(bundle)
 
     @contextmanager
@@ -148,9 +147,9 @@ class Deployments:
 
     def _check_order(self, order: Outline, tenant: Tenant) -> None:
         if tenant.name not in self._tenants:
-            raise Refusal(401, f"the tenant {tenant.name} has been removed")
+            raise HttpError(401, f"the tenant {tenant.name} has been removed")
         if self._owners.get(order.app, tenant.name) != tenant.name:
-            raise Refusal(403, "another tenant deployed this app")
+            raise HttpError(403, "another tenant deployed this app")
         if order.functions is None and order.app in self._owners:
             return  # it only frees what the tenant holds
         # A withdrawn app counts too, since the monitor remembers it.
@@ -179,4 +178,6 @@ class Deployments:
 def check_quota(tenant: Tenant, what: str, wanted: int) -> None:
     if wanted > (limit := tenant.quota[what]):
         unit = "bytes of bundles and images" if what == "size" else what
-        raise Refusal(403, f"that makes {wanted} {unit}, and the quota of {tenant.name} is {limit}")
+        raise HttpError(
+            403, f"that makes {wanted} {unit}, and the quota of {tenant.name} is {limit}"
+        )

@@ -13,8 +13,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from wallet._agent import api
-from wallet._agent.server import Exchange, Refusal
+from wallet._agent.server import Exchange, HttpError
+from wallet._formats import api
 
 _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # exit statuses, as in a shell
 
@@ -22,7 +22,7 @@ _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # exit statuses, as in a 
 def execute(exchange: Exchange) -> None:
     _, length = api.FRAME.unpack(exchange.read(api.FRAME.size))
     if length > api.MAX_MESSAGE:
-        raise Refusal(413, f"a command takes at most {api.MAX_MESSAGE} bytes")
+        raise HttpError(413, f"a command takes at most {api.MAX_MESSAGE} bytes")
     order = json.loads(exchange.read(length))
     with tempfile.TemporaryDirectory(prefix="exec-") as scratch:
         folder, test_root = Path(scratch, "work"), Path(scratch, "test-root.pem")
@@ -50,7 +50,7 @@ def _unpack(exchange: Exchange, folder: Path) -> None:
             tar.stdin.writelines(exchange.pieces())
         if tar.wait():
             errors.seek(0)
-            raise Refusal(400, f"the copy failed: {errors.read(1000).decode(errors='replace')}")
+            raise HttpError(400, f"the copy failed: {errors.read(1000).decode(errors='replace')}")
 
 
 def _run(exchange: Exchange, command: list[str], folder: Path, environment: dict[str, str]) -> int:

@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
-from wallet._agent import api
 from wallet._errors import Unavailable, VerificationError, WalletError
-from wallet.guest._image import Image
-from wallet.guest._scheduler import Scheduler
+from wallet._formats import api
+from wallet.guest import Image, Scheduler
 
 _PULL_SECONDS = 1800
 _RETRY_SECONDS = 10  # anyone can ask for a cold start, and a pull is costly

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from wallet._agent import api
-from wallet._agent.server import JSON, PARAMETERS, Route
+from wallet._agent.server import JSON, PARAMETERS, Endpoint
+from wallet._formats import api
 
 _ERRORS = {
     "422": "A message or image failed a check.",
@@ -20,7 +20,7 @@ _TOKENS = {
 }
 
 
-def document(routes: Sequence[Route]) -> dict[str, Any]:
+def document(routes: Sequence[Endpoint]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
@@ -37,7 +37,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _operation(route: Route) -> dict[str, Any]:
+def _operation(route: Endpoint) -> dict[str, Any]:
     responses = {"200": {"description": "Done.", "content": {kind: {} for kind in route.gives}}}
     for status, text in _ERRORS.items():
         headers = {api.ERROR_HEADER: {"schema": {"enum": [name for name, *_ in api.ERRORS]}}}

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Callable
 from urllib.parse import quote, unquote
 
-from wallet._agent import api
 from wallet._agent.deployments import Deployments
-from wallet._agent.server import BYTES, Exchange, Refusal
+from wallet._agent.server import BYTES, Exchange, HttpError
+from wallet._formats import api
 
 STRUCTURED = "application/cloudevents+json"
 _REQUIRED = ("specversion", "id", "source", "type")
@@ -29,7 +29,7 @@ def knative(invoke: Invoke, exchange: Exchange) -> None:
     if structured:
         event = exchange.json_object()
     elif media_type.startswith("application/cloudevents"):
-        raise Refusal(415, f"an event comes alone, in binary mode or as {STRUCTURED}")
+        raise HttpError(415, f"an event comes alone, in binary mode or as {STRUCTURED}")
     else:
         found = {name: exchange.headers.get(f"ce-{name}") for name in _REQUIRED}
         event = {name: unquote(value.strip()) for name, value in found.items() if value is not None}
@@ -38,11 +38,11 @@ def knative(invoke: Invoke, exchange: Exchange) -> None:
 
     for name in _REQUIRED:
         if not event.get(name) or not isinstance(event[name], str):
-            raise Refusal(400, f"the event lacks its {name}")
+            raise HttpError(400, f"the event lacks its {name}")
     if event["specversion"] != "1.0":
-        raise Refusal(400, "the event's specversion is not 1.0")
+        raise HttpError(400, "the event's specversion is not 1.0")
     if len(event["id"]) > _MAX_ID or not event["id"].isprintable():
-        raise Refusal(400, f"an event's id is at most {_MAX_ID} printable characters")
+        raise HttpError(400, f"an event's id is at most {_MAX_ID} printable characters")
     # Its type is not the request's, so that a trigger on that does not deliver the reply back.
     reply = {"specversion": "1.0", "id": os.urandom(16).hex(), "source": "/wallet/node"}
     reply |= {"type": "wallet.reply.v1", "subject": event["id"]}
@@ -72,7 +72,7 @@ class OpenWhisk:
         value = _value(exchange)
         with self._lock:
             if self._initialised:
-                raise Refusal(403, "the action cannot be initialised more than once")
+                raise HttpError(403, "the action cannot be initialised more than once")
             if value.get("code"):
                 environment = value.get("env")
                 token = environment.get("WALLET_TOKEN") if isinstance(environment, dict) else None
@@ -89,7 +89,7 @@ class OpenWhisk:
         try:
             value = _value(exchange)
             if not self._initialised:
-                raise Refusal(403, "the action has not been initialised")
+                raise HttpError(403, "the action has not been initialised")
             self._invoke(exchange, _decode(value.get("sealed"), "value.sealed"), send)
         finally:
             print(f"{api.END_OF_ACTIVATION}\n", end="", flush=True)
@@ -98,7 +98,7 @@ class OpenWhisk:
 def _value(exchange: Exchange) -> dict[str, object]:
     value = exchange.json_object().get("value")
     if not isinstance(value, dict):
-        raise Refusal(400, "the body lacks the object `value`")
+        raise HttpError(400, "the body lacks the object `value`")
     return value
 
 
@@ -110,4 +110,4 @@ def _decode(text: object, name: str) -> bytes:
     try:
         return binascii.a2b_base64(text if isinstance(text, str) else "?", strict_mode=True)
     except ValueError:
-        raise Refusal(400, f"{name} must be a sealed message in base64") from None
+        raise HttpError(400, f"{name} must be a sealed message in base64") from None

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from wallet._agent.api import MAX_SEALED
 from wallet._errors import Busy
+from wallet._formats.api import MAX_SEALED
 
 MAX_REPLIES = 2 * MAX_SEALED
 MAX_PER_OWNER = MAX_SEALED

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from wallet._agent import api, metrics, orchestrators
+from wallet._agent import metrics, orchestrators
 from wallet._agent.admission import Admission
 from wallet._agent.deployments import Deployments, check_quota
 from wallet._agent.images import Images
 from wallet._agent.metrics import family, labelled
 from wallet._agent.replies import Replies
-from wallet._agent.server import BYTES, JSON, Exchange, Route, Server
-from wallet._protocol.routing import route
-from wallet.guest import Monitor
-from wallet.guest._entries import STARTS
+from wallet._agent.server import BYTES, JSON, Endpoint, Exchange, Server
+from wallet._formats import api
+from wallet._formats.routing import route
+from wallet.guest import STARTS, Monitor
 
 _PAGE_SIZE = 4096
 
@@ -24,7 +24,7 @@ class Routes:
 
     def __init__(self, monitor: Monitor, images: Images, deployments: Deployments) -> None:
         self._monitor = monitor
-        self._scheduler = monitor._scheduler
+        self._scheduler = monitor.scheduler
         self._images = images
         self._deployments = deployments
         self._admission = Admission()
@@ -38,13 +38,13 @@ class Routes:
         self._servers.append(server)
         return server
 
-    def _table(self) -> list[Route]:
+    def _table(self) -> list[Endpoint]:
         v1, zygote = api.PREFIX, api.PREFIX + "/zygotes/{measurement}"
         events = (BYTES, orchestrators.STRUCTURED)
-        get = partial(Route, "GET", gives=(JSON,))
-        post = partial(Route, "POST", limit=api.MAX_MESSAGE)
-        deploy = partial(Route, access="deployer")
-        operate = partial(Route, access="operator", takes=(JSON,), gives=(JSON,))
+        get = partial(Endpoint, "GET", gives=(JSON,))
+        post = partial(Endpoint, "POST", limit=api.MAX_MESSAGE)
+        deploy = partial(Endpoint, access="deployer")
+        operate = partial(Endpoint, access="operator", takes=(JSON,), gives=(JSON,))
         wrapped = partial(post, limit=api.MAX_WRAPPED, chunked=True)
         action = partial(wrapped, takes=(JSON,), gives=(JSON,), json_errors=True)
         # fmt: off

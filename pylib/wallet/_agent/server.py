@@ -13,9 +13,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal, NamedTuple
 
-from wallet._agent import api
 from wallet._agent.inflow import Inflow
 from wallet._errors import Busy, OutcomeUnknown, WalletError
+from wallet._formats import api
 
 MAX_CONNECTIONS = 256
 MAX_BUFFERED = 2 * api.MAX_SEALED  # all the bodies in memory that are longer than a piece
@@ -37,7 +37,7 @@ Access = Literal["anyone", "deployer", "operator"]
 BYTES, JSON = "application/octet-stream", "application/json"
 
 
-class Route(NamedTuple):
+class Endpoint(NamedTuple):
     """`serve` gets the exchange and the `{PARAMETERS}` of `path`. `limit` bounds the body."""
 
     method: str
@@ -52,7 +52,7 @@ class Route(NamedTuple):
     json_errors: bool = False
 
 
-class Refusal(WalletError):
+class HttpError(WalletError):
     """A request that is wrong as HTTP, or that its sender may not make."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -70,7 +70,7 @@ class Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     wbufsize = 64 << 10  # so that a short answer is one packet
 
-    route: Route | None
+    route: Endpoint | None
     tenant: api.Tenant | None  # who deploys, unless it is the operator or the node is open to all
     unread: int
     _chunked: bool
@@ -93,19 +93,19 @@ class Exchange(BaseHTTPRequestHandler):
         data = self.rfile.read(min(length, self.unread))
         self.unread -= len(data)
         if len(data) < length:
-            raise Refusal(400, "the body ends early")
+            raise HttpError(400, "the body ends early")
         return data
 
     def json_object(self) -> dict[str, Any]:
         body = self.body()
         if sum(map(body.count, b",[{")) > MAX_JSON_ITEMS:
-            raise Refusal(413, f"a JSON body has at most {MAX_JSON_ITEMS} of `,`, `[` and `{{`")
+            raise HttpError(413, f"a JSON body has at most {MAX_JSON_ITEMS} of `,`, `[` and `{{`")
         try:
             value = json.loads(body)
         except (ValueError, RecursionError) as error:
-            raise Refusal(400, f"the body is not JSON: {error}") from error
+            raise HttpError(400, f"the body is not JSON: {error}") from error
         if not isinstance(value, dict):
-            raise Refusal(400, "the body is not a JSON object")
+            raise HttpError(400, "the body is not a JSON object")
         return value
 
     def answer(
@@ -147,7 +147,7 @@ class Exchange(BaseHTTPRequestHandler):
         self._inflow.meter(_room_in_head)
         try:
             super().handle_one_request()
-        except Refusal as error:  # of the head, whose first line may not have ended
+        except HttpError as error:  # of the head, whose first line may not have ended
             self.command, self.path, self.request_version = "", "", self.protocol_version
             self._fail(error)
 
@@ -177,13 +177,13 @@ class Exchange(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = _serve
 
-    def _admit(self) -> tuple[Route, Sequence[str]]:
+    def _admit(self) -> tuple[Endpoint, Sequence[str]]:
         server, headers = self.server, self.headers
         # A browser names the page's origin, or after DNS rebinding the page's host.
         if "Origin" in headers:
-            raise Refusal(403, "a node does not answer to web pages")
+            raise HttpError(403, "a node does not answer to web pages")
         if not server.public and not _LOOPBACK_HOST.fullmatch(headers.get("Host", "")):
-            raise Refusal(403, "this port answers only to a loopback address: see `up --public`")
+            raise HttpError(403, "this port answers only to a loopback address: see `up --public`")
         route, parameters = server.find(self.command, self.path)
         self.route = route
         if route.access != "anyone":
@@ -194,9 +194,9 @@ class Exchange(BaseHTTPRequestHandler):
         if route.chunked and not lengths and codings and ",".join(codings).lower() == "chunked":
             self._chunked = True
         elif codings or not _LENGTH.fullmatch(length := ",".join(lengths or ["0"])):
-            raise Refusal(411, "a body needs one Content-Length")
+            raise HttpError(411, "a body needs one Content-Length")
         elif int(length) > route.limit:
-            raise Refusal(413, f"the body has {length} bytes, and this route takes {route.limit}")
+            raise HttpError(413, f"the body has {length} bytes, and this route takes {route.limit}")
         else:
             self.unread = int(length)
         return route, parameters
@@ -215,14 +215,14 @@ class Exchange(BaseHTTPRequestHandler):
         while head := _CHUNK_HEAD.fullmatch(self.rfile.readline(256)):
             self.unread = length = int(head[1], 16)
             if len(body) + length > self.route.limit:
-                raise Refusal(413, f"this route takes a body of {self.route.limit} bytes")
+                raise HttpError(413, f"this route takes a body of {self.route.limit} bytes")
             body += self._read_held() if len(body) + length > _PIECE else self.read(length)
             if self.rfile.read(2) != b"\r\n":
                 break
             if not length:
                 self._chunked = False
                 return bytes(body)
-        raise Refusal(400, "the body's chunks are malformed, or have trailers")
+        raise HttpError(400, "the body's chunks are malformed, or have trailers")
 
     def _read_held(self) -> bytes:
         """The unread bytes, charged as they arrive: until then their buffer takes no memory."""
@@ -241,7 +241,7 @@ class Exchange(BaseHTTPRequestHandler):
             self._inflow.meter(None)
         self.unread = length - len(data)
         if self.unread:
-            raise Refusal(400, "the body ends early")
+            raise HttpError(400, "the body ends early")
         self._hold(before + length - self._buffered)
         return data
 
@@ -257,13 +257,13 @@ class Exchange(BaseHTTPRequestHandler):
 
     def _fail(self, error: WalletError) -> None:
         name, _, status = next(entry for entry in api.ERRORS if isinstance(error, entry[1]))
-        status = error.status if isinstance(error, Refusal) else status
+        status = error.status if isinstance(error, HttpError) else status
         with self.server.counting:
             self.server.errors[status] += 1
         # Shedding load must be cheap, and its answer must not be lost to a reset.
         busy = isinstance(error, Busy) and not (self._chunked or self._expects_continue)
         if busy and not self._answered:
-            with suppress(Refusal):
+            with suppress(HttpError):
                 deque(self.pieces(), maxlen=0)
         else:
             logging.info("%s %.100r: %r", self.command, self.path, error)
@@ -294,7 +294,7 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(
         self,
         address: tuple[str, int],
-        routes: Sequence[Route],
+        routes: Sequence[Endpoint],
         authorise: Callable[[Access, str, bool], api.Tenant | None],
         public: bool = False,
     ) -> None:
@@ -309,7 +309,7 @@ class Server(socketserver.ThreadingTCPServer):
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._stopping = False
 
-    def find(self, method: str, target: str) -> tuple[Route, Sequence[str]]:
+    def find(self, method: str, target: str) -> tuple[Endpoint, Sequence[str]]:
         """The route of a request, and its parameters."""
         path = target.partition("?")[0]
         if route := self._plain.get((method, path)):
@@ -320,7 +320,7 @@ class Server(socketserver.ThreadingTCPServer):
                 continue
             if match := re.fullmatch(route.path.format_map(groups), path):
                 return route, match.groups()
-        raise Refusal(404, f"no such route: {api.PREFIX}/openapi.json lists this port's")
+        raise HttpError(404, f"no such route: {api.PREFIX}/openapi.json lists this port's")
 
     def process_request(self, request: Any, client_address: Any) -> None:
         while not self._places.acquire(timeout=0.25):
@@ -342,7 +342,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 def _room_in_head(arrived: int) -> int:
     if arrived >= MAX_HEAD:
-        raise Refusal(431, f"a request's line and headers take at most {MAX_HEAD} bytes")
+        raise HttpError(431, f"a request's line and headers take at most {MAX_HEAD} bytes")
     return MAX_HEAD - arrived
 
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 from wallet._attestation.tcb import LAYOUTS, Tcb
 
 MAX_FILE_SIZE = 256 * 1024
@@ -98,7 +98,7 @@ class Certificate:
         except (KeyError, ValueError):
             name = "none"
         if (product := name.partition("-")[0]) not in LAYOUTS:
-            raise Refusal("product", f"one of {', '.join(LAYOUTS)} in {self.name}", name)
+            raise FailedCheck("product", f"one of {', '.join(LAYOUTS)} in {self.name}", name)
         return product
 
     def tcb(self, product: str) -> Tcb:
@@ -107,12 +107,14 @@ class Certificate:
             levels = {name: self.amd_extensions[_LEVELS[name]] for name in LAYOUTS[product]}
             return Tcb(**{name: asn1.decode_der(int, der) for name, der in levels.items()})
         except (KeyError, ValueError):
-            raise Refusal("TCB", f"patch levels in {self.name}", "none that can be read") from None
+            raise FailedCheck(
+                "TCB", f"patch levels in {self.name}", "none that can be read"
+            ) from None
 
     def chip_id(self) -> bytes:
         """The chip that a VCEK belongs to, as a report spells it: Turin's 8 bytes are padded."""
         if not (hardware_id := self.amd_extensions.get(_HARDWARE_ID)):
-            raise Refusal("chip id", f"a hardware id in {self.name}", "none")
+            raise FailedCheck("chip id", f"a hardware id in {self.name}", "none")
         return hardware_id.ljust(64, b"\0")
 
 
@@ -126,7 +128,7 @@ def load_certificates(files: Iterable[bytes]) -> list[Certificate]:
             for certificate in _load(data):
                 found[certificate.der] = certificate
                 if len(found) > MAX_CERTIFICATES:
-                    raise Refusal("certificate count", f"at most {MAX_CERTIFICATES}", "more")
+                    raise FailedCheck("certificate count", f"at most {MAX_CERTIFICATES}", "more")
     return list(found.values())
 
 
@@ -135,12 +137,12 @@ def load_crl(data: bytes) -> tuple[str, x509.CertificateRevocationList]:
     _check_size("CRL", data)
     try:
         if data.count(b"-----BEGIN X509 CRL") > 1:
-            raise Refusal("CRL format", "one list in a file", "several")
+            raise FailedCheck("CRL format", "one list in a file", "several")
         crl = x509.load_pem_x509_crl(data) if _is_pem(data) else x509.load_der_x509_crl(data)
         _check_signature_encoding(crl)
         return _common_name(crl.issuer), crl
     except _MALFORMED:
-        raise Refusal("CRL format", "DER, or PEM in UTF-8", _describe(data)) from None
+        raise FailedCheck("CRL format", "DER, or PEM in UTF-8", _describe(data)) from None
 
 
 def _load(data: bytes) -> list[Certificate]:
@@ -150,7 +152,7 @@ def _load(data: bytes) -> list[Certificate]:
         return [Certificate._read(x509.load_der_x509_certificate(data))]
     except _MALFORMED:
         forms = "DER, PEM in UTF-8 or a certificate table"
-        raise Refusal("certificate format", forms, _describe(data)) from None
+        raise FailedCheck("certificate format", forms, _describe(data)) from None
 
 
 def _table_entries(data: bytes) -> list[bytes]:
@@ -163,7 +165,9 @@ def _table_entries(data: bytes) -> list[bytes]:
         if guid in _TABLE_CERTIFICATES:
             if offset + size > len(data):
                 expected = f"entries within its {len(data)} bytes"
-                raise Refusal("certificate table", expected, f"one that ends at {offset + size}")
+                raise FailedCheck(
+                    "certificate table", expected, f"one that ends at {offset + size}"
+                )
             entries.append(data[offset : offset + size])
     return entries
 
@@ -180,7 +184,7 @@ def _is_pem(data: bytes) -> bool:
 
 def _check_size(what: str, data: bytes) -> None:
     if len(data) > MAX_FILE_SIZE:
-        raise Refusal(f"{what} size", f"at most {MAX_FILE_SIZE} bytes", "more")
+        raise FailedCheck(f"{what} size", f"at most {MAX_FILE_SIZE} bytes", "more")
 
 
 def _describe(data: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from wallet._attestation.certificates import Certificate, load_crl
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 
 # The SHA-256 of each ARK certificate. All trust in real hardware starts here.
 AMD_ROOTS = {
@@ -17,7 +17,7 @@ AMD_ROOTS = {
 }
 
 
-class Chain(NamedTuple):
+class CertificateChain(NamedTuple):
     """AMD's chains have exactly three links: VCEK or VLEK, ASK or ASVK, and ARK."""
 
     signer: Certificate
@@ -35,12 +35,12 @@ class Chain(NamedTuple):
 
 def build_chain(
     signer: Certificate, certificates: Sequence[Certificate], test_root: Certificate | None
-) -> Chain:
+) -> CertificateChain:
     """The chain of valid signatures from `signer` to one of AMD's roots or to `test_root`."""
     pool = [*certificates, test_root] if test_root else certificates
     intermediates = _issuers(signer, pool)
     chains = [
-        Chain(signer, intermediate, root)
+        CertificateChain(signer, intermediate, root)
         for intermediate in intermediates
         for root in pool
         if intermediate.is_issued_by(root) and root.der != intermediate.der
@@ -56,22 +56,22 @@ def build_chain(
     else:
         expected += ", as no test root for an emulated platform was passed"
     root = chains[0].root
-    raise Refusal("root", expected, f"{root.name} with SHA-256 {root.fingerprint.hex()}")
+    raise FailedCheck("root", expected, f"{root.name} with SHA-256 {root.fingerprint.hex()}")
 
 
-def check_validity(chain: Chain, at: datetime) -> None:
+def check_validity(chain: CertificateChain, at: datetime) -> None:
     """Refuses a chain with a link that is not valid at the time `at`."""
     for link in chain:
         start, end = link.parsed.not_valid_before_utc, link.parsed.not_valid_after_utc
         if not start <= at <= end:
-            raise Refusal(
+            raise FailedCheck(
                 "validity",
                 f"{link.name} to be valid at {at.isoformat(timespec='seconds')}",
                 f"it valid from {start.isoformat()} to {end.isoformat()}",
             )
 
 
-def check_revocation(chain: Chain, crls: Sequence[bytes], at: datetime) -> None:
+def check_revocation(chain: CertificateChain, crls: Sequence[bytes], at: datetime) -> None:
     """Refuses a chain that `crls` revoke, or that none of them speaks for at the time `at`.
 
     The root's list revokes intermediates. Signers all share one serial number, and AMD retires
@@ -81,21 +81,21 @@ def check_revocation(chain: Chain, crls: Sequence[bytes], at: datetime) -> None:
     lists = [crl for issuer, crl in loaded if issuer == root.name]
     if not lists:
         found = ", ".join(issuer for issuer, _ in loaded)
-        raise Refusal("CRL issuer", root.name, found)
+        raise FailedCheck("CRL issuer", root.name, found)
     serial = chain.intermediate.parsed.serial_number
     for crl in lists:
         if not (isinstance(root.key, rsa.RSAPublicKey) and crl.is_signature_valid(root.key)):
-            raise Refusal("CRL signature", f"a signature by {root.name}", "one that is not")
+            raise FailedCheck("CRL signature", f"a signature by {root.name}", "one that is not")
         # Whatever `at` is: whoever stole a key can backdate what it signs.
         if entry := crl.get_revoked_certificate_by_serial_number(serial):
-            raise Refusal(
+            raise FailedCheck(
                 "revocation",
                 f"{chain.intermediate.name} (serial {serial:#x}) not to be revoked",
                 f"it revoked on {entry.revocation_date_utc.isoformat()}",
             )
     ends = [crl.next_update_utc for crl in lists if crl.next_update_utc]
     if not ends or max(ends) < at:
-        raise Refusal(
+        raise FailedCheck(
             "CRL validity",
             f"a list that is current at {at.isoformat(timespec='seconds')}",
             f"one that expired on {max(ends).isoformat()}" if ends else "one with no end date",
@@ -108,8 +108,8 @@ def _issuers(subject: Certificate, pool: Sequence[Certificate]) -> list[Certific
     raise _no_issuer(subject, pool)
 
 
-def _no_issuer(subject: Certificate, pool: Sequence[Certificate]) -> Refusal:
+def _no_issuer(subject: Certificate, pool: Sequence[Certificate]) -> FailedCheck:
     expected = f"the certificate of {subject.issuer_name}, which signed {subject.name}"
     if any(other.name == subject.issuer_name for other in pool):
-        return Refusal("chain", expected, "one of that name that is not the authority that did")
-    return Refusal("chain", expected, "only " + ", ".join(sorted({c.name for c in pool})))
+        return FailedCheck("chain", expected, "one of that name that is not the authority that did")
+    return FailedCheck("chain", expected, "only " + ", ".join(sorted({c.name for c in pool})))

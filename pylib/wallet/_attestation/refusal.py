@@ -3,7 +3,7 @@
 from wallet._errors import VerificationError
 
 
-class Refusal(VerificationError):
+class FailedCheck(VerificationError):
     """A failed check, with the value that it expected and the one that it found."""
 
     def __init__(self, check: str, expected: object, found: object, advice: str = "") -> None:

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 
 SIZE = 0x4A0
 SIGNED_SIZE = 0x2A0
@@ -53,7 +53,7 @@ class Report:
         """Reads a binary report, refusing any form that this verifier does not understand."""
         raw = bytes(raw)
         if len(raw) != SIZE:
-            raise Refusal("report size", f"{SIZE} bytes", len(raw))
+            raise FailedCheck("report size", f"{SIZE} bytes", len(raw))
 
         def field(offset: int, size: int) -> bytes:
             return raw[offset : offset + size]
@@ -62,14 +62,14 @@ class Report:
             return int.from_bytes(field(offset, size), "little")
 
         if (version := number(0x00, 4)) not in _VERSIONS:
-            raise Refusal("report version", f"{_VERSIONS[0]} to {_VERSIONS[-1]}", version)
+            raise FailedCheck("report version", f"{_VERSIONS[0]} to {_VERSIONS[-1]}", version)
         if (algorithm := number(0x34, 4)) != _ECDSA_P384_SHA384:
-            raise Refusal("signature algorithm", "1 (ECDSA P-384 with SHA-384)", algorithm)
+            raise FailedCheck("signature algorithm", "1 (ECDSA P-384 with SHA-384)", algorithm)
         if (signer := number(0x48, 4) >> 2 & 0b111) not in _SIGNERS:
-            raise Refusal("signing key", "0 (VCEK) or 1 (VLEK)", signer)
+            raise FailedCheck("signing key", "0 (VCEK) or 1 (VLEK)", signer)
         # Nothing signs these bytes, so they could otherwise carry anything.
         if any(raw[_SIGNATURE_END:]):
-            raise Refusal("signature padding", "zeros after the signature", "other bytes")
+            raise FailedCheck("signature padding", "zeros after the signature", "other bytes")
         return cls(
             raw=raw,
             version=version,
@@ -117,7 +117,7 @@ def decode_report_file(data: bytes) -> bytes:
     """The binary report in a file that holds it as binary, hex or base64."""
     forms = f"a report of {SIZE} bytes as binary, or as hex or base64 in UTF-8"
     if len(data) > MAX_FILE_SIZE:
-        raise Refusal("report format", forms, f"more than {MAX_FILE_SIZE} bytes")
+        raise FailedCheck("report format", forms, f"more than {MAX_FILE_SIZE} bytes")
     # Every report holds zero bytes, so a text that is cut to a report's size is still text.
     if len(data) == SIZE and b"\0" in data:
         return data
@@ -125,10 +125,10 @@ def decode_report_file(data: bytes) -> bytes:
     # Base64 spells a report's first bytes with a g, w or Q, so it is never taken for hex.
     if match := re.fullmatch(r"(?:0[xX])?([0-9a-fA-F]*)", text):
         if len(match[1]) != 2 * SIZE:
-            raise Refusal("report format", forms, f"{len(match[1])} hex digits of {2 * SIZE}")
+            raise FailedCheck("report format", forms, f"{len(match[1])} hex digits of {2 * SIZE}")
         return bytes.fromhex(match[1])
     if match := re.fullmatch(r"([A-Za-z0-9+/_-]+)=*", text):
         if (size := len(match[1]) * 3 // 4) != SIZE:
-            raise Refusal("report format", forms, f"base64 for {size} bytes")
+            raise FailedCheck("report format", forms, f"base64 for {size} bytes")
         return base64.urlsafe_b64decode(match[1] + "==")
-    raise Refusal("report format", forms, f"{len(data)} bytes that start with {data[:12]!r}")
+    raise FailedCheck("report format", forms, f"{len(data)} bytes that start with {data[:12]!r}")

@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from wallet._attestation.certificates import Certificate, load_certificates
-from wallet._attestation.chain import Chain, build_chain, check_revocation, check_validity
+from wallet._attestation.chain import (
+    CertificateChain,
+    build_chain,
+    check_revocation,
+    check_validity,
+)
 from wallet._attestation.launch import launched_firmware
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 from wallet._attestation.report import Report
 from wallet._attestation.tcb import Tcb
 
@@ -85,18 +90,18 @@ def _load_root(data: bytes | None) -> Certificate | None:
         return None
     roots = load_certificates([data])
     if len(roots) != 1:
-        raise Refusal("test root", "one certificate", len(roots))
+        raise FailedCheck("test root", "one certificate", len(roots))
     return roots[0]
 
 
 def _authenticate(
     report: Report, certificates: list[Certificate], test_root: Certificate | None, at: datetime
-) -> Chain:
+) -> CertificateChain:
     """The chain that vouches for `report`. Other chips' and expired signers may be mixed in."""
     candidates = signers(report, certificates)
     if not candidates:
         found = ", ".join(sorted({c.name for c in certificates})) or "no certificate"
-        raise Refusal("signer", f"the certificate of the report's {report.signer}", found)
+        raise FailedCheck("signer", f"the certificate of the report's {report.signer}", found)
     refusals = []
     # The order decides only which refusal is shown, and keeps that independent of the input's.
     for signer in sorted(candidates, key=lambda c: (not report.is_signed_by(c.key), c.der)):
@@ -104,24 +109,24 @@ def _authenticate(
             chain = build_chain(signer, certificates, test_root)
             check_validity(chain, at)
             _check_signer(report, chain)
-        except Refusal as refusal:
+        except FailedCheck as refusal:
             refusals.append(refusal)
         else:
             return chain
     raise refusals[0]
 
 
-def _check_signer(report: Report, chain: Chain) -> None:
+def _check_signer(report: Report, chain: CertificateChain) -> None:
     signer = chain.signer
     # A VLEK belongs to a cloud provider, not a chip, and a host may mask the id with zeros.
     if report.signer == "VCEK" and any(report.chip_id) and report.chip_id != signer.chip_id():
-        raise Refusal("chip id", f"the certificate's {signer.chip_id().hex()}", report.chip_id)
+        raise FailedCheck("chip id", f"the certificate's {signer.chip_id().hex()}", report.chip_id)
     # Without this, a key taken from old firmware could sign for any patch level.
     certified, reported = signer.tcb(chain.product), Tcb.decode(report.reported_tcb, chain.product)
     if reported != certified:
-        raise Refusal("TCB", f"the certificate's {certified}", reported)
+        raise FailedCheck("TCB", f"the certificate's {certified}", reported)
     if not report.is_signed_by(signer.key):
-        raise Refusal(
+        raise FailedCheck(
             "signature",
             f"the report to be signed by the {report.signer} with SHA-256 "
             + signer.fingerprint.hex(),
@@ -131,14 +136,14 @@ def _check_signer(report: Report, chain: Chain) -> None:
 
 def _check_expectations(report: Report, product: str, expect: Expectations) -> None:
     if report.vmpl != expect.vmpl:
-        raise Refusal("VMPL", expect.vmpl, report.vmpl)
+        raise FailedCheck("VMPL", expect.vmpl, report.vmpl)
     policy = f"guest policy {report.policy:#x}, which allows"
     if report.debug_allowed and not expect.allow_debug:
-        raise Refusal("debug", "a guest that its host cannot debug", f"{policy} it")
+        raise FailedCheck("debug", "a guest that its host cannot debug", f"{policy} it")
     if report.migration_agent_allowed:
-        raise Refusal("migration agent", "none", f"{policy} one")
+        raise FailedCheck("migration agent", "none", f"{policy} one")
     if expect.product is not None and product != expect.product:
-        raise Refusal("product", expect.product, product)
+        raise FailedCheck("product", expect.product, product)
     # The host can go back to the committed level, and the guest has run at the launch level.
     for name, raw in (
         ("reported", report.reported_tcb),
@@ -147,12 +152,12 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
         ("launch", report.launch_tcb),
     ):
         if not (tcb := Tcb.decode(raw, product)).meets(expect.minimum_tcb):
-            raise Refusal("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
+            raise FailedCheck("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
     accepted = expect.measurements
     if accepted is not None and launched_firmware(report.measurement, accepted) is None:
-        raise Refusal("measurement", _any_of(accepted), report.measurement)
+        raise FailedCheck("measurement", _any_of(accepted), report.measurement)
     if expect.report_data is not None and report.report_data != expect.report_data:
-        raise Refusal("report data", expect.report_data, report.report_data)
+        raise FailedCheck("report data", expect.report_data, report.report_data)
 
 
 def _check_firmware(report: Report, accepted: Collection[bytes]) -> str:
@@ -160,7 +165,7 @@ def _check_firmware(report: Report, accepted: Collection[bytes]) -> str:
         return firmware.hex()
     # Never the whole digest: it may be that of a launch which gives the host VMPL-0, and whoever
     # pasted it into wallet.toml would accept that launch.
-    raise Refusal(
+    raise FailedCheck(
         "measurement",
         f"a launch of the firmware {_any_of(accepted)}",
         f"a launch digest that starts with {report.measurement[:6].hex()}",

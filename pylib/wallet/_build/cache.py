@@ -1,15 +1,15 @@
 """A cache of folders under WALLET_HOME/cache, keyed by their inputs and shared by processes."""
 
-import fcntl
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from wallet._home import home
+from wallet._system.home import home
+from wallet._system.locks import locked
 
 _WEEK_SECONDS = 7 * 24 * 3600
 
@@ -30,14 +30,6 @@ def _contents(path: Path) -> str | bytes:
         return content_key(*(part for child in children for part in (child.name, child)))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the lock file `path`, waiting for any other process that holds it."""
-    with path.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:

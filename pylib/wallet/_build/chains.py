@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from wallet._errors import WalletError
-from wallet._protocol.chain import MAX_STAGES, Step
+from wallet._formats.chain import MAX_STAGES, Step
 
 # A function's or a chain's name, or those of a fan-out's branches.
 Stages = Sequence[str | Sequence[str]]

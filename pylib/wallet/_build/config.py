@@ -11,29 +11,29 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
+from wallet._artifacts.built import Declared
+from wallet._artifacts.secrets import MAX_SECRETS
 from wallet._attestation import Tcb
-from wallet._build.built import Declared
 from wallet._build.chains import Stages, flatten
-from wallet._build.secrets import MAX_SECRETS
-from wallet._build.text import read_text
+from wallet._client.app import MAX_MONITORS
 from wallet._errors import WalletError
-from wallet._protocol.app import MAX_MONITORS
-from wallet._protocol.chain import MAX_CHAINS, MAX_INPUTS, Chain
-from wallet._protocol.messages import IO_FUNCTION
-from wallet._protocol.network import check_pattern
-from wallet._protocol.policy import (
+from wallet._formats.chain import MAX_CHAINS, MAX_INPUTS, Chain
+from wallet._formats.messages import IO_FUNCTION
+from wallet._formats.network import check_pattern
+from wallet._formats.policy import (
     MAX_BODY,
     MAX_FUNCTIONS,
     MAX_PATTERNS,
     MAX_PROCESSES,
+    MAX_TIMEOUT,
     AppLimits,
     check_chains,
 )
-from wallet._protocol.secrets import SENDING, check_operation, destination
+from wallet._formats.secrets import SENDING, check_operation, destination
+from wallet._system.text import read_text
 
 FILE = "wallet.toml"
 VERSION = 1
-MAX_TIMEOUT = 3600
 NAME = r"[A-Za-z0-9._-]{1,64}"
 
 Key = Sequence[str | int]
@@ -204,7 +204,7 @@ class _Chain(_Table):
     entry: bool = True
 
 
-class Platform(_Table):
+class PlatformTable(_Table):
     """The table [platform]: where the app may run."""
 
     # An empty list must not pass for an absent one, which stands for the local firmware.
@@ -219,7 +219,7 @@ class Platform(_Table):
 
 class _Document(_Table):
     version: int
-    platform: Platform = Platform()
+    platform: PlatformTable = PlatformTable()
     functions: Annotated[dict[_Name, Function], Field(min_length=1, max_length=MAX_FUNCTIONS)]
     chains: Annotated[dict[_Name, _Chain], Field(max_length=MAX_CHAINS)] = {}
     limits: _Limits = _Limits()
@@ -228,7 +228,7 @@ class _Document(_Table):
 
 
 _TABLES: dict[str, type[_Table]] = {
-    "platform": Platform,
+    "platform": PlatformTable,
     "functions": Function,
     "chains": _Chain,
     "limits": _Limits,

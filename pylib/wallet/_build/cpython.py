@@ -12,8 +12,8 @@ from pathlib import Path
 
 from wallet._build import debian, rootfs
 from wallet._build.cache import cached, content_key
-from wallet._progress import step
-from wallet._tools import run
+from wallet._system.progress import step
+from wallet._system.tools import run
 
 PROGRAM = "usr/bin/python3.11"
 SITE_PACKAGES = "usr/local/lib/python3.11/dist-packages"

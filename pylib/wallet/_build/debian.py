@@ -13,11 +13,12 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from wallet._build.cache import cached, content_key, locked
+from wallet._build.cache import cached, content_key
 from wallet._errors import WalletError
-from wallet._home import home
-from wallet._progress import step
-from wallet._tools import run
+from wallet._system.home import home
+from wallet._system.locks import locked
+from wallet._system.progress import step
+from wallet._system.tools import run
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _INDEX_LIFETIME_SECONDS = 24 * 3600

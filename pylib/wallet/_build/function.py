@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from wallet._build import prebuilt
-from wallet._build.archive import File, Tree, pack, scan
+from wallet._artifacts import prebuilt
+from wallet._artifacts.archive import File, Tree, pack, scan
 from wallet._errors import WalletError
-from wallet._protocol.policy import MAX_BODY
+from wallet._formats.policy import MAX_BODY
 
 MAX_FILES = 20_000
 MAX_SIZE = 512 << 20

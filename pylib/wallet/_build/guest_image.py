@@ -1,7 +1,7 @@
 """Builds the untrusted guest, without root: a disk that seldom changes and a small initrd.
 
 The disk is /usr: Debian's Python, busybox's commands and the libraries that `wallet` needs. The
-initrd is the root: init, the kernel modules and the `wallet` package itself.
+initrd is the root: init, the kernel modules and the guest's part of the `wallet` package.
 """
 
 import shutil
@@ -10,11 +10,11 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._build import debian, guest_kernel
+from wallet._build import debian, guest_files, guest_kernel
 from wallet._build.cache import cached, content_key, prune
-from wallet._build.firmware import CHECKOUT, PACKAGE, SHIPPED
-from wallet._progress import step
-from wallet._tools import run
+from wallet._build.firmware import CHECKOUT, PACKAGE
+from wallet._system.progress import step
+from wallet._system.tools import run
 
 _PYTHON_VERSION = "3.13"
 _PYTHON = f"python{_PYTHON_VERSION}"
@@ -34,7 +34,7 @@ class GuestImage:
 
 def source_key() -> str:
     """Changes whenever Wallet's own part of the guest does."""
-    return content_key(guest_kernel.MODULE_SOURCE, PACKAGE)
+    return content_key(guest_kernel.MODULE_SOURCE, Path(__file__), guest_files.key())
 
 
 def build() -> GuestImage:
@@ -101,8 +101,7 @@ def _build_initrd(folder: Path, kernel: Path, module: Path, python_root: Path) -
     shutil.copytree(kernel / "modules", root / "modules")
     shutil.copy(module, root / "modules")  # sorts after the numbered ones
 
-    unused = shutil.ignore_patterns("__pycache__", SHIPPED.name)
-    shutil.copytree(PACKAGE, root / _PACKAGE_IN_GUEST / "wallet", ignore=unused)
+    guest_files.copy(guest_files.PARTS, root / _PACKAGE_IN_GUEST / "wallet")
     _precompile(python_root, root, _PACKAGE_IN_GUEST)
 
     archive = "./busybox find . | ./busybox cpio -o -H newc -R 0:0 >../initrd"

@@ -12,8 +12,8 @@ from pathlib import Path
 from wallet._build import debian
 from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT
-from wallet._progress import step
-from wallet._tools import run
+from wallet._system.progress import step
+from wallet._system.tools import run
 
 # The first Debian whose kernel and OVMF can run under an SVSM.
 SUITE = "trixie"

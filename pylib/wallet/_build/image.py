@@ -11,10 +11,10 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from wallet._build import manifest
-from wallet._build.archive import MAPPABLE_SIZE, PAGE_SIZE, File, Member, pack
-from wallet._build.manifest import CHUNK_SIZE, IMAGE_ADDRESS, MAX_CHUNKS, SEGMENT, SEGMENTS, ZEROS
+from wallet._artifacts.archive import MAPPABLE_SIZE, PAGE_SIZE, File, Member, pack
 from wallet._errors import WalletError
+from wallet._formats import manifest
+from wallet._formats.manifest import CHUNK_SIZE, IMAGE_ADDRESS, MAX_CHUNKS, SEGMENT, SEGMENTS, ZEROS
 
 # From abi/src/pal.rs.
 START_ENTRY = 1 << 39

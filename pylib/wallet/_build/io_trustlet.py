@@ -5,12 +5,12 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from wallet._artifacts.archive import File, Tree
+from wallet._artifacts.built import Zygote
 from wallet._build import firmware, rootfs
-from wallet._build.archive import File, Tree
-from wallet._build.built import Zygote
 from wallet._build.cache import content_key, prune
-from wallet._build.text import read_text
 from wallet._errors import WalletError
+from wallet._system.text import read_text
 
 _PROGRAM = "wallet-io"
 _ROOTS = "etc/wallet/roots.pem"

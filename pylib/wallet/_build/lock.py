@@ -12,15 +12,16 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from wallet._build import npm
-from wallet._build.cache import content_key, locked
+from wallet._build.cache import content_key
 from wallet._build.debian import Package
 from wallet._build.pins import Pins, Recipe
-from wallet._build.text import read_text
 from wallet._build.wheels import Wheel
 from wallet._errors import WalletError
-from wallet._home import home
-from wallet._progress import note
-from wallet._protocol import files
+from wallet._system import files
+from wallet._system.home import home
+from wallet._system.locks import locked
+from wallet._system.progress import note
+from wallet._system.text import read_text
 
 FILE = "wallet.lock"
 _VERSION = 1

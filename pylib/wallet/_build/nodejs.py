@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from wallet._artifacts.archive import File, Tree
 from wallet._build import npm, rootfs
-from wallet._build.archive import File, Tree
 from wallet._build.cache import cached, content_key
 from wallet._build.debian import Package
 from wallet._build.pins import Pins
-from wallet._progress import step
+from wallet._system.progress import step
 
 SUFFIXES = (".js", ".mjs", ".cjs")
 

@@ -17,13 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from wallet._build.archive import File, Tree
+from wallet._artifacts.archive import File, Tree
 from wallet._build.cache import cached, content_key
-from wallet._build.text import read_text
 from wallet._errors import WalletError
-from wallet._home import home
-from wallet._progress import step
-from wallet._tools import run
+from wallet._system.home import home
+from wallet._system.progress import step
+from wallet._system.text import read_text
+from wallet._system.tools import run
 
 FILE = "package.json"
 NAME = r"(@\w[\w.-]*/)?\w[\w.-]*"

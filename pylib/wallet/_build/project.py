@@ -5,16 +5,17 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wallet._build import config, io_trustlet, nodejs, npm, secrets, zygote
-from wallet._build.built import Declared
+from wallet._artifacts import secrets
+from wallet._artifacts.built import Declared
+from wallet._build import config, io_trustlet, nodejs, npm, zygote
 from wallet._build.function import MAX_SIZE, Selection, handler_module, select
 from wallet._build.requirements import read_requirements
 from wallet._build.rootfs import CERTIFICATES
-from wallet._build.text import inside, read_text
 from wallet._errors import WalletError
-from wallet._progress import note
-from wallet._protocol.chain import Chain
-from wallet._protocol.policy import AppLimits
+from wallet._formats.chain import Chain
+from wallet._formats.policy import AppLimits
+from wallet._system.progress import note
+from wallet._system.text import inside, read_text
 
 _MAIN_FILES = (
     "function.py",
@@ -44,7 +45,7 @@ class Project:
     """An app's sources. A lone file has no `folder`."""
 
     folder: Path | None
-    platform: config.Platform
+    platform: config.PlatformTable
     functions: list[Source]
     chains: tuple[Chain, ...] = ()
     limits: AppLimits = field(default_factory=AppLimits)
@@ -78,7 +79,7 @@ def load(path: Path) -> Project:
     # A folder's name must not reach the measurement, so its function has a fixed one.
     name = re.sub(r"[^A-Za-z0-9._-]", "_", path.stem)[:64] if lone else "function"
     source = _source(name, path, None, config.Function(), lambda _, problem: WalletError(problem))
-    return Project(None if lone else path, config.Platform(), [source])
+    return Project(None if lone else path, config.PlatformTable(), [source])
 
 
 def main_file(folder: Path) -> str | None:

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from wallet._build.text import read_text
 from wallet._errors import WalletError
+from wallet._system.text import read_text
 
 _MAX_NESTING = 8
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")

@@ -5,13 +5,13 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from wallet._artifacts.archive import File, Folder, Link, Tree, scan
 from wallet._build import debian
-from wallet._build.archive import File, Folder, Link, Tree, scan
 from wallet._build.cache import cached, content_key
-from wallet._build.firmware import CHECKOUT
+from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
 from wallet._errors import WalletError
-from wallet._progress import step
+from wallet._system.progress import step
 
 SUITE = "bookworm"
 SOURCES = CHECKOUT / "zygotes"
@@ -22,7 +22,7 @@ _PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase")
 # Only maintainer scripts use these, and none runs.
 _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
-_PACKERS = ("archive.py", "image.py", "manifest.py", "rootfs.py")
+_PACKERS = ("_artifacts/archive.py", "_build/image.py", "_build/rootfs.py", "_formats/manifest.py")
 _ENVIRONMENT = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
 MOUNT_POINTS: Tree = dict.fromkeys(("dev", "function", "proc", "sys", "tmp"), Folder())
 # What Debian's maintainer scripts, or an administrator, would have made.
@@ -116,5 +116,5 @@ def cached_image(
             write_image(tree, libos, folder / "zygote.img", start_files(tree, start))
         shutil.rmtree(scratch)
 
-    packers = (Path(__file__).with_name(name) for name in _PACKERS)
+    packers = (PACKAGE / name for name in _PACKERS)
     return cached("zygotes", content_key(key, libos, *packers), build) / "zygote.img"

@@ -2,16 +2,16 @@
 
 from functools import partial
 
+from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
 from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware, io_trustlet, rootfs
 from wallet._build import lock as lock_file
-from wallet._build.built import Build, BuiltFunction, BuiltIo, Zygote
 from wallet._build.cache import prune
 from wallet._build.function import pack_function
 from wallet._build.project import Project, Source
 
 
-def build(project: Project, *, lock: bool, update: bool) -> Build:
+def build(project: Project, *, lock: bool, update: bool) -> BuiltApp:
     """Build every function of `project`. The flags are those of `app.build`."""
     file = project.folder / lock_file.FILE if project.folder else None
     pins = lock_file.Lock(file, write=lock and file is not None, update=update)
@@ -22,7 +22,7 @@ def build(project: Project, *, lock: bool, update: bool) -> Build:
     io = None
     if project.folder and any(function.secrets is not None for function in functions.values()):
         io = BuiltIo(io_trustlet.zygote(project.roots), project.folder.absolute(), project.secrets)
-    return Build(
+    return BuiltApp(
         functions, monitors, platform.min_tcb, platform.product, project.chains, project.limits, io
     )
 

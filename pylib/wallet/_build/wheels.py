@@ -19,8 +19,8 @@ from wallet._build.cache import cached, content_key
 from wallet._build.cpython import SITE_PACKAGES, Interpreter
 from wallet._build.requirements import Requirements
 from wallet._errors import WalletError
-from wallet._progress import step
-from wallet._tools import run
+from wallet._system.progress import step
+from wallet._system.tools import run
 
 _SCHEME = {
     "purelib": f"/{SITE_PACKAGES}",

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from wallet._artifacts.archive import Link, Tree, scan
 from wallet._build import cpython, rootfs, wheels
-from wallet._build.archive import Link, Tree, scan
 from wallet._build.cache import content_key
 from wallet._build.cpython import PROGRAM, SITE_PACKAGES, Interpreter
 from wallet._build.pins import Pins

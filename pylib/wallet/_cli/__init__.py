@@ -1,42 +1,43 @@
 """The `wallet` command. Each command's module is imported only when it is used."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
 
 from wallet._errors import WalletError
 
-# Command name to the module of this package that defines a click command of that name.
-_COMMANDS: dict[str, str] = {
+# Each command's name, the module of this package that defines it, and its line in `wallet --help`.
+_COMMANDS: dict[str, tuple[str, str]] = {
     # The node.
-    "up": "node",
-    "down": "node",
-    "status": "status",
-    "logs": "node",
-    "exec": "node",
-    "tenant": "tenant",
-    "doctor": "doctor",
-    "selftest": "selftest",
-    "cluster": "cluster",
+    "up": ("node", "Boot a node, leave it running, and print its URL."),
+    "down": ("node", "Let a node's requests finish, and stop it."),
+    "status": ("status", "Describe the nodes that are up."),
+    "logs": ("node", "Print a node's logs, also after it has stopped."),
+    "exec": ("node", "Run a command as root in a node's untrusted guest."),
+    "tenant": ("tenant", "Give out deploy tokens and quotas."),
+    "doctor": ("doctor", "Check what a node needs from this machine."),
+    "selftest": ("selftest", "Check the platform, from a VM's launch to a receipt."),
+    "cluster": ("cluster", "Run several nodes behind one address, on Ray Serve."),
     # Functions.
-    "run": "run",
-    "sebs": "sebs",
-    "bench": "bench",
+    "run": ("run", "Run a function in a trustlet, once for each input."),
+    "sebs": ("sebs", "Run SeBS's functions, unmodified."),
+    "bench": ("bench", "Measure Wallet against its baselines."),
     # Apps.
-    "init": "build",
-    "build": "build",
-    "deploy": "apps",
-    "withdraw": "apps",
-    "invoke": "apps",
-    "storage": "storage",
+    "init": ("build", "Write a commented wallet.toml, and a first function."),
+    "build": ("build", "Build an app, and pin its packages in wallet.lock."),
+    "deploy": ("apps", "Build an app, attest a node's monitor, and provision it."),
+    "withdraw": ("apps", "Ask a node's monitor to wipe an app's key and policy."),
+    "invoke": ("invoke", "Call a deployed function or chain, and verify the result."),
+    "storage": ("storage", "Put, get, list and remove an app's stored files."),
     # Evidence.
-    "verify": "verify",
-    "measure": "measure",
-    "report": "report",
+    "verify": ("verify", "Verify a saved receipt offline."),
+    "measure": ("measure", "Print the measurements of a firmware, function or app."),
+    "report": ("report", "Work with SEV-SNP attestation reports."),
     # Analysis.
-    "simulate": "simulate",
-    "leaks": "leaks",
+    "simulate": ("simulate", "Replay a trace on clusters of nodes, VMs and containers."),
+    "leaks": ("leaks", "Find data that flows from one request into a later one."),
 }
 
 
@@ -47,9 +48,22 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        try:
+            module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}")
+        except ModuleNotFoundError as error:
+            if error.name not in sys.stdlib_module_names:
+                raise
+            raise click.ClickException(
+                f"`wallet {cmd_name}` needs Linux, and this Python has no module {error.name}. "
+                "`wallet invoke`, `verify` and `report` work here"
+            ) from error
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        # Click's own would import every command, and most of them need Linux.
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from wallet import _node
-from wallet._bench import EXPERIMENTS, HOST_EXPERIMENTS, crypto, host, tables
-from wallet._bench.page import Page
-from wallet._bench.results import Results
 from wallet._build import firmware
 from wallet._errors import WalletError
+from wallet._lab.bench import EXPERIMENTS, HOST_EXPERIMENTS, crypto, host, tables
+from wallet._lab.bench.page import Page
+from wallet._lab.bench.results import Results
 from wallet._network import Network, free_ports
-from wallet._progress import note, step
+from wallet._system.progress import note, step
 
 _ALL = (*HOST_EXPERIMENTS, *EXPERIMENTS)
 _FILE = click.Path(dir_okay=False, path_type=Path)

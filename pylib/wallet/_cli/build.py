@@ -5,16 +5,17 @@ from pathlib import Path
 
 import click
 
-from wallet._build import app as builder
-from wallet._build import config, prebuilt
-from wallet._build.built import Declared
+from wallet._artifacts import prebuilt
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared
+from wallet._artifacts.secrets import with_values
+from wallet._build import config
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
-from wallet._build.secrets import with_values
 from wallet._errors import WalletError
+from wallet._formats.messages import IO_FUNCTION
 from wallet._node import registry as registries
-from wallet._progress import note
-from wallet._protocol.messages import IO_FUNCTION
+from wallet._provider import builder
+from wallet._system.progress import note
 
 registry_option = click.option(
     "--registry", metavar="FOLDER", help="Also publish the zygotes here, for nodes to pull."
@@ -131,13 +132,13 @@ def build(path: Path, update: bool, output: Path | None, registry: str | None) -
         publish(built, registry)
 
 
-def publish(built: builder.Build, registry: str) -> None:
+def publish(built: BuiltApp, registry: str) -> None:
     for zygote in built.zygotes:
         if registries.publish(registry, zygote.image, zygote.measurement):
             note(f"published the zygote {zygote.measurement.hex()[:16]} to {registry}")
 
 
-def note_omissions(function: builder.BuiltFunction) -> None:
+def note_omissions(function: BuiltFunction) -> None:
     """Name the files that were left out of `function` and that it may miss."""
     omitted = [f"{_shown(f)} ({w})" for f, w in function.left_out.items() if w not in UNSURPRISING]
     if omitted:
@@ -145,7 +146,7 @@ def note_omissions(function: builder.BuiltFunction) -> None:
         note(f"left out of {function.name}: {', '.join(omitted[:_OMISSIONS_SHOWN])}{more}")
 
 
-def read_secrets(built: builder.Build) -> builder.Build:
+def read_secrets(built: BuiltApp) -> BuiltApp:
     """`built` with its secrets' values. An app can name any variable, so say what goes where."""
     built = with_values(built)
     for secret in built.io.secrets if built.io else ():

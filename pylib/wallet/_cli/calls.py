@@ -9,14 +9,12 @@ from typing import Any, TypeVar
 
 import click
 
-from wallet._build.config import MAX_TIMEOUT
+from wallet import App, Client, Receipt
 from wallet._cli import json_values
+from wallet._client.evidence import EMULATED
 from wallet._errors import FunctionError, WalletError
-from wallet._node import EMULATED
-from wallet._progress import note
-from wallet._protocol.app import App
-from wallet._protocol.client import Client
-from wallet._protocol.receipt import Receipt
+from wallet._formats.policy import MAX_TIMEOUT
+from wallet._system.progress import note
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

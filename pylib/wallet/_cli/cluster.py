@@ -11,13 +11,15 @@ import click
 
 from wallet import _node
 from wallet._cli import node
-from wallet._cli.targets import Cluster
+from wallet._client.evidence import EMULATED
 from wallet._cluster import service, state
-from wallet._cluster.plan import MAX_NODES, Plan
+from wallet._cluster.plan import ClusterPlan
+from wallet._fleet.targets import Cluster
+from wallet._formats.api import MAX_NODES
 from wallet._network import Network
 from wallet._node import registry
 from wallet._node.state import HARDWARE
-from wallet._progress import note
+from wallet._system.progress import note
 
 _NETWORK = ("internet", "subnets", "host_ports")
 _AS_FOR_A_NODE = {"cpus", "memory", "listen", "public", "grace", "registry", "platform", "qemu"}
@@ -47,14 +49,14 @@ def cluster() -> None:
 @_seconds(
     "--linger",
     type=click.IntRange(0, 86_400),
-    default=Plan.linger,
+    default=ClusterPlan.linger,
     help="How long an added node stays once it is not needed.",
 )
 @click.option("--address", metavar="HOST:PORT", help="Use this Ray, and start none.")
 @_seconds(
     "--patience",
     type=click.IntRange(1, 3600),
-    default=Plan.patience,
+    default=ClusterPlan.patience,
     help="How long a node may take to answer a health check.",
 )
 @click.option("--foreground", is_flag=True, help="Stay until SIGTERM or Ctrl-C, then stop.")
@@ -66,10 +68,10 @@ def up(name: str, listen: tuple[str, int], foreground: bool, **options: Any) -> 
         network = Network(*map(options.pop, _NETWORK))
         host, port = listen
         settings = _node.Settings(host=host, port=port, network=network, tenants=True, **options)
-        plan = Plan(name, _anchored(settings), max_nodes=max_nodes, **chosen)
+        plan = ClusterPlan(name, _anchored(settings), max_nodes=max_nodes, **chosen)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
-    about = _node.EMULATED if settings.platform == "emulator" else HARDWARE
+    about = EMULATED if settings.platform == "emulator" else HARDWARE
     with service.prepare(plan) as alive:
         if plan.address is None:
             note("each of Ray's replicas listens on all interfaces, for calls with Ray's token")
@@ -116,6 +118,6 @@ def status(name: str, as_json: bool) -> None:
         return
     click.echo(f"cluster {gateway.node}")
     if gateway.test_root:
-        click.echo(f"root    {gateway.test_root} ({_node.EMULATED})")
+        click.echo(f"root    {gateway.test_root} ({EMULATED})")
     for each in nodes:
         click.echo(f"node    {each.url} {each.name}")

@@ -12,10 +12,11 @@ import click
 from wallet import _node
 from wallet._build import debian
 from wallet._build.firmware import locate
+from wallet._client.evidence import EMULATED
 from wallet._errors import WalletError
-from wallet._home import home
 from wallet._node import qemu, snp, state
-from wallet._tools import run
+from wallet._system.home import home
+from wallet._system.tools import run
 
 # A program or a file, and the Debian package that has it.
 _NEEDS = {
@@ -38,7 +39,7 @@ def _emulator(program: str) -> str:
     banner = run(program, "--version").splitlines()[0]
     if tuple(map(int, re.findall("[0-9]+", banner)[:2])) < _OLDEST_QEMU:
         raise WalletError(f"{banner} is older than {_OLDEST_QEMU[0]}.{_OLDEST_QEMU[1]}")
-    return f"{banner}, for {_node.EMULATED}"
+    return f"{banner}, for {EMULATED}"
 
 
 def _hardware(program: str) -> str:

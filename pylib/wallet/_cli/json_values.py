@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wallet._build.text import read_text
+from wallet import Secret
 from wallet._errors import WalletError
-from wallet._protocol.policy import MAX_BODY
-from wallet._protocol.secrets import Secret
+from wallet._formats.policy import MAX_BODY
+from wallet._system.text import read_text
 
 _BYTES = "$base64"
 SECRET = "$secret"

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from wallet._build import lock, prebuilt, project
+from wallet._artifacts import prebuilt
+from wallet._build import lock, project
 from wallet._cli import calls
 from wallet._errors import WalletError
-from wallet._leaks import report, session
-from wallet._progress import note, step
+from wallet._lab.leaks import report, session
+from wallet._system.progress import note, step
 
 _MAX_INPUTS = 100
 _TIMEOUT = 120

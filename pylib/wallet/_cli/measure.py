@@ -8,7 +8,7 @@ import click
 from wallet._attestation import igvm, launch
 from wallet._build import firmware
 from wallet._errors import WalletError
-from wallet._protocol.messages import IO_FUNCTION
+from wallet._formats.messages import IO_FUNCTION
 
 _JSON_VERSION = 1
 
@@ -47,9 +47,9 @@ def measure(path: Path | None, cpus: int | None, direct_vmsa: bool, as_json: boo
         raise click.UsageError(f"--cpus and --direct-vmsa take an IGVM file, and {path} is none")
 
     # Imported late: whoever only checks a firmware should not need the builders.
-    from wallet._build.app import build
-    from wallet._build.prebuilt import INDEX
+    from wallet._artifacts.prebuilt import INDEX
     from wallet._cli.build import note_omissions
+    from wallet._provider.builder import build
 
     if (path / INDEX).exists():
         raise WalletError(

@@ -19,7 +19,7 @@ from wallet._node import logs as node_logs
 from wallet._node import state
 from wallet._node.foreground import serve
 from wallet._node.settings import EMULATOR_OPTIONS, MAX_CPUS
-from wallet._progress import note
+from wallet._system.progress import note
 
 _name = click.option("--name", default=_node.DEFAULT, show_default=True, help="Which node.")
 _grace = click.option(

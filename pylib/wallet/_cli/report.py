@@ -8,11 +8,12 @@ from typing import Any, BinaryIO
 
 import click
 
-from wallet._attestation import Expectations, Tcb, Verified, kds, verify_report
+from wallet._attestation import Expectations, Tcb, Verified, verify_report
 from wallet._attestation.certificates import MAX_FILE_SIZE, load_certificates, load_crl
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 from wallet._attestation.report import decode_report_file
 from wallet._attestation.tcb import LAYOUTS
+from wallet._client import kds
 from wallet._errors import WalletError
 
 _JSON_VERSION = 1
@@ -141,21 +142,21 @@ def _read(file: BinaryIO, parse: Callable[[bytes], object]) -> bytes:
         raise WalletError(f"{name} is empty")
     try:
         parse(data)
-    except Refusal as refusal:
-        raise Refusal(refusal.check, refusal.expected, f"{refusal.found} in {name}") from None
+    except FailedCheck as refusal:
+        raise FailedCheck(refusal.check, refusal.expected, f"{refusal.found} in {name}") from None
     return data
 
 
 def _ask_node(node: str) -> tuple[list[bytes], bytes | None]:
     """The node's certificates, and its test root if it was booted on this machine."""
-    from wallet._cli.targets import Target  # Slow to import.
+    from wallet._fleet.targets import Target  # Slow to import.
 
     with Target(node, None).connect() as (remote, root):
         return remote.certificates(), root.read_bytes() if root else None
 
 
 def _failed_check(error: WalletError) -> dict[str, str]:
-    if not isinstance(error, Refusal):
+    if not isinstance(error, FailedCheck):
         return {}
     return {"check": error.check, "expected": error.expected, "found": error.found}
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from wallet import _node
-from wallet._build import app as builder
-from wallet._cli import calls, trial
+from wallet import Client, _node
+from wallet._artifacts.built import BuiltApp
+from wallet._cli import calls
 from wallet._cli.build import note_omissions, read_secrets
-from wallet._cli.reach import needed, note_unreachable
-from wallet._progress import note
-from wallet._protocol.client import Client
+from wallet._node import trial
+from wallet._node.reach import needed, note_unreachable
+from wallet._provider import builder
+from wallet._system.progress import note
 
 
 @click.command()
@@ -65,7 +66,7 @@ def run(
         calls.finish(receipts, len(events), app, node.test_root)
 
 
-def _choose(built: builder.Build, name: str | None) -> str:
+def _choose(built: BuiltApp, name: str | None) -> str:
     entries = [each.name for each in built.functions.values() if each.entry]
     entries += [chain.name for chain in built.chains if chain.entry]
     if name is None and len(entries) == 1:
@@ -76,7 +77,7 @@ def _choose(built: builder.Build, name: str | None) -> str:
     return name
 
 
-def _narrowed(built: builder.Build, name: str, timeout: float | None) -> builder.Build:
+def _narrowed(built: BuiltApp, name: str, timeout: float | None) -> BuiltApp:
     """`built` with only what a call of `name` runs, and with deadlines that allow `timeout`."""
     chains = tuple(chain for chain in built.chains if chain.name == name)
     names = [step.function for step in chains[0].steps] if chains else [name]

@@ -9,27 +9,26 @@ from typing import Any
 
 import click
 
-from wallet import _node
-from wallet._build import app as builder
-from wallet._cli import calls, json_values, trial
+from wallet import Client, Receipt, _node
+from wallet._cli import calls, json_values
 from wallet._errors import FunctionError, WalletError
+from wallet._lab.sebs import checks, inputs, servers, suite
+from wallet._lab.sebs.handover import Handover
+from wallet._lab.sebs.native import BUCKET, Case, Native, Outcome, stored_key
+from wallet._lab.sebs.timing import Run, timed
 from wallet._network import HOST_NAME, Network, free_ports
-from wallet._progress import note, step
-from wallet._protocol.client import Client
-from wallet._protocol.receipt import Receipt
-from wallet._sebs import checks, inputs, servers, suite
-from wallet._sebs.handover import Handover
-from wallet._sebs.native import BUCKET, Case, Native, Outcome, stored_key
-from wallet._sebs.timing import Run, timed
+from wallet._node import trial
+from wallet._provider import builder
+from wallet._sealed_store.objects import Objects
 from wallet._storage.provider import open_store
-from wallet._storage.shared.objects import Objects
+from wallet._system.progress import note, step
 
 _RESULT_SHOWN = 2000
 _MAX_REPEAT = 100_000
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Options:
     """How to run each function."""
 
     size: str
@@ -78,7 +77,7 @@ def sebs(
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
         for benchmark in benchmarks:
             try:
-                for report in _runs(node, benchmark, _Plan(**options)):
+                for report in _runs(node, benchmark, _Options(**options)):
                     click.echo(json_values.dump(report) if as_json else _describe(report))
             except (WalletError, OSError) as error:
                 logs = f"\n{error.logs}".rstrip() if isinstance(error, FunctionError) else ""
@@ -111,36 +110,36 @@ def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> 
 
 
 def _runs(
-    node: _node.RunningNode, benchmark: suite.Benchmark, plan: _Plan
+    node: _node.RunningNode, benchmark: suite.Benchmark, options: _Options
 ) -> Iterator[dict[str, Any]]:
     name, built = benchmark.name, builder.build(benchmark.folder)
     with ExitStack() as stack:
         programs = Native(benchmark, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         with step(f"running {name} natively, to check against"):
-            case = inputs.prepare(benchmark, plan.size, plan.data, programs)
+            case = inputs.prepare(benchmark, options.size, options.data, programs)
             port = _serve(stack, node, name, case) if benchmark.needs_server else 0
             native = programs.run(case, port)
 
-        remote = stack.enter_context(Handover(node) if plan.in_guest else node.remote())
+        remote = stack.enter_context(Handover(node) if options.in_guest else node.remote())
         deployed = stack.enter_context(trial.deployed(built, node, remote))
         stack.enter_context(step(f"running {name} in a trustlet"))
         case.upload(store := open_store(deployed.keys, node.storage))
-        events = [case.event_for(HOST_NAME, port, number) for number in range(plan.repeat + 1)]
+        events = [case.event_for(HOST_NAME, port, number) for number in range(options.repeat + 1)]
         runs: Iterable[Run]
         if isinstance(remote, Handover):
-            runs = remote.timed(deployed.app, name, events, plan.start)
+            runs = remote.timed(deployed.app, name, events, options.start)
         else:
             client = stack.enter_context(Client(remote, deployed.app, node.test_root))
-            runs = timed(client, remote, name, events, plan.start)
+            runs = timed(client, remote, name, events, options.start)
         for run in runs:
             key = stored_key(run.value)
             stored = Objects(store).download_stream(BUCKET, key) if key else None
             yield {
                 "name": name,
                 "language": benchmark.language,
-                "size": plan.size,
+                "size": options.size,
                 "input": case.origin,
-                "client": "guest" if plan.in_guest else "host",
+                "client": "guest" if options.in_guest else "host",
                 "start": run.start,
                 "seconds": round(run.seconds, 6),
                 **run.counts,

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import click
 
 from wallet._errors import WalletError
-from wallet._progress import note
-from wallet._sim import files, study, systems
+from wallet._lab.sim import files, study, systems
+from wallet._system.progress import note
 
 _F = TypeVar("_F", bound=Callable[..., None])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -110,7 +110,7 @@ def simulate(
         note(f"left out {left_out:,} invocations of functions that have no durations")
     click.echo(json.dumps(result.document(), indent=2) if as_json else _text(result))
     if plot:
-        from wallet._sim.plot import save
+        from wallet._lab.sim.plot import save
 
         try:
             save(result, plot)

@@ -8,12 +8,11 @@ from typing import Any
 
 import click
 
-from wallet import _node
+from wallet import Provider, _node
 from wallet._errors import WalletError
-from wallet._protocol.provider import Provider
+from wallet._sealed_store.objects import Objects
 from wallet._storage import location
 from wallet._storage.provider import open_store
-from wallet._storage.shared.objects import Objects
 
 _STANDARD_STREAM = Path("-")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from wallet._agent.api import Tenant
 from wallet._cli.sizes import size
+from wallet._formats.api import Tenant
 from wallet._node import tenants
-from wallet._progress import note
+from wallet._system.progress import note
 
 _DEFAULTS = Tenant._field_defaults
 

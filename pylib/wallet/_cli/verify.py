@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
+from wallet import App
 from wallet._cli import json_values
 from wallet._cli.report import parse_time
-from wallet._protocol import files, values
-from wallet._protocol.app import App
-from wallet._protocol.policy import MAX_BODY
-from wallet._protocol.receipt import Proved, Receipt
+from wallet._client.receipt import Proved, Receipt
+from wallet._formats import values
+from wallet._formats.policy import MAX_BODY
+from wallet._system import files
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -91,10 +92,9 @@ def _checked(file: Path | None, option: str) -> str:
 
 
 def _policy(proved: Proved, app: App) -> str:
-    if proved.policy == app._policy:
+    if not proved.earlier:
         return f"version {app.version}, the app file's"
-    plan = proved.policy.entries[proved.name]
-    same = all(map(app._policy.covers, proved.policy.involved(plan)))
-    same &= not plan.is_chain or plan.digest in app._policy.chain_digests
-    code = "the same code ran" if same else "what ran, or its rights, the app file lists as RETIRED"
+    code = "the same code ran"
+    if proved.retired:
+        code = "what ran, or its rights, the app file lists as RETIRED"
     return f"version {proved.policy.version}, EARLIER than the app file's {app.version}; {code}"

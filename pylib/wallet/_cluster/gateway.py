@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from wallet._agent import api
 from wallet._agent.openapi import document
-from wallet._agent.server import JSON, Exchange, Refusal, Route, Server
+from wallet._agent.server import JSON, Endpoint, Exchange, HttpError, Server
+from wallet._client.remote import TABLES, RemoteNode
 from wallet._cluster.members import Attempt, Member, Router
-from wallet._cluster.plan import MAX_NODES
 from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._node.remote import TABLES, RemoteNode
-from wallet._protocol.routing import is_intermediate, route
+from wallet._formats import api
+from wallet._formats.api import MAX_NODES
+from wallet._formats.routing import is_intermediate, route
 
 _MAX_HOPS = 32  # a chain has no more stages
 _ONE_NODE = (
@@ -33,13 +33,15 @@ class Gateway:
         self._unfinished = 0
         self._draining = False
 
-    def routes(self) -> list[Route]:
-        v1, get = api.PREFIX, partial(Route, "GET", gives=(JSON,))
-        refuse = partial(Route, "POST", serve=_refuse, limit=api.MAX_MESSAGE)
+    def routes(self) -> list[Endpoint]:
+        v1, get = api.PREFIX, partial(Endpoint, "GET", gives=(JSON,))
+        refuse = partial(Endpoint, "POST", serve=_refuse, limit=api.MAX_MESSAGE)
         return [
-            Route("POST", f"{v1}/invoke", self._invoke, "Run a one-shot request", api.MAX_SEALED),
+            Endpoint(
+                "POST", f"{v1}/invoke", self._invoke, "Run a one-shot request", api.MAX_SEALED
+            ),
             get(f"{v1}/nodes", self._list, "List the nodes and their own addresses"),
-            Route(
+            Endpoint(
                 "GET",
                 f"{v1}/certificates",
                 self._certificates,
@@ -56,7 +58,7 @@ class Gateway:
     def carry(self, message: bytes) -> tuple[bytes, str | None]:
         """The sealed reply to `message`, and how its first stage started."""
         if route(message).channel is not None:
-            raise Refusal(400, _ONE_NODE)
+            raise HttpError(400, _ONE_NODE)
         answer, start = self._deliver(message)
         try:
             for _ in range(_MAX_HOPS):
@@ -174,4 +176,4 @@ def _describe(exchange: Exchange) -> None:
 
 def _refuse(exchange: Exchange) -> None:
     exchange.body()
-    raise Refusal(400, _ONE_NODE)
+    raise HttpError(400, _ONE_NODE)

@@ -9,13 +9,12 @@ from wallet import _node
 # A replica's requests at once: more than one tenant's default quota, and fewer than a node runs,
 # which leaves room for its channels.
 RUNNING = 24
-MAX_NODES = 256
 
 Boot = Callable[[_node.Settings, str], AbstractContextManager[_node.RunningNode]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ClusterPlan:
     """`settings` are each node's, but their port is the gateway's. `address` is an existing Ray's.
 
     A node that gives no sign of life for `patience` seconds fails a health check. One that was

@@ -12,7 +12,7 @@ from ray import serve
 from wallet import _node
 from wallet._cluster.gateway import attempt
 from wallet._cluster.members import Attempt, Member
-from wallet._cluster.plan import RUNNING, Plan
+from wallet._cluster.plan import RUNNING, ClusterPlan
 from wallet._errors import Unavailable, WalletError
 from wallet._node import logs
 from wallet._node.state import AlreadyUp
@@ -23,7 +23,7 @@ _WARM_KEYS = 1024
 class Replica:
     """Ray counts it as started once its node has booted, and replaces it when that has stopped."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ClusterPlan) -> None:
         self._plan = plan
         self._cleanup = ExitStack()
         self._threads = ThreadPoolExecutor(RUNNING + 1)

@@ -17,7 +17,7 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import BackPressureError, RayServeException, ReplicaUnavailableError
 
 from wallet._cluster.members import Attempt, Member
-from wallet._cluster.plan import RUNNING, Plan
+from wallet._cluster.plan import RUNNING, ClusterPlan
 from wallet._cluster.replica import Replica
 from wallet._errors import Busy, OutcomeUnknown, Unavailable, WalletError
 
@@ -40,7 +40,7 @@ class Replicas:
         self._preferred: set[tuple[str, str]] = set()
 
     @contextmanager
-    def deployed(self, plan: Plan) -> Iterator[None]:
+    def deployed(self, plan: ClusterPlan) -> Iterator[None]:
         """Boot the plan's nodes, and stop them with the block."""
         name = f"wallet-{plan.name}"
         application = serve.deployment(Replica, **_options(plan)).bind(plan)
@@ -112,7 +112,7 @@ class Replicas:
 
 
 @contextmanager
-def connected(plan: Plan) -> Iterator[None]:
+def connected(plan: ClusterPlan) -> Iterator[None]:
     """Join the plan's Ray, or start one that ends with the block."""
     options: dict[str, Any] = {}
     where = f"Ray at {plan.address}"
@@ -143,7 +143,7 @@ def connected(plan: Plan) -> Iterator[None]:
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _options(plan: Plan) -> dict[str, Any]:
+def _options(plan: ClusterPlan) -> dict[str, Any]:
     settings = plan.settings
     scale: dict[str, Any] = {"num_replicas": plan.nodes}
     if plan.max_nodes > plan.nodes:

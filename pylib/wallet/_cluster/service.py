@@ -14,18 +14,18 @@ from typing import IO, NoReturn
 from wallet._build import guest_image
 from wallet._cluster import state
 from wallet._cluster.gateway import Gateway, serving
-from wallet._cluster.plan import Plan
+from wallet._cluster.plan import ClusterPlan
 from wallet._emulator import test_chain
 from wallet._errors import Unavailable, WalletError
-from wallet._home import home
 from wallet._node import logs
-from wallet._progress import note, step
+from wallet._system.home import home
+from wallet._system.progress import note, step
 
 _POLL_SECONDS = 0.2
 _LAST_LINES = 40
 
 
-def prepare(plan: Plan) -> IO[str]:
+def prepare(plan: ClusterPlan) -> IO[str]:
     """Do what needs the user's own environment, and take the plan's name."""
     if importlib.util.find_spec("ray") is None:
         raise WalletError("a cluster needs Ray: `pip install 'wallet-faas[cluster]'`")
@@ -51,7 +51,7 @@ def ray_environment(folder: Path) -> dict[str, str]:
     }
 
 
-def run(plan: Plan) -> None:
+def run(plan: ClusterPlan) -> None:
     """Serve until SIGTERM or SIGINT, having printed the gateway's URL."""
     settings, own_ray = plan.settings, plan.address is None
     root = str(test_chain().root) if own_ray and settings.platform == "emulator" else None
@@ -81,7 +81,7 @@ def run(plan: Plan) -> None:
         note(f"cluster {plan.name} is down")
 
 
-def start(plan: Plan, alive: IO[str]) -> state.RunningCluster:
+def start(plan: ClusterPlan, alive: IO[str]) -> state.RunningCluster:
     """Leave a process to `run` the plan and hold `alive`, and wait until its nodes are up."""
     log = state.folder(plan.name) / "cluster.log"
     with alive, log.open("w") as output:
@@ -101,7 +101,7 @@ def start(plan: Plan, alive: IO[str]) -> state.RunningCluster:
     raise Unavailable("\n    ".join([f"the cluster has stopped, and {log} ends with:", *lines]))
 
 
-def _run_detached(plan: Plan, output: IO[str]) -> NoReturn:
+def _run_detached(plan: ClusterPlan, output: IO[str]) -> NoReturn:
     try:
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -15,10 +15,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
-from wallet._build.cache import locked
 from wallet._errors import Unavailable, WalletError
-from wallet._home import home
 from wallet._node.state import AlreadyUp, name_option
+from wallet._system.home import home
+from wallet._system.locks import locked
 
 _VERSION = 1
 

@@ -1,7 +1,7 @@
 """The host's side of the SEV-SNP emulator: QEMU's machine, the test chain, the control channel."""
 
-from wallet._emulator.chain import Chain, test_chain
+from wallet._emulator.chain import EmulatedChain, test_chain
 from wallet._emulator.control import Control
 from wallet._emulator.machine import machine_arguments
 
-__all__ = ["Chain", "Control", "machine_arguments", "test_chain"]
+__all__ = ["Control", "EmulatedChain", "machine_arguments", "test_chain"]

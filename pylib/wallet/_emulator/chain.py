@@ -27,7 +27,7 @@ _TABLE_ENTRY = struct.Struct("<16sII")
 
 
 @dataclass(frozen=True)
-class Chain:
+class EmulatedChain:
     """A folder with ark.pem, ask.pem, vcek.pem and vcek.key. The other two keys were not kept."""
 
     folder: Path
@@ -69,9 +69,9 @@ class Chain:
         return extensions.get_extension_for_oid(_oid(arcs)).value.public_bytes()
 
 
-def test_chain() -> Chain:
+def test_chain() -> EmulatedChain:
     """This WALLET_HOME's chain, made on first use."""
-    return Chain(cached("test-chain", _FORMAT, _make))
+    return EmulatedChain(cached("test-chain", _FORMAT, _make))
 
 
 def _make(folder: Path) -> None:

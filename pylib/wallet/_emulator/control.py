@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._build.cache import locked
 from wallet._errors import WalletError
+from wallet._system.locks import locked
 
 FIFO_NAME = "emulator.control"
 _TIMEOUT_SECONDS = 120

@@ -2,11 +2,10 @@
 
 from wallet._node.launch import booted, session, up
 from wallet._node.settings import Settings
-from wallet._node.state import DEFAULT, EMULATED, RunningNode, find, require, running
+from wallet._node.state import DEFAULT, RunningNode, find, require, running
 
 __all__ = [
     "DEFAULT",
-    "EMULATED",
     "RunningNode",
     "Settings",
     "booted",

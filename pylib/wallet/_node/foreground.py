@@ -5,8 +5,8 @@ import select
 import signal
 import sys
 
-from wallet._agent import api
 from wallet._errors import Unavailable
+from wallet._formats import api
 from wallet._node import logs
 from wallet._node.state import RunningNode
 

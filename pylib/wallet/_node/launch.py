@@ -17,8 +17,8 @@ from wallet._errors import Unavailable, WalletError
 from wallet._node import logs, machine, qemu, registry, shelf, state, tenants
 from wallet._node.settings import Settings
 from wallet._node.state import RunningNode
-from wallet._progress import note, step
 from wallet._storage import location
+from wallet._system.progress import note, step
 
 _BOOT_SECONDS = 600
 _POLL_SECONDS = 0.05

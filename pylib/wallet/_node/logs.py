@@ -3,11 +3,11 @@
 import re
 from contextlib import suppress
 
-from wallet._agent import api
 from wallet._build.firmware import locate
 from wallet._errors import WalletError
+from wallet._formats import api
 from wallet._node.state import RunningNode, name_option
-from wallet._tools import run
+from wallet._system.tools import run
 
 SOURCES = ("emulator", "monitor", "guest", "agent", "storage", "qemu")
 

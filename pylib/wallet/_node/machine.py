@@ -9,7 +9,7 @@ from pathlib import Path
 from wallet._build.firmware import locate
 from wallet._node import snp
 from wallet._node.settings import Settings
-from wallet._tools import require
+from wallet._system.tools import require
 
 
 def check(settings: Settings) -> None:

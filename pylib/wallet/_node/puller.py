@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from wallet._agent import api
 from wallet._errors import Unavailable, WalletError
+from wallet._formats import api
 from wallet._node import registry, shelf
 
 _QUESTION = re.compile(rb"(FIND|PULL) ([0-9a-f]{96})\n")

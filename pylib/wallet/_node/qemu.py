@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from wallet import _network
-from wallet._agent import api
 from wallet._build.guest_image import GuestImage
+from wallet._formats import api
 from wallet._node import shelf
 from wallet._node.state import RunningNode
 

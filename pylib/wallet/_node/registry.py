@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 from urllib.parse import urlsplit
 
-from wallet._build.manifest import CHUNK_SIZE, Manifest, read_manifest
 from wallet._errors import Unavailable, VerificationError, WalletError
+from wallet._formats.manifest import CHUNK_SIZE, Manifest, read_manifest
 
 _URL = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~%+-]*)*")
 _STALL_SECONDS = 60

@@ -11,8 +11,8 @@ import shutil
 from pathlib import Path
 from typing import IO
 
+from wallet._client.remote import RemoteNode
 from wallet._errors import Unavailable
-from wallet._node.remote import RemoteNode
 
 _SIZE = 1 << 40
 # More than Linux reads ahead, so that it never caches a place before an image is written there.

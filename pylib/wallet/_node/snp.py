@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wallet._errors import WalletError
 from wallet._node.qemu import escaped
-from wallet._tools import run
+from wallet._system.tools import run
 
 _C_BIT = 51  # on Milan, Genoa and Turin. QEMU refuses to start if the processor says otherwise
 # Its signature is in the launch VMSAs, so the verifier refuses any other. QEMU gives it 40 address

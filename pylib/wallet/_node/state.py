@@ -20,16 +20,17 @@ from typing import IO, Self
 
 import httpx
 
-from wallet._build.cache import content_key, locked
+from wallet._build.cache import content_key
 from wallet._build.firmware import locate
+from wallet._client.evidence import EMULATED
+from wallet._client.remote import RemoteNode
 from wallet._errors import Unavailable, WalletError
-from wallet._home import home
 from wallet._node import shelf
-from wallet._node.remote import RemoteNode
-from wallet._progress import note
+from wallet._system.home import DEFAULT_NAME, home
+from wallet._system.locks import locked
+from wallet._system.progress import note
 
-DEFAULT = "default"
-EMULATED = "emulated SEV-SNP: no secrecy from this machine, and reports are signed by a test root"
+DEFAULT = DEFAULT_NAME
 HARDWARE = "AMD SEV-SNP hardware, on which Wallet has not been tested"
 _VERSION = 1
 _ANSWER_SECONDS = 10

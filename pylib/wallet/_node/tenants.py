@@ -7,12 +7,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from wallet._agent.api import Tenant
-from wallet._build.cache import locked
 from wallet._errors import WalletError
-from wallet._home import home
+from wallet._formats.api import Tenant
 from wallet._node.logs import agent_is_serving
 from wallet._node.state import RunningNode, running
+from wallet._system.home import home
+from wallet._system.locks import locked
 
 MAX_TENANTS = 1000
 _FILE = "tenants.json"

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from wallet._node import EMULATED, Settings
+from wallet._client.evidence import EMULATED
+from wallet._node import Settings
 from wallet._selftest.checks import ALL, SILENT, Results
 
 _JSON_VERSION = 1

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from wallet._attestation import Report, Verified, launch
-from wallet._attestation.refusal import Refusal
+from wallet._attestation.refusal import FailedCheck
 from wallet._build.firmware import locate
+from wallet._client.app import App, Platform
+from wallet._client.client import Client
+from wallet._client.evidence import Appraiser
 from wallet._errors import FunctionError, WalletError
+from wallet._formats.messages import EVIDENCE
+from wallet._formats.records import NONCE
 from wallet._node import RunningNode
-from wallet._protocol.app import App, Platform
-from wallet._protocol.client import Client
-from wallet._protocol.evidence import Appraiser
-from wallet._protocol.messages import EVIDENCE
-from wallet._protocol.provider import Provider
-from wallet._protocol.records import NONCE
+from wallet._provider.provider import Provider
 
 _T = TypeVar("_T")
 
@@ -69,7 +69,7 @@ class NodeChecks:
         appraiser = Appraiser(self._remote, Platform((self._firmware,)), self._node.test_root)
         try:
             self.verified = appraiser.appraise(evidence).verified
-        except Refusal as refusal:
+        except FailedCheck as refusal:
             # The verifier looks at that last, and it is the next check's.
             if refusal.check != "measurement":
                 raise

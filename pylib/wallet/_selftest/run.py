@@ -6,11 +6,11 @@ from typing import Any
 from wallet import _node
 from wallet._errors import WalletError
 from wallet._node import RunningNode, Settings, state
-from wallet._progress import step
 from wallet._selftest import small_vm, versions
 from wallet._selftest.checks import IN_SMALL_VM, ON_NODE, Results, publishable
 from wallet._selftest.findings import Findings
 from wallet._selftest.on_node import NodeChecks
+from wallet._system.progress import step
 
 _TO_BOOT = ("launch", "entry", "cpuid", "invlpgb", "split", "svme", "vcpus")
 # From this many vCPUs on, OVMF may delete the VMSA of one that is only halted.

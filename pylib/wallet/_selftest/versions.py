@@ -10,7 +10,7 @@ from typing import Any
 
 from wallet._attestation import Report, Verified
 from wallet._errors import WalletError
-from wallet._tools import run
+from wallet._system.tools import run
 
 _CPU_FIELDS = {
     "name": "model name",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from wallet._storage.shared.wire import MAX_FRAME, PATH, Entries, StorageError
+from wallet._sealed_store.wire import MAX_FRAME, PATH, Entries, StorageError
 
 # With it, an object and a folder can have the same name.
 SUFFIX = ".object"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wallet._errors import WalletError
-from wallet._home import home
 from wallet._storage.folder import Folder
+from wallet._system.home import home
 
 if TYPE_CHECKING:
     from wallet._storage.s3 import Bucket

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from wallet._errors import WalletError
-from wallet._protocol.keys import open_keys
+from wallet._provider.keys import open_keys
+from wallet._sealed_store.store import Store
 from wallet._storage import location as locations
-from wallet._storage.shared.store import Store
 
 
 def open_store(key_file: Path, location: str) -> Store:

@@ -10,8 +10,8 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 from urllib3.exceptions import HTTPError
 
+from wallet._sealed_store.wire import MAX_FRAME, PATH, Entries, StorageError
 from wallet._storage.folder import SUFFIX
-from wallet._storage.shared.wire import MAX_FRAME, PATH, Entries, StorageError
 
 _PART_SIZE = 8 << 20
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")

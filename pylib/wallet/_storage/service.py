@@ -14,9 +14,9 @@ from contextlib import suppress
 from functools import lru_cache
 from io import BufferedIOBase
 
+from wallet._sealed_store import wire
+from wallet._sealed_store.wire import Backend, StorageError
 from wallet._storage import location as locations
-from wallet._storage.shared import wire
-from wallet._storage.shared.wire import Backend, StorageError
 
 MAX_OBJECT = 5 << 30
 

@@ -8,28 +8,30 @@ import os
 import struct
 from typing import Self
 
-from wallet._protocol import routing
-from wallet._protocol.messages import CLOSE
+from wallet._formats import routing
+from wallet._formats.messages import CLOSE
 from wallet.guest._calls import Calls
 from wallet.guest._certificates import certificate_table
 from wallet.guest._device import Device, Info, Op
+from wallet.guest._entries import STARTS
 from wallet.guest._image import Image
 from wallet.guest._processes import Trustlet, Zygote
-from wallet.guest._scheduler import Scheduler
+from wallet.guest._scheduler import MAX_BUNDLE_BYTES, Scheduler
 
-__all__ = ["Monitor", "Trustlet", "Zygote"]
+__all__ = ["MAX_BUNDLE_BYTES", "STARTS", "Image", "Monitor", "Scheduler", "Trustlet", "Zygote"]
 
 
 class Monitor:
     """A connection to the monitor, which threads may share. Closing it deletes its zygotes.
 
-    It is also a node: `Provider.deploy` and `Client` take it in place of a URL.
+    It is also a node: `Provider.deploy` and `Client` take it in place of a URL. Its `scheduler`
+    picks the trustlet for each `invoke`, and gives a server, such as the node agent, finer control.
     """
 
     def __init__(self) -> None:
         self._device = Device()
-        self._calls: Calls = Calls(self._device, lambda app: self._scheduler.reclaim(app))
-        self._scheduler: Scheduler = Scheduler(self._calls)
+        self._calls: Calls = Calls(self._device, lambda app: self.scheduler.reclaim(app))
+        self.scheduler: Scheduler = Scheduler(self._calls)
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +49,7 @@ class Monitor:
 
     def trim(self, keep: int = 0) -> int:
         """Take back the monitor's unused memory, but for `keep` bytes. Returns how many came."""
-        self._scheduler.park()
+        self.scheduler.park()
         return self._calls.make(Op.RELEASE, argument=keep).value
 
     def attest_monitor(self, nonce: bytes) -> bytes:
@@ -62,13 +64,13 @@ class Monitor:
     def load_policy(self, message: bytes) -> bytes:
         """The monitor's acknowledgement of a provider's provision or withdrawal."""
         acknowledgement = self._calls.make(Op.LOAD_POLICY, data=message).output
-        self._scheduler.set_outline(routing.outline(message))
+        self.scheduler.set_outline(routing.outline(message))
         return acknowledgement
 
     def open_channel(self, message: bytes) -> bytes:
         """The monitor's answer to a user's hello, probe or close."""
         if CLOSE.describes(message):
-            self._scheduler.forget_channel(CLOSE.decode(message, "channel")["channel"])
+            self.scheduler.forget_channel(CLOSE.decode(message, "channel")["channel"])
         return self._calls.make(Op.OPEN_CHANNEL, data=message).output
 
     def create_zygote(self, image: str | os.PathLike[str]) -> Zygote:
@@ -77,13 +79,13 @@ class Monitor:
 
     def add_zygote(self, image: str | os.PathLike[str], measurement: bytes) -> None:
         """Keep an image open, for `invoke` to load when a request needs it."""
-        self._scheduler.add_zygote(Image(image), measurement)
+        self.scheduler.add_zygote(Image(image), measurement)
 
     def add_function(self, bundle: bytes) -> None:
         """Keep a sealed bundle for `invoke`, in place of any of the same app and name."""
-        self._scheduler.add_function(bundle)
+        self.scheduler.add_function(bundle)
 
     def invoke(self, request: bytes) -> bytes:
         """The sealed reply to a sealed request, or an intermediate if a stage is not here."""
-        with self._scheduler.serve(request, roll_back=False) as (reply, _start):
+        with self.scheduler.serve(request, roll_back=False) as (reply, _start):
             return reply

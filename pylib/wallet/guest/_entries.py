@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any, Literal
 
 from wallet._errors import WalletError
-from wallet._protocol.routing import Route
+from wallet._formats.routing import Route
 from wallet.guest._calls import Calls
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image

@@ -3,8 +3,8 @@
 import os
 import weakref
 
-from wallet._build.manifest import CHUNK_SIZE, read_manifest
 from wallet._errors import VerificationError, WalletError
+from wallet._formats.manifest import CHUNK_SIZE, read_manifest
 
 
 class Image:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import SupportsBytes
 
 from wallet._errors import VerificationError
-from wallet._protocol.routing import route
+from wallet._formats.routing import route
 from wallet.guest._calls import INVOKE, Calls, Deleted, Reserve
 from wallet.guest._device import Answer, Op
 from wallet.guest._image import Image

@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Any
 
 from wallet._errors import Unavailable, WalletError
-from wallet._protocol.messages import IO_FUNCTION
-from wallet._protocol.routing import Outline, Route, route
+from wallet._formats.messages import IO_FUNCTION
+from wallet._formats.routing import Outline, Route, route
 from wallet.guest._calls import Calls, Deleted, Reserve
 from wallet.guest._device import Op
 from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start

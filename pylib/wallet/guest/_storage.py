@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from wallet import _network
-from wallet._storage.shared import wire
+from wallet._sealed_store import wire
 
 MAX_USED = 8  # each is a process on the host
 # Starting one costs the host a tenth of a second, which no limit of the app's covers.

@@ -26,9 +26,9 @@ from wallet._attestation.igvm import PageType, launch_pages
 from wallet._attestation.launch import firmware_measurement, for_host, launch_digest
 from wallet._build import firmware
 from wallet._cli import calls, main
-from wallet._protocol import crypto
-from wallet._protocol.app import Platform, issue
-from wallet._protocol.messages import EVIDENCE, PROOF, RECEIPT, RECEIPT_FILE
+from wallet._client.app import Platform, issue
+from wallet._formats import crypto
+from wallet._formats.messages import EVIDENCE, PROOF, RECEIPT, RECEIPT_FILE
 
 BEFORE_VMSAS = small_launch()
 ENTRY = entry_for(BEFORE_VMSAS)

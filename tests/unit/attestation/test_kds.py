@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 from amd_evidence import GENOA, GENOA_V5, MILAN, MILAN_V2, TURIN, VLEK, Forger, Genuine, refusal
-from wallet._attestation import kds
+from wallet._client import kds
 from wallet._errors import Unavailable
 
 TURIN_VCEK = "/vcek/v1/Turin/59790fb1c39f35c1?fmcSPL=1&blSPL=1&teeSPL=1&snpSPL=4&ucodeSPL=81"

@@ -5,11 +5,13 @@ import json
 
 from click.testing import CliRunner
 from igvm_files import entry_for, reset_vmsa, small_firmware, small_launch, vmsas
+from wallet._artifacts import prebuilt
+from wallet._artifacts.built import BuiltApp
 from wallet._attestation import Tcb
 from wallet._attestation.launch import firmware_measurement, for_host, launch_digest
-from wallet._build import firmware, prebuilt
-from wallet._build.app import Build, build
+from wallet._build import firmware
 from wallet._cli import main
+from wallet._provider.builder import build
 
 
 def measure(*arguments):
@@ -48,7 +50,7 @@ def test_another_guests_file_gives_its_whole_launch_digest(tmp_path):
 def test_what_cannot_be_measured_is_refused(tmp_path):
     (tmp_path / "wallet.igvm").write_text("<html>")
     (tmp_path / "notes.txt").write_text("hello")
-    prebuilt.save(Build({}, (bytes(48),), Tcb(), None), tmp_path / "built")
+    prebuilt.save(BuiltApp({}, (bytes(48),), Tcb(), None), tmp_path / "built")
     for name, code, cause in (
         ("wallet.igvm", 1, "starts with b'<htm'"),
         ("notes.txt", 1, "notes.txt"),

@@ -237,6 +237,6 @@ def test_a_name_in_a_certificate_cannot_steer_the_terminal():
 
 
 def test_the_verifier_imports_no_slow_package():
-    code = "import sys, wallet._attestation.kds; print(*sys.modules)"
+    code = "import sys, wallet._client.kds; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"httpx", "pydantic", "rich"} & set(modules)

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 from host_monitor import HostMonitor
 from stand_in_node import served
+from wallet._client.remote import RemoteNode
 from wallet._cluster.gateway import Gateway, attempt, serving
 from wallet._cluster.members import Member
-from wallet._node.remote import RemoteNode
 
 
 class FirstNode:

@@ -11,14 +11,15 @@ from click.testing import CliRunner
 from host_monitor import MONITOR, ZYGOTE, chip
 from wallet import App, Client, Provider, VerificationError, WalletError, _node
 from wallet._agent.admission import MAX_RUNNING
-from wallet._agent.api import DRAINING, Tenant
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb
-from wallet._build import app as builder
-from wallet._build.built import Build, BuiltFunction, Zygote
-from wallet._cli import main, watch
+from wallet._cli import main
+from wallet._client import remote
 from wallet._cluster import plan, service, state
 from wallet._errors import Busy
-from wallet._node import remote
+from wallet._fleet import watch
+from wallet._formats.api import DRAINING, Tenant
+from wallet._provider import builder
 
 
 def run(*arguments, status=0):
@@ -31,7 +32,7 @@ def run(*arguments, status=0):
 def on_cluster(cluster, tmp_path, monkeypatch):
     """The options that aim a command at the cluster, in the folder of an app."""
     function = BuiltFunction("f", Zygote(Path("image"), ZYGOTE), b"code", True, 1 << 20, 1, 99, 99)
-    built = Build({"f": function}, (MONITOR,), Tcb(snp=8), "Milan")
+    built = BuiltApp({"f": function}, (MONITOR,), Tcb(snp=8), "Milan")
     monkeypatch.setattr(builder, "build", lambda *_, **__: built)
     monkeypatch.setattr(watch, "_with_platform", lambda built, _: built)
     monkeypatch.chdir(tmp_path)
@@ -170,7 +171,7 @@ def test_mistakes_are_named(cluster, on_cluster, monkeypatch):
         (["--nodes", "3", "--max-nodes", "2"], 2, "below --nodes"),
         (["--address", "ray://127.0.0.1:1"], 2, "HOST:PORT"),
         (["--public", "--listen", "0.0.0.0"], 2, "can reach the nodes"),
-        (["--memory", "1G"], 2, "2G to 16G"),
+        (["--memory", "1G"], 2, "2G to 256G"),
     ]:
         assert cause in run("cluster", "up", *options, status=status)
         assert cause in run("cluster", *options, status=status)

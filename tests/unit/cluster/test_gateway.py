@@ -10,11 +10,11 @@ from agent import raw, wait_until
 from host_monitor import Tenant, chain, chip, echo, rule
 from openapi_spec_validator import validate
 from wallet import Client, OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._agent import api
+from wallet._client.gateway import listed_nodes
+from wallet._client.remote import RemoteNode
 from wallet._cluster.members import Member
-from wallet._cluster.remote import listed_nodes
 from wallet._errors import Busy
-from wallet._node.remote import RemoteNode
+from wallet._formats import api
 
 
 @pytest.fixture

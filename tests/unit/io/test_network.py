@@ -10,9 +10,9 @@ from unittest import mock
 import pytest
 from apps import ECHO, wallet, write
 from wallet._build import project
-from wallet._cli import reach
 from wallet._errors import WalletError
 from wallet._network import HOST_NAME, Network
+from wallet._node import reach
 from wallet.guest import _relay
 from wallet.guest._relay import HEADER, RESULT, Kind, Relay
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from wallet._build.rootfs import SOURCES
-from wallet._storage.shared.sealing import CHUNK, Sealer
+from wallet._sealed_store.sealing import CHUNK, Sealer
 
 KEY, NAME = bytes(range(32)), ("object", "b", "é 🔑", "k")
 # Opens each object and seals its data again, or says why not.

@@ -6,8 +6,8 @@ import zipfile
 import pytest
 from wallet._cli import sebs
 from wallet._errors import WalletError
-from wallet._sebs import checks, suite
-from wallet._sebs.native import Outcome
+from wallet._lab.sebs import checks, suite
+from wallet._lab.sebs.native import Outcome
 
 
 def returned(result):

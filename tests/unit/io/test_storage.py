@@ -21,15 +21,15 @@ from wallet import _node
 from wallet._cli import main
 from wallet._errors import WalletError
 from wallet._network import free_ports
-from wallet._protocol.keys import open_keys
+from wallet._provider.keys import open_keys
+from wallet._sealed_store import wire
+from wallet._sealed_store.objects import Objects
+from wallet._sealed_store.remote import Remote
+from wallet._sealed_store.sealing import CHUNK, IntegrityError, Sealer
+from wallet._sealed_store.store import Store
+from wallet._sealed_store.tables import Tables
+from wallet._sealed_store.wire import StorageError
 from wallet._storage import folder, location, service
-from wallet._storage.shared import wire
-from wallet._storage.shared.objects import Objects
-from wallet._storage.shared.remote import Remote
-from wallet._storage.shared.sealing import CHUNK, IntegrityError, Sealer
-from wallet._storage.shared.store import Store
-from wallet._storage.shared.tables import Tables
-from wallet._storage.shared.wire import StorageError
 
 KEY, APP = bytes(range(32)), b"a" * 48
 TOKEN = "0123456789abcdef" * 2

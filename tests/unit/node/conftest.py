@@ -2,7 +2,7 @@ import pytest
 import wallet.guest
 from agent import TOKEN, running
 from fake_device import FakeDevice, bundle, write_image
-from wallet._node.remote import RemoteNode
+from wallet._client.remote import RemoteNode
 
 
 @pytest.fixture

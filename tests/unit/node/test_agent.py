@@ -13,11 +13,12 @@ import pytest
 from agent import raw
 from fake_device import answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._agent import api, images, server
-from wallet._build.manifest import CHUNK_SIZE
+from wallet._agent import images, server
+from wallet._client.remote import RemoteNode
 from wallet._errors import Busy
+from wallet._formats import api
+from wallet._formats.manifest import CHUNK_SIZE
 from wallet._node import shelf
-from wallet._node.remote import RemoteNode
 from wallet.guest._device import Op, Status
 
 

@@ -9,8 +9,8 @@ import pytest
 from agent import wait_until
 from fake_device import APP, answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._build.manifest import CHUNK_SIZE
 from wallet._errors import Busy
+from wallet._formats.manifest import CHUNK_SIZE
 from wallet.guest import Monitor, _calls, _processes, _scheduler
 from wallet.guest._device import Op, Status
 from wallet.guest._idle import Idle
@@ -31,7 +31,7 @@ def deployed(monitor, image):
 
 
 def start(monitor, name):
-    with monitor._scheduler.serve(request(name)) as (_, how):
+    with monitor.scheduler.serve(request(name)) as (_, how):
         return how
 
 
@@ -150,10 +150,10 @@ def test_an_image_of_another_measurement_or_length_is_refused(monitor, image):
 
 def test_starts_are_cold_then_lukewarm_then_warm(deployed, device):
     assert [start(deployed, name) for name in "fgf"] == ["cold", "lukewarm", "warm"]
-    deployed._scheduler.evict(zygotes=False)
+    deployed.scheduler.evict(zygotes=False)
     assert deployed.info()[2:5] == (1, 0, 0)
     assert start(deployed, "f") == "lukewarm"
-    deployed._scheduler.evict(zygotes=True)
+    deployed.scheduler.evict(zygotes=True)
     assert not device.handles
     assert start(deployed, "f") == "cold"
 
@@ -166,8 +166,8 @@ def test_a_function_that_the_monitor_deleted_is_said_to_be_withdrawn(deployed, d
 
 
 def test_eviction_waits_for_the_rollback_of_an_answered_request(deployed, device):
-    with ThreadPoolExecutor(1) as pool, deployed._scheduler.serve(request("f")):
-        pool.submit(deployed._scheduler.evict, zygotes=True)
+    with ThreadPoolExecutor(1) as pool, deployed.scheduler.serve(request("f")):
+        pool.submit(deployed.scheduler.evict, zygotes=True)
         time.sleep(0.1)
     assert not device.handles
 
@@ -193,7 +193,7 @@ def test_requests_at_once_share_one_start_and_get_a_trustlet_each(deployed, devi
 @pytest.mark.parametrize("op", [Op.CREATE_ZYGOTE, Op.CREATE_FUNCTION])
 def test_requests_at_once_share_a_failed_start_and_a_later_one_tries_again(deployed, device, op):
     def fail():
-        wait_until(lambda: deployed._scheduler.describe()["functions"][0]["running"] == 4)
+        wait_until(lambda: deployed.scheduler.describe()["functions"][0]["running"] == 4)
         time.sleep(0.2)  # for the last of them to reach the lock
         return answer(Status.FAILED, message="it hung")
 
@@ -224,7 +224,7 @@ def test_a_thousand_functions_stay_warm(deployed, device, image):
     device.calls.clear()
     assert {start(deployed, name) for name in names} == {"warm"}
     assert [call[0] for call in device.calls] == [Op.INVOKE, Op.ROLLBACK] * 1000
-    assert deployed._scheduler.describe()["starts"] == {"cold": 1, "lukewarm": 999, "warm": 1000}
+    assert deployed.scheduler.describe()["starts"] == {"cold": 1, "lukewarm": 999, "warm": 1000}
 
 
 def test_a_monitor_whose_own_memory_is_full_gets_an_eviction_too(deployed, device):
@@ -232,34 +232,34 @@ def test_a_monitor_whose_own_memory_is_full_gets_an_eviction_too(deployed, devic
     full = answer(Status.BUSY, message="the monitor's own memory is full")
     device.script[Op.CREATE_FUNCTION] = [full]
     assert [start(deployed, name) for name in "gf"] == ["lukewarm", "lukewarm"]
-    assert deployed._scheduler.describe()["evictions"] == 1
+    assert deployed.scheduler.describe()["evictions"] == 1
 
 
 def test_trustlets_follow_the_load(deployed):
     def trustlets_after(at_once):
         with ExitStack() as running:
             for _ in range(at_once):
-                running.enter_context(deployed._scheduler.serve(request("f")))
-        deployed._scheduler.trim()
+                running.enter_context(deployed.scheduler.serve(request("f")))
+        deployed.scheduler.trim()
         return deployed.info().trustlets
 
     assert [trustlets_after(at_once) for at_once in (1, 5, 3, 0, 0)] == [1, 5, 3, 1, 1]
 
 
 def test_a_function_replaced_while_it_runs_goes_at_the_next_trim(deployed, image):
-    with deployed._scheduler.serve(request("f")):
+    with deployed.scheduler.serve(request("f")):
         deployed.add_function(bundle("f", image[1], b"new"))
         assert deployed.info().functions == 1
-    deployed._scheduler.trim()
+    deployed.scheduler.trim()
     assert deployed.info().functions == 0
 
 
 def test_a_missing_or_damaged_image_is_pulled_on_a_cold_start(monitor, device, image):
     pulled = []
     monitor.add_function(bundle("f", image[1]))
-    assert not monitor._scheduler.can_start(APP, "f")
-    monitor._scheduler.pull = lambda measurement: pulled.append(measurement) or Image(image[0])
-    assert monitor._scheduler.can_start(APP, "f")
+    assert not monitor.scheduler.can_start(APP, "f")
+    monitor.scheduler.pull = lambda measurement: pulled.append(measurement) or Image(image[0])
+    assert monitor.scheduler.can_start(APP, "f")
     assert [start(monitor, "f") for _ in range(2)] == ["cold", "warm"]
     device.script[Op.INVOKE] = [answer(Status.NEED_CHUNK)]
     device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
@@ -282,7 +282,7 @@ def test_a_damaged_image_can_be_sent_again(deployed, device, image):
     device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
     with pytest.raises(VerificationError, match="zygote chunk"):
         start(deployed, "f")
-    assert not deployed._scheduler.has_zygote(image[1])
+    assert not deployed.scheduler.has_zygote(image[1])
     deployed.add_zygote(*image)
     assert start(deployed, "f") == "cold"
 
@@ -298,8 +298,8 @@ def test_kept_state_that_cannot_be_deleted_does_not_fail_the_next_reply(trustlet
 def test_only_unused_images_are_dropped(deployed, image, tmp_path):
     unused = write_image(tmp_path / "unused", salt=1)
     deployed.add_zygote(tmp_path / "unused", unused)
-    deployed._scheduler.drop_unused_zygotes()
-    assert [deployed._scheduler.has_zygote(each) for each in (image[1], unused)] == [True, False]
+    deployed.scheduler.drop_unused_zygotes()
+    assert [deployed.scheduler.has_zygote(each) for each in (image[1], unused)] == [True, False]
 
 
 def test_a_damaged_chunk_in_the_middle_of_a_request_is_not_safe_to_retry(trustlet, device):
@@ -319,7 +319,7 @@ def test_a_zygote_that_never_gets_ready_is_deleted(monitor, device, image, monke
 
 def test_an_app_at_its_limit_loses_its_idle_functions_and_then_its_idle_trustlets(deployed, device):
     start(deployed, "g")
-    with deployed._scheduler.serve(request("f")), deployed._scheduler.serve(request("f")):
+    with deployed.scheduler.serve(request("f")), deployed.scheduler.serve(request("f")):
         pass
     full = answer(Status.BUSY, resume=True, message="the app is at its memory limit")
     seen = []

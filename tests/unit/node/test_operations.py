@@ -13,8 +13,8 @@ from fake_device import bundle, request
 from wallet import OutcomeUnknown, Unavailable, WalletError
 from wallet._agent import admission, replies, server
 from wallet._cli import status
+from wallet._client.remote import RemoteNode
 from wallet._errors import Busy
-from wallet._node.remote import RemoteNode
 from wallet.guest._device import Op
 
 MANUAL = Path(__file__).parents[3] / "docs/http-api.md"

@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 import pytest
 from agent import raw
 from fake_device import bundle, request
-from wallet._agent import api
+from wallet._formats import api
 from wallet.guest._device import Op
 
 pytestmark = pytest.mark.usefixtures("remote")

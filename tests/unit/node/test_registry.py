@@ -12,11 +12,11 @@ from fake_device import answer, bundle, request, write_image
 from loopback import static_server
 from wallet import Unavailable, VerificationError, WalletError
 from wallet._agent import images
-from wallet._bench import backend
-from wallet._build.manifest import CHUNK_SIZE
+from wallet._client.remote import RemoteNode
+from wallet._formats.manifest import CHUNK_SIZE
+from wallet._lab.bench import backend
 from wallet._network import free_ports
 from wallet._node import puller, registry
-from wallet._node.remote import RemoteNode
 from wallet.guest._device import Op, Status
 
 

@@ -12,14 +12,14 @@ from amd_evidence import GENOA, Genuine
 from apps import write
 from click.testing import CliRunner
 from wallet import FunctionError, WalletError, _node
-from wallet._attestation import kds
 from wallet._attestation.certificates import load_certificates
 from wallet._build.firmware import CHECKOUT
 from wallet._cli import main
+from wallet._client import evidence, kds
+from wallet._formats import crypto
+from wallet._formats.messages import EVIDENCE
 from wallet._node import snp, state
 from wallet._node.settings import EMULATOR_OPTIONS
-from wallet._protocol import crypto, evidence
-from wallet._protocol.messages import EVIDENCE
 from wallet._selftest import on_node, small_vm, versions
 from wallet._selftest.checks import ALL, IN_FIRMWARE, IN_SMALL_VM, Results
 from wallet._selftest.transcript import Transcript

@@ -11,8 +11,9 @@ import httpx
 import pytest
 from agent import raw, serving, wait_until
 from fake_device import request
-from wallet._agent import api, server
+from wallet._agent import server
 from wallet._agent.orchestrators import STRUCTURED
+from wallet._formats import api
 
 MIB = 1 << 20
 
@@ -38,7 +39,7 @@ def counter():
     def count(exchange):
         exchange.answer_json(len(exchange.body()))
 
-    routes = [server.Route("POST", "/", count, "", api.MAX_SEALED, chunked=True)]
+    routes = [server.Endpoint("POST", "/", count, "", api.MAX_SEALED, chunked=True)]
     made = server.Server(("127.0.0.1", 0), routes, lambda *_: None)
     with serving(made) as url:
         yield made, url

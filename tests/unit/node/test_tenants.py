@@ -14,13 +14,13 @@ from click.testing import CliRunner
 from fake_device import APP, answer, bundle, request, write_image
 from wallet import Unavailable, VerificationError, WalletError
 from wallet._agent import deployments, images
-from wallet._agent.api import Tenant
 from wallet._cli import main
-from wallet._cli.targets import Target
+from wallet._client.remote import RemoteNode
 from wallet._errors import Busy
+from wallet._fleet.targets import Target
+from wallet._formats import messages, records
+from wallet._formats.api import Tenant
 from wallet._node import shelf, tenants
-from wallet._node.remote import RemoteNode
-from wallet._protocol import messages, records
 from wallet.guest._device import Op, Status
 
 # By its name, the shape of each record, which a Record does not keep.
@@ -209,7 +209,7 @@ def test_no_quota_gives_a_tenant_the_whole_store_of_bundles(agent, ada, app, mon
 def test_unused_images_make_way_only_for_bytes_that_arrive(
     agent, ada, monitor, tmp_path, monkeypatch
 ):
-    path, has = tmp_path / "new", monitor._scheduler.has_zygote
+    path, has = tmp_path / "new", monitor.scheduler.has_zygote
     ada.add_zygote(path, hers := write_image(path, salt=1))
     size = path.stat().st_size
     monkeypatch.setattr(images.Images, "_room", lambda _: 1000 if has(hers) else size)
@@ -228,14 +228,14 @@ def test_an_image_that_has_run_is_freed_and_one_on_the_shelf_is_not_counted(
     with shelf.LocalNode(agent.url, tmp_path) as local:
         local.add_zygote(path := tmp_path / "new", shelved := write_image(path, 200))
     remote.invoke(request("f"))
-    monitor._scheduler.keep_functions(APP, lambda _: False)
-    old = weakref.ref(monitor._scheduler._runtimes[image[1]].image)
+    monitor.scheduler.keep_functions(APP, lambda _: False)
+    old = weakref.ref(monitor.scheduler._runtimes[image[1]].image)
     monkeypatch.setattr(images.Images, "_room", lambda _: 0 if old() else 1 << 30)
     with pytest.raises(Unavailable, match="has room for 6:"):
         remote.add_zygote(path, write_image(path, 150))
     assert old()
     remote.add_zygote(path, write_image(path))
-    assert not old() and monitor._scheduler.has_zygote(shelved)
+    assert not old() and monitor.scheduler.has_zygote(shelved)
 
 
 def test_a_token_makes_a_tenant_of_the_operator(agent, ada, monkeypatch):

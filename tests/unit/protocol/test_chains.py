@@ -18,9 +18,9 @@ from wallet import (
     WalletError,
 )
 from wallet._cli import main
-from wallet._protocol import crypto, messages, routing
-from wallet._protocol.chain import Chain, Step
-from wallet._protocol.policy import MAX_BODY
+from wallet._formats import crypto, messages, routing
+from wallet._formats.chain import Chain, Step
+from wallet._formats.policy import MAX_BODY
 
 RULES = tuple(rule(name, entry=name == "a") for name in "abcd")
 CHAINS = (

@@ -31,12 +31,12 @@ from wallet import (
     WalletError,
 )
 from wallet._attestation import Tcb
-from wallet._protocol import client as client_module
-from wallet._protocol import crypto, messages
-from wallet._protocol.app import Platform
-from wallet._protocol.channel import Channel
-from wallet._protocol.request import Draft
-from wallet._protocol.statement import verify_statement
+from wallet._client import client as client_module
+from wallet._client.app import Platform
+from wallet._client.channel import Channel
+from wallet._client.request import Draft
+from wallet._client.statement import verify_statement
+from wallet._formats import crypto, messages
 
 
 def refused(why):
@@ -365,5 +365,5 @@ def test_a_statement_is_fresh(host, client):
 def test_a_client_imports_nothing_slow():
     code = "from wallet import App, Client, Receipt; import sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "wallet._protocol.client" in modules
+    assert "wallet._client.client" in modules
     assert not {"pydantic", "httpx", "rich", "asyncio", "click"} & set(modules)

@@ -11,11 +11,11 @@ import pytest
 from host_monitor import RETURNED, HostMonitor, Tenant, chain, chip, reply_with, rule
 from intermediates import Opened, split_proofs
 from wallet import Receipt, VerificationError
-from wallet._protocol import crypto, messages
-from wallet._protocol.app import Platform
-from wallet._protocol.policy import MAX_BODY
-from wallet._protocol.records import frame, unframe
-from wallet._protocol.routing import is_intermediate
+from wallet._client.app import Platform
+from wallet._formats import crypto, messages
+from wallet._formats.policy import MAX_BODY
+from wallet._formats.records import frame, unframe
+from wallet._formats.routing import is_intermediate
 
 CHAINS = (chain("line", "a", "b", "c", "d"), chain("twin", "a", "b", "c", "d"))
 

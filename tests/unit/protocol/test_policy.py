@@ -6,9 +6,10 @@ import cbor2
 import pytest
 from host_monitor import ZYGOTE, Tenant, appraiser, rule
 from wallet import VerificationError, WalletError
-from wallet._protocol import crypto, messages, provisioning
-from wallet._protocol.chain import Chain, Step
-from wallet._protocol.policy import MAX_BODY
+from wallet._formats import crypto, messages
+from wallet._formats.chain import Chain, Step
+from wallet._formats.policy import MAX_BODY
+from wallet._provider import provisioning
 
 
 def refused(why):

@@ -11,13 +11,14 @@ import pytest
 from click.testing import CliRunner
 from host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
 from wallet import App, Client, Provider, VerificationError, WalletError
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb
-from wallet._build import app as builder
-from wallet._build.built import Build, BuiltFunction, Zygote
-from wallet._cli import main, targets, watch
-from wallet._protocol import app as app_module
-from wallet._protocol import keys as keys_module
-from wallet._protocol.keys import Keys
+from wallet._cli import main
+from wallet._client import app as app_module
+from wallet._fleet import targets, watch
+from wallet._provider import builder
+from wallet._provider import keys as keys_module
+from wallet._provider.keys import Keys
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     def build(path, lock=False):
         zygote, code = Zygote(Path("image"), ZYGOTE), (path / "function.py").read_bytes()
         function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
-        return Build({"score": function}, (MONITOR,), Tcb(snp=8), "Milan")
+        return BuiltApp({"score": function}, (MONITOR,), Tcb(snp=8), "Milan")
 
     monkeypatch.setattr(builder, "build", build)
     (folder := tmp_path / "app").mkdir()

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, reply_with, rule
 from wallet import App, Receipt, VerificationError
 from wallet._cli import main
-from wallet._protocol import crypto, messages
-from wallet._protocol.app import Platform
-from wallet._protocol.channel import Channel
-from wallet._protocol.records import frame
-from wallet._protocol.request import Draft
+from wallet._client.app import Platform
+from wallet._client.channel import Channel
+from wallet._client.request import Draft
+from wallet._formats import crypto, messages
+from wallet._formats.records import frame
 
 EVENT = {"b": 1.5, "a": ["é", None]}
 

@@ -13,14 +13,15 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from host_monitor import MONITOR, ZYGOTE, Tenant, chip, rule
 from wallet import Client, Provider, Secret, VerificationError, WalletError
+from wallet._artifacts import prebuilt
+from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
 from wallet._attestation import Tcb
-from wallet._bench.backend import Authority
-from wallet._build import app as builder
-from wallet._build import firmware, io_trustlet, prebuilt, project
-from wallet._build.built import Build, BuiltFunction, BuiltIo, Zygote
+from wallet._build import firmware, io_trustlet, project
 from wallet._cli import calls, json_values
-from wallet._protocol.chain import Chain, Step
-from wallet._protocol.messages import IO_FUNCTION
+from wallet._formats.chain import Chain, Step
+from wallet._formats.messages import IO_FUNCTION
+from wallet._lab.bench.backend import Authority
+from wallet._provider import builder
 
 VALUE = "sk-live-0123456789"
 CONFIG = """\
@@ -54,7 +55,7 @@ def folder(tmp_path, monkeypatch):
             for each in app.functions
         }
         io = BuiltIo(zygote, path, app.secrets)
-        return Build(functions, (MONITOR,), Tcb(), None, io=io)
+        return BuiltApp(functions, (MONITOR,), Tcb(), None, io=io)
 
     monkeypatch.setattr(builder, "build", build)
     monkeypatch.setenv("API_KEY", VALUE)

@@ -5,10 +5,11 @@ import random
 import pytest
 from host_monitor import ZYGOTE, Tenant, appraiser, chain, chip, rule
 from wallet import App, Receipt, VerificationError, WalletError
-from wallet._protocol import crypto, provisioning
-from wallet._protocol.channel import Channel
-from wallet._protocol.request import Draft
-from wallet._protocol.routing import route
+from wallet._client.channel import Channel
+from wallet._client.request import Draft
+from wallet._formats import crypto
+from wallet._formats.routing import route
+from wallet._provider import provisioning
 
 
 def variants(data):

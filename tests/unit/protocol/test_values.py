@@ -7,9 +7,9 @@ import cbor2
 import pytest
 from host_monitor import RETURNED, appraiser, chip, reply_with
 from wallet import FunctionError, VerificationError
-from wallet._protocol import crypto
-from wallet._protocol.channel import Channel
-from wallet._protocol.request import Draft
+from wallet._client.channel import Channel
+from wallet._client.request import Draft
+from wallet._formats import crypto
 
 CHUNK = crypto.CHUNK
 

@@ -8,16 +8,17 @@ import pytest
 from host_monitor import rule
 from intermediates import Opened
 from wallet import App, Receipt, WalletError
-from wallet._protocol import crypto, messages, provisioning
-from wallet._protocol.app import issue
-from wallet._protocol.channel import Channel
-from wallet._protocol.evidence import Appraiser
-from wallet._protocol.keys import Keys
-from wallet._protocol.policy import Policy
-from wallet._protocol.records import frame, unframe
-from wallet._protocol.request import Draft, Request
-from wallet._protocol.routing import Route, route
-from wallet._protocol.statement import verify_statement
+from wallet._client.app import issue
+from wallet._client.channel import Channel
+from wallet._client.evidence import Appraiser
+from wallet._client.request import Draft, Request
+from wallet._client.statement import verify_statement
+from wallet._formats import crypto, messages
+from wallet._formats.policy import Policy
+from wallet._formats.records import frame, unframe
+from wallet._formats.routing import Route, route
+from wallet._provider import provisioning
+from wallet._provider.keys import Keys
 
 LINES = (Path(__file__).parents[2] / "vectors/session.txt").read_text().splitlines()
 V = {k: bytes.fromhex(v) for k, v in (x.split(" = ") for x in LINES if not x.startswith("#"))}

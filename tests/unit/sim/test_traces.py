@@ -7,7 +7,7 @@ from azure_traces import AZURE, at_the_papers_size, needs_azure
 from click.testing import CliRunner
 from wallet._build.firmware import CHECKOUT
 from wallet._cli import main
-from wallet._sim import plot, study, systems
+from wallet._lab.sim import plot, study, systems
 
 ROWS = "app,func,end_timestamp,duration\na,f,1.5,2.25\na,g,30,0.5\nb,f,70.125,1\n"
 THOUSANDS = "app;func;end_timestamp;duration\na;f;998;1\na;f;1.005;1\na;f;1.200;1\n"

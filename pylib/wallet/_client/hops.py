@@ -1,0 +1,61 @@
+"""Checks that the receipts of one request, one from each monitor on its way, fit together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from wallet._client.evidence import Attested
+from wallet._formats import crypto
+from wallet._formats.messages import PROOF, RECEIPT
+from wallet._formats.policy import Policy, Rule
+from wallet._formats.records import Refused
+
+RETURNED, FAILED, STOPPED, HANDED_ON = range(4)
+_WHAT = "receipt"
+
+
+@dataclass(frozen=True)
+class Hop:
+    """What one accepted monitor signed for the stages that it ran."""
+
+    proof: bytes
+    monitor: Attested
+    claims: dict[str, Any]
+
+    @classmethod
+    def of(cls, proof: bytes, monitor: Attested) -> Self:
+        """`monitor` is the one that the proof's evidence was verified to be of."""
+        keys = PROOF.decode(proof, _WHAT)
+        record = crypto.Signed(keys["signed"], _WHAT).verify(monitor.signing_key)
+        claims = RECEIPT.decode(record, _WHAT)
+        if claims["evidence"] != crypto.digest(keys["evidence"]):
+            raise Refused(_WHAT, "its evidence is not the one that the monitor signed")
+        return cls(proof, monitor, claims)
+
+
+def follow(hops: Sequence[Hop], policy: Policy) -> tuple[Rule, ...]:
+    """The stages that ran, if `hops` are one request's way through `policy`, from its start.
+
+    A holder of the app key can remake any intermediate, so nothing here rests on their seals.
+    """
+    first, last = hops[0].claims, hops[-1].claims
+    if first["name"] not in policy.entries:
+        raise Refused(_WHAT, "it names a function or chain that its policy does not offer")
+    plan = policy.entries[first["name"]].rules
+    position, taken = 0, first["input"]
+    for hop in hops:
+        claims = hop.claims
+        if any(claims[key] != first[key] for key in ("policy", "request", "name", "salts")):
+            raise Refused(_WHAT, "its parts are not of the same request")
+        end = position + len(claims["stages"])
+        expected = [rule.stage for rule in plan[position:end]]
+        if claims["position"] != position or not expected or claims["stages"] != expected:
+            raise Refused(_WHAT, "its stages are not the policy's, in the policy's order")
+        if claims["input"] != taken:
+            raise Refused(_WHAT, "a monitor did not take what the one before it handed on")
+        if (claims["status"] == HANDED_ON) != (claims is not last):
+            raise Refused(_WHAT, "it does not end where the request did")
+        position, taken = end, claims["output"]
+    if last["status"] == RETURNED and position != len(plan):
+        raise Refused(_WHAT, "it does not end where the request did")
+    return plan[:position]

@@ -1,0 +1,272 @@
+"""A node at a URL. Nothing that it says is trusted here: callers verify what comes back."""
+
+import io
+import json
+import os
+import re
+import tarfile
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, Literal, Self
+
+import httpx
+
+from wallet._errors import OutcomeUnknown, Unavailable, WalletError
+from wallet._formats import api
+from wallet._formats.records import Record
+from wallet._system.progress import step
+
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 120
+# The monitor enforces each request's own deadline. This only ends the wait for a dead node.
+_INVOKE_SECONDS = 3600
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PIECE = 1 << 20
+_MAX_LISTING = 16 << 20
+TABLES = Record("certificates", tables=[bytes])
+
+
+def exported_token() -> str:
+    return os.environ.get("WALLET_TOKEN", "").strip()
+
+
+class RemoteNode:
+    """The HTTP client of a node agent. Threads and forked processes may share it.
+
+    `token` is the operator's or a tenant's, by default that in WALLET_TOKEN. It goes only with
+    the routes that need one.
+    """
+
+    def __init__(self, url: str, token: str | None = None) -> None:
+        try:
+            base = httpx.URL(url.rstrip("/") + api.PREFIX)
+            usable = base.scheme in ("http", "https") and base.host and (base.port or 0) < 1 << 16
+            base.host.encode("idna")  # as the socket will
+        except (httpx.InvalidURL, UnicodeError):
+            usable = False
+        if not usable:
+            raise WalletError(f"{url!r} is not a node's URL, such as http://127.0.0.1:8000")
+        self.url = url
+        self._token = token or exported_token()
+        self._thread = threading.local()
+        self._http, self._process = _client(base), os.getpid()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def attest_monitor(self, nonce: bytes) -> bytes:
+        return self._ask("POST", "/attest", nonce)
+
+    def certificates(self) -> list[bytes]:
+        with self._exchange("GET", "/certificates", b"", _ANSWER_SECONDS, Unavailable) as response:
+            if response.headers.get("Content-Type") != api.TABLES:
+                table = _read(response, api.MAX_MESSAGE)
+                return [table] if table else []
+            return list(TABLES.decode(_read(response, _MAX_LISTING), "certificates")["tables"])
+
+    def load_policy(self, message: bytes) -> bytes:
+        return self._ask("POST", "/policy", message, token=True)
+
+    def open_channel(self, message: bytes) -> bytes:
+        return self._ask("POST", "/channel", message)
+
+    def add_zygote(self, image: str | os.PathLike[str], measurement: bytes) -> None:
+        """Send the image, unless the node or its registry has it."""
+        path = f"/zygotes/{measurement.hex()}"
+        if self._ask("GET", path, token=True) == b"true":
+            return
+        try:
+            with open(image, "rb") as file:
+                self._send_zygote(path, file)
+        except OSError as error:
+            raise WalletError(f"cannot send the zygote image {image}: {error.strerror}") from error
+
+    def add_function(self, bundle: bytes) -> None:
+        self._ask("POST", "/functions", _within_limit(bundle, "bundle"), token=True)
+
+    def invoke(self, request: bytes) -> bytes:
+        """The sealed reply. The request is sent once, whatever happens."""
+        self._thread.start = None
+        body = _within_limit(request, "request")
+        with self._exchange("POST", "/invoke", body, _INVOKE_SECONDS, OutcomeUnknown) as response:
+            start = response.headers.get(api.START_HEADER)
+            self._thread.start = start if start in ("cold", "lukewarm", "warm") else None
+            return _read(response, api.MAX_SEALED)
+
+    @property
+    def last_start(self) -> str | None:
+        """How the node says this thread's last request started: cold, lukewarm or warm."""
+        return getattr(self._thread, "start", None)
+
+    def evict(self, what: Literal["functions", "zygotes"]) -> None:
+        """Unload the idle `what`, so that the next start is lukewarm, or cold."""
+        self._ask("POST", f"/evict/{what}", token=True)
+
+    def status(self, seconds: float = _ANSWER_SECONDS) -> dict[str, int]:
+        """The monitor's counts of pages and processes."""
+        return self._operate("GET", "/status", seconds)
+
+    def contents(self, seconds: float = _ANSWER_SECONDS) -> dict[str, Any]:
+        """The node's zygotes, functions and tenants, its load, and how requests have started."""
+        return self._operate("GET", "/contents", seconds)
+
+    def drain(self, seconds: float = _ANSWER_SECONDS) -> int:
+        """Have the node refuse requests from now on, and give the number still under way."""
+        return int(self._operate("POST", "/drain", seconds)["unfinished"])
+
+    def set_tenants(self, tenants: Sequence[api.Tenant]) -> None:
+        body = json.dumps({"tenants": [tenant._asdict() for tenant in tenants]}).encode()
+        self._ask("PUT", "/tenants", body, token=True)
+
+    def check_ready(self, app: str) -> None:
+        """Raise Unavailable unless the node says that it can serve the app whose id is `app`."""
+        self._ask("GET", f"/apps/{app}/ready")
+
+    def execute(
+        self,
+        command: Sequence[str],
+        *,
+        copy: Path | None,
+        test_root: Path | None,
+        stdout: Callable[[bytes], object],
+        stderr: Callable[[bytes], object],
+    ) -> int:
+        """Run `command` in the guest, in a copy of the folder `copy`, and give its exit status."""
+        root = test_root.read_text() if test_root else None
+        order = json.dumps({"command": list(command), "test_root": root}).encode()
+        with tempfile.TemporaryFile() as body:
+            body.write(api.FRAME.pack(0, len(order)) + order)
+            if copy:
+                _archive(copy, body)
+            body.flush()
+            with self._exchange("POST", "/exec", body, None, OutcomeUnknown, True) as response:
+                for kind, data in _frames(response):
+                    if kind == api.EXIT:
+                        return data[0]
+                    (stdout if kind == api.STDOUT else stderr)(data)
+        raise OutcomeUnknown(f"the node at {self.url} stopped before the command did")
+
+    def _send_zygote(self, path: str, image: IO[bytes]) -> None:
+        with step(f"uploading a zygote image of {os.fstat(image.fileno()).st_size >> 20} MiB"):
+            self._ask("PUT", path, image, token=True)
+
+    def _operate(self, method: str, path: str, seconds: float) -> dict[str, Any]:
+        with self._exchange(method, path, b"", seconds, Unavailable, token=True) as response:
+            return dict(json.loads(_read(response, _MAX_LISTING)))
+
+    def _ask(
+        self, method: str, path: str, body: bytes | IO[bytes] = b"", token: bool = False
+    ) -> bytes:
+        """One exchange that runs no function, so that it is always safe to repeat."""
+        with self._exchange(method, path, body, _ANSWER_SECONDS, Unavailable, token) as response:
+            return _read(response, api.MAX_MESSAGE)
+
+    @contextmanager
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        body: bytes | IO[bytes],
+        seconds: float | None,
+        lost: type[WalletError],
+        token: bool = False,
+    ) -> Iterator[httpx.Response]:
+        """A successful response. `lost` is raised if the request may have arrived but none came."""
+        headers = {}
+        if token and self._token:
+            if not (self._token.isascii() and self._token.isprintable()):
+                raise WalletError("WALLET_TOKEN is not a token from `wallet tenant add`")
+            headers["Authorization"] = f"Bearer {self._token}"
+        content: bytes | Iterator[bytes]
+        if isinstance(body, bytes):
+            content = body
+        else:
+            headers["Content-Length"] = str(body.seek(0, io.SEEK_END))
+            body.seek(0)
+            content = iter(lambda: body.read(_PIECE), b"")
+        if self._process != os.getpid():  # on its parent's connections it would get their replies
+            self._http, self._process = _client(self._http.base_url), os.getpid()
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+        try:
+            with self._http.stream(
+                method, path, content=content, headers=headers, timeout=timeout
+            ) as response:
+                if response.status_code != httpx.codes.OK:
+                    raise self._error(response, lost)
+                yield response
+        except _NEVER_SENT as error:
+            raise Unavailable(f"cannot reach the node at {self.url}: {error}") from error
+        except httpx.TransportError as error:
+            cause = _printable(str(error) or type(error).__name__)
+            raise lost(f"no answer from the node at {self.url}: {cause}") from error
+
+    def _error(self, response: httpx.Response, lost: type[WalletError]) -> WalletError:
+        for name, kind, _ in api.ERRORS:
+            if response.headers.get(api.ERROR_HEADER) == name:
+                return kind(_printable(_read(response, api.MAX_MESSAGE).decode(errors="replace")))
+        return lost(f"{self.url} answered with HTTP {response.status_code}: is it a Wallet node?")
+
+
+def is_unanswered(error: WalletError) -> bool:
+    """Whether `error` is for want of an answer, and so says nothing of what the node has."""
+    return isinstance(error.__cause__, httpx.TransportError)
+
+
+def _client(base: httpx.URL) -> httpx.Client:
+    return httpx.Client(
+        base_url=base,
+        trust_env=False,  # a proxy would see the token, and could not reach loopback
+        verify=base.scheme == "https",  # loading the roots is slow, and HTTP has no use for it
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=api.IDLE_SECONDS / 2),
+    )
+
+
+def _within_limit(message: bytes, what: str) -> bytes:
+    if len(message) > api.MAX_SEALED:
+        raise WalletError(f"the {what} has {len(message)} bytes; a node takes {api.MAX_SEALED}")
+    return message
+
+
+def _read(response: httpx.Response, limit: int) -> bytes:
+    body = io.BytesIO()
+    for piece in response.iter_raw():  # raw, so that a node cannot have us inflate anything
+        body.write(piece)
+        if body.tell() > limit:
+            raise httpx.ProtocolError(f"its answer is longer than {limit} bytes")
+    return body.getvalue()
+
+
+def _printable(text: str) -> str:
+    """`text` without what could command the user's terminal."""
+    return _CONTROL_CHARACTERS.sub("?", text)
+
+
+def _archive(folder: Path, file: IO[bytes]) -> None:
+    try:
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
+            archive.add(folder.resolve(), ".")
+    except OSError as error:
+        raise WalletError(f"cannot copy {folder}: {error}") from error
+
+
+def _frames(response: httpx.Response) -> Iterator[tuple[int, bytes]]:
+    pending = bytearray()
+    for piece in response.iter_raw():
+        pending += piece
+        while len(pending) >= api.FRAME.size:
+            kind, length = api.FRAME.unpack_from(pending)
+            end = api.FRAME.size + length
+            if len(pending) < end:
+                break
+            yield kind, bytes(pending[api.FRAME.size : end])
+            del pending[:end]

@@ -1,0 +1,218 @@
+"""A sealed request, and the checks on its reply."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import cbor2
+
+from wallet._client.channel import Channel
+from wallet._client.evidence import Appraiser, Attested
+from wallet._client.hops import FAILED, RETURNED, STOPPED, Hop, follow
+from wallet._client.receipt import Receipt
+from wallet._errors import FunctionError, Unavailable, VerificationError, WalletError
+from wallet._formats import crypto, values
+from wallet._formats.messages import CALL, OUTCOME, PROOF, RECEIPT_FILE, REPLY, REQUEST
+from wallet._formats.policy import Policy
+from wallet._formats.records import NONCE, Refused, frame, unframe
+from wallet._formats.routing import is_intermediate
+from wallet._formats.secrets import Concealer, Secret
+
+_MAX_PROOF = 0xFFFF
+_REPLY_START = REPLY.encode(nonce=bytes(NONCE))[:-NONCE]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a function returned and printed, verified. `receipt` is None if none was asked for."""
+
+    value: Any
+    logs: str
+    receipt: Receipt | None
+
+
+class Draft:
+    """A request that the policy allows, before it is sealed."""
+
+    def __init__(self, policy: Policy, name: str, event: Any, timeout: float | None) -> None:
+        if name not in policy.entries:
+            only = ", ".join(policy.entries)
+            raise WalletError(f"the app has no entry point {name!r}, only: {only}")
+        if timeout is not None and not timeout > 0:
+            raise WalletError(f"a timeout is a positive number of seconds, not {timeout}")
+        self.policy = policy
+        self.plan = policy.entries[name]
+        self._event, self._has_secrets = event, False
+        self._input = values.encode(event, "event", self._measure)
+        if (size := sum(map(len, self._input))) > self.plan.request:
+            raise WalletError(
+                f"the event takes {size} bytes, and {name} accepts {self.plan.request}"
+            )
+        timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.plan.deadline))
+        self._head = {
+            "app": policy.app,
+            "policy": policy.digest,
+            "name": name,
+            "timeout": timeout_ms,
+        }
+
+    def _measure(self, secret: Secret) -> str:
+        """Checks `secret`, and gives as many bytes as its handle will have."""
+        self._has_secrets = True
+        return " " * len(Concealer(self.plan, os.urandom(32))(secret))
+
+    def input(self, schedule: crypto.Schedule) -> values.Encoding:
+        """The event, with handles that only the request of `schedule` can use."""
+        if not self._has_secrets:
+            return self._input
+        conceal = Concealer(self.plan, schedule.derive(b"secret input"))
+        return values.encode(self._event, "event", conceal)
+
+    def one_shot(self, appraiser: Appraiser) -> "Request":
+        schedule = crypto.Schedule(os.urandom(32), REQUEST.encode(**self._head))
+        wrapped = crypto.wrap(self.policy.app_key, crypto.digest(schedule.head), schedule.secret)
+        return Request(self, schedule, wrapped, appraiser, monitor=None, receipt=True)
+
+    def call(self, appraiser: Appraiser, channel: Channel, receipt: bool) -> "Request":
+        # The nonce keeps keys apart even if a copy of this process repeats a sequence number.
+        head = CALL.encode(
+            **self._head,
+            channel=channel.id,
+            sequence=channel.next_sequence(),
+            nonce=os.urandom(NONCE),
+            receipt=receipt,
+        )
+        schedule = crypto.Schedule(channel.secret, head)
+        return Request(self, schedule, b"", appraiser, monitor=channel.monitor, receipt=receipt)
+
+
+class Request:
+    """Send `data` to a node, and pass its answer to `open`."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        schedule: crypto.Schedule,
+        wrapped: bytes,
+        appraiser: Appraiser,
+        *,
+        monitor: Attested | None,
+        receipt: bool,
+    ) -> None:
+        self._policy, self._plan = draft.policy, draft.plan
+        self._schedule = schedule
+        self._appraiser = appraiser
+        self._monitor = monitor
+        lead, rest = draft.input(schedule)
+        # Its digest, if there is to be a receipt.
+        self._input = self._salted(b"input", lead, rest) if receipt else None
+        self.data = crypto.seal_stream(
+            schedule.derive(b"body"), rest, frame(schedule.head) + wrapped, lead
+        )
+
+    def open(self, reply: bytes) -> Result:
+        """The verified result. Raises VerificationError, or FunctionError if it failed."""
+        status, ran, output, logs, proofs = self._unseal(reply)
+        receipt = None
+        if self._input is not None:
+            receipt = self._check_receipts(proofs, status, ran, output, logs)
+        elif proofs:
+            raise Refused("reply", "it is malformed")
+
+        printed = _text(logs)
+        who = self._plan.rules[ran - 1].name
+        if self._plan.is_chain:
+            who += f" (stage {ran} of {self._plan.name})"
+        if status == FAILED:
+            where = f"{who} failed:\n" if self._plan.is_chain else ""
+            raise FunctionError(where + _text(output), printed)
+        if status == STOPPED:
+            raise FunctionError(f"the monitor stopped {who}: {_text(output)}", printed)
+        try:
+            return Result(values.decode(output), printed, receipt)
+        except cbor2.CBORDecodeError as error:
+            message = f"the result of {who} is not a valid value: {error}"
+            raise FunctionError(message, printed) from error
+
+    def _unseal(self, reply: bytes) -> tuple[int, int, memoryview, memoryview, memoryview]:
+        head, sealed = unframe(reply, "reply")
+        # All heads are alike but for the nonce, so one is parsed only to say what is wrong with it.
+        if head[:-NONCE] != _REPLY_START:
+            if is_intermediate(reply):
+                raise Refused("reply", "it is an intermediate, for a node with the next stage")
+            REPLY.decode(head, "reply")
+        key = self._schedule.derive(b"reply" + crypto.digest(head))
+        record, rest = unframe(crypto.open_stream(key, sealed, "reply"), "reply")
+        outcome = OUTCOME.decode(record, "reply")
+        status, ran, stages = outcome["status"], outcome["ran"], len(self._plan.rules)
+        logs, proofs = outcome["output"], outcome["output"] + outcome["logs"]
+        if (
+            status not in (RETURNED, FAILED, STOPPED)
+            or not (stages if status == RETURNED else 1) <= ran <= stages
+            or proofs > len(rest)
+        ):
+            raise Refused("reply", "it is malformed")
+        return status, ran, rest[:logs], rest[logs:proofs], rest[proofs:]
+
+    def _check_receipts(
+        self, proofs: memoryview, status: int, ran: int, output: memoryview, logs: memoryview
+    ) -> Receipt:
+        hops = self._hops(proofs)
+        if self._monitor is not None and [hop.monitor.id for hop in hops] != [self._monitor.id]:
+            raise Refused("receipt", "it is not from the channel's monitor")
+        input_salt = self._schedule.derive(b"input salt")
+        output_salt = self._schedule.derive(b"output salt")
+        start = {
+            "policy": self._policy.digest,
+            "request": crypto.digest(self._schedule.head),
+            "name": self._plan.name,
+            "salts": crypto.digest(input_salt, output_salt),
+            "input": self._input,
+        }
+        end = {
+            "status": status,
+            "output": self._salted(b"output", output),
+            "logs": self._salted(b"logs", logs),
+        }
+        for hop, expected in ((hops[0], start), (hops[-1], end)):
+            for key, value in expected.items():
+                if hop.claims[key] != value:
+                    raise Refused("receipt", f"the monitor signed for a different value of {key!r}")
+        if len(follow(hops, self._policy)) != ran:
+            raise Refused("receipt", "the monitor signed for a different number of stages")
+        file = RECEIPT_FILE.encode(
+            policy=self._policy.record,
+            proofs=[
+                {"proof": hop.proof, "certificates": list(hop.monitor.verified.chain)}
+                for hop in hops
+            ],
+            input_salt=input_salt,
+            output_salt=output_salt,
+        )
+        return Receipt(file)
+
+    def _hops(self, proofs: memoryview) -> list[Hop]:
+        """One for each framed proof: at least one, and at most one a stage."""
+        hops = []
+        for _ in self._plan.rules:
+            proof, proofs = unframe(proofs, "receipt", _MAX_PROOF)
+            evidence = PROOF.decode(proof, "receipt")["evidence"]
+            try:
+                monitor = self._appraiser.appraise(evidence)
+            except Unavailable as error:
+                # The request may well have run, so this must not read as "safe to retry".
+                raise Refused("receipt", f"its certificates are out of reach: {error}") from error
+            except VerificationError as error:
+                raise Refused("receipt", str(error)) from error
+            hops.append(Hop.of(proof, monitor))
+            if not proofs:
+                return hops
+        raise Refused("receipt", "it has more parts than the request has stages")
+
+    def _salted(self, name: bytes, *data: bytes | memoryview) -> bytes:
+        return crypto.digest(self._schedule.derive(name + b" salt"), *data)
+
+
+def _text(data: memoryview) -> str:
+    return str(data, errors="replace")

@@ -1,0 +1,1 @@
+"""What Wallet's parts agree on: records, policies, manifests and HTTP constants. No I/O."""

@@ -1,0 +1,50 @@
+"""Deploys an app for the length of one command, apart from any real deployment of it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from wallet._artifacts.built import BuiltApp
+from wallet._client.app import App
+from wallet._client.remote import RemoteNode
+from wallet._errors import WalletError
+from wallet._node import RunningNode
+from wallet._provider.provider import Provider
+from wallet._storage import location
+from wallet._system.progress import note
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An app, and its key file."""
+
+    app: App
+    keys: Path
+
+
+@contextmanager
+def deployed(built: BuiltApp, node: RunningNode, remote: RemoteNode) -> Iterator[Trial]:
+    """`built` on `node` as a new app, whose keys and stored data are gone after the block."""
+    with tempfile.TemporaryDirectory() as folder:
+        provider = Provider(folder, test_root=node.test_root, keys=Path(folder, "app.key"))
+        provider.app_file = Path(folder, "wallet.app")
+        note("attesting the monitor and provisioning it")
+        app = None
+        try:
+            app = provider.deploy(remote, build=built)
+            yield Trial(app, provider.keys)
+        finally:
+            # A node that is gone has lost the app too, and the block's own error says more.
+            with suppress(WalletError):
+                provider.withdraw(remote)
+            if app and any(function.storage for function in built.functions.values()):
+                _clear(node.storage, app)
+
+
+def _clear(storage: str, app: App) -> None:
+    try:
+        location.backend(storage, bytes.fromhex(app.id)).clear()
+    except (OSError, WalletError) as error:
+        note(f"the unreadable data in {storage}/{app.id} could not be removed: {error}")

@@ -1,0 +1,29 @@
+"""Builds an app, without keys: its zygote images, function archives and limits."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from wallet._artifacts import prebuilt
+from wallet._artifacts.built import BuiltApp
+from wallet._errors import WalletError
+
+
+def build(path: Path, *, lock: bool = False, update: bool = False) -> BuiltApp:
+    """The app at `path`: a source file, a folder, a wallet.toml, or a prebuilt app.
+
+    A folder's lock file is always obeyed, and with `lock` it is brought up to date.
+    `update` takes today's packages in place of those pinned.
+    """
+    try:
+        if (path / prebuilt.INDEX).is_file():
+            return prebuilt.load(path)
+        if find_spec("wallet._build") is None:
+            raise WalletError(
+                f"{path} is not a built app, and a guest has no builders: on the host, "
+                "`wallet build --output FOLDER` makes one"
+            )
+        from wallet._build import project, sources
+
+        return sources.build(project.load(path), lock=lock, update=update)
+    except OSError as error:
+        raise WalletError(f"cannot build {path}: {error}") from error
