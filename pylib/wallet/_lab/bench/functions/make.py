@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wallet import objects  # type: ignore[attr-defined]  # a trustlet's `wallet` is another
+from wallet import objects
 
 
 def handler(event: int) -> Any:
