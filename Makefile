@@ -123,7 +123,7 @@ conformance: all
 	PYTHONPATH=tests $(BIN)/python -m conformance $(MODULES)
 
 boots: all
-	$(BIN)/pytest tests/boots.py
+	$(BIN)/pytest tests/soak/boots.py
 
 soak: all
 	$(BIN)/pytest -s tests/soak/run.py

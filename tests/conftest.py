@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from homes import own_home
+from testkit.homes import own_home
 from wallet import Client, Provider, _node
 from wallet._network import Network, free_ports
 from wallet._node import logs

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from homes import own_home
-from waiting import eventually
+from testkit.homes import own_home
+from testkit.waiting import eventually
 from wallet._cluster.service import ray_environment
 from wallet._system.home import home
 

@@ -14,9 +14,9 @@ from unittest import mock
 
 import httpx
 import pytest
-from apps import foreground, wallet
-from fake_device import request
-from waiting import SECONDS, eventually
+from testkit.apps import foreground, wallet
+from testkit.stand_ins.fake_device import request
+from testkit.waiting import SECONDS, eventually
 from wallet import OutcomeUnknown, Unavailable
 from wallet._client.gateway import listed_nodes
 from wallet._client.remote import RemoteNode
@@ -26,7 +26,7 @@ from wallet._cluster.replicas import WAITING
 from wallet._system.home import home
 
 TESTS = str(Path(__file__).parents[1])
-UP = [sys.executable, "-m", "stand_in_node", "cluster", "up"]
+UP = [sys.executable, "-m", "testkit.stand_ins.stand_in_node", "cluster", "up"]
 
 
 @pytest.fixture(autouse=True)

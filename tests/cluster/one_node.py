@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from apps import WALLET, foreground, wallet
-from waiting import SECONDS
+from testkit.apps import WALLET, foreground, wallet
+from testkit.waiting import SECONDS
 from wallet import _node
 from wallet._build import guest_kernel
 from wallet._client.gateway import listed_nodes

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from agent import serving
-from apps import WALLET, wallet
-from waiting import SECONDS, eventually
+from testkit.apps import WALLET, wallet
+from testkit.stand_ins.agent import serving
+from testkit.waiting import SECONDS, eventually
 from wallet import App, Client, OutcomeUnknown, Receipt, Unavailable, _node
 from wallet._cluster import state
 from wallet._formats.messages import EVIDENCE, PROOF

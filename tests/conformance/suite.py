@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from apps import read_archive
+from testkit.apps import read_archive
 from wallet._artifacts.built import BuiltApp
 from wallet._build import debian
 from wallet._formats.manifest import read_manifest

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apps import wallet
+from testkit.apps import wallet
 from wallet._build.firmware import CHECKOUT
 from wallet._lab.sebs import suite
 

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet import _node
 
 EXAMPLE = Path(__file__).parents[2] / "examples/essay"

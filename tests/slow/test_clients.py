@@ -5,9 +5,9 @@ import io
 import json
 from pathlib import Path
 
-import loopback
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
+from testkit.stand_ins import loopback
 from wallet import _node
 from wallet._client.client import Client
 from wallet._network import HOST_NAME, Network, free_ports

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from apps import wallet
-from waiting import SECONDS
+from testkit.apps import wallet
+from testkit.waiting import SECONDS
 from wallet._build import guest_image, guest_kernel
 
 CHECKOUT = Path(__file__).parents[2]

@@ -1,6 +1,6 @@
 """A #HV at each instruction of the gate's ways in and out, each in a VM of its own."""
 
-from gate_trips import IN_RING_3, addresses, disturb, functions
+from testkit.machines.gate_trips import IN_RING_3, addresses, disturb, functions
 
 
 def each(tmp_path, first, places):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jwt
 import pytest
-from apps import write
+from testkit.apps import write
 from wallet._build.firmware import CHECKOUT
 
 pytestmark = pytest.mark.timeout(3600)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apps import write
+from testkit.apps import write
 from wallet._build import project
 from wallet._lab.sebs import native
 

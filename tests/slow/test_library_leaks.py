@@ -1,7 +1,7 @@
 """`wallet leaks` on handlers that use popular packages. It needs no VM."""
 
 import pytest
-from leak_marks import EVENTS, check
+from testkit.functions.leak_marks import EVENTS, check
 from wallet._lab.sebs import servers
 from wallet._network import free_ports
 

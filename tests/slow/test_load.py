@@ -2,8 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from apps import write
-from waiting import eventually
+from testkit.apps import write
+from testkit.waiting import eventually
 from wallet import Client, Provider, _node
 
 NAP = "import time\ndef handler(seconds):\n    time.sleep(seconds)\n    return seconds\n"

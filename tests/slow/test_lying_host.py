@@ -4,8 +4,8 @@ import secrets
 from dataclasses import replace
 
 import pytest
-from hostile_host import PAGE_TAKEN, find, termination, wait_for_log
-from raw_calls import victim_on
+from testkit.machines.hostile_host import PAGE_TAKEN, find, termination, wait_for_log
+from testkit.machines.raw_calls import victim_on
 from wallet import Unavailable, WalletError, _node
 from wallet._emulator import Control
 from wallet._node import state

@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from apps import write
+from testkit.apps import write
 from wallet import Client, OutcomeUnknown, Provider, Unavailable, WalletError, _node
 
 LARGEST = (256 << 20) - 5  # CBOR adds five bytes

@@ -12,10 +12,10 @@ import sys
 import threading
 from pathlib import Path
 
-import loopback
 import pytest
-from apps import wallet, write
-from homes import own_home
+from testkit.apps import wallet, write
+from testkit.homes import own_home
+from testkit.stand_ins import loopback
 from wallet._build import guest_image, guest_kernel
 
 # The first counts as public, and has been nobody's since RFC 7526 withdrew it.

@@ -10,7 +10,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet import _node
 from wallet._build import debian, firmware, guest_kernel
 from wallet._build.cache import cached, content_key, prune

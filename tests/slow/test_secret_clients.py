@@ -9,12 +9,12 @@ from base64 import b64encode
 from urllib.parse import parse_qs
 
 import jwt
-import loopback
 import pytest
-from apps import wallet, write
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from minio.credentials import AssumeRoleProvider
+from testkit.apps import wallet, write
+from testkit.stand_ins import loopback
 from wallet._build.firmware import CHECKOUT
 from wallet._lab.bench.backend import Authority
 from wallet._network import HOST_NAME, Network, free_ports

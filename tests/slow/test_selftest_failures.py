@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apps import wallet
+from testkit.apps import wallet
 from wallet import _node
 from wallet._node import state
 from wallet._selftest.checks import ALL, ON_NODE

@@ -1,7 +1,7 @@
 """Each system at the paper's size is quick, and gives the figures in docs/simulator.md."""
 
 import pytest
-from azure_traces import at_the_papers_size, needs_azure
+from testkit.azure_traces import at_the_papers_size, needs_azure
 from wallet._build.firmware import CHECKOUT
 
 

@@ -1,9 +1,9 @@
 """Whole nodes on a host that does the worst that it may, and at the limits of their size."""
 
 import pytest
-from hostile_host import GIB
-from in_guest import probe, python
-from raw_calls import victim_on
+from testkit.machines.hostile_host import GIB
+from testkit.machines.in_guest import probe, python
+from testkit.machines.raw_calls import victim_on
 from wallet import WalletError, _node
 from wallet._build import firmware
 from wallet._node import logs

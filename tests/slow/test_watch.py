@@ -6,8 +6,8 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from apps import WALLET, wallet, write
-from one_function import CONFIG, invoke, returning
+from testkit.apps import WALLET, wallet, write
+from testkit.functions.one_function import CONFIG, invoke, returning
 from wallet import _node
 from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware

@@ -4,7 +4,7 @@ import random
 import zipfile
 
 import pytest
-from apps import write, write_wheel
+from testkit.apps import write, write_wheel
 from wallet import Client, OutcomeUnknown, Provider
 
 

@@ -15,9 +15,9 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import in_guest
 import pytest
 from soak import mix
+from testkit.machines import in_guest
 from wallet import Client, Provider
 from wallet._client.request import Draft
 

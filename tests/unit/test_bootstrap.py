@@ -5,7 +5,7 @@ import subprocess
 
 import cbor2
 import pytest
-from apps import ECHO, write
+from testkit.apps import ECHO, write
 from wallet._build import cpython, wheels
 from wallet._build.lock import Lock
 from wallet._build.requirements import Requirements

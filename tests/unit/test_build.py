@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from apps import ECHO, read_archive, wallet, write, write_wheel
+from testkit.apps import ECHO, read_archive, wallet, write, write_wheel
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp
 from wallet._attestation import Tcb

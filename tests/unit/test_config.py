@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from apps import ECHO, wallet, write
+from testkit.apps import ECHO, wallet, write
 from wallet._attestation import Tcb
 from wallet._build import project
 from wallet._build.config import Config

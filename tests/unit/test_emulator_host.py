@@ -1,7 +1,7 @@
 """The emulator's host side, and abi/'s SNP layouts against the headers of the guest's Linux."""
 
 import pytest
-from rust_examples import example
+from testkit.rust_examples import example
 from wallet import _emulator
 from wallet._build import guest_kernel
 from wallet._errors import WalletError

@@ -6,8 +6,8 @@ import random
 import struct
 
 import pytest
-from apps import read_archive
 from elftools.elf.elffile import ELFFile
+from testkit.apps import read_archive
 from wallet._artifacts.archive import File, Folder, Link, pack
 from wallet._build import firmware
 from wallet._build.image import LIBOS_PAGES, write_image

@@ -7,7 +7,7 @@ import threading
 
 import cbor2
 import pytest
-from libos_suite import CHECKS, FOLDER, Suite
+from testkit.functions.libos_suite import CHECKS, FOLDER, Suite
 from wallet import FunctionError
 from wallet._build.firmware import CHECKOUT
 from wallet._provider.builder import build

@@ -7,9 +7,9 @@ import zlib
 from pathlib import Path
 
 import pytest
-from apps import write
 from cbor2 import CBORTag
-from host_harness import Inputs, serve
+from testkit.apps import write
+from testkit.functions.host_harness import Inputs, serve
 from wallet._provider.builder import build
 
 APP = Path(__file__).parents[1] / "runtime_app"

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import cbor2
-from host_monitor import (
+from testkit.stand_ins.host_monitor import (
     MANIFEST,
     RETURNED,
     ZYGOTE,

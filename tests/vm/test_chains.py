@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet import Client, FunctionError, Provider, Unavailable, VerificationError
 from wallet._formats.policy import Plan
 from wallet._formats.routing import is_intermediate

@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from apps import WALLET, wallet
-from homes import own_home
-from one_function import invoke, returning
+from testkit.apps import WALLET, wallet
+from testkit.functions.one_function import invoke, returning
+from testkit.homes import own_home
 from wallet import App, Client, Provider, Unavailable, VerificationError, _node
 from wallet._system.home import home
 

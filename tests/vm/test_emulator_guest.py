@@ -4,9 +4,9 @@ import ast
 from contextlib import suppress
 
 import pytest
-from hostile_host import PAGE_TAKEN, termination, wait_for_log
-from in_guest import python
-from rust_examples import example
+from testkit.machines.hostile_host import PAGE_TAKEN, termination, wait_for_log
+from testkit.machines.in_guest import python
+from testkit.rust_examples import example
 from wallet import _node
 from wallet._attestation.launch import launch_digest
 from wallet._build import firmware

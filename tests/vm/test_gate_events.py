@@ -1,7 +1,7 @@
 """An event at any instruction of the gate changes no register of ring 3's, and reveals none."""
 
 import pytest
-from gate_trips import IN_RING_3, addresses, disturb, functions
+from testkit.machines.gate_trips import IN_RING_3, addresses, disturb, functions
 
 WAYS_IN_AND_OUT = ("gate_enter", "gate_syscall", "gate_exception", "gate_leave")
 # The program raises #DE, #DB, #BP, #UD, #GP, #PF and #VC.

@@ -3,9 +3,9 @@
 import secrets
 
 import pytest
-from host_monitor import Tenant
-from hostile_host import find, readers
-from raw_calls import victim_on
+from testkit.machines.hostile_host import find, readers
+from testkit.machines.raw_calls import victim_on
+from testkit.stand_ins.host_monitor import Tenant
 from wallet._emulator import Control
 
 # monitor/svsm/src/layout.rs.

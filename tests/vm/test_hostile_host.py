@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from in_guest import probe
-from raw_calls import victim_on
+from testkit.machines.in_guest import probe
+from testkit.machines.raw_calls import victim_on
 from wallet import WalletError
 from wallet._emulator import Control
 from wallet._node import logs

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet._client.app import App
 from wallet._errors import FunctionError
 from wallet._network import HOST_NAME, Network

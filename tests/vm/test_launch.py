@@ -7,8 +7,8 @@ import re
 import time
 
 import pytest
-from bare_vm import bare_vm
-from hostile_host import termination
+from testkit.machines.bare_vm import bare_vm
+from testkit.machines.hostile_host import termination
 from wallet._attestation import launch
 from wallet._build import firmware
 from wallet._emulator import Control

@@ -1,7 +1,7 @@
 """The LibOS in a trustlet."""
 
 import pytest
-from libos_suite import FOLDER, Suite
+from testkit.functions.libos_suite import FOLDER, Suite
 from wallet import Client, Provider
 
 

@@ -4,8 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from apps import wallet, write
-from in_guest import python
+from testkit.apps import wallet, write
+from testkit.machines.in_guest import python
 from wallet import Client, FunctionError, Provider, Unavailable
 
 FILES = {

@@ -1,8 +1,15 @@
 """A host that lies while the monitor boots gets a termination request with a reason, no panic."""
 
 import pytest
-from bare_vm import bare_vm
-from hostile_host import LACKS_FEATURES, PAGE_TAKEN, REFUSED, UNUSABLE, WRONG_VERSION, termination
+from testkit.machines.bare_vm import bare_vm
+from testkit.machines.hostile_host import (
+    LACKS_FEATURES,
+    PAGE_TAKEN,
+    REFUSED,
+    UNUSABLE,
+    WRONG_VERSION,
+    termination,
+)
 
 # abi/src/snp/msr_protocol.rs and ghcb.rs.
 SEV_INFO, REGISTER_GHCB, SHARE_PAGE, FEATURES = (f"lie-msr {code}" for code in (2, 12, 14, 80))

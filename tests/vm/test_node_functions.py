@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from in_guest import python
+from testkit.machines.in_guest import python
 from wallet import Client, Provider
 
 HANDLER = """

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from in_guest import probe, python
+from testkit.machines.in_guest import probe, python
 
 WALLET = [sys.executable, "-c", "from wallet._cli import main; main()"]
 

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from elftools.elf.elffile import ELFFile
-from hostile_host import find, readers
-from in_guest import probe
+from testkit.machines.hostile_host import find, readers
+from testkit.machines.in_guest import probe
 from wallet import Client, Provider, VerificationError
 from wallet._build.firmware import locate
 from wallet._emulator import Control

@@ -13,7 +13,7 @@ import time
 
 import pytest
 from click.testing import CliRunner
-from homes import own_home
+from testkit.homes import own_home
 from wallet import Unavailable, WalletError, _node
 from wallet._build.firmware import locate
 from wallet._cli import main

@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
-from agent import wait_until
-from apps import WALLET, wallet, write
-from homes import own_home
-from loopback import static_server
+from testkit.apps import WALLET, wallet, write
+from testkit.homes import own_home
+from testkit.stand_ins.agent import wait_until
+from testkit.stand_ins.loopback import static_server
 from wallet import App, Client, Unavailable, VerificationError, _node
 from wallet._formats.api import END_OF_ACTIVATION
 from wallet._network import free_ports

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet import App, FunctionError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/hello.js"

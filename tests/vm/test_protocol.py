@@ -6,8 +6,8 @@ import random
 from unittest import mock
 
 import pytest
-from amd_evidence import changed
-from apps import wallet, write
+from testkit.apps import wallet, write
+from testkit.formats.amd_evidence import changed
 from wallet import (
     AsyncClient,
     Client,

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from apps import ECHO, wallet, write
+from testkit.apps import ECHO, wallet, write
 from wallet import Client, Provider, VerificationError
 from wallet._formats.manifest import read_manifest
 from wallet._provider import builder

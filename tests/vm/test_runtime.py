@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from apps import wallet
+from testkit.apps import wallet
 from wallet import Client, FunctionError, Provider
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from apps import wallet, write
+from testkit.apps import wallet, write
 from wallet._artifacts import prebuilt
 from wallet._lab.sebs import checks, inputs
 from wallet._lab.sebs import suite as sebs

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote, unquote
 
-import loopback
 import pytest
-from apps import write
-from hostile_host import find, readers
+from testkit.apps import write
+from testkit.machines.hostile_host import find, readers
+from testkit.stand_ins import loopback
 from wallet import Client, FunctionError, Secret
 from wallet._lab.bench.backend import Authority
 from wallet._network import HOST_NAME, Network

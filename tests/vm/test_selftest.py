@@ -7,7 +7,7 @@ import json
 import os
 
 import pytest
-from apps import ECHO, wallet, write
+from testkit.apps import ECHO, wallet, write
 from wallet import _node
 from wallet._attestation import Report
 from wallet._formats.messages import EVIDENCE

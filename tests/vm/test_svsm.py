@@ -1,8 +1,8 @@
 """The monitor as an SVSM, under stock Linux and under a guest kernel that misbehaves."""
 
 import pytest
-from hostile_host import PAGE_TAKEN, termination
-from in_guest import probe, python
+from testkit.machines.hostile_host import PAGE_TAKEN, termination
+from testkit.machines.in_guest import probe, python
 from wallet import _node
 from wallet._emulator import Control
 from wallet._errors import WalletError

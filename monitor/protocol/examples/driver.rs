@@ -1,7 +1,8 @@
 //! For tests only: serves this crate on standard input and output, with predictable keys.
 //!
-//! `tests/host_monitor.py` is the other end. Commands and answers are CBOR arrays of byte strings,
-//! each array after its length in 8 bytes. An answer starts with an error message, empty if none.
+//! `tests/testkit/stand_ins/host_monitor.py` is the other end. Commands and answers are CBOR
+//! arrays of byte strings, each array after its length in 8 bytes. An answer starts with an error
+//! message, empty if none.
 
 #[path = "../tests/support/parts.rs"]
 mod parts;

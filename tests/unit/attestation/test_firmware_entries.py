@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import pytest
-from amd_evidence import Forger, changed, refusal
 from click.testing import CliRunner
-from igvm_files import (
+from sevsnpmeasure.gctx import GCTX
+from testkit.formats.amd_evidence import Forger, changed, refusal
+from testkit.formats.igvm_files import (
     COUNTING,
     DATA,
     context,
@@ -19,7 +20,6 @@ from igvm_files import (
     small_launch,
     vmsas,
 )
-from sevsnpmeasure.gctx import GCTX
 from wallet import App, Receipt, VerificationError, WalletError
 from wallet._attestation import vmsa
 from wallet._attestation.igvm import PageType, launch_pages

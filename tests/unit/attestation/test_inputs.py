@@ -8,7 +8,7 @@ import struct
 from uuid import UUID
 
 import pytest
-from amd_evidence import CASES, MILAN, Forger, Genuine, refusal
+from testkit.formats.amd_evidence import CASES, MILAN, Forger, Genuine, refusal
 from wallet._attestation import Tcb
 from wallet._attestation.certificates import MAX_CERTIFICATES, MAX_FILE_SIZE, load_certificates
 from wallet._attestation.report import decode_report_file

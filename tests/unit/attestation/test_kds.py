@@ -8,7 +8,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
 import pytest
-from amd_evidence import GENOA, GENOA_V5, MILAN, MILAN_V2, TURIN, VLEK, Forger, Genuine, refusal
+from testkit.formats.amd_evidence import (
+    GENOA,
+    GENOA_V5,
+    MILAN,
+    MILAN_V2,
+    TURIN,
+    VLEK,
+    Forger,
+    Genuine,
+    refusal,
+)
 from wallet._client import kds
 from wallet._errors import Unavailable
 

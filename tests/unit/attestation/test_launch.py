@@ -4,8 +4,17 @@ import random
 import subprocess
 
 import pytest
-from amd_evidence import changed
-from igvm_files import DATA, OTHER, PLATFORMS, context, igvm, packer, page, parameters
+from testkit.formats.amd_evidence import changed
+from testkit.formats.igvm_files import (
+    DATA,
+    OTHER,
+    PLATFORMS,
+    context,
+    igvm,
+    packer,
+    page,
+    parameters,
+)
 from wallet._attestation.igvm import PageType, launch_pages
 from wallet._attestation.launch import launch_digest
 from wallet._build import firmware, guest_kernel

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from click.testing import CliRunner
-from igvm_files import entry_for, reset_vmsa, small_firmware, small_launch, vmsas
+from testkit.formats.igvm_files import entry_for, reset_vmsa, small_firmware, small_launch, vmsas
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp
 from wallet._attestation import Tcb

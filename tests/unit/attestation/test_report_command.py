@@ -4,9 +4,9 @@ import base64
 import json
 
 import pytest
-from amd_evidence import CASES, DEBUG, MILAN, VLEK, Forger, Genuine, amd_file
 from click.testing import CliRunner
-from igvm_files import entry_for, small_launch, vmsas
+from testkit.formats.amd_evidence import CASES, DEBUG, MILAN, VLEK, Forger, Genuine, amd_file
+from testkit.formats.igvm_files import entry_for, small_launch, vmsas
 from wallet._cli import main
 
 

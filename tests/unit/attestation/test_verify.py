@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
 import pytest
-from amd_evidence import (
+from testkit.formats.amd_evidence import (
     CASES,
     CHIP,
     DEBUG,

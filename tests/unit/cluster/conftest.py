@@ -2,8 +2,8 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from host_monitor import HostMonitor
-from stand_in_node import served
+from testkit.stand_ins.host_monitor import HostMonitor
+from testkit.stand_ins.stand_in_node import served
 from wallet._client.remote import RemoteNode
 from wallet._cluster.gateway import Gateway, attempt, serving
 from wallet._cluster.members import Member

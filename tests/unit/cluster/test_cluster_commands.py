@@ -8,7 +8,7 @@ from unittest import mock
 import httpx
 import pytest
 from click.testing import CliRunner
-from host_monitor import MONITOR, ZYGOTE, chip
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, chip
 from wallet import App, Client, Provider, VerificationError, WalletError, _node
 from wallet._agent.admission import MAX_RUNNING
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote

@@ -6,9 +6,9 @@ from unittest import mock
 
 import httpx
 import pytest
-from agent import raw, wait_until
-from host_monitor import Tenant, chain, chip, echo, rule
 from openapi_spec_validator import validate
+from testkit.stand_ins.agent import raw, wait_until
+from testkit.stand_ins.host_monitor import Tenant, chain, chip, echo, rule
 from wallet import Client, OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._client.gateway import listed_nodes
 from wallet._client.remote import RemoteNode

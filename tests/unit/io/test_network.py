@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv4Network
 from unittest import mock
 
 import pytest
-from apps import ECHO, wallet, write
+from testkit.apps import ECHO, wallet, write
 from wallet._build import project
 from wallet._errors import WalletError
 from wallet._network import HOST_NAME, Network

@@ -10,8 +10,8 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from unittest import mock
 
-import fake_device
 import pytest
+from testkit.stand_ins import fake_device
 from wallet import _network, guest
 from wallet._build.firmware import CHECKOUT
 from wallet._errors import OutcomeUnknown

@@ -12,11 +12,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import loopback
 import pytest
-from apps import ECHO, wallet, write
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from testkit.apps import ECHO, wallet, write
+from testkit.stand_ins import loopback
 from wallet import _node
 from wallet._cli import main
 from wallet._errors import WalletError

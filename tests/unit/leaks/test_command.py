@@ -6,8 +6,8 @@ import re
 import textwrap
 
 import pytest
-from apps import write
 from click.testing import CliRunner
+from testkit.apps import write
 from wallet._build.firmware import CHECKOUT
 from wallet._cli import main
 

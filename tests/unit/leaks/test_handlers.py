@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from leak_marks import check
+from testkit.functions.leak_marks import check
 
 
 def test_caches_are_state_unless_they_hold_more_than_their_key():

@@ -1,7 +1,7 @@
 """State that passes through native code. Each handler has its clean twin, which is unmarked."""
 
 import pytest
-from leak_marks import EVENTS, check
+from testkit.functions.leak_marks import EVENTS, check
 
 
 def test_a_hit_in_one_cache_excuses_no_other_place():

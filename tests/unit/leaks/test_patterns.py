@@ -1,6 +1,6 @@
 """The ten patterns of CtxTainter's evaluation (section 4.4.1), each with a clean twin."""
 
-from leak_marks import check
+from testkit.functions.leak_marks import check
 
 
 def test_1_a_global():

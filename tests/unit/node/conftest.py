@@ -1,7 +1,7 @@
 import pytest
 import wallet.guest
-from agent import TOKEN, running
-from fake_device import FakeDevice, bundle, write_image
+from testkit.stand_ins.agent import TOKEN, running
+from testkit.stand_ins.fake_device import FakeDevice, bundle, write_image
 from wallet._client.remote import RemoteNode
 
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
-from agent import raw
-from fake_device import answer, bundle, request, write_image
+from testkit.stand_ins.agent import raw
+from testkit.stand_ins.fake_device import answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._agent import images, server
 from wallet._client.remote import RemoteNode

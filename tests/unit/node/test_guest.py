@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from agent import wait_until
-from fake_device import APP, answer, bundle, request, write_image
+from testkit.stand_ins.agent import wait_until
+from testkit.stand_ins.fake_device import APP, answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._errors import Busy
 from wallet._formats.manifest import CHUNK_SIZE

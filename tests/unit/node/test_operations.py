@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from agent import TOKEN, raw, wait_until
-from fake_device import bundle, request
+from testkit.stand_ins.agent import TOKEN, raw, wait_until
+from testkit.stand_ins.fake_device import bundle, request
 from wallet import OutcomeUnknown, Unavailable, WalletError
 from wallet._agent import admission, replies, server
 from wallet._cli import status

@@ -3,8 +3,8 @@
 from base64 import b64decode, b64encode
 
 import pytest
-from agent import raw
-from fake_device import bundle, request
+from testkit.stand_ins.agent import raw
+from testkit.stand_ins.fake_device import bundle, request
 from wallet._formats import api
 from wallet.guest._device import Op
 

@@ -7,9 +7,9 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler
 
 import pytest
-from agent import running, serving
-from fake_device import answer, bundle, request, write_image
-from loopback import static_server
+from testkit.stand_ins.agent import running, serving
+from testkit.stand_ins.fake_device import answer, bundle, request, write_image
+from testkit.stand_ins.loopback import static_server
 from wallet import Unavailable, VerificationError, WalletError
 from wallet._agent import images
 from wallet._client.remote import RemoteNode

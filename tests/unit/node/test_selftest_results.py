@@ -8,9 +8,9 @@ import threading
 from unittest import mock
 
 import pytest
-from amd_evidence import GENOA, Genuine
-from apps import write
 from click.testing import CliRunner
+from testkit.apps import write
+from testkit.formats.amd_evidence import GENOA, Genuine
 from wallet import FunctionError, WalletError, _node
 from wallet._attestation.certificates import load_certificates
 from wallet._build.firmware import CHECKOUT

@@ -9,8 +9,8 @@ from http.client import HTTPResponse
 
 import httpx
 import pytest
-from agent import raw, serving, wait_until
-from fake_device import request
+from testkit.stand_ins.agent import raw, serving, wait_until
+from testkit.stand_ins.fake_device import request
 from wallet._agent import server
 from wallet._agent.orchestrators import STRUCTURED
 from wallet._formats import api

@@ -4,8 +4,8 @@ import json
 import sys
 
 import pytest
-from apps import write
 from click.testing import CliRunner
+from testkit.apps import write
 from wallet import _node
 from wallet._build.guest_image import GuestImage
 from wallet._cli import main

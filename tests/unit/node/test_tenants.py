@@ -9,9 +9,9 @@ from unittest import mock
 
 import cbor2
 import pytest
-from agent import TOKEN, raw, running, wait_until
 from click.testing import CliRunner
-from fake_device import APP, answer, bundle, request, write_image
+from testkit.stand_ins.agent import TOKEN, raw, running, wait_until
+from testkit.stand_ins.fake_device import APP, answer, bundle, request, write_image
 from wallet import Unavailable, VerificationError, WalletError
 from wallet._agent import deployments, images
 from wallet._cli import main

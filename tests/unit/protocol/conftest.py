@@ -1,5 +1,5 @@
 import pytest
-from host_monitor import HostMonitor, Tenant
+from testkit.stand_ins.host_monitor import HostMonitor, Tenant
 
 
 @pytest.fixture(autouse=True)

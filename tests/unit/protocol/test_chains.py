@@ -7,7 +7,16 @@ from unittest import mock
 import cbor2
 import pytest
 from click.testing import CliRunner
-from host_monitor import FAILED, RETURNED, STOPPED, Tenant, chain, chip, rule, trace
+from testkit.stand_ins.host_monitor import (
+    FAILED,
+    RETURNED,
+    STOPPED,
+    Tenant,
+    chain,
+    chip,
+    rule,
+    trace,
+)
 from wallet import (
     Client,
     FunctionError,

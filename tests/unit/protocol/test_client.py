@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
-from host_monitor import (
+from testkit.stand_ins.host_monitor import (
     FAILED,
     MONITOR,
     RETURNED,

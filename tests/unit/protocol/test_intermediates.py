@@ -8,8 +8,16 @@ from dataclasses import replace
 
 import cbor2
 import pytest
-from host_monitor import RETURNED, HostMonitor, Tenant, chain, chip, reply_with, rule
-from intermediates import Opened, split_proofs
+from testkit.formats.intermediates import Opened, split_proofs
+from testkit.stand_ins.host_monitor import (
+    RETURNED,
+    HostMonitor,
+    Tenant,
+    chain,
+    chip,
+    reply_with,
+    rule,
+)
 from wallet import Receipt, VerificationError
 from wallet._client.app import Platform
 from wallet._formats import crypto, messages

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import cbor2
 import pytest
-from host_monitor import ZYGOTE, Tenant, appraiser, rule
+from testkit.stand_ins.host_monitor import ZYGOTE, Tenant, appraiser, rule
 from wallet import VerificationError, WalletError
 from wallet._formats import crypto, messages
 from wallet._formats.chain import Chain, Step

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from host_monitor import chip
-from stand_in_node import served
+from testkit.stand_ins.host_monitor import chip
+from testkit.stand_ins.stand_in_node import served
 from wallet._cli import main
 
 # Those of the standard library that only use them where they exist are loaded first.

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 from click.testing import CliRunner
-from host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
 from wallet import App, Client, Provider, VerificationError, WalletError
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb

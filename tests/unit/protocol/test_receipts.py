@@ -7,7 +7,16 @@ from datetime import UTC, datetime
 import cbor2
 import pytest
 from click.testing import CliRunner
-from host_monitor import FAILED, RETURNED, HostMonitor, Tenant, appraiser, chip, reply_with, rule
+from testkit.stand_ins.host_monitor import (
+    FAILED,
+    RETURNED,
+    HostMonitor,
+    Tenant,
+    appraiser,
+    chip,
+    reply_with,
+    rule,
+)
 from wallet import App, Receipt, VerificationError
 from wallet._cli import main
 from wallet._client.app import Platform

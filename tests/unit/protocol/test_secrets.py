@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 import pytest
-from apps import ECHO, write
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from host_monitor import MONITOR, ZYGOTE, Tenant, chip, rule
+from testkit.apps import ECHO, write
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, Tenant, chip, rule
 from wallet import Client, Provider, Secret, VerificationError, WalletError
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote

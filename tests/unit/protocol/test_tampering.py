@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from host_monitor import ZYGOTE, Tenant, appraiser, chain, chip, rule
+from testkit.stand_ins.host_monitor import ZYGOTE, Tenant, appraiser, chain, chip, rule
 from wallet import App, Receipt, VerificationError, WalletError
 from wallet._client.channel import Channel
 from wallet._client.request import Draft

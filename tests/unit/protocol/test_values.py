@@ -5,7 +5,7 @@ import tracemalloc
 
 import cbor2
 import pytest
-from host_monitor import RETURNED, appraiser, chip, reply_with
+from testkit.stand_ins.host_monitor import RETURNED, appraiser, chip, reply_with
 from wallet import FunctionError, VerificationError
 from wallet._client.channel import Channel
 from wallet._client.request import Draft

@@ -5,8 +5,8 @@ from unittest import mock
 
 import cbor2
 import pytest
-from host_monitor import rule
-from intermediates import Opened
+from testkit.formats.intermediates import Opened
+from testkit.stand_ins.host_monitor import rule
 from wallet import App, Receipt, WalletError
 from wallet._client.app import issue
 from wallet._client.channel import Channel

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from azure_traces import AZURE, at_the_papers_size, needs_azure
 from click.testing import CliRunner
+from testkit.azure_traces import AZURE, at_the_papers_size, needs_azure
 from wallet._build.firmware import CHECKOUT
 from wallet._cli import main
 from wallet._lab.sim import plot, study, systems

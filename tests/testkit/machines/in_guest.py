@@ -2,9 +2,10 @@
 
 import ast
 import textwrap
-from pathlib import Path
 
 from wallet._build import guest_kernel
+
+from testkit import TESTS
 
 # What a script gets from `probe`.
 _PROBE = """
@@ -39,5 +40,5 @@ def python(node, script, copy=None):
 
 def probe(node, script):
     """As `python`, with the test-only kernel module loaded and the functions of _PROBE defined."""
-    module = guest_kernel.module(Path(__file__).parent / "vm/probe-kmod")
+    module = guest_kernel.module(TESTS / "vm/probe-kmod")
     return python(node, _PROBE + textwrap.dedent(script), module.parent)

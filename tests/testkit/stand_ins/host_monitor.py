@@ -7,8 +7,6 @@ import threading
 from functools import cache
 
 import cbor2
-from amd_evidence import Forger
-from rust_examples import example
 from wallet import Client, Unavailable, VerificationError
 from wallet._build.chains import flatten
 from wallet._client.app import Platform, issue
@@ -19,6 +17,9 @@ from wallet._formats.policy import AppLimits, Policy, Rule
 from wallet._formats.records import frame
 from wallet._formats.routing import outline, route
 from wallet._provider import provisioning
+
+from testkit.formats.amd_evidence import Forger
+from testkit.rust_examples import example
 
 MONITOR = crypto.digest(b"monitor")
 # A real manifest, so that the tests of the monitor's core can load it: two chunks in one segment.

@@ -13,10 +13,11 @@ from socketserver import BaseRequestHandler
 
 import httpx
 import pytest
-from agent import serving
 from minio import Minio
 from wallet._build.firmware import CHECKOUT
 from wallet._lab.bench import backend
+
+from testkit.stand_ins.agent import serving
 
 MINIO = CHECKOUT / "build/minio/bin/minio"
 BUCKET = "wallet-test"

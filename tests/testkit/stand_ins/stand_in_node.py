@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
-from agent import serving
 from wallet._agent.server import Endpoint, Server
 from wallet._client.remote import TABLES, RemoteNode
 from wallet._errors import Unavailable
@@ -15,6 +14,8 @@ from wallet._formats.records import unframe
 from wallet._formats.routing import route
 from wallet._node import state
 from wallet._system.home import home
+
+from testkit.stand_ins.agent import serving
 
 
 def served(node):
@@ -96,8 +97,9 @@ def booted(settings, name):
 
 
 if __name__ == "__main__":
-    import stand_in_node  # under the name by which a replica finds it
     from wallet._cli import cluster, main
+
+    from testkit.stand_ins import stand_in_node  # under the name by which a replica finds it
 
     cluster.ClusterPlan = partial(cluster.ClusterPlan, boot=stand_in_node.booted)
     main()

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from apps import WALLET
 from wallet._build.firmware import CHECKOUT
+
+from testkit.apps import WALLET
 
 AZURE = CHECKOUT.parent / "shared/data/azure"
 needs_azure = pytest.mark.skipif(not AZURE.is_dir(), reason=f"there are no traces in {AZURE}")

@@ -5,11 +5,12 @@ import shutil
 import textwrap
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-from in_guest import probe
 from wallet import Client, Provider
 from wallet._node.state import RunningNode
+
+from testkit import TESTS
+from testkit.machines.in_guest import probe
 
 # What a script gets from `Victim.script`, besides what `probe` gives.
 _RAW = """
@@ -104,7 +105,7 @@ def _script(node, text, **names):
 
 @contextmanager
 def victim_on(node, work):
-    folder = shutil.copytree(Path(__file__).parent / "vm/tenant", work / "app")
+    folder = shutil.copytree(TESTS / "vm/tenant", work / "app")
     marker = secrets.token_hex(16)
     with (folder / "function.py").open("a") as source:
         source.write(f"MARKER = {marker!r}\n")

@@ -2,7 +2,7 @@
 
 import json
 
-from apps import wallet, write
+from testkit.apps import wallet, write
 
 CONFIG = 'version = 1\n[functions.f]\npath = "function.py"\n'
 

@@ -1,7 +1,7 @@
 """Twenty boots in a row, for `make boots`. They take too long for `make test`."""
 
 import pytest
-from in_guest import python
+from testkit.machines.in_guest import python
 from wallet import _node
 
 

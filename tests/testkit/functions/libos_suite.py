@@ -6,12 +6,13 @@ and its log or raises FunctionError.
 
 import re
 import time
-from pathlib import Path
 
 import pytest
 from wallet import FunctionError
 
-FOLDER = Path(__file__).with_name("libos_checks")
+from testkit import TESTS
+
+FOLDER = TESTS / "libos_checks"
 CHECKS = [
     f"{file.stem.removeprefix('of_')}.{name}"
     for file in sorted(FOLDER.glob("of_*.py"))

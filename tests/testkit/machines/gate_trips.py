@@ -7,10 +7,11 @@ and checks its registers afterwards (selftest/src/trustlet.s).
 import functools
 import re
 
-from bare_vm import bare_vm
-from hostile_host import DISTURBED, termination
 from wallet._build import firmware
 from wallet._system.tools import run
+
+from testkit.machines.bare_vm import bare_vm
+from testkit.machines.hostile_host import DISTURBED, termination
 
 # abi/src/pal.rs. There RAX holds a value of the program's.
 IN_RING_3 = (1 << 39) + 0x10

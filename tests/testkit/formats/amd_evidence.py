@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -16,7 +15,9 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from wallet._attestation import Expectations, verify_report
 from wallet._attestation.refusal import FailedCheck
 
-DATA = Path(__file__).parents[2] / "shared/data/amd"
+from testkit import TESTS
+
+DATA = TESTS.parents[1] / "shared/data/amd"
 CASES = [
     "genoa-v3-vcek-microsoft",
     "genoa-v5-vcek-oak",

@@ -1,0 +1,1 @@
+"""Reports, IGVM files and intermediates that a test makes or alters."""

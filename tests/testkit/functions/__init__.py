@@ -1,0 +1,1 @@
+"""Functions for tests, and ways to run them without a node."""

@@ -1,0 +1,1 @@
+"""Drives an emulated VM from its host and from its guest."""
