@@ -1,41 +1,19 @@
 """`wallet sebs`: runs SeBS's functions in trustlets, and checks them against native runs."""
 
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
-from wallet import Client, Receipt, _node
+from wallet import _node
 from wallet._cli import calls, json_values
 from wallet._errors import FunctionError, WalletError
-from wallet._lab.sebs import checks, inputs, servers, suite
-from wallet._lab.sebs.handover import Handover
-from wallet._lab.sebs.native import BUCKET, Case, Native, Outcome, stored_key
-from wallet._lab.sebs.timing import Run, timed
-from wallet._network import HOST_NAME, Network, free_ports
-from wallet._node import trial
-from wallet._provider import builder
-from wallet._sealed_store.objects import Objects
-from wallet._storage.provider import open_store
-from wallet._system.progress import note, step
+from wallet._lab.sebs import runs, suite
+from wallet._network import Network, free_ports
+from wallet._system.progress import note
 
 _RESULT_SHOWN = 2000
 _MAX_REPEAT = 100_000
-
-
-@dataclass(frozen=True)
-class _Options:
-    """How to run each function."""
-
-    size: str
-    start: str | None
-    repeat: int
-    data: Path | None
-    in_guest: bool
 
 
 def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str, ...]) -> Any:
@@ -77,7 +55,8 @@ def sebs(
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
         for benchmark in benchmarks:
             try:
-                for report in _runs(node, benchmark, _Options(**options)):
+                for report, receipt, app in runs.checked(node, benchmark, runs.Options(**options)):
+                    report |= {"receipt": "verified", **calls.proof(receipt, app, node.test_root)}
                     click.echo(json_values.dump(report) if as_json else _describe(report))
             except (WalletError, OSError) as error:
                 logs = f"\n{error.logs}".rstrip() if isinstance(error, FunctionError) else ""
@@ -95,59 +74,6 @@ def _choose(names: list[str], language: str | None) -> list[suite.Benchmark]:
     if not set(names) <= set(offered := suite.LANGUAGES[language]):
         raise click.UsageError(f"SeBS's functions in {language} are {', '.join(offered)}")
     return [suite.benchmark(name, language) for name in names]
-
-
-def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> int:
-    """Start the function's server on a port that the node lets it reach."""
-    for port in Network.parse(node.network).host_ports:
-        with suppress(WalletError):
-            stack.enter_context(servers.serving(name, port, case.download))
-            return port
-    raise WalletError(
-        f"it needs a server here, and node {node.name} lets functions reach no port that is free: "
-        "stop the node with `wallet down`, or boot it with `wallet up --host-port PORT`"
-    )
-
-
-def _runs(
-    node: _node.RunningNode, benchmark: suite.Benchmark, options: _Options
-) -> Iterator[dict[str, Any]]:
-    name, built = benchmark.name, builder.build(benchmark.folder)
-    with ExitStack() as stack:
-        programs = Native(benchmark, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        with step(f"running {name} natively, to check against"):
-            case = inputs.prepare(benchmark, options.size, options.data, programs)
-            port = _serve(stack, node, name, case) if benchmark.needs_server else 0
-            native = programs.run(case, port)
-
-        remote = stack.enter_context(Handover(node) if options.in_guest else node.remote())
-        deployed = stack.enter_context(trial.deployed(built, node, remote))
-        stack.enter_context(step(f"running {name} in a trustlet"))
-        case.upload(store := open_store(deployed.keys, node.storage))
-        events = [case.event_for(HOST_NAME, port, number) for number in range(options.repeat + 1)]
-        runs: Iterable[Run]
-        if isinstance(remote, Handover):
-            runs = remote.timed(deployed.app, name, events, options.start)
-        else:
-            client = stack.enter_context(Client(remote, deployed.app, node.test_root))
-            runs = timed(client, remote, name, events, options.start)
-        for run in runs:
-            key = stored_key(run.value)
-            stored = Objects(store).download_stream(BUCKET, key) if key else None
-            yield {
-                "name": name,
-                "language": benchmark.language,
-                "size": options.size,
-                "input": case.origin,
-                "client": "guest" if options.in_guest else "host",
-                "start": run.start,
-                "seconds": round(run.seconds, 6),
-                **run.counts,
-                "result": run.value,
-                "check": checks.check(name, Outcome(run.value, stored), native, programs),
-                "receipt": "verified",
-                **calls.proof(Receipt(run.receipt), deployed.app, node.test_root),
-            }
 
 
 def _describe(report: dict[str, Any]) -> str:

@@ -95,7 +95,11 @@ class Provider:
             build = build.built
         built = with_values(build or builder.build(self._path))
         with open_keys(self.keys) as keys:
-            yield Rollout(self, keys, built, rotate_key)
+            rollout = Rollout(self, keys, built, rotate_key)
+            try:
+                yield rollout
+            finally:
+                rollout._locked = None
 
     def withdraw(self, node: Node | str, *, test_root: TestRoot = None) -> None:
         """Sends `node` a withdrawal, and returns once a monitor has confirmed it.
@@ -153,7 +157,15 @@ class Rollout:
 
     def __init__(self, provider: Provider, keys: Keys, built: BuiltApp, rotate_key: bool) -> None:
         self.built = built
-        self._provider, self._keys, self._rotate = provider, keys, rotate_key
+        self._provider, self._rotate = provider, rotate_key
+        self._locked: Keys | None = keys
+
+    @property
+    def _keys(self) -> Keys:
+        # Keys that were read before another's rotation would undo it.
+        if self._locked is None:
+            raise WalletError("the rollout has ended: use it inside its `with` block")
+        return self._locked
 
     def current(self) -> App | None:
         """The app file so far. Raises WalletError if the key file does not go with it."""

@@ -57,6 +57,19 @@ def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder
     assert {file.name for file in folder.iterdir()} == {"wallet.toml", "function.py", "wallet.app"}
 
 
+def test_a_rollout_rotates_once_for_all_nodes_and_ends_with_its_block(host, second_host, provider):
+    first = provider.deploy(host)
+    with provider.rollout(rotate_key=True) as rollout:
+        assert rollout.is_latest(first) and rollout.current().has_policy_of(first)
+        rotated, again = rollout.deploy(host), rollout.deploy(second_host)
+        assert not rollout.is_latest(first)
+    assert rotated._policy.app_key != first._policy.app_key
+    assert again.has_policy_of(rotated) and not again.has_policy_of(first)
+    assert call(host, again).value == call(second_host, again).value == 1
+    with pytest.raises(WalletError, match="rollout has ended"):
+        rollout.deploy(host)
+
+
 def test_rotation_keeps_the_key_of_sealed_state(host, provider):
     def state_key(**options):
         handle = host.handle(provider.deploy(host, **options)._policy.app, "score")

@@ -19,7 +19,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig};
 use serde::Deserialize;
 
 pub const HTTP_1: &[u8] = b"http/1.1";
-/// The subject of the authority's certificate, as `_protocol/io_function.py` makes it.
+/// The subject of the authority's certificate, as `_provider/io_function.py` makes it.
 const AUTHORITY_NAME: &str = "Wallet I/O trustlet";
 /// How many hosts' certificates are kept.
 const MAX_LEAVES: usize = 256;
