@@ -22,6 +22,11 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # These run with no operating system. Each gets a cargo call of its own, since one call would
 # give them the features (such as `std`) that the other packages ask of shared dependencies.
 FREESTANDING := wallet-emulator wallet-examiner wallet-monitor wallet-selftest wallet-gate wallet-libos
+# These run in ring 0 of the confidential VM, where a panic ends it for every tenant. Clippy applies
+# NO_PANIC to each crate of ours that they link. The emulator and its examiner are tools for tests.
+RING_0 := wallet-monitor wallet-gate wallet-selftest
+NO_PANIC := $(addprefix -D clippy::,expect_used indexing_slicing panic string_slice unreachable \
+	unwrap_used allow_attributes allow_attributes_without_reason)
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
 .PHONY: wallet-io binaries wheel npm test-host test-vm test-own-nodes fuzz
@@ -76,8 +81,10 @@ lint: $(BIN)/wallet
 	cargo fmt --all --check
 	cargo clippy --workspace $(FREESTANDING:%=--exclude %) --exclude wallet-vmpl0 \
 		--all-targets -- -D warnings
-	for package in $(FREESTANDING); do \
+	for package in $(filter-out $(RING_0),$(FREESTANDING)); do \
 		cargo clippy -p $$package --all-targets -- -D warnings || exit; done
+	for package in $(RING_0); do \
+		cargo clippy -p $$package --all-targets -- -D warnings $(NO_PANIC) || exit; done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

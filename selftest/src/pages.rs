@@ -18,7 +18,7 @@ const GRANT: Rights = Rights::new(GUEST_VMPL, ALL);
 fn private_block(cpu: Cpu) -> Page {
     static NEXT: AtomicU64 = AtomicU64::new(16 * LARGE_PAGE_SIZE);
     let address = NEXT.fetch_add(LARGE_PAGE_SIZE, Relaxed);
-    let block = Page::new(address, PageSize::Large).expect("the address is aligned");
+    let block = Page::new(address, PageSize::Large).or_end("a block is misaligned");
     cpu.ghcb()
         .make_private(block.range())
         .or_end("the host gave no memory");
@@ -37,7 +37,7 @@ pub fn block(cpu: Cpu, rights: Rights) -> u64 {
 }
 
 pub fn small(address: u64) -> Page {
-    Page::small(address).expect("the address is aligned")
+    Page::small(address).or_end("a page is misaligned")
 }
 
 /// A 4 KiB operation within a 2 MiB entry makes the host split it.

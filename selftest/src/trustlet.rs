@@ -41,7 +41,11 @@ pub fn load(machine: &Machine, cpu: Cpu) -> Job {
     let mut job = Job::new(State::new(Memory::new(Image::default(), u64::MAX)));
     let block = Block::conjure_donated(pages::block(cpu, GRANT_POOL));
     job.free.push_block(&ram, block);
-    let protection = |bits| Protection::new(bits).expect("the bits are valid");
+    let protection = |bits| {
+        Protection::new(bits)
+            .ok_or(bits)
+            .or_end("a protection is invalid")
+    };
     let mut editor = job.state.memory.edit(&ram, &mut job.free);
     editor
         .put(pal::START_ENTRY, code, protection(prot::EXECUTE))

@@ -20,6 +20,13 @@ const FLUSH_TRIES: usize = 8;
 static WANTED: [AtomicU8; MAX_CPUS] = [const { AtomicU8::new(0) }; MAX_CPUS];
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
+fn wanted(index: usize) -> &'static AtomicU8 {
+    WANTED
+        .get(index)
+        .ok_or(index)
+        .or_end("there is no such vCPU")
+}
+
 /// The programs on one of the other vCPUs, of which the one at VMPL-2 runs between the checks.
 pub struct Other {
     index: usize,
@@ -35,7 +42,7 @@ impl Other {
             _ => (&self.trustlet, &self.guest),
         };
         next.order(Order::Count);
-        WANTED[self.index].store(vmpl, SeqCst);
+        wanted(self.index).store(vmpl, SeqCst);
         last.order(Order::Leave);
         next.runs()
             .then_some(next)
@@ -47,7 +54,7 @@ extern "sysv64" fn other_main() -> ! {
     let cpu = Cpu::initialise();
     STARTED.fetch_add(1, SeqCst);
     loop {
-        match WANTED[cpu.index()].load(SeqCst) {
+        match wanted(cpu.index()).load(SeqCst) {
             0 => cpu::halt(),
             vmpl => cpu.run_vmpl(vmpl),
         }
@@ -56,7 +63,7 @@ extern "sysv64" fn other_main() -> ! {
 
 /// A program at VMPL-2 of this vCPU, which comes back at once.
 pub fn passing_guest(machine: &Machine, cpu: Cpu) -> Lower {
-    let guest = Lower::new(cpu, machine.apic_ids()[cpu.index()], GUEST_VMPL);
+    let guest = Lower::new(cpu, machine.apic_id(cpu.index()), GUEST_VMPL);
     guest.order(Order::Leave);
     cpu.ghcb()
         .register_vmsa(guest.target)
@@ -90,7 +97,7 @@ pub fn start(machine: &Machine, cpu: Cpu, others: &mut Vec<Other>) -> Finding {
         cpu.ghcb()
             .register_vmsa(trustlet.target)
             .or_end("the host refused a VMSA");
-        WANTED[index].store(GUEST_VMPL, SeqCst);
+        wanted(index).store(GUEST_VMPL, SeqCst);
         cpu.ghcb()
             .start_vcpu(guest.target)
             .or_end("the host refused a VMSA");

@@ -135,9 +135,9 @@ pub fn copy(from: &mut impl Source, length: u64, to: &mut impl Sink) -> Result<(
     let mut bytes = vec![0; length.min(16 << 10) as usize];
     let step = bytes.len().max(1);
     for done in (0..length as usize).step_by(step) {
-        let part = &mut bytes[..step.min(length as usize - done)];
-        from.read(part)?;
-        to.write(part)?;
+        bytes.truncate(length as usize - done);
+        from.read(&mut bytes)?;
+        to.write(&bytes)?;
     }
     Ok(())
 }

@@ -179,15 +179,13 @@ impl Monitor {
     fn create_trustlet(&self, function: u64, links: &mut GuestBuffer) -> Result<u64, Halt> {
         let mut parents = [function; 1 + MAX_LINKS];
         let count = links.remaining() as usize / size_of::<u64>();
-        if count > MAX_LINKS || !links.remaining().is_multiple_of(size_of::<u64>() as u64) {
-            return Err(Halt::invalid(
-                "the links are not a list of up to 32 handles",
-            ));
-        }
-        let parents = &mut parents[..=count];
-        links.read(parents[1..].as_mut_bytes())?;
+        let whole = links.remaining().is_multiple_of(size_of::<u64>() as u64);
+        let malformed = Halt::invalid("the links are not a list of up to 32 handles");
+        let parents = (parents.get_mut(..=count).filter(|_| whole)).ok_or(malformed)?;
+        let others = parents.get_mut(1..).ok_or(malformed)?;
+        links.read(others.as_mut_bytes())?;
         let get = |handle| self.table.lock().get(handle);
-        let others = parents[1..].iter().map(|&link| get(link)?.template());
+        let others = others.iter().map(|&link| get(link)?.template());
         let others = others.collect::<Result<Vec<_>, _>>()?;
         self.insert(parents, get(function)?.new_trustlet(&others)?)
     }

@@ -55,7 +55,8 @@ impl Image {
         let mut hash = Sha384::new_with_prefix(header.as_bytes());
         let mut page = [0; PAGE_SIZE as usize];
         for offset in (0..length).step_by(page.len()) {
-            let part = &mut page[..PAGE_SIZE.min(length - offset) as usize];
+            let part = page.get_mut(..PAGE_SIZE.min(length - offset) as usize);
+            let part = part.ok_or(MALFORMED)?;
             manifest.read(part)?;
             hash.update(&*part);
             let mut editor = image.store.get_mut().edit(pool.ram, &mut loan.frames);

@@ -32,12 +32,13 @@ impl IoTrustlet {
     ) -> Result<Result<Self, Failure>, Halt> {
         require_heap(step.turn.platform)?;
         let listed = pending.io_function();
-        let Some(link) = (step.links.iter()).position(|it| Some(&it.function) == listed) else {
+        let mut links = step.links.iter().enumerate();
+        let Some((link, template)) = links.find(|(_, it)| Some(&it.function) == listed) else {
             return Ok(Err(
                 "it has secrets, but its trustlet has no link to wallet.io",
             ));
         };
-        let (template, briefing) = (&step.links[link], pending.briefing(function)?);
+        let briefing = pending.briefing(function)?;
         let mut input = Values::new(template.pool(), template.usage.charge());
         input.receive(briefing.len() as u64, |value| Ok(value.write(&briefing)?))?;
         let mut loan = template.pool().lend(frames_for(0))?;

@@ -3,10 +3,6 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
-#![cfg_attr(
-    not(test),
-    deny(clippy::expect_used, clippy::panic, clippy::unwrap_used)
-)]
 
 extern crate alloc;
 

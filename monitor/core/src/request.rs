@@ -128,7 +128,8 @@ impl Request {
     }
 
     fn proceed(&mut self, step: &mut Step) -> Result<(), Halt> {
-        let function = &self.pending.stages()[self.position].function;
+        let planned = self.pending.stages().get(self.position);
+        let function = &planned.ok_or(Error::Internal)?.function;
         let stage = match &mut self.stage {
             Some(stage) => stage,
             None => match step.links.iter().position(|it| it.function == *function) {
@@ -139,8 +140,7 @@ impl Request {
                 None => return self.hand_on(step),
             },
         };
-        let links = step.links;
-        let function = &links[stage.link].function;
+        let function = &step.links.get(stage.link).ok_or(Error::Internal)?.function;
         let end = stage.run(function, &self.pending, step)?;
         match end {
             Ok(outcome)
@@ -160,11 +160,9 @@ impl Request {
     /// Makes the next stage's instance, and gives it its inputs.
     fn start(&mut self, link: usize, step: &mut Step) -> Result<Stage, Halt> {
         require_heap(step.turn.platform)?;
-        let template = &step.links[link];
-        let (taken, next) = (
-            self.pending.stages()[self.position].inputs,
-            self.position + 1,
-        );
+        let template = step.links.get(link).ok_or(Error::Internal)?;
+        let planned = self.pending.stages().get(self.position);
+        let (taken, next) = (planned.ok_or(Error::Internal)?.inputs, self.position + 1);
         let wanted_again = |value| self.pending.live_values(next).any(|live| live == value);
         let inputs = taken.iter().map(|value| (value, wanted_again(value)));
         let frames = self.values.frames_to_deliver(inputs.clone());
@@ -218,8 +216,11 @@ impl Request {
         self.pending.spend(spent);
         let (pending, next) = (&self.pending, self.position);
         let reader = |number| self.values.reader(Part::Value(number));
-        let mut values: Vec<_> = pending.live_values(next).map(reader).collect();
-        let mut logs = self.values.reader(Part::Logs);
+        let mut values: Vec<_> = pending
+            .live_values(next)
+            .map(reader)
+            .collect::<Result<_, _>>()?;
+        let mut logs = self.values.reader(Part::Logs)?;
         let lengths = values.iter().map(Source::remaining);
         let sealed = match pending.intermediate_length(next, lengths, logs.remaining()) {
             Ok(length) => {
@@ -247,7 +248,7 @@ impl Request {
 
     /// Answers the caller, after `ran` stages of which the last came to `end`.
     fn reply(&self, ran: usize, end: End, step: &mut Step) -> Result<(), Halt> {
-        let earlier = self.values.reader(Part::Logs);
+        let earlier = self.values.reader(Part::Logs)?;
         match end.map(|outcome| self.stage.as_ref().zip(Some(outcome))) {
             Ok(Some((stage, outcome))) => {
                 let verdict = match outcome.failed {

@@ -14,6 +14,7 @@ use crate::request::{Request, Step};
 use crate::spares::Spares;
 
 pub struct Trustlet {
+    own: Arc<Template>,
     /// Its own snapshot, then its links. All are of one app.
     links: Box<[Arc<Template>]>,
     state: Mutex<State>,
@@ -32,13 +33,14 @@ impl Trustlet {
             return Err(Halt::refused("link refused: it is another app's function"));
         }
         Ok(Self {
+            own: own.clone(),
             links: [own].into_iter().chain(others).cloned().collect(),
             state: Mutex::default(),
         })
     }
 
     pub fn own(&self) -> &Template {
-        &self.links[0]
+        &self.own
     }
 
     pub fn roll_back(&self) -> Result<(), Halt> {

@@ -55,7 +55,8 @@ impl Values {
     /// The frames that [`Self::deliver`] may need for the same arguments.
     pub fn frames_to_deliver(&self, inputs: impl Iterator<Item = (usize, bool)>) -> u64 {
         let copies = inputs.filter(|&(_, wanted_again)| wanted_again);
-        frames_for(0) + copies.map(|(at, _)| self.parcels[at].owned()).sum::<u64>()
+        let parcels = copies.filter_map(|(at, _)| self.parcels.get(at));
+        frames_for(0) + parcels.map(Parcel::owned).sum::<u64>()
     }
 
     /// Gives `instance` its inputs. It gets the very pages of a value, unless that is wanted again.
@@ -69,12 +70,14 @@ impl Values {
         for ((at, wanted_again), span) in inputs.zip(&mut given.spans) {
             let address = INPUT_ADDRESS + given.count * INPUT_STRIDE;
             given.count += 1;
+            let owned = self.owned();
+            let parcel = self.parcels.get_mut(at).ok_or(Fault::Denied)?;
             if wanted_again {
-                *span = instance.edit(free, |e| e.adopt_copy(address, &self.parcels[at]))?;
+                *span = instance.edit(free, |e| e.adopt_copy(address, parcel))?;
             } else {
                 // So that the app is not charged twice for frames that only change hands.
-                self.charge.settle(self.owned() - self.parcels[at].owned());
-                let adopted = instance.edit(free, |e| e.adopt(address, &mut self.parcels[at]));
+                self.charge.settle(owned - parcel.owned());
+                let adopted = instance.edit(free, |e| e.adopt(address, parcel));
                 self.settle();
                 *span = adopted?;
             }
@@ -107,19 +110,19 @@ impl Values {
             outcome.log.length,
             &mut logs,
         );
-        let parcel = &mut self.parcels[number];
+        let parcel = self.parcels.get_mut(number).ok_or(Error::Internal)?;
         let handed = instance.edit(&mut loan.frames, |e| e.hand_over(outcome.output, parcel));
         drop(loan);
         self.settle();
         Ok(logged.map_err(|Aborted| Fault::Denied).and(handed))
     }
 
-    pub fn reader(&self, part: Part) -> Reader<'_> {
-        Reader {
-            parcel: &self.parcels[place(part)],
+    pub fn reader(&self, part: Part) -> Result<Reader<'_>, Error> {
+        Ok(Reader {
+            parcel: self.parcels.get(place(part)).ok_or(Error::Internal)?,
             ram: self.pool.ram,
             done: 0,
-        }
+        })
     }
 
     fn owned(&self) -> u64 {

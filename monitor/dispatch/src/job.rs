@@ -38,7 +38,8 @@ impl State {
         const MXCSR_OFFSET: usize = 24;
         const ALL_EXCEPTIONS_MASKED: u32 = 0x1F80;
         let mut context = Context::new_zeroed();
-        context.vector_state[MXCSR_OFFSET..][..4].copy_from_slice(ALL_EXCEPTIONS_MASKED.as_bytes());
+        context.vector_state[MXCSR_OFFSET..MXCSR_OFFSET + 4]
+            .copy_from_slice(ALL_EXCEPTIONS_MASKED.as_bytes());
         context.registers.rip = START_ENTRY;
         Self {
             context,

@@ -53,7 +53,7 @@ fn firmware_main(machine: &'static Machine, cpu: Cpu) -> ! {
     ));
     let guest = VmsaTarget {
         address: layout::GUEST_BOOT_VMSA,
-        apic_id: machine.apic_ids()[cpu.index()],
+        apic_id: machine.apic_id(cpu.index()),
         vmpl: GUEST_VMPL,
         sev_features: vmsa::GUEST_FEATURES,
     };
@@ -69,6 +69,10 @@ extern "sysv64" fn other_main() -> ! {
     let cpu = Cpu::initialise();
     let monitor = MONITOR.wait();
     wallet::start_cpu(monitor, cpu);
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "at boot, and no vCPU past MAX_CPUS starts"
+    )]
     READY[cpu.index()].call_once(|| ());
     monitor.run(cpu)
 }

@@ -7,9 +7,10 @@ use wallet_core::{Denied, Platform};
 use wallet_dispatch::{Job, Stop};
 use wallet_paging::Block;
 use wallet_snp::DirectMap;
+use wallet_snp::msr_protocol::Reason;
 use wallet_svsm::layout::{DIRECT_MAP, MAX_CPUS};
 use wallet_svsm::{Call, Error};
-use wallet_vmpl0::{Cpu, Gate, heap};
+use wallet_vmpl0::{Cpu, Gate, heap, panic};
 use zerocopy::IntoBytes;
 
 use crate::monitor::Monitor;
@@ -20,13 +21,20 @@ static GATES: [Once<Gate>; MAX_CPUS] = [const { Once::new() }; MAX_CPUS];
 
 /// Runs once on each vCPU before the guest does: on the first vCPU first, and one at a time.
 pub fn start_cpu(monitor: &'static Monitor, cpu: Cpu) {
-    GATES[cpu.index()].call_once(|| Gate::new(monitor.machine, cpu));
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "at boot, and no vCPU past MAX_CPUS starts"
+    )]
+    let gate = GATES[cpu.index()].call_once(|| Gate::new(monitor.machine, cpu));
     // SAFETY: guest memory is mapped there for good, and what lies past it up to the monitor's own
     // memory is not mapped. Every Rust object is in the monitor's own memory.
     let ram = RAM.call_once(|| unsafe { DirectMap::new(DIRECT_MAP, monitor.machine.c_bit) });
-    CORE.call_once(|| {
-        wallet_core::Monitor::new(&Vcpu { monitor, cpu }, ram).expect("cannot make the keys")
-    });
+    let vcpu = Vcpu { monitor, cpu, gate };
+    #[expect(
+        clippy::expect_used,
+        reason = "at boot, and nothing works without keys"
+    )]
+    CORE.call_once(|| wallet_core::Monitor::new(&vcpu, ram).expect("cannot make the keys"));
 }
 
 /// Answers a call. The guest's VMSA cannot run until this returns.
@@ -34,13 +42,15 @@ pub fn call(monitor: &Monitor, cpu: Cpu, call: &mut Call) -> Result<(), Error> {
     if call.number != 0 {
         return Err(Error::UnsupportedCall);
     }
-    let served = CORE.wait().serve(&Vcpu { monitor, cpu }, call.rcx);
+    let gate = GATES.get(cpu.index()).ok_or(Error::UnsupportedCall)?.wait();
+    let served = CORE.wait().serve(&Vcpu { monitor, cpu, gate }, call.rcx);
     served.map_err(|Denied| Error::InvalidAddress)
 }
 
 struct Vcpu<'a> {
     monitor: &'a Monitor,
     cpu: Cpu,
+    gate: &'a Gate,
 }
 
 impl Platform for Vcpu<'_> {
@@ -69,7 +79,7 @@ impl Platform for Vcpu<'_> {
     }
 
     fn dispatch(&self, job: &mut Job) -> Stop {
-        GATES[self.cpu.index()].wait().dispatch(self.cpu, job)
+        self.gate.dispatch(self.cpu, job)
     }
 
     fn tsc(&self) -> u64 {
@@ -88,8 +98,12 @@ impl Platform for Vcpu<'_> {
 
     fn random(&self, bytes: &mut [u8]) {
         for part in bytes.chunks_mut(8) {
-            let word = wallet_snp::cpu::random().expect("RDRAND has failed");
-            part.copy_from_slice(&word.as_bytes()[..part.len()]);
+            let Some(word) = wallet_snp::cpu::random() else {
+                panic::end(Reason::Panic, format_args!("RDRAND has failed"));
+            };
+            for (to, from) in part.iter_mut().zip(word.to_le_bytes()) {
+                *to = from;
+            }
         }
     }
 

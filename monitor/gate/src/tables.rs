@@ -47,9 +47,10 @@ pub fn install() {
     let tss = TSS.call_once(|| {
         let stacks = VirtAddr::from_ptr(&raw const gate_trap_stacks);
         let mut tss = TaskStateSegment::new();
-        for index in 0..3 {
-            tss.interrupt_stack_table[index] = stacks + ((index + 1) * TRAP_STACK_SIZE) as u64;
-        }
+        let end = |number: usize| stacks + (number * TRAP_STACK_SIZE) as u64;
+        tss.interrupt_stack_table[0] = end(1);
+        tss.interrupt_stack_table[1] = end(2);
+        tss.interrupt_stack_table[2] = end(3);
         tss
     });
     // No 32-bit code segment, so ring 3 cannot leave 64-bit mode.

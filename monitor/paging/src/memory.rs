@@ -105,7 +105,7 @@ impl Memory {
     /// appear too. One page must be there already, so that the root no longer changes.
     pub fn as_image(&self, pages: u64) -> Image {
         Image {
-            root: self.roots[self.root_of(0)],
+            root: self.root(0),
             pages,
         }
     }
@@ -136,10 +136,16 @@ impl Memory {
 
     /// Entries 0 and 1 of the top-level table under which this memory runs.
     pub fn top_level(&self) -> [u64; 2] {
-        [0, COMMON_BASE].map(|address| self.roots[self.root_of(address)].bits())
+        [0, COMMON_BASE].map(|address| self.root(address).bits())
     }
 
-    pub(crate) fn root_of(&self, address: u64) -> usize {
+    /// The root of the tree that holds `address`.
+    fn root(&self, address: u64) -> Entry {
+        let root = self.roots.get(self.root_of(address));
+        root.copied().unwrap_or(Entry::EMPTY)
+    }
+
+    fn root_of(&self, address: u64) -> usize {
         if address < COMMON_BASE {
             self.current as usize
         } else {
@@ -148,12 +154,7 @@ impl Memory {
     }
 
     pub(crate) fn find(&self, ram: &dyn Ram, address: u64, access: Access) -> Result<Entry, Fault> {
-        let (entry, _) = tree::find(
-            ram,
-            self.roots[self.root_of(address)],
-            ROOT,
-            page_of(address),
-        );
+        let (entry, _) = tree::find(ram, self.root(address), ROOT, page_of(address));
         let allowed = address < COMMON_END && entry.protection().allows(access);
         if allowed {
             Ok(entry)
@@ -192,15 +193,12 @@ impl Memory {
             }
             let next = end.min((at + 1).next_multiple_of(tree::span(1) * PAGE_SIZE));
             let pages = (page_of(at), next.div_ceil(PAGE_SIZE) - at / PAGE_SIZE);
-            tree::visit(
-                ram,
-                self.roots[self.root_of(at)],
-                pages,
-                |entry| match entry.protection().allows(Access::Read) {
+            tree::visit(ram, self.root(at), pages, |entry| {
+                match entry.protection().allows(Access::Read) {
                     true => visit(entry),
                     false => Err(Fault::Denied),
-                },
-            )?;
+                }
+            })?;
             at = next;
         }
         Ok(())
@@ -209,9 +207,10 @@ impl Memory {
     /// Copies out what ring 3 could read at `address`.
     pub fn read(&self, ram: &dyn Ram, address: u64, bytes: &mut [u8]) -> Result<(), Fault> {
         for (address, part) in pieces(address, bytes.len())? {
+            let part = bytes.get_mut(part).ok_or(Fault::Denied)?;
             match self.contents(ram, self.find(ram, address, Access::Read)?)? {
-                Some(frame) => ram.read(frame, (address % PAGE_SIZE) as usize, &mut bytes[part]),
-                None => bytes[part].fill(0),
+                Some(frame) => ram.read(frame, (address % PAGE_SIZE) as usize, part),
+                None => part.fill(0),
             }
         }
         Ok(())
@@ -262,20 +261,24 @@ pub struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    pub(crate) fn tree(&mut self, root: usize) -> (Builder<'_>, &mut Entry) {
+    pub(crate) fn trees(&mut self) -> (Builder<'_>, &mut [Entry]) {
         let Memory { roots, account, .. } = self.memory;
-        (
-            Builder {
-                ram: self.ram,
-                free: self.free,
-                account,
-            },
-            &mut roots[root],
-        )
+        let (ram, free) = (self.ram, &mut *self.free);
+        (Builder { ram, free, account }, roots)
+    }
+
+    fn tree_number(&mut self, number: usize) -> Result<(Builder<'_>, &mut Entry), Fault> {
+        let (builder, roots) = self.trees();
+        Ok((builder, roots.get_mut(number).ok_or(Fault::Denied)?))
+    }
+
+    /// The tree that holds `address`.
+    pub(crate) fn tree(&mut self, address: u64) -> Result<(Builder<'_>, &mut Entry), Fault> {
+        self.tree_number(self.memory.root_of(address))
     }
 
     fn change(&mut self, pages: Pages, change: Change) -> Result<(), Fault> {
-        let (mut builder, root) = self.tree(self.memory.root_of(pages.address));
+        let (mut builder, root) = self.tree(pages.address)?;
         builder.change(root, ROOT, pages.within_tree(), change)
     }
 
@@ -285,7 +288,7 @@ impl Editor<'_> {
         address: u64,
         make: impl FnOnce(&mut Builder) -> Result<Entry, Fault>,
     ) -> Result<(), Fault> {
-        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (mut builder, root) = self.tree(address)?;
         builder.with_page(root, ROOT, page_of(address), |builder, entry| {
             let new = make(builder)?;
             builder.release(entry, 0);
@@ -326,9 +329,7 @@ impl Editor<'_> {
         let mut done = 0;
         while done < length {
             let (from, to) = (pages.address + done, destination + done);
-            let source = self.memory.root_of(from);
-            let (entry, alike) =
-                tree::find(self.ram, self.memory.roots[source], ROOT, page_of(from));
+            let (entry, alike) = tree::find(self.ram, self.memory.root(from), ROOT, page_of(from));
             let left = (length - done) / PAGE_SIZE;
             let mut count = alike.min(left);
             if entry.frame().is_some() {
@@ -348,12 +349,13 @@ impl Editor<'_> {
     /// Moves up to `most` pages, as far as one table goes on each side, and says how many.
     fn move_entries(&mut self, from: u64, to: u64, most: u64) -> Result<u64, Fault> {
         let [source, target] = [from, to].map(|address| self.memory.root_of(address));
-        let Memory { roots, account, .. } = self.memory;
-        let (ram, free) = (self.ram, &mut *self.free);
-        let mut builder = Builder { ram, free, account };
+        let (mut builder, roots) = self.trees();
+        let mut own = |root: usize, address| {
+            let root = roots.get_mut(root).ok_or(Fault::Denied)?;
+            builder.own_pages(root, ROOT, page_of(address))
+        };
         // With the tables of both sides owned, no frame can be lost between them.
-        let sources = builder.own_pages(&mut roots[source], ROOT, page_of(from))?;
-        let targets = builder.own_pages(&mut roots[target], ROOT, page_of(to))?;
+        let (sources, targets) = (own(source, from)?, own(target, to)?);
         let pairs = sources.iter().zip(targets).take(most as usize);
         for (source, target) in pairs.clone() {
             let moved = Entry::load(source);
@@ -394,7 +396,7 @@ impl Editor<'_> {
     pub fn touch_ahead(&mut self, address: u64) -> Result<(), Fault> {
         const MOST: usize = 16;
         let ram = self.ram;
-        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (mut builder, root) = self.tree(address)?;
         let (page, at) = (page_of(address), tree::index(page_of(address), 0));
         let (before, rest) = builder
             .own_pages(root, ROOT, page - at as u64)?
@@ -418,7 +420,7 @@ impl Editor<'_> {
     pub fn touch_around(&mut self, address: u64) -> Result<(), Fault> {
         const WINDOW: u64 = 32;
         let (ram, image) = (self.ram, self.memory.image);
-        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (mut builder, root) = self.tree(address)?;
         let words = builder.own_pages(root, ROOT, page_of(address) / WINDOW * WINDOW)?;
         for word in words.iter().take(WINDOW as usize) {
             let entry = Entry::load(word);
@@ -462,8 +464,8 @@ impl Editor<'_> {
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         for (address, part) in pieces(address, bytes.len())? {
             let frame = self.touch(address, Access::Write)?;
-            self.ram
-                .write(frame, (address % PAGE_SIZE) as usize, &bytes[part]);
+            let part = bytes.get(part).ok_or(Fault::Denied)?;
+            self.ram.write(frame, (address % PAGE_SIZE) as usize, part);
         }
         Ok(())
     }
@@ -475,11 +477,11 @@ impl Editor<'_> {
         }
         let space = self.memory.spaces.trailing_ones() as usize;
         let original = if copy {
-            self.memory.roots[self.memory.root_of(0)]
+            self.memory.root(0)
         } else {
             Entry::EMPTY
         };
-        let (mut builder, root) = self.tree(space);
+        let (mut builder, root) = self.tree_number(space)?;
         builder.reserve(tree::count_owned(builder.ram, original, ROOT))?;
         *root = builder.duplicate(original, ROOT)?;
         self.memory.spaces |= 1 << space;
@@ -492,18 +494,17 @@ impl Editor<'_> {
         if space == self.memory.current {
             return Err(Fault::Denied);
         }
-        self.clear_tree(space as usize);
+        let (mut builder, root) = self.tree_number(space as usize)?;
+        builder.release(root, ROOT);
         self.memory.spaces &= !(1 << space);
         Ok(())
     }
 
     /// Unmaps everything, and so frees every frame that this memory owns.
     pub fn clear(&mut self) {
-        (0..=COMMON).for_each(|root| self.clear_tree(root));
-    }
-
-    fn clear_tree(&mut self, root: usize) {
-        let (mut builder, root) = self.tree(root);
-        builder.release(root, ROOT);
+        let (mut builder, roots) = self.trees();
+        for root in roots {
+            builder.release(root, ROOT);
+        }
     }
 }

@@ -51,8 +51,9 @@ impl Parcel {
         bytes: &[u8],
     ) -> Result<(), Fault> {
         for (at, part) in pieces(self.start + self.length, bytes.len())? {
+            let part = bytes.get(part).ok_or(Fault::Denied)?;
             self.extend(ram, free, part.len(), |builder, entry| {
-                let write = |frame| ram.write(frame, (at % PAGE_SIZE) as usize, &bytes[part]);
+                let write = |frame| ram.write(frame, (at % PAGE_SIZE) as usize, part);
                 if let Kind::Owned(frame) = entry.kind() {
                     write(frame);
                     return Ok(entry);
@@ -94,9 +95,10 @@ impl Parcel {
             return Err(Fault::Denied);
         }
         for (at, part) in pieces(self.start + offset, bytes.len())? {
+            let part = bytes.get_mut(part).ok_or(Fault::Denied)?;
             match tree::find(ram, self.entry, LEVEL, page_of(at)).0.frame() {
-                Some(frame) => ram.read(frame, (at % PAGE_SIZE) as usize, &mut bytes[part]),
-                None => bytes[part].fill(0),
+                Some(frame) => ram.read(frame, (at % PAGE_SIZE) as usize, part),
+                None => part.fill(0),
             }
         }
         Ok(())
@@ -144,7 +146,8 @@ impl Editor<'_> {
             let entry = self.memory.find(ram, at, Access::Read)?;
             // A page that has other bytes beside these is copied: the reader must not see those.
             if length < PAGE_SIZE || !moves(entry) {
-                let bytes = &mut [0; PAGE_SIZE as usize][..length as usize];
+                let mut page = [0; PAGE_SIZE as usize];
+                let bytes = page.get_mut(..length as usize).ok_or(Fault::Denied)?;
                 self.memory.read(ram, at, bytes)?;
                 parcel.append(ram, self.free, bytes)?;
             } else if entry.kind() == Kind::Zeros {
@@ -167,11 +170,11 @@ impl Editor<'_> {
             account: &mut parcel.account,
         };
         let table = builder.own_last_table(&mut parcel.entry, LEVEL, page)?;
-        let targets = &self.ram.words(table)[tree::index(page, 0)..];
+        let targets = tree::words_from(self.ram.words(table), page);
         // The tables above an owned page are owned, so this needs no frame and succeeds.
-        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (mut builder, root) = self.tree(address)?;
         let sources = builder.own_pages(root, ROOT, page_of(address))?;
-        builder.replaces(Entry::load(&sources[0]));
+        builder.replaces(sources.first().map_or(Entry::EMPTY, Entry::load));
         let (mut pages, mut owned) = (0, 0);
         for (source, target) in sources.iter().zip(targets).take(most as usize) {
             let entry = Entry::load(source);
@@ -221,9 +224,9 @@ impl Editor<'_> {
         if !address.is_multiple_of(INPUT_STRIDE) {
             return Err(Fault::Denied);
         }
-        let (mut builder, root) = self.tree(self.memory.root_of(address));
+        let (mut builder, root) = self.tree(address)?;
         let table = builder.own_table(root, ROOT)?;
-        let word = &builder.ram.words(table)[tree::index(page_of(address), LEVEL)];
+        let word = tree::word(builder.ram.words(table), page_of(address), LEVEL)?;
         builder.release(&mut Entry::load(word), LEVEL);
         Entry::EMPTY.store(word);
         make(&mut builder)?.store(word);

@@ -15,13 +15,13 @@ impl Editor<'_> {
     /// frames: fresh copies of the pages that it wrote to since it was last restored, and tables.
     pub fn restore(&mut self, parent: &Memory, mut keep: u64) {
         (self.memory.spaces, self.memory.current) = (parent.spaces, parent.current);
-        for (number, original) in parent.roots.iter().enumerate() {
-            let (builder, root) = self.tree(number);
-            let mut restorer = Restorer {
-                builder,
-                image: parent.image,
-                keep: &mut keep,
-            };
+        let (builder, roots) = self.trees();
+        let mut restorer = Restorer {
+            builder,
+            image: parent.image,
+            keep: &mut keep,
+        };
+        for (root, original) in roots.iter_mut().zip(&parent.roots) {
             *root = restorer.restore(*root, original.borrowed(), ROOT);
         }
     }

@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use wallet_abi::PAGE_SIZE;
 
 use crate::entry::{Entry, Kind};
-use crate::{Fault, Filled, Frame, FrameAddress, FrameList, Protection, Ram, Zeroed};
+use crate::{Fault, Filled, Frame, FrameAddress, FrameList, Protection, Ram, Words, Zeroed};
 
 /// The level of a root entry. Entries of level 0 are pages.
 pub const ROOT: u32 = 3;
@@ -20,6 +20,16 @@ pub fn index(page: u64, level: u32) -> usize {
     (page / span(level) % 512) as usize
 }
 
+/// The entry of `table`, whose entries are of `level`, that spans `page`.
+pub fn word(table: &Words, page: u64, level: u32) -> Result<&AtomicU64, Fault> {
+    table.get(index(page, level)).ok_or(Fault::Denied)
+}
+
+/// The entries of a last table, from that of `page` on.
+pub fn words_from(table: &Words, page: u64) -> &[AtomicU64] {
+    table.get(index(page, 0)..).unwrap_or_default()
+}
+
 /// The entry for `page` as the tree's owner sees it, and the pages from there on that are alike.
 pub fn find(ram: &dyn Ram, entry: Entry, level: u32, page: u64) -> (Entry, u64) {
     descend(ram, entry, 1..level + 1, page)
@@ -29,7 +39,8 @@ pub fn find(ram: &dyn Ram, entry: Entry, level: u32, page: u64) -> (Entry, u64) 
 fn descend(ram: &dyn Ram, mut entry: Entry, levels: Range<u32>, page: u64) -> (Entry, u64) {
     for level in levels.rev() {
         let within = page % span(level);
-        let child = |table| Entry::load(&ram.words(table)[index(page, level - 1)]);
+        let child =
+            |table| word(ram.words(table), page, level - 1).map_or(Entry::EMPTY, Entry::load);
         entry = match entry.kind() {
             Kind::Owned(table) => child(table),
             Kind::Borrowed(table) => child(table).borrowed(),
@@ -48,12 +59,12 @@ pub fn visit(
 ) -> Result<(), Fault> {
     let (table, _) = descend(ram, root, 2..ROOT + 1, page);
     let entries = |frame| {
-        let words = &ram.words(frame)[index(page, 0)..][..count as usize];
-        words.iter().map(Entry::load)
+        let words = words_from(ram.words(frame), page).get(..count as usize);
+        Ok(words.ok_or(Fault::Denied)?.iter().map(Entry::load))
     };
     match table.kind() {
-        Kind::Owned(frame) => entries(frame).try_for_each(visit),
-        Kind::Borrowed(frame) => entries(frame).map(Entry::borrowed).try_for_each(visit),
+        Kind::Owned(frame) => entries(frame)?.try_for_each(visit),
+        Kind::Borrowed(frame) => entries(frame)?.map(Entry::borrowed).try_for_each(visit),
         _ => {
             let (first, _) = find(ram, root, ROOT, page);
             (0..count).try_for_each(|number| visit(first.advanced(number)))
@@ -197,7 +208,7 @@ impl<'a> Builder<'a> {
         if level == 1 {
             return Ok(table);
         }
-        let word = &self.ram.words(table)[index(page, level - 1)];
+        let word = word(self.ram.words(table), page, level - 1)?;
         let mut child = Entry::load(word);
         let result = self.own_last_table(&mut child, level - 1, page);
         child.store(word);
@@ -212,7 +223,7 @@ impl<'a> Builder<'a> {
         page: u64,
     ) -> Result<&'a [AtomicU64], Fault> {
         let table = self.own_last_table(entry, level, page)?;
-        Ok(&self.ram.words(table)[index(page, 0)..])
+        Ok(words_from(self.ram.words(table), page))
     }
 
     /// Owns the tables down to `page`, and lets `change` have its entry.
@@ -223,7 +234,8 @@ impl<'a> Builder<'a> {
         page: u64,
         change: impl FnOnce(&mut Self, &mut Entry) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let word = &self.own_pages(entry, level, page)?[0];
+        let table = self.own_last_table(entry, level, page)?;
+        let word = word(self.ram.words(table), page, 0)?;
         let mut entry = Entry::load(word);
         let result = change(self, &mut entry);
         entry.store(word);
@@ -273,7 +285,7 @@ impl<'a> Builder<'a> {
                 Change::Replace(new) => Change::Replace(new.advanced(start - pages.start)),
                 protect => protect,
             };
-            let word = &self.ram.words(table)[number as usize];
+            let word = word(self.ram.words(table), base, level - 1)?;
             let mut child = Entry::load(word);
             let result = self.change(&mut child, level - 1, start - base..end - base, change);
             child.store(word);

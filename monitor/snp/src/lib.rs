@@ -4,7 +4,6 @@
 //! or a [`Refused`], and no caller may rest its safety on the host having done as it was asked.
 
 #![no_std]
-#![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::panic)]
 
 pub mod cpu;
 pub mod cpuid;

@@ -5,7 +5,6 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
-#![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::panic)]
 
 extern crate alloc;
 

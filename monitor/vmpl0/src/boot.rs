@@ -71,6 +71,15 @@ impl Machine {
         &self.apic_ids
     }
 
+    /// The APIC id of the vCPU with this index.
+    #[expect(
+        clippy::indexing_slicing,
+        reason = "at boot, and only listed vCPUs start"
+    )]
+    pub fn apic_id(&self, index: usize) -> u32 {
+        self.apic_ids[index]
+    }
+
     /// Starts the vCPU with this index at `main`, which must begin with [`Cpu::initialise`].
     pub fn start_cpu(&self, cpu: Cpu, index: usize, main: extern "sysv64" fn() -> !) {
         memory::validate_stacks(cpu, index);
@@ -80,7 +89,7 @@ impl Machine {
         let registers = vmsa::long_mode(0, main as *const () as u64, rsp, cr3);
         let target = VmsaTarget {
             address: Pages::new_vmsa(cpu, &registers).address(),
-            apic_id: self.apic_ids[index],
+            apic_id: self.apic_id(index),
             vmpl: 0,
             sev_features: registers.sev_features,
         };
@@ -114,5 +123,5 @@ fn apic_ids(cpu: Cpu) -> Vec<u32> {
         let cause = format_args!("the VM has {count} vCPUs, and not 1 to {MAX_CPUS}");
         panic::end(Reason::Unusable, cause);
     }
-    words[1..=count].to_vec()
+    words.into_iter().skip(1).take(count).collect()
 }

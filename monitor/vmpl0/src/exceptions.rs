@@ -51,9 +51,9 @@ struct Frame {
 /// Loads this vCPU's tables. Until then an exception is a triple fault.
 pub fn initialise(cpu: Cpu) {
     let mut tss = TaskStateSegment::new();
-    for (slot, stack) in [Stack::Exception, Stack::Hv].into_iter().enumerate() {
-        tss.interrupt_stack_table[slot] = VirtAddr::new(stack.range(cpu.index()).end);
-    }
+    let end = |stack: Stack| VirtAddr::new(stack.range(cpu.index()).end);
+    tss.interrupt_stack_table[0] = end(Stack::Exception);
+    tss.interrupt_stack_table[1] = end(Stack::Hv);
     // The first two selectors are those that the VMSA starts with.
     let gdt = Box::leak(Box::new(GlobalDescriptorTable::new()));
     gdt.append(Descriptor::kernel_code_segment());

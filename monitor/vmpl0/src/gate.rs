@@ -87,7 +87,7 @@ impl Gate {
         let vmsa = Pages::new_vmsa(cpu, &registers);
         let target = VmsaTarget {
             address: vmsa.address(),
-            apic_id: machine.apic_ids()[cpu.index()],
+            apic_id: machine.apic_id(cpu.index()),
             vmpl: TRUSTLET_VMPL,
             sev_features: registers.sev_features,
         };

@@ -40,6 +40,7 @@ unsafe impl GlobalAlloc for Wiping {
 }
 
 /// Validates the heap and hands it to the allocator.
+#[expect(clippy::expect_used, reason = "at boot, and the layout is constant")]
 pub(crate) fn initialise(cpu: Cpu) {
     static DONE: AtomicBool = AtomicBool::new(false);
     assert!(!DONE.swap(true, Relaxed));

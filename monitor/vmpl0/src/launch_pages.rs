@@ -21,6 +21,10 @@ pub fn secrets() -> &'static SecretsPage {
     page(layout::SECRETS)
 }
 
+#[expect(
+    clippy::expect_used,
+    reason = "the boot copies it before anything reads it"
+)]
 pub fn cpuid() -> &'static CpuidPage {
     CPUID.get().expect("the CPUID page has been copied")
 }
