@@ -48,6 +48,17 @@ enum wallet_status {
 	WALLET_STATUS_FAILED = 20,
 };
 
+enum wallet_cause {
+	WALLET_CAUSE_OTHER = 0,
+	WALLET_CAUSE_UNKNOWN_APP = 1,
+	WALLET_CAUSE_UNKNOWN_CHANNEL = 2,
+	WALLET_CAUSE_HANDLE_IN_USE = 3,
+	WALLET_CAUSE_HEAP_FULL = 4,
+	WALLET_CAUSE_TOO_MANY_HANDLES = 5,
+	WALLET_CAUSE_APP_MEMORY_FULL = 6,
+	WALLET_CAUSE_TOO_MANY_REQUESTS = 7,
+};
+
 struct wallet_buffer {
 	__u64 pages;
 	__u64 offset;
@@ -77,7 +88,8 @@ struct wallet_reply {
 	__u64 written;
 	__u32 stage;
 	__u32 link;
-	__u8 message[224];
+	__u8 message[220];
+	__u32 cause;
 };
 
 /*

@@ -109,6 +109,29 @@ pub enum Status {
     Failed = 20,
 }
 
+/// Which error it is, where the guest can do something about it that the [`Status`] does not say.
+/// The guest decides by this, never by the message, and it tells no more than the message does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Cause {
+    /// The status says it all.
+    Other = 0,
+    /// [`Status::Refused`]: the app is not deployed here. Deploying it mends that.
+    UnknownApp = 1,
+    /// [`Status::Refused`]: the channel is not open. Opening another mends that.
+    UnknownChannel = 2,
+    /// [`Status::Busy`]: another vCPU holds the handle, for about a time slice.
+    HandleInUse = 3,
+    /// [`Status::Busy`]: the monitor's own memory is full. Deleting any process relieves it.
+    HeapFull = 4,
+    /// [`Status::Busy`]: the monitor holds as many handles as it can.
+    TooManyHandles = 5,
+    /// [`Status::Busy`]: the app is at its memory limit. Only its own processes can relieve it.
+    AppMemoryFull = 6,
+    /// [`Status::Busy`]: the app has as many requests in progress as its policy allows.
+    TooManyRequests = 7,
+}
+
 /// A buffer in the guest's memory, in pages that need not be adjacent.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -166,8 +189,10 @@ pub struct Reply {
     pub stage: u32,
     /// What was running: 0 for the trustlet's own snapshot, else its link of that number.
     pub link: u32,
-    /// The cause of an error, in UTF-8 padded with zeros.
-    pub message: [u8; 224],
+    /// An error in words for people, in UTF-8 padded with zeros.
+    pub message: [u8; 220],
+    /// A [`Cause`].
+    pub cause: u32,
 }
 
 /// The answer to [`Op::Info`].

@@ -1,7 +1,7 @@
 //! How a call ends when it is not simply done. The guest sees all of it.
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::Status;
+use wallet_abi::call::{Cause, Status};
 
 use crate::Denied;
 
@@ -9,6 +9,7 @@ use crate::Denied;
 #[derive(Clone, Copy, Debug)]
 pub struct Halt {
     pub status: Status,
+    pub cause: Cause,
     pub value: u64,
     /// Whether the guest goes on with `Op::Run`, and not with the same call.
     pub resume: bool,
@@ -31,6 +32,7 @@ impl Halt {
     pub const fn error(status: Status, message: &'static str) -> Self {
         Self {
             status,
+            cause: Cause::Other,
             value: 0,
             resume: false,
             at_once: false,
@@ -46,6 +48,13 @@ impl Halt {
 
     pub const fn refused(message: &'static str) -> Self {
         Self::error(Status::Refused, message)
+    }
+
+    pub const fn busy(cause: Cause, message: &'static str) -> Self {
+        Self {
+            cause,
+            ..Self::error(Status::Busy, message)
+        }
     }
 
     /// The process is under way, and goes on at the next `Op::Run`.
@@ -80,9 +89,16 @@ impl From<wallet_protocol::Aborted> for Halt {
 
 impl From<wallet_protocol::Error> for Halt {
     fn from(error: wallet_protocol::Error) -> Self {
-        match error {
-            wallet_protocol::Error::Aborted => Denied.into(),
-            _ => Self::refused(error.message()),
+        use wallet_protocol::Error::*;
+        let cause = match error {
+            Aborted => return Denied.into(),
+            BundleUnknownApp | ChannelUnknownApp | RequestUnknownApp => Cause::UnknownApp,
+            RequestUnknownChannel => Cause::UnknownChannel,
+            _ => Cause::Other,
+        };
+        Self {
+            cause,
+            ..Self::refused(error.message())
         }
     }
 }

@@ -53,6 +53,7 @@ impl Monitor {
             Ok(value) => reply.value = value,
             Err(Halt {
                 status,
+                cause,
                 value,
                 resume,
                 at_once: _,
@@ -61,7 +62,7 @@ impl Monitor {
                 message,
             }) => {
                 (reply.status, reply.value, reply.resume) = (status as u32, value, resume.into());
-                (reply.stage, reply.link) = (stage, link);
+                (reply.stage, reply.link, reply.cause) = (stage, link, cause as u32);
                 reply
                     .message
                     .iter_mut()

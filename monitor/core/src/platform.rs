@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use wallet_abi::call::Status;
+use wallet_abi::call::Cause;
 use wallet_dispatch::{Job, Stop};
 use wallet_paging::Block;
 
@@ -41,7 +41,7 @@ pub trait Platform {
 }
 
 pub(crate) fn require_heap(platform: &dyn Platform) -> Result<(), Halt> {
-    let full = Halt::error(Status::Busy, "the monitor's own memory is full");
+    let full = Halt::busy(Cause::HeapFull, "the monitor's own memory is full");
     let room = platform.heap_has_room(HEAP_RESERVE);
     room.then_some(()).ok_or(full)
 }

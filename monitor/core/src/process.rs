@@ -6,7 +6,7 @@ use alloc::vec;
 
 use spin::{Mutex, MutexGuard, Once};
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Clock, MAX_ANSWER, Status};
+use wallet_abi::call::{Cause, Clock, MAX_ANSWER, Status};
 use wallet_abi::pal::{FUNCTION_ADDRESS, Outcome, Span};
 use wallet_protocol::{Function, Protocol, Source};
 
@@ -63,8 +63,8 @@ impl Template {
 
 /// Takes the lock of a process, which only one vCPU may run.
 pub fn claim<T>(lock: &Mutex<T>) -> Result<MutexGuard<'_, T>, Halt> {
-    lock.try_lock().ok_or(Halt::error(
-        Status::Busy,
+    lock.try_lock().ok_or(Halt::busy(
+        Cause::HandleInUse,
         "the handle is in use on another vCPU",
     ))
 }

@@ -8,7 +8,7 @@ use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use wallet_abi::call::Status;
+use wallet_abi::call::{Cause, Status};
 
 use crate::answer::Halt;
 use crate::process::Process;
@@ -44,8 +44,8 @@ impl Table {
             return Err(NO_SUCH_HANDLE);
         }
         if self.entries.len() >= MAX_HANDLES {
-            return Err(Halt::error(
-                Status::Busy,
+            return Err(Halt::busy(
+                Cause::TooManyHandles,
                 "the monitor holds as many handles as it can",
             ));
         }

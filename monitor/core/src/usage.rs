@@ -8,12 +8,12 @@ use alloc::sync::{Arc, Weak};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::Status;
+use wallet_abi::call::Cause;
 use wallet_protocol::{Digest, Function};
 
 use crate::answer::Halt;
 
-pub const NO_ROOM: Halt = Halt::error(Status::Busy, "the app is at its memory limit");
+pub const NO_ROOM: Halt = Halt::busy(Cause::AppMemoryFull, "the app is at its memory limit");
 
 #[derive(Default)]
 struct Totals {
@@ -57,8 +57,8 @@ impl Usage {
         let others = self.totals.requests.fetch_add(1, Relaxed);
         let seat = Seat(self.totals.clone());
         if others >= self.most_requests {
-            let cause = "the app has as many requests in progress as its policy allows";
-            Err(Halt::error(Status::Busy, cause))
+            let message = "the app has as many requests in progress as its policy allows";
+            Err(Halt::busy(Cause::TooManyRequests, message))
         } else if frames > self.room() {
             Err(NO_ROOM)
         } else {

@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable
 
 from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet.guest._device import MAX_ANSWER, Answer, Device, Op, Status
+from wallet.guest._device import MAX_ANSWER, Answer, Cause, Device, Op, Status
 
 # Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
 _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 # Refusals that say nothing against the message: deploying or connecting again mends them.
-_PASSING = ("is not deployed here", "channel is not open")
+_PASSING = (Cause.UNKNOWN_APP, Cause.UNKNOWN_CHANNEL)
 # Limits of the monitor's that deleting a process relieves.
-_FULL = ("own memory is full", "as many handles as it can")
-_APP_FULL = "the app is at its memory limit"
+_FULL = (Cause.HEAP_FULL, Cause.TOO_MANY_HANDLES)
 _WITH_OUTPUT = frozenset(
     (Op.INFO, Op.ATTEST_MONITOR, Op.LOAD_POLICY, Op.OPEN_CHANNEL, Op.ATTEST, Op.INVOKE, Op.RUN)
 )
@@ -86,10 +85,12 @@ class Calls:
                     room = answer.value
                     if reserve:
                         reserve(room)
-                elif answer.status is Status.NEED_MEMORY or answer.message.endswith(_FULL):
+                elif answer.status is Status.NEED_MEMORY or answer.cause in _FULL:
                     if not self._reclaim(None):
                         raise Busy("the node is busy and out of memory: see `wallet up --memory`")
-                elif answer.message == _APP_FULL and (self._reclaim(app) or answer.resume):
+                elif answer.cause is Cause.APP_MEMORY_FULL and (
+                    self._reclaim(app) or answer.resume
+                ):
                     continue  # if nothing was freed, the monitor now ends the process and says why
                 elif answer.status is Status.BUSY and waited < len(_BUSY_WAITS_SECONDS):
                     time.sleep(_BUSY_WAITS_SECONDS[waited])
@@ -103,7 +104,7 @@ class Calls:
 
 
 def _error(answer: Answer) -> WalletError:
-    if answer.status is Status.REFUSED and answer.message.endswith(_PASSING):
+    if answer.status is Status.REFUSED and answer.cause in _PASSING:
         return Unavailable(answer.message)
     if answer.status is Status.REFUSED:
         return VerificationError(answer.message)

@@ -53,6 +53,19 @@ class Status(enum.IntEnum):
     FAILED = 20
 
 
+class Cause(enum.IntEnum):
+    """Which error it is, where the status does not say what would mend it."""
+
+    OTHER = 0
+    UNKNOWN_APP = 1
+    UNKNOWN_CHANNEL = 2
+    HANDLE_IN_USE = 3
+    HEAP_FULL = 4
+    TOO_MANY_HANDLES = 5
+    APP_MEMORY_FULL = 6
+    TOO_MANY_REQUESTS = 7
+
+
 class Info(NamedTuple):
     """The monitor's counters. Each is 64 bits wide in its answer."""
 
@@ -86,12 +99,14 @@ REPLY = {
     "written": "Q",
     "stage": "I",
     "link": "I",
-    "message": "224s",
+    "message": "220s",
+    "cause": "I",
 }
 _REQUEST, _REPLY = (struct.Struct("=" + "".join(part.values())) for part in (REQUEST, REPLY))
 _REPLY_OFFSET, ARGUMENT_SIZE = _REQUEST.size, _REQUEST.size + _REPLY.size
 IOCTL_CALL = 3 << 30 | ARGUMENT_SIZE << 16 | ord("W") << 8 | 0xA0
 _STATUSES = {status.value: status for status in Status}  # quicker than calling Status
+_CAUSES = {cause.value: cause for cause in Cause}
 
 
 @dataclass(slots=True)
@@ -105,6 +120,7 @@ class Answer:
     message: str
     stage: int = 0
     link: int = 0
+    cause: Cause = Cause.OTHER
 
 
 class _Frame:
@@ -152,12 +168,15 @@ class Device:
             fcntl.ioctl(self._descriptor, IOCTL_CALL, call)
         except OSError as error:
             raise WalletError(f"the call did not reach the monitor: {error.strerror}") from error
-        status, resume, value, written, stage, link, text = _REPLY.unpack_from(call, _REPLY_OFFSET)
+        reply = _REPLY.unpack_from(call, _REPLY_OFFSET)
+        status, resume, value, written, stage, link, text, cause = reply
         message = text.partition(b"\0")[0].decode(errors="replace") if status else ""
         output = memory[_COPIED : _COPIED + written]
         if room <= _REUSED_ROOM:
             self._frames.append(frame)
-        return Answer(_STATUSES[status], resume != 0, value, output, message, stage, link)
+        return Answer(
+            _STATUSES[status], resume != 0, value, output, message, stage, link, _CAUSES[cause]
+        )
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1

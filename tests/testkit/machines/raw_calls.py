@@ -35,7 +35,7 @@ def lay_out(op, handle=0, data=b"", argument=0, source=IN, target=OUT, input=Non
 def send():
     "The status's name, the output and the message."
     assert svsm(WALLET, 0, CALL)[0] == 0
-    status, _, _, written, message = struct.unpack_from("<IIQQ8x224s", pages, 0x100)
+    status, _, _, written, message = struct.unpack_from("<IIQQ8x220s", pages, 0x100)
     return Status(status).name, pages[place(OUT) :][:written], message.rstrip(b"\\0").decode()
 def raw(*arguments, **options):
     lay_out(*arguments, **options)

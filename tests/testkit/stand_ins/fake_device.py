@@ -11,7 +11,7 @@ import threading
 from wallet._formats import manifest
 from wallet._formats.messages import BUNDLE, REQUEST
 from wallet._formats.records import frame, unframe
-from wallet.guest._device import Answer, Op, Status
+from wallet.guest._device import Answer, Cause, Op, Status
 
 APP = b"a" * 48
 _KINDS = (Op.CREATE_ZYGOTE, Op.CREATE_FUNCTION, Op.CREATE_TRUSTLET)
@@ -40,8 +40,8 @@ def request(name, body=b"", app=APP):
     return frame(REQUEST.encode(app=app, policy=bytes(48), name=name, timeout=0)) + body
 
 
-def answer(status, value=0, resume=False, output=b"", message=""):
-    return Answer(status, resume, value, output, message)
+def answer(status, value=0, resume=False, output=b"", message="", cause=Cause.OTHER):
+    return Answer(status, resume, value, output, message, cause=cause)
 
 
 class FakeDevice:

@@ -62,7 +62,7 @@ def assert_in_c(facts):
 def test_the_c_header_matches_rust():
     constants = ("PROTOCOL", "VERSION", "REPLY_OFFSET", "MAX_BUFFER", "MAX_RELEASED")
     facts = [f"WALLET_{name} == {rust_constant(name)}" for name in constants]
-    for name in ("Op", "Status"):
+    for name in ("Op", "Status", "Cause"):
         facts += [f"WALLET_{name.upper()}_{key} == {n}" for key, n in rust_enum(name).items()]
     for name in ("Buffer", "Clock", "Call", "Reply"):
         facts += layout_facts(f"wallet_{name.lower()}", rust_struct(name))
@@ -72,6 +72,7 @@ def test_the_c_header_matches_rust():
 def test_python_matches_rust():
     assert {op.name: op.value for op in _device.Op} == rust_enum("Op")
     assert {status.name: status.value for status in _device.Status} == rust_enum("Status")
+    assert {cause.name: cause.value for cause in _device.Cause} == rust_enum("Cause")
     assert python_struct(_device.REPLY) == rust_struct("Reply")
     info = [(name, 8 * index, 8) for index, name in enumerate(_device.Info._fields)]
     assert info == rust_struct("Info")

@@ -12,7 +12,7 @@ from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._errors import Busy
 from wallet._formats.manifest import CHUNK_SIZE
 from wallet.guest import Monitor, _calls, _processes, _scheduler
-from wallet.guest._device import Op, Status
+from wallet.guest._device import Cause, Op, Status
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image
 
@@ -102,7 +102,9 @@ def test_read_ahead_grows_in_a_sequential_run_and_stops_at_the_end(monitor, devi
     [
         (answer(Status.NEED_MEMORY), Unavailable),
         (answer(Status.NO_SUCH_HANDLE), Unavailable),
-        (answer(Status.REFUSED, message="its channel is not open"), Unavailable),
+        (answer(Status.REFUSED, cause=Cause.UNKNOWN_CHANNEL), Unavailable),
+        (answer(Status.REFUSED, cause=Cause.UNKNOWN_APP), Unavailable),
+        (answer(Status.REFUSED, message="its channel is not open"), VerificationError),
         (answer(Status.REFUSED, message="it was changed"), VerificationError),
         (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown),
         (answer(Status.NO_SUCH_HANDLE, resume=True), OutcomeUnknown),
@@ -227,9 +229,10 @@ def test_a_thousand_functions_stay_warm(deployed, device, image):
     assert deployed.scheduler.describe()["starts"] == {"cold": 1, "lukewarm": 999, "warm": 1000}
 
 
-def test_a_monitor_whose_own_memory_is_full_gets_an_eviction_too(deployed, device):
+@pytest.mark.parametrize("cause", [Cause.HEAP_FULL, Cause.TOO_MANY_HANDLES])
+def test_a_monitor_that_is_full_gets_an_eviction_too(deployed, device, cause):
     start(deployed, "f")
-    full = answer(Status.BUSY, message="the monitor's own memory is full")
+    full = answer(Status.BUSY, cause=cause)
     device.script[Op.CREATE_FUNCTION] = [full]
     assert [start(deployed, name) for name in "gf"] == ["lukewarm", "lukewarm"]
     assert deployed.scheduler.describe()["evictions"] == 1
@@ -321,7 +324,7 @@ def test_an_app_at_its_limit_loses_its_idle_functions_and_then_its_idle_trustlet
     start(deployed, "g")
     with deployed.scheduler.serve(request("f")), deployed.scheduler.serve(request("f")):
         pass
-    full = answer(Status.BUSY, resume=True, message="the app is at its memory limit")
+    full = answer(Status.BUSY, resume=True, cause=Cause.APP_MEMORY_FULL)
     seen = []
     device.script[Op.INVOKE] = [full]
     device.script[Op.RUN] = [lambda: seen.append(deployed.info()[2:5]) or full] * 3

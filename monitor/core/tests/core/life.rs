@@ -1,6 +1,6 @@
 //! Zygotes, function snapshots and trustlets, from creation to deletion.
 
-use wallet_abi::call::{Call, Clock, Op, Status};
+use wallet_abi::call::{Call, Cause, Clock, Op, Status};
 use wallet_abi::pal::{COMMON_BASE, FREE_ADDRESS, FUNCTION_ADDRESS, INPUT_ADDRESS};
 use wallet_dispatch::Stop;
 use wallet_paging::{Access, Fault};
@@ -139,7 +139,10 @@ fn deleting_a_zygote_under_a_running_trustlet_returns_every_page_afterwards() {
     machine.fill(zygote, 0, &chunk(0)).value();
     machine.then(move |machine, job| {
         // As from a second vCPU.
-        machine.call(Op::Run, trustlet, &[]).expect(Status::Busy);
+        machine
+            .call(Op::Run, trustlet, &[])
+            .expect(Status::Busy)
+            .because(Cause::HandleInUse);
         machine.call(Op::Delete, zygote, &[]).value();
         let mut bytes = [0; 8];
         job.state
@@ -355,13 +358,40 @@ fn a_withdrawal_deletes_the_apps_processes_and_their_pages() {
 }
 
 #[test]
+fn a_refusal_has_a_cause_only_if_deploying_or_connecting_mends_it() {
+    let (machine, [zygote, _, trustlet]) = Machine::warm();
+    let refused =
+        |op, handle, input: &[u8]| machine.call(op, handle, input).expect(Status::Refused);
+    refused(Op::Invoke, trustlet, &vector("call")).because(Cause::UnknownChannel);
+    let mut damaged = vector("one_shot");
+    *damaged.last_mut().unwrap() ^= 1;
+    refused(Op::Invoke, trustlet, &damaged).because(Cause::Other);
+    machine
+        .call(Op::LoadPolicy, 0, &vector("withdrawal"))
+        .value();
+    refused(Op::OpenChannel, 0, &vector("hello")).because(Cause::UnknownApp);
+    refused(Op::CreateFunction, zygote, &vector("bundle")).because(Cause::UnknownApp);
+}
+
+#[test]
+fn the_limit_on_handles_has_its_cause() {
+    let (machine, [_, function, _]) = Machine::warm();
+    let mut answers = (0..40_000).map(|_| machine.call(Op::CreateTrustlet, function, &[]));
+    let refusal = answers.find(|answer| !answer.is(Status::Done)).unwrap();
+    refusal.expect(Status::Busy).because(Cause::TooManyHandles);
+}
+
+#[test]
 fn a_full_heap_refuses_growth_and_allows_deletion() {
     let (machine, [zygote, function, trustlet]) = Machine::warm();
     machine.free_heap.set(1 << 20);
     machine
         .call(Op::CreateTrustlet, function, &[])
         .expect(Status::Busy);
-    machine.invoke(trustlet).expect(Status::Busy);
+    machine
+        .invoke(trustlet)
+        .expect(Status::Busy)
+        .because(Cause::HeapFull);
     machine.call(Op::Delete, zygote, &[]).value();
 }
 

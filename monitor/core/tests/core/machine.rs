@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
-use wallet_abi::call::{Buffer, Call, Clock, Info, Op, REPLY_OFFSET, Reply, Status, VERSION};
+use wallet_abi::call::{
+    Buffer, Call, Cause, Clock, Info, Op, REPLY_OFFSET, Reply, Status, VERSION,
+};
 use wallet_abi::pal::{FREE_ADDRESS, Outcome, Span};
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_core::{Denied, Monitor, Platform};
@@ -63,6 +65,11 @@ impl Answer {
             self.message()
         );
         self
+    }
+
+    #[track_caller]
+    pub fn because(self, cause: Cause) {
+        assert_eq!(self.reply.cause, cause as u32, "{}", self.message());
     }
 
     #[track_caller]

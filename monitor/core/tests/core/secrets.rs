@@ -1,7 +1,7 @@
 //! What passes between a function with secrets, its I/O trustlet and the guest.
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Op, Status};
+use wallet_abi::call::{Cause, Op, Status};
 use wallet_abi::io::{FORBIDDEN, Header, Kind, Request};
 use wallet_abi::pal::{FREE_ADDRESS, INPUT_ADDRESS, Span, ZEROS};
 use wallet_dispatch::{Job, Stop};
@@ -277,7 +277,10 @@ fn an_answer_waits_for_room_in_the_memory_of_its_app() {
         assert_eq!(machine.received(job, untouched), b"its answer");
         Stop::Sleep(1)
     });
-    machine.call(Op::Run, trustlet, &[]).expect(Status::Busy);
+    machine
+        .call(Op::Run, trustlet, &[])
+        .expect(Status::Busy)
+        .because(Cause::AppMemoryFull);
     machine.call(Op::Park, hog, &[]).value();
     machine.call(Op::Run, trustlet, &[]).expect(Status::Sleep);
 }
