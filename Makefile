@@ -68,6 +68,7 @@ binaries: $(FREESTANDING) wallet-sim wallet-io
 	&& pack="cargo run $(RELEASE) -p wallet-igvm -- pack --gate $(OUT)/wallet-gate" \
 	&& $$pack --ovmf "$$ovmf" --monitor $(OUT)/wallet-monitor --output $(OUT)/wallet.igvm \
 	&& $$pack --ovmf "$$ovmf" --monitor $(OUT)/wallet-selftest --output $(OUT)/selftest.igvm
+	PYTHONPATH=pylib $(PYTHON) -m wallet._build.origin
 
 wheel: system $(BIN)/wallet
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(DIST) .

@@ -1,12 +1,13 @@
 """`wallet measure`: the measurements that reports and receipts should show, with no key or node."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from wallet._attestation import igvm, launch
-from wallet._build import firmware
+from wallet._build import firmware, origin
 from wallet._errors import WalletError
 from wallet._formats.messages import IO_FUNCTION
 
@@ -31,7 +32,8 @@ def measure(path: Path | None, cpus: int | None, direct_vmsa: bool, as_json: boo
     """Print the measurement of a firmware's IGVM file, or those of a function or app.
 
     Without PATH, measure the firmware that was built on this machine. A firmware's measurement is
-    its entry in `monitors`, and serves any number of vCPUs.
+    its entry in `monitors`, and serves any number of vCPUs. The compiler and commit that built it
+    go to standard error.
     """
     path = path or firmware.locate().igvm
     if (data := _read_igvm(path)) is not None:
@@ -41,7 +43,12 @@ def measure(path: Path | None, cpus: int | None, direct_vmsa: bool, as_json: boo
             click.echo("This launch digest is for comparing reports, not for `monitors`.", err=True)
         else:
             name, digest = "monitor", launch.firmware_measurement(data).hex()
-        click.echo(json.dumps({"format": _JSON_VERSION, name: digest}) if as_json else digest)
+        built_by = origin.look_up(firmware.locate(), data)
+        if as_json:
+            click.echo(json.dumps({"format": _JSON_VERSION, name: digest, **asdict(built_by)}))
+        else:
+            click.echo(digest)
+            click.echo(built_by, err=True)
         return
     if cpus or direct_vmsa:
         raise click.UsageError(f"--cpus and --direct-vmsa take an IGVM file, and {path} is none")

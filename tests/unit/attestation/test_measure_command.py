@@ -23,7 +23,8 @@ def test_the_firmware_is_measured_by_default_or_under_any_name(tmp_path):
     (tmp_path / "download").write_bytes(igvm)
     digest = firmware_measurement(igvm).hex()
     assert measure().stdout == measure(tmp_path / "download").stdout == digest + "\n"
-    assert json.loads(measure("--json").stdout) == {"format": 1, "monitor": digest}
+    as_json = json.loads(measure("--json").stdout)
+    assert (as_json["format"], as_json["monitor"]) == (1, digest)
 
 
 def test_options_give_the_launch_digest_that_a_report_will_show(tmp_path):
@@ -33,7 +34,9 @@ def test_options_give_the_launch_digest_that_a_report_will_show(tmp_path):
     assert result.stdout == digest + "\n"
     assert "not for `monitors`" in result.stderr
     as_json = json.loads(measure(file, "--cpus", 8, "--json").stdout)
-    assert as_json == {"format": 1, "launch_digest": digest}
+    assert as_json == {"format": 1, "launch_digest": digest} | dict.fromkeys(
+        ("compiler", "commit", "dirty")
+    )
     direct = launch_digest(for_host(small_firmware(), 1, direct_vmsa=True)).hex() + "\n"
     assert measure(file, "--direct-vmsa").stdout == direct
     assert measure(file, "--direct-vmsa", "--cpus", 8).stdout == direct
