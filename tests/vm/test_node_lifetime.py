@@ -89,7 +89,7 @@ def test_up_status_and_down(tmp_path):
 def test_gdb_stops_in_the_monitor_and_a_crash_is_symbolised():
     result = wallet("up", "--gdb", free_port(), "--paused")
     gdb = shlex.split(re.search("through gdb: (.*)", result.stderr)[1])
-    orders = ["hbreak wallet_monitor::gate::Gate::new", "continue", "delete"]
+    orders = ["hbreak wallet_vmpl0::gate::Gate::new", "continue", "delete"]
     # Sets RIP to 0, where nothing is mapped. `set $pc` would need to read the stack.
     orders += [f"maint packet P10={bytes(8).hex()}", "detach"]
     options = [part for order in orders for part in ("-ex", order)]
@@ -101,7 +101,7 @@ def test_gdb_stops_in_the_monitor_and_a_crash_is_symbolised():
         assert time.monotonic() < deadline
         time.sleep(0.1)
     log = wallet("logs", "monitor").stdout
-    assert "exception 14" in log and re.search(r"at 0x\w+ .*wallet_monitor.*\.rs:\d+", log), log
+    assert "exception 14" in log and re.search(r"at 0x\w+ .*wallet_vmpl0.*\.rs:\d+", log), log
     assert "exception 14" in logs.last_lines(_node.RunningNode.load("default"))
 
 

@@ -155,7 +155,8 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
             raise FailedCheck("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
     accepted = expect.measurements
     if accepted is not None and launched_firmware(report.measurement, accepted) is None:
-        raise FailedCheck("measurement", _any_of(accepted), report.measurement)
+        advice = "What a report shows never belongs in `monitors`"
+        raise FailedCheck("measurement", _any_of(accepted), report.measurement, advice)
     if expect.report_data is not None and report.report_data != expect.report_data:
         raise FailedCheck("report data", expect.report_data, report.report_data)
 
@@ -164,7 +165,7 @@ def _check_firmware(report: Report, accepted: Collection[bytes]) -> str:
     if (firmware := launched_firmware(report.measurement, accepted)) is not None:
         return firmware.hex()
     # Never the whole digest: it may be that of a launch which gives the host VMPL-0, and whoever
-    # pasted it into wallet.toml would accept that launch.
+    # pasted it into wallet.toml would accept that launch's receipts.
     raise FailedCheck(
         "measurement",
         f"a launch of the firmware {_any_of(accepted)}",

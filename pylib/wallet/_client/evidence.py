@@ -89,7 +89,15 @@ class Appraiser:
         evidence = self._node.attest_monitor(nonce)
         if EVIDENCE.decode(evidence, "evidence")["nonce"] != nonce:
             raise Refused("evidence", "it answers another nonce")
-        return self.appraise(evidence)
+        monitor = self.appraise(evidence)
+        # Such an entry is of a firmware that leaks, or was copied from a node, whose host chose it.
+        if monitor.verified.report.measurement in self._platform.monitors:
+            raise Refused(
+                "evidence",
+                "the app lists this node's whole launch digest, which serves only to verify old "
+                "receipts. Upgrade the node, and list what `wallet measure` prints in `monitors`",
+            )
+        return monitor
 
     def open_proof(self, proof: bytes, what: str) -> tuple[Attested, bytes]:
         """The monitor that signed `proof`, and the record that it signed."""

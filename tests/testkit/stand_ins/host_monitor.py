@@ -8,6 +8,7 @@ from functools import cache
 
 import cbor2
 from wallet import Client, Unavailable, VerificationError
+from wallet._attestation import launch, vmsa
 from wallet._build.chains import flatten
 from wallet._client.app import Platform, issue
 from wallet._client.evidence import Appraiser
@@ -34,6 +35,11 @@ MANIFEST = b"".join(
 ZYGOTE = crypto.digest(MANIFEST)
 PLATFORM = Platform((MONITOR,))
 RETURNED, FAILED, STOPPED = range(3)
+
+
+def launch_of(firmware):
+    """The launch digest of a VM with one vCPU, for the firmware with this measurement."""
+    return launch._add_vmsa(launch._masked(firmware), vmsa.FIRST)
 
 _seeds = itertools.count(1 << 40, 1 << 40)
 
@@ -67,7 +73,7 @@ class HostMonitor:
         self.provisions = []
         self.bundles = {}
         self.zygotes = {}
-        self._fields = {0x90: measurement, **(report_fields or {})}
+        self._fields = {0x90: launch_of(measurement), **(report_fields or {})}
         self._lock = threading.RLock()
         self._boot(seed)
 
@@ -87,7 +93,7 @@ class HostMonitor:
         assert self._process.returncode == 0, "the monitor's code panicked"
 
     def restart(self, measurement=None):
-        self._fields[0x90] = measurement or self._fields[0x90]
+        self._fields[0x90] = launch_of(measurement) or self._fields[0x90]
         self.__exit__()
         self._boot()
 

@@ -20,6 +20,7 @@ from testkit.stand_ins.host_monitor import (
     Tenant,
     appraiser,
     chip,
+    launch_of,
     rule,
 )
 from wallet import (
@@ -321,6 +322,7 @@ def test_a_hello_s_key_must_be_on_the_curve(host, tenant, client):
     ("platform", "fields", "why"),
     [
         (Platform((bytes(48),)), {}, "measurement"),
+        (Platform((launch_of(MONITOR),)), {}, "whole launch digest"),
         (Platform((MONITOR,), Tcb(snp=9)), {}, "minimum TCB"),
         (Platform((MONITOR,), product="Genoa"), {}, "product"),
         (Platform((MONITOR,)), {0x30: b"\2"}, "VMPL"),
