@@ -93,7 +93,8 @@ class HostMonitor:
         assert self._process.returncode == 0, "the monitor's code panicked"
 
     def restart(self, measurement=None):
-        self._fields[0x90] = launch_of(measurement) or self._fields[0x90]
+        if measurement:
+            self._fields[0x90] = launch_of(measurement)
         self.__exit__()
         self._boot()
 
