@@ -4,10 +4,9 @@ import json
 
 import pytest
 from testkit.apps import wallet
-from wallet._build.firmware import CHECKOUT
+from testkit.shared_data import DATA, shared_data
 from wallet._lab.sebs import suite
 
-DATA = CHECKOUT.parent / "shared/data/sebs"
 GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]
 TORCH = "411.image-recognition"
 
@@ -28,19 +27,19 @@ def test_with_generated_data(node, language, name):
     assert "native" in run["check"]
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason=f"SeBS's data is not in {DATA}")
 @pytest.mark.parametrize(("name", "suffix"), [("210", ".jpg"), ("504", ".fasta")])
 def test_with_real_data(node, name, suffix):
-    (run,) = runs(node, name, "--data", DATA)
+    (run,) = runs(node, name, "--data", shared_data("sebs"))
     assert run["input"].endswith(suffix)
     assert "byte for byte" in run["check"]
 
 
 @pytest.mark.timeout(3600)
 def test_torch_gives_the_native_class_and_loads_only_what_it_touches(node):
-    (run,) = runs(node, TORCH, "--in-guest", *(["--data", DATA] if DATA.is_dir() else []))
+    data = DATA / "sebs"
+    (run,) = runs(node, TORCH, "--in-guest", *(["--data", data] if data.is_dir() else []))
     assert run["check"] == "equal to the native result"
-    if DATA.is_dir():  # the photograph is of a bridge
+    if data.is_dir():  # the photograph is of a bridge
         assert run["result"]["result"]["class"] == "pier"
     assert run["zygote_chunks"] << 16 > 700 << 20
     assert 0 < run["loaded_chunks"] < run["zygote_chunks"] / 4

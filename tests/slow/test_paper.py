@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from testkit.apps import WALLET, wallet
-from testkit.azure_traces import AZURE, needs_azure
+from testkit.shared_data import shared_data
 
 CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs/paper.md").read_text()
@@ -101,10 +101,9 @@ def test_the_benchmark_draws_its_figures(names: list[str], tmp_path: Path) -> No
     assert "**under emulation**" in (tmp_path / "figures.md").read_text()
 
 
-@needs_azure
 def test_the_simulator_draws_figure_10(tmp_path: Path) -> None:
     (tmp_path / "samples").mkdir()
-    (tmp_path / "samples/500").symlink_to(AZURE / "2019-dirigent-500")
+    (tmp_path / "samples/500").symlink_to(shared_data("azure") / "2019-dirigent-500")
     assert "4,117,392 invocations" in shell(SIMULATE, tmp_path)
     assert (tmp_path / "figure10.png").read_bytes().startswith(b"\x89PNG")
 

@@ -1,7 +1,7 @@
 """Each system at the paper's size is quick, and gives the figures in docs/simulator.md."""
 
 import pytest
-from testkit.azure_traces import at_the_papers_size, needs_azure
+from testkit.azure_traces import at_the_papers_size
 from wallet._build.firmware import CHECKOUT
 
 
@@ -13,7 +13,6 @@ def slowdown(factor):
     return f"{factor:,.0f}" if factor >= 100 else f"{factor:.2f}"
 
 
-@needs_azure
 @pytest.mark.parametrize(
     ("title", "options"),
     [

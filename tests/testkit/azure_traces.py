@@ -4,13 +4,9 @@ import json
 import subprocess
 import sys
 
-import pytest
-from wallet._build.firmware import CHECKOUT
-
 from testkit.apps import WALLET
+from testkit.shared_data import shared_data
 
-AZURE = CHECKOUT.parent / "shared/data/azure"
-needs_azure = pytest.mark.skipif(not AZURE.is_dir(), reason=f"there are no traces in {AZURE}")
 # Linux counts in a child's peak the memory of the process that started it, so a small one must.
 METER = """
 import json, resource, subprocess, sys
@@ -23,7 +19,8 @@ print(json.dumps([study, usage.ru_utime + usage.ru_stime, usage.ru_maxrss]))
 def at_the_papers_size(*options):
     """The one run that `options` choose, which must take under 10 s of CPU time and 1 GiB."""
     scale = ["--minutes=30", "--copies=8", "--load=3"]
-    command = [WALLET, "simulate", AZURE / "2019-dirigent-500", *scale, *options, "--json"]
+    trace = shared_data("azure") / "2019-dirigent-500"
+    command = [WALLET, "simulate", trace, *scale, *options, "--json"]
     study, seconds, kib = json.loads(
         subprocess.check_output([sys.executable, "-c", METER, *command])
     )

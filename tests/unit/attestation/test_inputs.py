@@ -8,7 +8,7 @@ import struct
 from uuid import UUID
 
 import pytest
-from testkit.formats.amd_evidence import CASES, MILAN, Forger, Genuine, refusal
+from testkit.formats.amd_evidence import CASES, MILAN, Case, Forger, refusal
 from wallet._attestation import Tcb
 from wallet._attestation.certificates import MAX_CERTIFICATES, MAX_FILE_SIZE, load_certificates
 from wallet._attestation.report import decode_report_file
@@ -34,8 +34,8 @@ def table(entries):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_report_may_be_binary_hex_or_base64(name):
-    raw = Genuine(name).report
+def test_a_report_may_be_binary_hex_or_base64(amd, name):
+    raw = Case(amd, name).report
     for form in (
         raw,
         raw.hex().encode(),
@@ -63,8 +63,8 @@ def test_what_is_not_a_report_is_described():
         assert found in refusal(decode_report_file, data).found
 
 
-def test_certificates_may_come_in_any_form_and_order():
-    case = Genuine(MILAN)
+def test_certificates_may_come_in_any_form_and_order(amd):
+    case = Case(amd, MILAN)
     verified = case.verify()
     for chain in itertools.permutations(verified.chain):
         bundle = b"".join(map(pem, chain))
@@ -78,8 +78,8 @@ def test_certificates_may_come_in_any_form_and_order():
             assert case.verify(certificates=files) == verified
 
 
-def test_the_table_of_an_extended_report_is_read():
-    case = Genuine(MILAN)
+def test_the_table_of_an_extended_report_is_read(amd):
+    case = Case(amd, MILAN)
     signer, intermediate, root = case.verify().chain
     entries = {str(UUID(int=7)): b"other", ARK: pem(root), VCEK: signer, ASK: intermediate}
     assert case.verify(certificates=[table(entries) + bytes(4096)]) == case.verify()
@@ -101,8 +101,8 @@ def test_the_limits_on_certificates():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_mangled_certificates_raise_nothing_but_refusals():
-    case, rng = Genuine(MILAN), random.Random(1)
+def test_mangled_certificates_raise_nothing_but_refusals(amd):
+    case, rng = Case(amd, MILAN), random.Random(1)
     chain = case.verify().chain
     for _ in range(1500):
         links = list(chain)

@@ -15,8 +15,8 @@ from testkit.formats.amd_evidence import (
     MILAN_V2,
     TURIN,
     VLEK,
+    Case,
     Forger,
-    Genuine,
     refusal,
 )
 from wallet._client import kds
@@ -48,8 +48,8 @@ class KeyServer(HTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.failures, self.asked, self.times = {}, [], [], []
 
-    def offer(self, name):
-        case = Genuine(name)
+    def offer(self, amd, name):
+        case = Case(amd, name)
         facts, tcb = case.facts["signer_cert"], case.facts["reported_tcb"]
         base = f"/{case.facts['signer'].lower()}/v1/{case.facts['product']}"
         query = "blSPL={bootloader}&teeSPL={tee}&snpSPL={snp}&ucodeSPL={microcode}".format(**tcb)
@@ -81,16 +81,16 @@ def set_year(monkeypatch, year):
 
 
 @pytest.mark.parametrize("name", [MILAN_V2, MILAN, GENOA, TURIN])
-def test_a_chain_is_fetched_once(server, name):
-    case = server.offer(name)
+def test_a_chain_is_fetched_once(amd, server, name):
+    case = server.offer(amd, name)
     for _ in range(2):
         assert case.verify(certificates=kds.complete(case.report, [])) == case.verify()
         assert sorted(server.asked) == sorted(server.files)
 
 
-def test_a_report_of_version_2_tries_each_product(server):
-    server.offer(MILAN)
-    case = server.offer(GENOA)
+def test_a_report_of_version_2_tries_each_product(amd, server):
+    server.offer(amd, MILAN)
+    case = server.offer(amd, GENOA)
     report = b"\2" + case.report[1:]
     assert case.signer in kds.complete(report, [])
     server.asked.clear()
@@ -99,8 +99,8 @@ def test_a_report_of_version_2_tries_each_product(server):
     assert not any("Genoa" in path for path in server.asked)
 
 
-def test_only_what_is_missing_is_fetched(server):
-    case, forger = server.offer(VLEK), Forger()
+def test_only_what_is_missing_is_fetched(amd, server):
+    case, forger = server.offer(amd, VLEK), Forger()
     assert kds.complete(case.report, [case.chain, case.signer]) == [case.chain, case.signer]
     assert kds.complete(forger.report(), forger.certificates) == forger.certificates
     assert "cloud provider" in refusal(kds.complete, case.report, []).expected
@@ -111,9 +111,9 @@ def test_only_what_is_missing_is_fetched(server):
     assert server.asked == ["/vlek/v1/Milan/cert_chain"]
 
 
-def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(server):
-    case = server.offer(GENOA)
-    for other in Genuine(GENOA_V5), Genuine(MILAN):
+def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(amd, server):
+    case = server.offer(amd, GENOA)
+    for other in Case(amd, GENOA_V5), Case(amd, MILAN):
         whole = kds.complete(case.report, [other.signer, other.chain])
         assert case.verify(certificates=whole) == case.verify()
     assert case.verify(certificates=kds.complete(case.report, [*whole[:2], case.signer]))
@@ -122,34 +122,34 @@ def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(server):
     assert "blSPL=238" in refusal(kds.complete, updated, [case.signer, case.chain]).expected
 
 
-def test_callers_at_the_same_time_share_their_requests(server):
-    case = server.offer(TURIN)
+def test_callers_at_the_same_time_share_their_requests(amd, server):
+    case = server.offer(amd, TURIN)
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda _: kds.complete(case.report, []), range(6)))
     assert results == [results[0]] * 6
     assert server.asked == [TURIN_CHAIN, TURIN_VCEK]
 
 
-def test_requests_are_spaced_and_wait_as_long_as_they_are_told(server, monkeypatch):
+def test_requests_are_spaced_and_wait_as_long_as_they_are_told(amd, server, monkeypatch):
     monkeypatch.setattr(kds, "_SPACING", 0.3)
     monkeypatch.setattr(kds, "_BACK_OFF", 0.6)
     server.failures = [(429, "1"), (429, None)]
-    kds.complete(server.offer(TURIN).report, [])
+    kds.complete(server.offer(amd, TURIN).report, [])
     gaps = [later - earlier for earlier, later in pairwise(server.times)]
     assert all(gap >= least for gap, least in zip(gaps, [1, 0.6, 0.3], strict=True))
 
 
-def test_a_long_ban_is_remembered_and_not_waited_for(server):
+def test_a_long_ban_is_remembered_and_not_waited_for(amd, server):
     server.failures = [(429, "600")]
-    case = server.offer(TURIN)
+    case = server.offer(amd, TURIN)
     for _ in range(2):
         with pytest.raises(Unavailable, match=r"try again in (600|5\d\d) s"):
             kds.complete(case.report, [])
     assert len(server.asked) == 1
 
 
-def test_the_client_gives_up(server):
-    case = server.offer(TURIN)
+def test_the_client_gives_up(amd, server):
+    case = server.offer(amd, TURIN)
     server.failures = [(429, "0")] * 3 + [(503, None)]
     for message in "limits our rate", "status 503":
         with pytest.raises(Unavailable, match=message):
@@ -162,14 +162,14 @@ def test_the_client_gives_up(server):
     assert "404" in refusal(kds.complete, case.report, []).found
 
 
-def test_a_wrong_answer_is_refused_and_not_cached(server):
-    case = server.offer(GENOA)
+def test_a_wrong_answer_is_refused_and_not_cached(amd, server):
+    case = server.offer(amd, GENOA)
     chain_path, vcek_path = right = dict(server.files)
     for path, wrong in (
         (chain_path, b"<html>Please log in</html>"),
-        (chain_path, Genuine(MILAN).chain),
+        (chain_path, Case(amd, MILAN).chain),
         (vcek_path, Forger().signer),
-        (vcek_path, Genuine(GENOA_V5).signer),
+        (vcek_path, Case(amd, GENOA_V5).signer),
     ):
         server.files = right | {path: wrong}
         assert refusal(kds.complete, case.report, []).check
@@ -177,8 +177,8 @@ def test_a_wrong_answer_is_refused_and_not_cached(server):
     assert case.verify(certificates=kds.complete(case.report, [])) == case.verify()
 
 
-def test_a_damaged_or_expired_cache_is_renewed(server, tmp_path, monkeypatch):
-    case = server.offer(TURIN)
+def test_a_damaged_or_expired_cache_is_renewed(amd, server, tmp_path, monkeypatch):
+    case = server.offer(amd, TURIN)
     whole = kds.complete(case.report, [])
     for file in (tmp_path / "cache/kds-v1").iterdir():
         file.write_bytes(file.read_bytes()[:100])
@@ -188,8 +188,8 @@ def test_a_damaged_or_expired_cache_is_renewed(server, tmp_path, monkeypatch):
     assert server.asked == [TURIN_CHAIN, TURIN_VCEK] * 2 + [TURIN_VCEK]
 
 
-def test_an_empty_address_leaves_only_the_cache(server, monkeypatch):
-    cached, other = server.offer(TURIN), server.offer(MILAN)
+def test_an_empty_address_leaves_only_the_cache(amd, server, monkeypatch):
+    cached, other = server.offer(amd, TURIN), server.offer(amd, MILAN)
     whole = kds.complete(cached.report, [])
     monkeypatch.setenv("WALLET_KDS_URL", "")
     assert kds.complete(cached.report, []) == whole

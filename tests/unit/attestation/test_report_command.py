@@ -5,7 +5,7 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from testkit.formats.amd_evidence import CASES, DEBUG, MILAN, VLEK, Forger, Genuine, amd_file
+from testkit.formats.amd_evidence import CASES, DEBUG, MILAN, VLEK, Case, Forger
 from testkit.formats.igvm_files import entry_for, small_launch, vmsas
 from wallet._cli import main
 
@@ -28,8 +28,8 @@ def empty_home(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_json_gives_the_reports_fields(name):
-    case = Genuine(name)
+def test_json_gives_the_reports_fields(amd, name):
+    case = Case(amd, name)
     result = verify(case, "--json", "--allow-debug", "--vmpl", case.facts["vmpl"])
     verdict = json.loads(result.stdout)
     assert (result.exit_code, verdict["verified"], verdict["emulated"]) == (0, True, False)
@@ -38,8 +38,8 @@ def test_json_gives_the_reports_fields(name):
     assert verdict["tcb"] == {"fmc": 0} | case.facts["reported_tcb"]
 
 
-def test_the_output_says_what_was_not_checked():
-    case = Genuine(DEBUG)
+def test_the_output_says_what_was_not_checked(amd):
+    case = Case(amd, DEBUG)
     output = verify(case, "--allow-debug").stdout
     assert "AMD Milan" in output
     assert "ALLOWED" in output
@@ -49,7 +49,7 @@ def test_the_output_says_what_was_not_checked():
         *("--allow-debug", "--product", "milan", "--min-tcb", "snp=5"),
         *("--measurement", "0x" + case.facts["measurement"].upper()),
         *("--report-data", bytes.fromhex(case.facts["report_data"]).rstrip(b"\0").hex()),
-        *("--crl", amd_file("crl/milan.crl.der")),
+        *("--crl", amd / "crl/milan.crl.der"),
     )
     assert result.exit_code == 0
     assert "not checked" not in result.stdout
@@ -68,8 +68,8 @@ def test_a_firmware_s_measurement_goes_with_its_own_option(tmp_path):
     assert (refused.exit_code, "measurement check failed" in refused.stderr) == (1, True)
 
 
-def test_a_report_may_come_from_standard_input():
-    case = Genuine(MILAN)
+def test_a_report_may_come_from_standard_input(amd):
+    case = Case(amd, MILAN)
     assert verify(case, report="-", input=base64.b64encode(case.report)).stdout == (
         verify(case).stdout
     )
@@ -87,11 +87,11 @@ def test_a_report_may_come_from_standard_input():
         (MILAN, ["--product", "Turin"], "product"),
     ],
 )
-def test_a_refusal_exits_with_1_and_names_its_check(name, flags, check):
-    result = verify(Genuine(name), *flags)
+def test_a_refusal_exits_with_1_and_names_its_check(amd, name, flags, check):
+    result = verify(Case(amd, name), *flags)
     assert (result.exit_code, result.stdout) == (1, "")
     assert f"{check} check failed: expected" in result.stderr
-    result = verify(Genuine(name), *flags, "--json")
+    result = verify(Case(amd, name), *flags, "--json")
     verdict = json.loads(result.stdout)
     assert (result.exit_code, verdict["verified"], verdict["check"]) == (1, False, check)
 
@@ -109,15 +109,15 @@ def test_a_refusal_exits_with_1_and_names_its_check(name, flags, check):
         ["--certs", "no-such-file"],
     ],
 )
-def test_a_mistyped_option_is_a_usage_error_and_never_a_skipped_check(flags):
-    result = verify(Genuine(MILAN), *flags)
+def test_a_mistyped_option_is_a_usage_error_and_never_a_skipped_check(amd, flags):
+    result = verify(Case(amd, MILAN), *flags)
     assert result.exit_code == 2
     assert flags[0] in result.stderr
 
 
 @pytest.mark.parametrize("flag", ["--certs", "--crl", "--test-root"])
-def test_the_file_that_cannot_be_read_is_named(flag, tmp_path):
-    case = Genuine(MILAN)
+def test_the_file_that_cannot_be_read_is_named(amd, flag, tmp_path):
+    case = Case(amd, MILAN)
     result = verify(case, flag, case.folder / "expected.json")
     assert result.exit_code == 1
     assert "expected.json" in result.stderr
@@ -125,8 +125,8 @@ def test_the_file_that_cannot_be_read_is_named(flag, tmp_path):
     assert "saved is empty" in verify(case, flag, tmp_path / "saved").stderr
 
 
-def test_missing_certificates_are_sought_unless_offline():
-    report = Genuine(MILAN).folder / "report.bin"
+def test_missing_certificates_are_sought_unless_offline(amd):
+    report = Case(amd, MILAN).folder / "report.bin"
     assert "key server is off" in run(report).stderr
     assert "found no certificate" in run(report, "--offline").stderr
 

@@ -18,9 +18,8 @@ from testkit.formats.amd_evidence import (
     TCB,
     TURIN,
     VLEK,
+    Case,
     Forger,
-    Genuine,
-    amd_file,
     changed,
     refusal,
 )
@@ -30,8 +29,8 @@ ANYTHING = Expectations(measurements=None, report_data=None)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_genuine_report_is_accepted_and_read_correctly(name):
-    case = Genuine(name)
+def test_a_report_is_accepted_and_read_correctly(amd, name):
+    case = Case(amd, name)
     facts = case.facts
     verified = case.verify(
         measurements=[bytes(48), bytes.fromhex(facts["measurement"])],
@@ -51,8 +50,8 @@ def test_a_genuine_report_is_accepted_and_read_correctly(name):
 
 
 @pytest.mark.parametrize("name", [MILAN_V2, GENOA_V5, VLEK, TURIN])
-def test_a_change_to_any_byte_of_a_report_is_refused(name):
-    case = Genuine(name)
+def test_a_change_to_any_byte_of_a_report_is_refused(amd, name):
+    case = Case(amd, name)
     certificates = case.verify().chain
     for offset in range(len(case.report)):
         report = changed(case.report, offset, 1 << offset % 8)
@@ -63,8 +62,8 @@ def test_a_change_to_any_byte_of_a_report_is_refused(name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("link", range(3))
-def test_a_change_to_any_byte_of_a_certificate_is_refused(link):
-    case = Genuine(TURIN)
+def test_a_change_to_any_byte_of_a_certificate_is_refused(amd, link):
+    case = Case(amd, TURIN)
     chain = case.verify().chain
     for offset in range(len(chain[link])):
         certificates = list(chain)
@@ -79,8 +78,8 @@ def test_a_signatures_count_of_unused_bits_must_be_zero():
     assert refusal(forger.verify).check == "certificate format"
 
 
-def test_a_refusal_names_the_check_and_both_values():
-    case = Genuine(MILAN)
+def test_a_refusal_names_the_check_and_both_values(amd):
+    case = Case(amd, MILAN)
     assert str(refusal(case.verify, measurements=[b"\xab" * 48])) == (
         f"measurement check failed: expected {'ab' * 48}, found {case.facts['measurement']}"
     )
@@ -99,8 +98,8 @@ def test_a_refusal_names_the_check_and_both_values():
         (MILAN, {"minimum_tcb": Tcb(fmc=1)}, "minimum TCB"),
     ],
 )
-def test_an_unmet_expectation_is_refused(name, expect, check):
-    assert refusal(Genuine(name).verify, **expect).check == check
+def test_an_unmet_expectation_is_refused(amd, name, expect, check):
+    assert refusal(Case(amd, name).verify, **expect).check == check
 
 
 def test_the_defaults_are_the_strict_ones():
@@ -110,8 +109,8 @@ def test_the_defaults_are_the_strict_ones():
 
 
 @pytest.mark.parametrize("level", asdict(Tcb()))
-def test_each_patch_level_must_meet_its_own_minimum(level):
-    case = Genuine(TURIN)
+def test_each_patch_level_must_meet_its_own_minimum(amd, level):
+    case = Case(amd, TURIN)
     minimum = Tcb(**{level: case.facts["reported_tcb"][level] + 1})
     assert refusal(case.verify, minimum_tcb=minimum).check == "minimum TCB"
 
@@ -161,12 +160,12 @@ def test_another_root_is_trusted_only_when_passed_even_under_amds_names():
     assert verify_report(*arguments, at=NOW, test_root=forger.root).emulated
 
 
-def test_a_test_root_does_not_make_hardware_emulated():
-    assert not Genuine(MILAN).verify(test_root=Forger().root).emulated
+def test_a_test_root_does_not_make_hardware_emulated(amd):
+    assert not Case(amd, MILAN).verify(test_root=Forger().root).emulated
 
 
-def test_amds_root_does_not_vouch_for_a_forged_link():
-    forger, genuine = Forger(), Genuine(MILAN).verify().chain
+def test_amds_root_does_not_vouch_for_a_forged_link(amd):
+    forger, genuine = Forger(), Case(amd, MILAN).verify().chain
     for links in [forger.signer, *genuine[1:]], [forger.signer, forger.intermediate, genuine[2]]:
         assert refusal(verify_report, forger.report(), links, ANYTHING, at=NOW).check == "chain"
 
@@ -175,22 +174,22 @@ def test_an_intermediate_must_be_an_authority():
     assert refusal(Forger(intermediate_is_ca=False).verify).check == "chain"
 
 
-def test_a_missing_link_is_named():
-    case = Genuine(GENOA)
+def test_a_missing_link_is_named(amd):
+    case = Case(amd, GENOA)
     chain = case.verify().chain
     for missing, name in enumerate(["VCEK", "SEV-Genoa", "ARK-Genoa"]):
         rest = chain[:missing] + chain[missing + 1 :]
         assert name in refusal(case.verify, certificates=rest).expected
 
 
-def test_another_chips_certificate_is_refused_but_may_be_mixed_in():
-    case, other = Genuine(GENOA), Genuine(GENOA_V5)
+def test_another_chips_certificate_is_refused_but_may_be_mixed_in(amd):
+    case, other = Case(amd, GENOA), Case(amd, GENOA_V5)
     assert refusal(case.verify, certificates=[other.signer, other.chain]).check == "chip id"
     assert case.verify(certificates=[other.signer, case.chain, case.signer]) == case.verify()
 
 
-def test_validity_ends_on_the_second():
-    case, second = Genuine(VLEK), timedelta(seconds=1)
+def test_validity_ends_on_the_second(amd):
+    case, second = Case(amd, VLEK), timedelta(seconds=1)
     dates = case.facts["signer_cert"]
     start, end = (datetime.fromisoformat(dates[key]) for key in ("not_before", "not_after"))
     assert case.verify(at=start) == case.verify(at=end)
@@ -211,12 +210,12 @@ def test_a_renewed_signer_is_found_beside_the_expired_one():
     assert forger.verify().chain[0] == forger.signer
 
 
-def test_amds_revocation_lists():
-    milan, genoa = (amd_file(f"crl/{name}.crl.der").read_bytes() for name in ("milan", "genoa"))
-    case = Genuine(DEBUG)
+def test_amds_revocation_lists(amd):
+    milan, genoa = ((amd / f"crl/{name}.crl.der").read_bytes() for name in ("milan", "genoa"))
+    case = Case(amd, DEBUG)
     assert case.verify(crls=[genoa, milan]) == case.verify()
     assert refusal(case.verify, crls=[genoa]).check == "CRL issuer"
-    assert refusal(Genuine(GENOA).verify, crls=[genoa]).check == "CRL validity"
+    assert refusal(Case(amd, GENOA).verify, crls=[genoa]).check == "CRL validity"
     assert refusal(case.verify, crls=[Forger().crl()]).check == "CRL signature"
     for offset in range(len(milan)):
         report = refusal(case.verify, crls=[changed(milan, offset, 1 << offset % 8)])

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 from testkit.apps import write
-from testkit.formats.amd_evidence import GENOA, Genuine
+from testkit.formats.amd_evidence import GENOA, Case
 from wallet import FunctionError, WalletError, _node
 from wallet._attestation.certificates import load_certificates
 from wallet._build.firmware import CHECKOUT
@@ -149,8 +149,8 @@ def test_a_vcpu_that_is_offline_fails_the_boot():
         on_node.NodeChecks.boot(mock.Mock(_node=node))
 
 
-def test_on_hardware_an_empty_certificate_table_sends_the_verifier_to_amd(monkeypatch):
-    genuine, key = Genuine(GENOA), crypto.public_bytes(crypto.generate_key())
+def test_on_hardware_an_empty_certificate_table_sends_the_verifier_to_amd(amd, monkeypatch):
+    genuine, key = Case(amd, GENOA), crypto.public_bytes(crypto.generate_key())
     fetch = mock.Mock(return_value=load_certificates([genuine.signer, genuine.chain]))
     monkeypatch.setattr(kds, "_vcek_chain", fetch)
     monkeypatch.setattr(evidence, "datetime", mock.Mock(now=lambda _: genuine.at))

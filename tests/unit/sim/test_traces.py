@@ -4,7 +4,8 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from testkit.azure_traces import AZURE, at_the_papers_size, needs_azure
+from testkit.azure_traces import at_the_papers_size
+from testkit.shared_data import shared_data
 from wallet._build.firmware import CHECKOUT
 from wallet._cli import main
 from wallet._lab.sim import plot, study, systems
@@ -182,13 +183,12 @@ def test_plots(command, tmp_path):
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
-@needs_azure
 def test_real_traces(simulate):
-    assert simulate(AZURE / "2021-head")["trace"]["invocations"] == 998
-    facts = simulate(AZURE / "2019-dirigent-500", "--minutes=30", "--system=vm")["trace"]
+    azure = shared_data("azure")
+    assert simulate(azure / "2021-head")["trace"]["invocations"] == 998
+    facts = simulate(azure / "2019-dirigent-500", "--minutes=30", "--system=vm")["trace"]
     assert (facts["invocations"], facts["left_out"]) == (171_558, 0)
 
 
-@needs_azure
 def test_the_papers_size_takes_under_10_s_and_1_gib():
     at_the_papers_size("--system=cvm")
