@@ -4,6 +4,8 @@ import secrets
 from dataclasses import replace
 
 import pytest
+from testkit.guest import bad_calls
+from testkit.guest.caller import Caller
 from testkit.machines.hostile_host import PAGE_TAKEN, find, termination, wait_for_log
 from testkit.machines.raw_calls import victim_on
 from wallet import Unavailable, WalletError, _node
@@ -17,24 +19,20 @@ MONITOR = 0x80_0000_0000
 def test_a_trustlets_page_that_is_swapped_after_validation_is_never_used(tmp_path):
     with _node.booted(SMALL) as node, victim_on(node, tmp_path) as victim:
         secret = secrets.token_hex(16)
-        start = "run(call(Op.INVOKE, TRUSTLET, REQUEST), until=Status.SLEEP); print(None)"
-        victim.script(start, REQUEST=(request := victim.seal("hold", secret, 0.05)).data)
+        request = victim.seal("hold", secret, 0.05)
+        victim.run(Caller.start, request.data)
         pages = {address // 4096 * 4096 for address in find(node, secret[::-1].encode())}
         for page in pages:
             Control(node.folder).command("remap", page)
 
         # The guest cannot have the new page validated, and the trustlet dies of touching it.
-        script = """
-            write_scratch(struct.pack("<HHIQ", 1, 0, 0, PAGE | 4))
-            print((svsm(0, 1, SCRATCH)[0], run(call(Op.RUN, TRUSTLET))))
-        """
-        code, reply = victim.script(script, PAGE=min(pages))
+        code, reply = victim.run(bad_calls.validate_and_finish, min(pages))
         assert code == 0x8000_0003
         with pytest.raises(WalletError, match="calls the host"):
             request.open(reply)
 
         with pytest.raises(WalletError):
-            victim.script("call(Op.PARK, TRUSTLET); print(None)")
+            victim.run(Caller.park)
         wait_for_log(node, "emulator", "stopped:")
         assert termination(node.folder) == (0, PAGE_TAKEN)
 

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from minio.credentials import AssumeRoleProvider
 from testkit.apps import wallet, write
+from testkit.machines.in_guest import PROGRAMS
 from testkit.stand_ins import loopback
 from wallet._build.firmware import CHECKOUT
 from wallet._lab.bench.backend import Authority
@@ -201,31 +202,9 @@ def test_tokens_agree_with_pyjwt(run, file, algorithm):
     assert jwt.get_unverified_header(token)["kid"] == "one"
 
 
-IN_GUEST = """
-    import os
-    from wallet import Client, Provider, Secret
-    from wallet.guest import Monitor
-
-    os.environ |= {"PASSWORD": "open sesame", "SESSION_KEY": "k" * 32, "PAYMENT_KEY": "p" * 32}
-    provider = Provider("built")
-    with Monitor() as monitor:
-        app, build = provider.deploy(monitor), provider.build()
-
-        def trustlet(name, links=()):
-            zygote = monitor.create_zygote(build.zygotes[name])
-            return zygote.create_trustlet(build.functions[name], links)
-
-        event = {"password": Secret("open sesame", operations=["compare"])}
-        request = Client(monitor, app).seal("login", event)
-        reply = trustlet("login", [trustlet("wallet.io")]).invoke(request.data)
-        print(*request.open(reply).value)
-        provider.withdraw(monitor)
-"""
-
-
 def test_the_example_is_built_without_values_and_deployed_in_the_guest(node, tmp_path):
     source = shutil.copytree(CHECKOUT / "examples/secrets", tmp_path / "source")
-    folder = write(tmp_path / "guest", {"script.py": IN_GUEST})
+    folder = write(tmp_path / "guest", {"script.py": (PROGRAMS / "login.py").read_bytes()})
     built = wallet("build", source, "--output", folder / "built").stdout
     measured = json.loads(wallet("measure", source, "--json").stdout)["functions"]
     assert f"wallet.io\n  zygote    {measured['wallet.io']['zygote']}" in built

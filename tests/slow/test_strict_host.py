@@ -1,31 +1,17 @@
 """Whole nodes on a host that does the worst that it may, and at the limits of their size."""
 
 import pytest
+from testkit.guest import bad_calls, donations, linux
+from testkit.guest.caller import Caller
 from testkit.machines.hostile_host import GIB
-from testkit.machines.in_guest import probe, python
+from testkit.machines.in_guest import call, probe
 from testkit.machines.raw_calls import victim_on
 from wallet import WalletError, _node
 from wallet._build import firmware
 from wallet._node import logs
 
 INVLPGB_AND_TLBSYNC = bytes.fromhex("0f01fe 0f01ff")
-AP_CREATION, CREATE_VCPU, RESET_STACK = 0x8000_0013, 2, 0xF000
-# Linux leaves a huge page alone once it is back in its reserve.
-DONATE_AND_READ = """
-    import ctypes, mmap
-    with open("/proc/sys/vm/nr_hugepages", "w") as reserve:
-        reserve.write("1")
-    area = mmap.mmap(-1, 2 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE | 0x40000)
-    page = ctypes.addressof(ctypes.c_char.from_buffer(area)) // 4096
-    entry = os.pread(os.open("/proc/self/pagemap", os.O_RDONLY), 8, page * 8)
-    address = int.from_bytes(entry, "little") % (1 << 55) * 4096
-    write_scratch(struct.pack("<IIQQ72x", 1, 1, 0, address))
-    assert svsm(0x57414C54, 0, SCRATCH)[0] == 0 and read_physical(SCRATCH + 0x100, 4) == bytes(4)
-    try:
-        print(len(read_physical(address, 8)) == 8)
-    except PermissionError:
-        print(False)
-"""
+RESET_STACK = 0xF000
 
 
 def small(*options, **settings):
@@ -37,7 +23,7 @@ def test_with_stale_tlbs_and_caches_a_function_runs_and_the_guest_loses_its_dona
     with small("stale-tlb", "stale-cache") as node, victim_on(node, tmp_path) as victim:
         assert victim.client.invoke("tenant", ["count", 5]).value[0] == 5
         assert "violation" not in logs.read(node, "emulator")
-        assert probe(node, DONATE_AND_READ) is False
+        assert probe(node, donations.can_read_a_donation) is False
 
 
 def test_with_stale_tlbs_a_firmware_that_does_not_flush_is_caught(tmp_path):
@@ -45,7 +31,7 @@ def test_with_stale_tlbs_a_firmware_that_does_not_flush_is_caught(tmp_path):
     assert INVLPGB_AND_TLBSYNC in igvm
     (tmp_path / "careless.igvm").write_bytes(igvm.replace(INVLPGB_AND_TLBSYNC, b"\x90" * 6))
     with small("stale-tlb", firmware=tmp_path / "careless.igvm") as node:
-        assert probe(node, DONATE_AND_READ) is True
+        assert probe(node, donations.can_read_a_donation) is True
 
 
 def test_a_host_with_large_pages_serves_a_function(tmp_path):
@@ -55,18 +41,9 @@ def test_a_host_with_large_pages_serves_a_function(tmp_path):
 
 def test_a_vmsa_that_the_guest_puts_in_place_of_the_gates_still_runs_at_vmpl_2(tmp_path):
     """KVM lets the guest do that. Its VMSA starts on a page that is never validated, to be seen."""
-    attack = f"""
-        os.sched_setaffinity(0, [0])
-        for offset, value in (0xC8, 2 << 16), (0xD0, 1 << 12), (0x178, {RESET_STACK}), (0x3E8, 1):
-            write_scratch(struct.pack("<Q", value), offset)
-        write_scratch(struct.pack("<Q", 1), 0x3B0)
-        assert svsm(0, {CREATE_VCPU}, SCRATCH, 0x80D000, 1)[0] == 0
-        assert ask_host({AP_CREATION}, 1 << 16, SCRATCH, 0x29) == 0
-        call(Op.INVOKE, TRUSTLET, REQUEST)
-    """
     with small() as node, victim_on(node, tmp_path) as victim:
         with pytest.raises(WalletError):
-            victim.script(attack, REQUEST=victim.seal("count", 5).data)
+            victim.run(bad_calls.replace_the_gate, RESET_STACK, victim.seal("count", 5).data)
         found = f"not validated: cpu=0 vmpl=2 access=execute address={RESET_STACK:#x}"
         assert found in logs.read(node, "emulator")
 
@@ -74,13 +51,9 @@ def test_a_vmsa_that_the_guest_puts_in_place_of_the_gates_still_runs_at_vmpl_2(t
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("cpus", "gib"), [(64, 4), (2, 256)])
 def test_the_largest_nodes_serve_a_function_on_their_last_vcpu(tmp_path, cpus, gib):
-    size = "import os; print((os.cpu_count(), os.sysconf('SC_PHYS_PAGES') >> 18))"
-    script = (
-        f"os.sched_setaffinity(0, [{cpus - 1}]); print(run(call(Op.INVOKE, TRUSTLET, REQUEST)))"
-    )
     with _node.booted(_node.Settings(cpus=cpus, memory=gib * GIB)) as node:
-        online, total = python(node, size)
+        online, total = call(node, linux.cpus_and_gib)
         assert online == cpus and 0.7 * gib < total <= gib
         with victim_on(node, tmp_path) as victim:
             request = victim.seal("count", 5)
-            assert request.open(victim.script(script, REQUEST=request.data)).value[0] == 5
+            assert request.open(victim.run(Caller.serve_on, cpus - 1, request.data)).value[0] == 5

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 from soak import mix
+from testkit.guest import library
 from testkit.machines import in_guest
 from wallet import Client, Provider
 from wallet._client.request import Draft
@@ -27,14 +28,6 @@ SEED = int(os.environ.get("SOAK_SEED", 0))
 ROUNDS = 20  # each on a channel of its own
 KILL_EVERY = 1000  # requests
 KILL_OWNER_EVERY = 10  # rounds
-PAGES = """
-    from wallet.guest import Monitor
-    with Monitor() as monitor:
-        before = monitor.info()
-        monitor.trim()
-        after = monitor.info()
-        print((before.pool_pages - before.free_pages, after.pool_pages, after.free_pages))
-"""
 
 
 def seal(client, case):
@@ -50,7 +43,7 @@ def through_the_agent(client, cases):
 def pages(node):
     with node.remote() as remote:
         remote.evict("zygotes")
-    return in_guest.python(node, PAGES)
+    return in_guest.call(node, library.pages_before_and_after_a_trim)
 
 
 @pytest.mark.timeout(4 * 3600)

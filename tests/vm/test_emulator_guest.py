@@ -4,8 +4,9 @@ import ast
 from contextlib import suppress
 
 import pytest
+from testkit.guest import linux
 from testkit.machines.hostile_host import PAGE_TAKEN, termination, wait_for_log
-from testkit.machines.in_guest import python
+from testkit.machines.in_guest import call
 from testkit.rust_examples import example
 from wallet import _node
 from wallet._attestation.launch import launch_digest
@@ -19,23 +20,6 @@ INVALID_PARAMETER = 0x16
 REPORT_DATA = bytes(range(64))
 # The main stack of the monitor's second vCPU.
 MONITOR_STACK = range(0x80_0069_0000, 0x80_006D_0000, 4096)
-
-
-def extended_report(node, vmpl):
-    """The status, report and certificate table that Linux's sev-guest driver gets."""
-    script = f"""
-        import ctypes, fcntl, struct
-        SNP_GET_EXT_REPORT = 0xC0205302
-        buffer, at = ctypes.create_string_buffer, ctypes.addressof
-        table, response = buffer(16384), buffer(4000)
-        request = buffer(struct.pack("<64sI28xQI4x", {REPORT_DATA}, {vmpl}, at(table), len(table)))
-        with open("/dev/sev-guest") as device:
-            call = struct.pack("BQQQ", 1, at(request), at(response), 0)
-            fcntl.ioctl(device, SNP_GET_EXT_REPORT, call)
-        status, size = struct.unpack_from("<II", response)
-        print((status, response.raw[32 : 32 + size], table.raw))
-    """
-    return python(node, script)
 
 
 def verify_with_the_sev_crate(folder, report, table, root):
@@ -56,28 +40,11 @@ def test_linux_finds_sev_snp_and_vmpl_2(node):
 
 def test_x87_loads_on_one_vcpu_do_not_derail_the_exits_of_another(node):
     """On QEMU's first CPU they would: see "Working around QEMU" in docs/emulator.md."""
-    script = """
-        import ctypes, mmap, os, time
-        def repeat(cpu, code):
-            os.sched_setaffinity(0, [cpu])
-            page = mmap.mmap(-1, 4096, prot=7)
-            page.write(bytes.fromhex(code + "ffcf 75f4 c3"))  # dec edi; jnz to the start; ret
-            address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-            run = ctypes.CFUNCTYPE(None, ctypes.c_int)(address)
-            end = time.monotonic() + 3
-            while time.monotonic() < end:
-                run(1000)
-        if not os.fork():
-            repeat(1, "d97424c0 d96424c0")  # fnstenv [rsp - 64]; fldenv [rsp - 64]
-            os._exit(0)
-        repeat(0, "53 31c0 0fa2 5b 90 90")  # push rbx; xor eax, eax; cpuid; pop rbx; nop; nop
-        print(os.wait()[1])
-    """
-    assert python(node, script) == 0
+    assert call(node, linux.x87_loads_beside_exits) == 0
 
 
 def test_the_sev_crate_accepts_a_report_from_the_stock_driver(node, tmp_path):
-    status, report, table = extended_report(node, vmpl=2)
+    status, report, table = call(node, linux.extended_report, REPORT_DATA, 2)
     assert status == 0
     measurement = launch_digest(firmware.locate().igvm.read_bytes(), node.cpus)
     found = verify_with_the_sev_crate(tmp_path, report, table, node.test_root)
@@ -90,7 +57,7 @@ def test_the_sev_crate_accepts_a_report_from_the_stock_driver(node, tmp_path):
 
 @pytest.mark.parametrize("vmpl", [0, 1])
 def test_the_guest_gets_no_report_for_a_more_privileged_vmpl(node, vmpl):
-    status, report, _ = extended_report(node, vmpl)
+    status, report, _ = call(node, linux.extended_report, REPORT_DATA, vmpl)
     assert (status, report) == (INVALID_PARAMETER, b"")
 
 

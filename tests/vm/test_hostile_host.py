@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from testkit.guest import core_calls
+from testkit.guest.caller import Caller
 from testkit.machines.in_guest import probe
 from testkit.machines.raw_calls import victim_on
 from wallet import WalletError
@@ -22,8 +24,7 @@ def serve(node, tmp_path_factory):
 
     def serve(rounds=ROUNDS):
         request = victim.seal("count", rounds)
-        script = "os.sched_setaffinity(0, [1]); print(run(call(Op.INVOKE, TRUSTLET, REQUEST)))"
-        return request.open(victim.script(script, REQUEST=request.data)).value
+        return request.open(victim.run(Caller.serve_on, 1, request.data)).value
 
     with victim_on(node, tmp_path_factory.mktemp("victim")) as victim:
         serve(1)
@@ -70,7 +71,7 @@ def test_nmis_for_the_monitor_preempt_the_guest_and_the_gate_and_change_no_resul
 def test_every_tlb_is_flushed_before_the_guest_runs_again(node):
     host = Control(node.folder)
     before = host.counters()["tlb_syncs"]
-    probe(node, "print([svsm(0, 6, 1)[0] for _ in range(1000)][-1])")
+    probe(node, core_calls.query, 1000)
     assert host.counters()["tlb_syncs"] - before >= 1000
 
 

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from testkit.apps import wallet, write
-from testkit.machines.in_guest import python
+from testkit.guest import library
+from testkit.machines.in_guest import call
 from wallet import Client, FunctionError, Provider, Unavailable
 
 FILES = {
@@ -40,18 +41,6 @@ def handler(event):
     return bytes(event.get("make", 0))
 """,
 }
-# What the scripts for the guest start with.
-IN_GUEST = """
-        import os, signal, time
-        from wallet import Client, Provider
-        from wallet.guest import Monitor
-        def used():
-            info = monitor.info()
-            return info.pool_pages - info.free_pages
-        def available():
-            return int(open("/proc/meminfo").read().split("MemAvailable:")[1].split()[0]) >> 10
-        monitor, provider = Monitor(), Provider(".", keys="/tmp/limits.key")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -116,47 +105,15 @@ def test_one_request_more_than_the_app_allows_is_busy(client):
 
 
 def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
-    script = """
-        app = provider.deploy(monitor)
-        Client(monitor, app).invoke("work", {})
-        monitor.trim()
-        pool = monitor.info().pool_pages
-        Client(monitor, app).invoke("work", {"hold": 72})
-        grown, before = monitor.info().pool_pages - pool >> 8, available()
-        returned, gained = monitor.trim() >> 20, available() - before
-        # Linux hands out first what was freed last.
-        assert not any(bytearray(32 << 20)[::4096])
-        assert Client(monitor, app).invoke("work", {"hold": 16, "make": 1}).value == b"\\0"
-        provider.withdraw(monitor)
-        print((grown, returned, gained))
-    """
     with node.remote() as remote:
         remote.evict("zygotes")  # or the agent could free and take pages meanwhile
-    grown, returned, gained = python(node, IN_GUEST + script, built)
+    grown, returned, gained = call(node, library.grow_and_trim, ".", copy=built)
     # Pages that were in use before can keep a few blocks from being wholly free.
     assert returned >= grown - 8 and gained >= returned / 2 and returned >= 32
 
 
 def test_a_killed_caller_leaves_nothing_in_the_monitor(node, built):
-    script = """
-        before, (readable, writable) = (used(), monitor.info()[2:5]), os.pipe()
-        if not (child := os.fork()):
-            own = Monitor()
-            client = Client(own, provider.deploy(own))
-            client.invoke("work", {})
-            os.write(writable, b"%d" % used())
-            client.invoke("work", {"hold": 24, "sleep": 100})
-            os._exit(1)
-        # The second request frees some of what the first has left.
-        midway, deadline = int(os.read(readable, 20)) + (20 << 8), time.monotonic() + 90
-        while used() < midway:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-        print((before, (used(), monitor.info()[2:5])))
-    """
     with node.remote() as remote:
         remote.evict("zygotes")  # or the agent could park a trustlet meanwhile
-    before, after = python(node, IN_GUEST + script, built)
+    before, after = call(node, library.kill_a_caller, ".", copy=built)
     assert after == before

@@ -5,7 +5,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from testkit.machines.in_guest import python
+from testkit.guest import library
+from testkit.machines.in_guest import call
 from wallet import Client, Provider
 
 HANDLER = """
@@ -67,42 +68,7 @@ def seen(node, source, tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("script")
     wallet = [sys.executable, "-c", "from wallet._cli import main; main()"]
     subprocess.run([*wallet, "build", source, "--output", tmp_path / "built"], check=True)
-    script = """
-        from wallet import Client, Provider, Unavailable
-        from wallet.guest import Monitor
-
-        def held(monitor):
-            info = monitor.info()
-            return info.pool_pages - info.free_pages, info.zygotes, info.functions, info.trustlets
-
-        provider = Provider("built")
-        build = provider.build()
-        with Monitor() as monitor:
-            client = Client(monitor, provider.deploy(monitor, build=build))
-            seen = {"before": held(monitor)}
-            before = monitor.info()
-            zygote = monitor.create_zygote(build.zygotes["echo"])
-            after, start = monitor.info(), zygote._image.manifest.start_chunks
-            seen["start"] = start, after.bytes_hashed - before.bytes_hashed >> 16
-            seen["faults"] = after.faults - before.faults
-            trustlets = [zygote.create_trustlet(build.functions["echo"]) for _ in range(2)]
-            request = client.seal("echo", {"echo": "hello"})
-            seen["values"] = [request.open(t.invoke(request.data)).value["echo"] for t in trustlets]
-            seen["loaded"] = held(monitor)
-            zygote.delete()
-            seen["deleted"] = held(monitor)
-            try:
-                trustlets[0].invoke(request.data)
-            except Unavailable as error:
-                seen["error"] = str(error)
-
-            with Monitor() as other:
-                other.create_zygote(build.zygotes["echo"])
-                seen["open"] = held(monitor)
-            seen["closed"] = held(monitor)
-        print(seen)
-    """
-    return python(node, script, tmp_path)
+    return call(node, library.life_of_a_zygote, "built", copy=tmp_path)
 
 
 def test_a_zygote_starts_from_the_start_of_its_image_and_with_few_faults(seen):

@@ -7,9 +7,11 @@ import sys
 import time
 
 import pytest
-from testkit.machines.in_guest import probe, python
+from testkit.guest import driver
+from testkit.machines.in_guest import call, probe
 
 WALLET = [sys.executable, "-c", "from wallet._cli import main; main()"]
+MONITOR_CODE = 0x80_0020_0000
 
 
 def test_exec_passes_files_arguments_output_and_status(node, tmp_path):
@@ -50,43 +52,11 @@ def test_the_guest_has_no_default_route_and_no_test_module(node):
 
 
 def test_the_driver_refuses_what_would_harm_the_guest(node):
-    script = """
-        import fcntl, os, struct
-        from wallet.guest._device import ARGUMENT_SIZE, IOCTL_CALL, Op
-        device = os.open("/dev/wallet", os.O_RDWR)
-        def error(version, op, argument=0, output=0, length=0):
-            request = bytearray(ARGUMENT_SIZE)
-            struct.pack_into("<II6Q", request, 0, version, op, 0, argument, 0, 0, output, length)
-            try:
-                return fcntl.ioctl(device, IOCTL_CALL, request)
-            except OSError as raised:
-                return raised.errno
-        print([
-            error(1, Op.ROLLBACK),
-            error(2, Op.INFO),
-            error(1, Op.DONATE, argument=1 << 40),
-            error(1, Op.INFO, output=0xFFFF_8880_0000_0000, length=48),
-            error(1, Op.INFO, output=0x1000, length=48),
-            error(1, Op.INFO, output=0x1000, length=(1 << 64) - 1),
-        ])
-    """
     refusals = [errno.EINVAL, errno.EPERM, errno.EFAULT, errno.EFAULT, errno.E2BIG]
-    assert python(node, script) == [0, *refusals]
+    assert call(node, driver.one_good_call_and_five_bad) == [0, *refusals]
 
 
 @pytest.mark.parametrize("buffer", ["input", "output"])
 def test_the_monitor_neither_reads_nor_writes_itself_for_the_guest(node, buffer):
     """The same call is made on a page of the guest's, then on one of the monitor's."""
-    script = f"""
-        def status(page):
-            buffers = [(SCRATCH + 0x800, 0xA00, 32), (SCRATCH + 0x808, 0xB00, 0x500)]
-            op, pages = (2, (page, SCRATCH)) if {buffer!r} == "input" else (0, (SCRATCH, page))
-            if op == 2:
-                buffers[1] = (SCRATCH + 0x808, 0x200, 0xE00)
-            write_scratch(struct.pack("<IIQQ6Q24x", 1, op, 0, 0, *buffers[0], *buffers[1]))
-            write_scratch(struct.pack("<QQ", *pages), 0x800)
-            assert svsm(0x57414C54, 0, SCRATCH)[0] & 0xFFFFFFFF == 0
-            return struct.unpack("<I", read_physical(SCRATCH + 0x100, 4))[0]
-        print([status(SCRATCH), status(0x80_0020_0000)])
-    """
-    assert probe(node, script) == [0, 16]  # done, invalid
+    assert probe(node, driver.with_a_buffer_on, buffer, MONITOR_CODE) == [0, 16]  # done, invalid

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from testkit.guest import kernel
 from testkit.machines.hostile_host import find, readers
 from testkit.machines.in_guest import probe
 from wallet import Client, Provider, VerificationError
@@ -50,13 +51,7 @@ def deployed(node, remote, tmp_path):
 
 def read(node, address, length=8):
     """What the guest's kernel reads at `address`, or None if the read never completes."""
-    script = f"""
-        try:
-            print(read_physical({address}, {length}))
-        except PermissionError:
-            print(None)
-    """
-    return probe(node, script)
+    return probe(node, kernel.Kernel.try_to_read, address, length)
 
 
 def assert_stopped(node, address):
@@ -71,8 +66,7 @@ def assert_stopped(node, address):
 
 
 def test_a_guest_page_is_found_and_read_in_the_same_way(node):
-    script = "marker = os.urandom(32); write_scratch(marker, 64); print((SCRATCH + 64, marker))"
-    address, marker = probe(node, script)
+    address, marker = probe(node, kernel.leave_marker)
     assert address in find(node, marker)
     assert read(node, address, 32) == marker
 
@@ -96,10 +90,7 @@ def test_a_zygote_page_cannot_be_read(node, remote, deployed):
     address = find(node, ZYGOTE_MARKER)[0]
     assert assert_stopped(node, address) & READ
     # Linux's own reads past the end of a page must fault, which it survives, rather than hang.
-    assert probe(node, f"print((stray_read_faults({address}), stray_read_faults(SCRATCH)))") == (
-        True,
-        False,
-    )
+    assert probe(node, kernel.stray_reads, address) == (True, False)
 
 
 def test_a_trustlet_page_cannot_be_read(node, deployed):
@@ -107,7 +98,7 @@ def test_a_trustlet_page_cannot_be_read(node, deployed):
     marker = hashlib.sha384(secret).digest()
     began = time.monotonic()
     assert not find(node, marker)
-    probe(node, "print(SCRATCH)")
+    probe(node, kernel.scratch_address)
     # The trustlet must live through a few such steps, however slow this machine is.
     seconds = 3 + 4 * (time.monotonic() - began)
     with ThreadPoolExecutor(1) as pool:

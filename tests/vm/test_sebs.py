@@ -4,6 +4,7 @@ import json
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.machines.in_guest import PROGRAMS
 from wallet._artifacts import prebuilt
 from wallet._lab.sebs import checks, inputs
 from wallet._lab.sebs import suite as sebs
@@ -11,23 +12,6 @@ from wallet._lab.sebs.native import Native, Outcome
 from wallet._provider import builder
 
 GRAPHS = ["501.graph-pagerank", "502.graph-mst", "503.graph-bfs"]
-IN_GUEST = """
-    import json, sys
-    from wallet import Client, Provider
-    from wallet.guest import Monitor
-
-    provider = Provider("app")
-    build = provider.build()
-    with Monitor() as monitor:
-        app = provider.deploy(monitor, build=build)
-        (image,) = set(build.zygotes.values())
-        zygote = monitor.create_zygote(image)
-        for name, bundle in build.functions.items():
-            request = Client(monitor, app).seal(name, json.loads(sys.argv[1]))
-            result = request.open(zygote.create_trustlet(bundle).invoke(request.data))
-            print(json.dumps(result.value))
-        provider.withdraw(monitor)
-"""
 
 
 def runs(node, *arguments):
@@ -75,7 +59,7 @@ def test_the_graph_functions_give_their_native_results_from_the_guest(
     natives = [Native(benchmark, tmp_path_factory.mktemp("native")) for benchmark in benchmarks]
     case = inputs.prepare(benchmarks[0], "small", None, natives[0])
     script = ["python3", "script.py", json.dumps(case.event)]
-    write(tmp_path, {"script.py": IN_GUEST})
+    write(tmp_path, {"script.py": (PROGRAMS / "each_function.py").read_bytes()})
     done = wallet("exec", "--name", node.name, "--copy", tmp_path, "--", *script)
     for name, native, line in zip(GRAPHS, natives, done.stdout.splitlines(), strict=True):
         assert checks.check(name, Outcome(json.loads(line)), native.run(case, 0), native)

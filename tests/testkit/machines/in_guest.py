@@ -1,44 +1,43 @@
-"""Runs test code inside a node's guest."""
+"""Calls functions of `testkit.guest` in a node's guest. Arguments and results are literals."""
 
 import ast
-import textwrap
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from wallet._build import guest_kernel
+from wallet._node.state import RunningNode
 
 from testkit import TESTS
+from testkit.guest.kernel import Kernel
 
-# What a script gets from `probe`.
-_PROBE = """
-import fcntl, os, struct
-if not os.path.exists("/dev/probe"):
-    assert os.system("insmod probe.ko") == 0
-_probe = os.open("/dev/probe", os.O_RDWR)
-SCRATCH = int(open("/sys/module/probe/parameters/scratch").read())
-def read_physical(address, length): return os.pread(_probe, length, address)
-def write_scratch(data, offset=0): os.pwrite(_probe, data, offset)
-def stray_read_faults(address):
-    try:
-        return bool(fcntl.ioctl(_probe, 0x400857B1, bytearray(struct.pack("<Q", address))))
-    except OSError:
-        return True
-def ask_host(code, info_1, info_2, rax=0):
-    request = bytearray(struct.pack("<4Q", code, info_1, info_2, rax))
-    return fcntl.ioctl(_probe, 0x402057B2, request)
-def svsm(protocol, call, rcx=0, rdx=0, r8=0, r9=0):
-    registers = bytearray(struct.pack("<5Q", protocol << 32 | call, rcx, rdx, r8, r9))
-    fcntl.ioctl(_probe, 0xC02857B0, registers)
-    return struct.unpack("<5Q", registers)
-"""
+PACKAGE = TESTS / "testkit/guest"
+# Whole programs, for the tests that run one with `wallet exec`.
+PROGRAMS = PACKAGE / "programs"
 
 
-def python(node, script, copy=None):
-    """The Python literal that `script` prints in the guest, in a copy of the folder `copy`."""
-    done = node.run(["python3", "-c", textwrap.dedent(script)], copy)
+def call(node: RunningNode, function: Callable, *arguments: Any, copy: Path | None = None) -> Any:
+    """What `function(*arguments)` gives, in a copy of the folder `copy`."""
+    return _run(node, [(function, arguments)], copy)
+
+
+def probe(
+    node: RunningNode, function: Callable, *arguments: Any, kernel: tuple = (Kernel, ())
+) -> Any:
+    """What `function(Kernel(), *arguments)` gives. `kernel` names a subclass and its arguments."""
+    module = guest_kernel.module(TESTS / "vm/probe-kmod")
+    return _run(node, [kernel, (function, arguments)], module.parent)
+
+
+def _run(node: RunningNode, calls: list[tuple], copy: Path | None) -> Any:
+    named = [(function.__module__, function.__qualname__, values) for function, values in calls]
+    with tempfile.TemporaryDirectory() as folder:
+        if copy:
+            shutil.copytree(copy, folder, dirs_exist_ok=True)
+        unused = shutil.ignore_patterns("__pycache__", PROGRAMS.name)
+        shutil.copytree(PACKAGE, Path(folder, "testkit/guest"), ignore=unused)
+        done = node.run(["python3", "-m", "testkit.guest", repr(named)], Path(folder))
     assert done.returncode == 0, done.stderr.decode()
     return ast.literal_eval(done.stdout.decode())
-
-
-def probe(node, script):
-    """As `python`, with the test-only kernel module loaded and the functions of _PROBE defined."""
-    module = guest_kernel.module(TESTS / "vm/probe-kmod")
-    return python(node, _PROBE + textwrap.dedent(script), module.parent)
