@@ -68,6 +68,8 @@ def seen(node, source, tmp_path_factory):
     tmp_path = tmp_path_factory.mktemp("script")
     wallet = [sys.executable, "-c", "from wallet._cli import main; main()"]
     subprocess.run([*wallet, "build", source, "--output", tmp_path / "built"], check=True)
+    with node.remote() as remote:
+        remote.evict("zygotes")  # or the agent could delete idle trustlets meanwhile
     return call(node, library.life_of_a_zygote, "built", copy=tmp_path)
 
 
