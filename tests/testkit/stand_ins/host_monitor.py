@@ -41,6 +41,7 @@ def launch_of(firmware):
     """The launch digest of a VM with one vCPU, for the firmware with this measurement."""
     return launch._add_vmsa(launch._masked(firmware), vmsa.FIRST)
 
+
 _seeds = itertools.count(1 << 40, 1 << 40)
 
 

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
-from igvm_files import reset_vmsa, small_firmware
+from testkit.formats.igvm_files import reset_vmsa, small_firmware
 from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware, origin
 from wallet._cli import main
