@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+# As in a trustlet, a handler finds these after a plain `import wallet`.
+from wallet import objects, secrets, state  # noqa: F401
 from wallet._errors import WalletError
 from wallet._formats.policy import MAX_BODY
 from wallet._local import modules, requests, runtime, services

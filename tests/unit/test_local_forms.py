@@ -218,6 +218,17 @@ del mmap.MAP_PRIVATE, os.readv, os.writev, os.pread, os.statvfs, socket.AF_UNIX
     assert count and f"{count} passed" in python(tmp_path, "-m", "pytest", *tests)
 
 
+def test_a_plain_import_gives_a_handler_what_it_has_in_a_trustlet(tmp_path):
+    (tmp_path / "test_plain.py").write_text("""
+import wallet
+
+def test_plain(unprotected_wallet):
+    assert wallet.state.unseal(wallet.state.seal(b"kept")) == b"kept"
+    assert wallet.objects.__all__ and wallet.secrets.__all__
+""")
+    assert "1 passed" in python(tmp_path, "-m", "pytest")
+
+
 def test_a_run_that_does_not_use_the_fixture_is_undisturbed(tmp_path):
     (tmp_path / "wallet.py").write_text("OWN = True\n")
     (tmp_path / "test_own.py").write_text("""
