@@ -21,7 +21,8 @@ def check(settings: Settings) -> None:
 
 def program(qemu: str) -> str:
     """A name for `qemu` that holds in any folder and with any PATH."""
-    return os.path.abspath(shutil.which(qemu) or qemu)
+    found = shutil.which(qemu)
+    return os.path.abspath(found) if found else qemu
 
 
 def command(settings: Settings, igvm: Path, folder: Path) -> list[str]:

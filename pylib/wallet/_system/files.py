@@ -24,13 +24,14 @@ def write(path: StrPath, data: bytes, what: str, mode: int = 0o666) -> None:
     """Replaces `path` whole or not at all. The new file never has more rights than `mode`."""
     partial = Path(f"{os.fspath(path)}.{os.urandom(6).hex()}.partial")
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            try:
+        try:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            # Windows renames no file that is open.
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
     except OSError as error:
         raise WalletError(f"cannot write the {what} {path}: {error.strerror}") from error

@@ -19,6 +19,8 @@ def require(program: str) -> str:
 
 
 def _missing(program: str) -> WalletError:
+    if os.path.dirname(program):
+        return WalletError(f"there is no program at {program}")
     return WalletError(f"{program} is not installed: `wallet doctor` says what to install")
 
 
@@ -36,7 +38,7 @@ def run(*command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | 
             errors="replace",
         )
     except FileNotFoundError as error:
-        raise _missing(program) from error
+        raise _missing(str(command[0])) from error
     if done.returncode != 0:
         output = "\n".join((done.stdout + done.stderr).splitlines()[-_LINES_SHOWN:])
         raise WalletError(f"{program} failed with status {done.returncode}:\n{output}")
