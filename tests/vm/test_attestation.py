@@ -17,7 +17,10 @@ def wallet(*arguments, input=None, **environment):
 @pytest.fixture(scope="module")
 def report(node):
     with node.remote() as remote:
-        return EVIDENCE.decode(remote.attest_monitor(os.urandom(32)), "evidence")["report"]
+        evidence = remote.attest_monitor(os.urandom(32))
+    # The manual cuts the report out in this way.
+    assert evidence[-1184:] == EVIDENCE.decode(evidence, "evidence")["report"]
+    return evidence[-1184:]
 
 
 def test_the_emulator_measures_what_wallet_measure_predicts(node, report):

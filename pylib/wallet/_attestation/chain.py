@@ -56,7 +56,8 @@ def build_chain(
     else:
         expected += ", as no test root for an emulated platform was passed"
     root = chains[0].root
-    raise FailedCheck("root", expected, f"{root.name} with SHA-256 {root.fingerprint.hex()}")
+    found = f"another root, named {root.name}, with SHA-256 {root.fingerprint.hex()}"
+    raise FailedCheck("root", expected, found)
 
 
 def check_validity(chain: CertificateChain, at: datetime) -> None:

@@ -95,7 +95,8 @@ class Appraiser:
             raise Refused(
                 "evidence",
                 "the app lists this node's whole launch digest, which serves only to verify old "
-                "receipts. Upgrade the node, and list what `wallet measure` prints in `monitors`",
+                "receipts. In `monitors`, list what `wallet measure` prints without --cpus or "
+                "--direct-vmsa. If that is the same value, the node's firmware needs an upgrade",
             )
         return monitor
 
