@@ -89,12 +89,12 @@ def test_up_status_and_down(tmp_path):
 def test_gdb_stops_in_the_monitor_and_a_crash_is_symbolised():
     result = wallet("up", "--gdb", free_port(), "--paused")
     gdb = shlex.split(re.search("through gdb: (.*)", result.stderr)[1])
-    orders = ["hbreak wallet_vmpl0::gate::Gate::new", "continue", "delete"]
+    orders = ["hbreak wallet_vmpl0::gate::Space::allocate", "continue", "delete"]
     # Sets RIP to 0, where nothing is mapped. `set $pc` would need to read the stack.
     orders += [f"maint packet P10={bytes(8).hex()}", "detach"]
     options = [part for order in orders for part in ("-ex", order)]
     done = subprocess.run([*gdb, "-nx", "-batch", *options], capture_output=True, timeout=300)
-    assert re.search(rb"Breakpoint 1.*Gate::new.* at .*gate\.rs", done.stdout), done.stderr
+    assert re.search(rb"Breakpoint 1.*Space::allocate.* at .*gate\.rs", done.stdout), done.stderr
 
     deadline = time.monotonic() + 60
     while _node.running():

@@ -1,8 +1,10 @@
 """Uses `wallet.guest` as a program would, and watches the monitor's pages meanwhile."""
 
 import os
+import re
 import signal
 import time
+from pathlib import Path
 
 from wallet import Client, Provider, Unavailable
 from wallet.guest import Monitor
@@ -98,5 +100,7 @@ def _held(monitor: Monitor) -> tuple[int, int, int, int]:
 
 
 def _available() -> int:
-    with open("/proc/meminfo") as facts:
-        return int(facts.read().split("MemAvailable:")[1].split()[0]) >> 10
+    """In MiB. MemAvailable leaves out the free pages that wait on each vCPU's own list."""
+    kib = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    waiting = re.findall(r"count: +(\d+)", Path("/proc/zoneinfo").read_text())
+    return kib + 4 * sum(map(int, waiting)) >> 10

@@ -82,6 +82,7 @@ def test_a_refusal_names_the_check_and_both_values(amd):
     case = Case(amd, MILAN)
     assert str(refusal(case.verify, measurements=[b"\xab" * 48])) == (
         f"measurement check failed: expected {'ab' * 48}, found {case.facts['measurement']}"
+        ". What a report shows never belongs in `monitors`"
     )
 
 

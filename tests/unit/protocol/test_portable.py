@@ -80,5 +80,5 @@ def test_what_needs_a_node_here_says_that_it_needs_linux(python, url, arguments)
 def test_the_clients_own_tests_pass(python, request, tmp_path, name):
     file = request.path.parents[1] / name
     # The conftest.py above theirs boots nodes.
-    options = f"--confcutdir={file.parent}", f"--basetemp={tmp_path / 'tests'}"
+    options = f"--confcutdir={file.parents[1]}", f"--basetemp={tmp_path / 'tests'}"
     python("import pytest; sys.exit(pytest.main())", "-qpno:cacheprovider", *options, file)
