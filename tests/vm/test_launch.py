@@ -9,6 +9,7 @@ import time
 import pytest
 from testkit.machines.bare_vm import bare_vm
 from testkit.machines.hostile_host import termination
+from wallet import WalletError
 from wallet._attestation import launch
 from wallet._build import firmware
 from wallet._emulator import Control
@@ -27,7 +28,11 @@ def genuine():
 def revive(vm, vector=0):
     """Runs vCPU 1 from its launch VMSA, which the monitor has replaced by then."""
     assert vm.wait_for("monitor", "starting the guest")
-    Control(vm.folder).command("revive", 1, vector)
+    try:
+        Control(vm.folder).command("revive", 1, vector)
+    except WalletError:
+        # The revived vCPU can end the VM before the emulator has answered.
+        assert vm.process.wait(10) == 3
 
 
 def wait_for_low_memory(vm):
