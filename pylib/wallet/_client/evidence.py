@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 
 from wallet._attestation import Expectations, Verified, verify_report
 from wallet._attestation.certificates import load_certificates
+from wallet._attestation.platform import Platform
 from wallet._attestation.report import Report
 from wallet._attestation.verify import signers
-from wallet._client.app import Platform
 from wallet._client.node import Node
 from wallet._errors import Unavailable, VerificationError
 from wallet._formats import crypto

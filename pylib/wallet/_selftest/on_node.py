@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from wallet._attestation import Report, Verified, launch
+from wallet._attestation.platform import Platform
 from wallet._attestation.refusal import FailedCheck
 from wallet._build.firmware import locate
-from wallet._client.app import App, Platform
+from wallet._client.app import App
 from wallet._client.client import Client
 from wallet._client.evidence import Appraiser
 from wallet._errors import FunctionError, WalletError

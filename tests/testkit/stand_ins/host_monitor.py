@@ -9,8 +9,9 @@ from functools import cache
 import cbor2
 from wallet import Client, Unavailable, VerificationError
 from wallet._attestation import launch, vmsa
+from wallet._attestation.platform import Platform
 from wallet._build.chains import flatten
-from wallet._client.app import Platform, issue
+from wallet._client.app import issue
 from wallet._client.evidence import Appraiser
 from wallet._formats import crypto, manifest, messages
 from wallet._formats.chain import Chain

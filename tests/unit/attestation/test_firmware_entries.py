@@ -24,9 +24,10 @@ from wallet import App, Receipt, VerificationError, WalletError
 from wallet._attestation import vmsa
 from wallet._attestation.igvm import PageType, launch_pages
 from wallet._attestation.launch import firmware_measurement, for_host, launch_digest
+from wallet._attestation.platform import Platform
 from wallet._build import firmware
 from wallet._cli import calls, main
-from wallet._client.app import Platform, issue
+from wallet._client.app import issue
 from wallet._formats import crypto
 from wallet._formats.messages import EVIDENCE, PROOF, RECEIPT, RECEIPT_FILE
 

@@ -32,8 +32,8 @@ from wallet import (
     WalletError,
 )
 from wallet._attestation import Tcb
+from wallet._attestation.platform import Platform
 from wallet._client import client as client_module
-from wallet._client.app import Platform
 from wallet._client.channel import Channel
 from wallet._client.request import Draft
 from wallet._client.statement import verify_statement

@@ -19,7 +19,7 @@ from testkit.stand_ins.host_monitor import (
     rule,
 )
 from wallet import Receipt, VerificationError
-from wallet._client.app import Platform
+from wallet._attestation.platform import Platform
 from wallet._formats import crypto, messages
 from wallet._formats.policy import MAX_BODY
 from wallet._formats.records import frame, unframe

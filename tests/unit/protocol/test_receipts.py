@@ -18,8 +18,8 @@ from testkit.stand_ins.host_monitor import (
     rule,
 )
 from wallet import App, Receipt, VerificationError
+from wallet._attestation.platform import Platform
 from wallet._cli import main
-from wallet._client.app import Platform
 from wallet._client.channel import Channel
 from wallet._client.request import Draft
 from wallet._formats import crypto, messages
