@@ -11,6 +11,8 @@ from wallet._system.home import home
 
 # No test may reach AMD's key server.
 os.environ["WALLET_KDS_URL"] = ""
+# Nor a cloud's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # The shared node, from its boot until it is seen to have stopped.
 _watched = []

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from testkit.apps import wallet, write
 from testkit.stand_ins import loopback
+from testkit.stand_ins.faulty_s3 import own_aws_settings
 from wallet import _node
 from wallet._client.client import Client
 from wallet._network import HOST_NAME, Network, free_ports
@@ -144,8 +145,7 @@ def test_an_object_on_s3_outlasts_its_node(tmp_path, monkeypatch):
                 return client.invoke("f", event).value
 
     with loopback.s3_server(tmp_path, port) as (s3, credentials):
-        for name, value in credentials.items():
-            monkeypatch.setenv(name, value)
+        own_aws_settings(monkeypatch, tmp_path, **credentials)
         on_a_new_node(b"remember this")
         (entry,) = s3.list_objects(loopback.BUCKET, "prefix/", recursive=True)
         assert b"remember" not in s3.get_object(loopback.BUCKET, entry.object_name).read()

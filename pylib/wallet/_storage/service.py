@@ -97,6 +97,9 @@ def main(location: str, log: str) -> None:
     connection = socket.socket(fileno=sys.stdin.fileno())
     if connection.family == socket.AF_INET:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The guest opens a stream ahead of need, and a process's first S3 client is slow to make.
+    with suppress(OSError):
+        locations.backend(location, bytes(locations.APP_ID_SIZE))
     serve(connection, location)
 
 

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from testkit.apps import ECHO, wallet, write
 from testkit.stand_ins import loopback
+from testkit.stand_ins.faulty_s3 import own_aws_settings
 from wallet import _node
 from wallet._cli import main
 from wallet._errors import WalletError
@@ -43,10 +44,8 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(s3, monkeypatch):
-    for name, value in s3[1].items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
+def bucket(s3, monkeypatch, tmp_path):
+    own_aws_settings(monkeypatch, tmp_path, **s3[1])
     return s3[0]
 
 
@@ -286,6 +285,9 @@ def test_a_storage_that_cannot_work_is_refused_with_the_cause(bucket, monkeypatc
     with pytest.raises(WalletError, match="SignatureDoesNotMatch"):
         location.prepare(bucket)
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with pytest.raises(WalletError, match="missing: AWS_SECRET_ACCESS_KEY"):
+        location.prepare(bucket)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(WalletError, match="needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"):
         location.prepare(bucket)
 
