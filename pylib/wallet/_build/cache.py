@@ -8,10 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from wallet._errors import WalletError
 from wallet._system.home import home
 from wallet._system.locks import locked
+from wallet._system.progress import note
 
-_WEEK_SECONDS = 7 * 24 * 3600
+DAY_SECONDS = 24 * 3600
+_WEEK_SECONDS = 7 * DAY_SECONDS
 
 
 def content_key(*inputs: str | bytes | Path) -> str:
@@ -51,6 +54,21 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def is_older(file: Path, seconds: float) -> bool:
+    """Whether `file` is missing, or was last written more than `seconds` ago."""
+    return not file.exists() or time.time() - file.stat().st_mtime > seconds
+
+
+def renew_daily(file: Path, what: str, renew: Callable[[], None]) -> None:
+    """Have `renew` write `file` again if it is a day old. Offline, it serves for another day."""
+    if is_older(file, DAY_SECONDS):
+        try:
+            renew()
+        except WalletError as error:
+            note(f"{what} may lack security updates: {str(error).partition('. ')[0]}")
+            file.touch()
 
 
 def prune(keep: Path) -> None:

@@ -10,14 +10,13 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._build import debian, guest_files, guest_kernel
+from wallet._build import debian, guest_files, guest_kernel, guest_packages
 from wallet._build.cache import cached, content_key, prune
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._system.progress import step
 from wallet._system.tools import run
 
-_PYTHON_VERSION = "3.13"
-_PYTHON = f"python{_PYTHON_VERSION}"
+_PYTHON = f"python{guest_packages.PYTHON_VERSION}"
 _PACKAGE_IN_GUEST = "opt/wallet"
 _WHEEL_PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64", "manylinux_2_34_x86_64")
 
@@ -26,7 +25,6 @@ _WHEEL_PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64", "manylinux_
 class GuestImage:
     """The files that a node boots from."""
 
-    ovmf: Path
     kernel: Path
     initrd: Path
     disk: Path
@@ -43,23 +41,26 @@ def build() -> GuestImage:
     module = guest_kernel.module(guest_kernel.MODULE_SOURCE)
     recipe = Path(__file__)
     needs = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    python = guest_packages.current().python
     usr = cached(
         "guest-disk",
-        content_key(recipe, kernel / "busybox", *needs),
-        lambda folder: _build_disk(folder, kernel / "busybox", needs),
+        content_key(recipe, kernel / "busybox", repr(python), *needs),
+        lambda folder: _build_disk(folder, kernel / "busybox", python, needs),
     )
     initrd = cached(
         "guest-initrd",
         content_key(kernel.name, module, source_key()),
         lambda folder: _build_initrd(folder, kernel, module, usr / "root"),
     )
+    prune(keep=usr)
     prune(keep=initrd)
-    return GuestImage(kernel / "OVMF.fd", kernel / "vmlinuz", initrd / "initrd", usr / "usr.ext4")
+    return GuestImage(kernel / "vmlinuz", initrd / "initrd", usr / "usr.ext4")
 
 
-def _build_disk(folder: Path, busybox: Path, requirements: list[str]) -> None:
+def _build_disk(
+    folder: Path, busybox: Path, packages: list[debian.Package], requirements: list[str]
+) -> None:
     root = folder / "root"
-    packages = debian.resolve(guest_kernel.SUITE, [_PYTHON])
     with step("building the guest's disk"):
         debian.unpack(packages, root)
         for unused in ("doc", "man", "locale"):
@@ -75,7 +76,7 @@ def _build_disk(folder: Path, busybox: Path, requirements: list[str]) -> None:
 
         site = root / "usr/lib/python3/dist-packages"
         pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
-        pip += [f"--python-version={_PYTHON_VERSION}", f"--target={site}"]
+        pip += [f"--python-version={guest_packages.PYTHON_VERSION}", f"--target={site}"]
         run(*pip, *(f"--platform={name}" for name in _WHEEL_PLATFORMS), *requirements)
         (site / "wallet.pth").write_text(f"/{_PACKAGE_IN_GUEST}\n")
         # Debian's is a link into /etc, which the guest does not take.

@@ -9,14 +9,11 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from wallet._build import debian
-from wallet._build.cache import cached, content_key
+from wallet._build import debian, guest_packages
+from wallet._build.cache import cached, content_key, prune
 from wallet._build.firmware import CHECKOUT
 from wallet._system.progress import step
 from wallet._system.tools import run
-
-# The first Debian whose kernel and OVMF can run under an SVSM.
-SUITE = "trixie"
 
 MODULE_SOURCE = CHECKOUT / "guest-kmod"
 
@@ -27,7 +24,11 @@ _KBUILD_TOOLS = ("fixdep", "modpost*", "genksyms", "objtool*")
 
 def stock() -> Path:
     """A folder with OVMF.fd, vmlinuz, busybox, and modules/ named in the order that they load."""
-    return cached("guest-kernel", content_key(Path(__file__)), _fetch)
+    packages = guest_packages.current()
+    key = content_key(Path(__file__), repr((packages.boot, packages.kbuild)))
+    folder = cached("guest-kernel", key, lambda new: _fetch(new, packages.boot, packages.kbuild))
+    prune(keep=folder)
+    return folder
 
 
 def module(source: Path) -> Path:
@@ -49,16 +50,10 @@ def loader(root: Path) -> list[str]:
     return [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)]
 
 
-def _fetch(folder: Path) -> None:
-    headers = debian.resolve(SUITE, ["linux-headers-cloud-amd64"])
-    image = [package for package in headers if package.name.startswith("linux-image-")]
-    kbuild = [package for package in headers if re.match("linux-(headers|kbuild)-", package.name)]
-    kbuild += debian.resolve(SUITE, ["libelf1t64"])
-    others = debian.resolve(SUITE, ["ovmf", "busybox-static"], dependencies=False)
-
+def _fetch(folder: Path, boot: list[debian.Package], kbuild: list[debian.Package]) -> None:
     with step("fetching the guest's kernel and OVMF"), tempfile.TemporaryDirectory() as work:
         root = Path(work)
-        debian.unpack(image + others, root)
+        debian.unpack(boot, root)
         shutil.copy(root / "usr/share/ovmf/OVMF.fd", folder)
         shutil.copy(root / "usr/bin/busybox", folder)
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "vmlinuz")

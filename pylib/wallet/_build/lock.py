@@ -1,18 +1,19 @@
 """wallet.lock, which pins each zygote's Debian packages, wheels and npm packages by hash.
 
-A zygote that no lock file pins takes the packages that this machine last resolved for it.
+A zygote that no lock file pins takes the packages that this machine last resolved for it, with
+Debian's updates of the day.
 """
 
 import json
 import re
-import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Literal
 
 from packaging.utils import parse_wheel_filename
 
-from wallet._build import npm
-from wallet._build.cache import content_key
+from wallet._build import debian, npm, rootfs
+from wallet._build.cache import DAY_SECONDS, content_key, is_older, renew_daily
 from wallet._build.debian import Package
 from wallet._build.pins import Pins, Recipe
 from wallet._build.wheels import Wheel
@@ -26,7 +27,6 @@ from wallet._system.text import read_text
 FILE = "wallet.lock"
 _VERSION = 1
 _MAX_SIZE = 32 << 20
-_FRESH_SECONDS = 24 * 3600
 _SPELLINGS = {
     "name": r"[a-z0-9][a-z0-9+.-]+",
     "version": r"[\w.+~:-]+",
@@ -35,17 +35,22 @@ _SPELLINGS = {
     "sha256": r"[0-9a-f]{64}",
     **npm.SPELLINGS,
 }
-_RESOLVERS = [Path(__file__).with_stem(name) for name in ("lock", "nodejs", "rootfs", "zygote")]
+_RESOLVERS = [
+    Path(__file__).with_stem(name) for name in ("debian", "lock", "nodejs", "rootfs", "zygote")
+]
 
 
 class Lock:
-    """The pins of one build, from `file` where it has them. `update` ignores all earlier pins."""
+    """The pins of one build, from `file` where it has them.
 
-    def __init__(self, file: Path | None, *, write: bool, update: bool) -> None:
+    `update` ignores all earlier pins or, if it is "debian", those of Debian's packages.
+    """
+
+    def __init__(self, file: Path | None, *, write: bool, update: bool | Literal["debian"]) -> None:
         self._file = file
         self._write = write
         self._update = update
-        self._stored = _load(file) if file and file.exists() and not update else {}
+        self._stored = _load(file) if file and file.exists() and update is not True else {}
         self._used: dict[str, Pins] = {}
 
     def pins(self, recipe: Recipe) -> Pins:
@@ -54,14 +59,22 @@ class Lock:
         if key not in self._used:
             if self._stored and key not in self._stored:
                 note(f"{self._file} does not pin these requirements, so they are resolved anew")
-            self._used[key] = self._stored.get(key) or self._resolve(recipe, key)
+            pins = self._stored.get(key)
+            if pins and self._update == "debian":
+                pins = _patched(pins, recipe)
+            self._used[key] = pins or self._resolve(recipe, key)
         return self._used[key]
 
     def save(self) -> None:
-        """Write the pins that this build used, if it is to and they have changed."""
-        if self._file and self._write and self._used != self._stored:
+        """Write the pins that this build used, if it is to, and say which of them are outdated."""
+        if not (self._file and self._write):
+            return
+        if self._used != self._stored:
             _store(self._file, self._used)
             note(f"wrote {self._file}")
+        kept = [pins for key, pins in self._used.items() if pins == self._stored.get(key)]
+        if kept and not self._update:
+            _note_updates(self._file, kept)
 
     def _resolve(self, recipe: Recipe, key: str) -> Pins:
         if recipe.has_own_sources:
@@ -70,10 +83,38 @@ class Lock:
         file = home("cache", "pins") / f"{key}-{content_key(*_RESOLVERS)}.json"
         with locked(file.with_suffix(".lock")):
             # A new lock file should not start out with last year's packages.
-            stale = file.exists() and time.time() - file.stat().st_mtime > _FRESH_SECONDS
-            if not file.exists() or self._update or (stale and self._write):
+            stale = self._write and is_older(file.with_suffix(".whole"), DAY_SECONDS)
+            if not file.exists() or self._update is True or stale:
                 _store(file, {key: recipe.resolve()})
+                file.with_suffix(".whole").touch()
+
+            def patch() -> None:
+                _store(file, {key: _patched(_load(file)[key], recipe)})
+
+            if self._update == "debian":
+                patch()
+            renew_daily(file, "the zygote", patch)
             return _load(file)[key]
+
+
+def _patched(pins: Pins, recipe: Recipe) -> Pins:
+    return replace(pins, debian=recipe.resolve_debian())
+
+
+def _note_updates(file: Path, zygotes: list[Pins]) -> None:
+    try:
+        # Zygotes that were pinned on different days may hold different versions of one package.
+        found = {u for pins in zygotes for u in debian.updates(rootfs.SUITE, pins.debian)}
+    except WalletError as error:
+        note(f"{file} was not checked for security updates: {str(error).partition('. ')[0]}")
+        return
+    security = {update.name for update in found if update.is_security}
+    others = {update.name for update in found} - security
+    for names, kind in ((security, "security updates"), (others, "other fixes")):
+        if names:
+            note(f"Debian has {kind} for packages that {file} pins: {', '.join(sorted(names))}")
+    if found:
+        note("`wallet build --update-debian` takes them, and keeps the other packages")
 
 
 def _store(file: Path, zygotes: dict[str, Pins]) -> None:

@@ -37,8 +37,11 @@ class Recipe:
         asked = [self.dependencies.tables, self.dependencies.lock, sorted(set(self.debian))]
         return f"node18-{content_key(json.dumps(asked, sort_keys=True))}"
 
+    def resolve_debian(self) -> tuple[Package, ...]:
+        return rootfs.resolve([*_PACKAGES, *self.debian])
+
     def resolve(self) -> Pins:
-        return Pins(rootfs.resolve([*_PACKAGES, *self.debian]), npm=npm.resolve(self.dependencies))
+        return Pins(self.resolve_debian(), npm=npm.resolve(self.dependencies))
 
     def image(self, pins: Pins, libos: Path) -> Path:
         guessed = [f"{name}?" for name in self.dependencies.names]

@@ -29,6 +29,9 @@ class Recipe(Protocol):
     def has_own_sources(self) -> bool:
         """Whether packages come from a place where they can change under the same version."""
 
+    def resolve_debian(self) -> tuple[DebianPackage, ...]:
+        """Today's Debian packages."""
+
     def resolve(self) -> Pins:
         """Today's packages."""
 

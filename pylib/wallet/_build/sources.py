@@ -1,6 +1,7 @@
 """Builds an app from its sources."""
 
 from functools import partial
+from typing import Literal
 
 from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
 from wallet._attestation.launch import firmware_measurement
@@ -11,7 +12,7 @@ from wallet._build.function import pack_function
 from wallet._build.project import Project, Source
 
 
-def build(project: Project, *, lock: bool, update: bool) -> BuiltApp:
+def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> BuiltApp:
     """Build every function of `project`. The flags are those of `app.build`."""
     file = project.folder / lock_file.FILE if project.folder else None
     pins = lock_file.Lock(file, write=lock and file is not None, update=update)

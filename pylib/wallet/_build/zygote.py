@@ -12,6 +12,7 @@ from wallet._artifacts.archive import Link, Tree, scan
 from wallet._build import cpython, rootfs, wheels
 from wallet._build.cache import content_key
 from wallet._build.cpython import PROGRAM, SITE_PACKAGES, Interpreter
+from wallet._build.debian import Package
 from wallet._build.pins import Pins
 from wallet._build.requirements import Requirements
 
@@ -60,8 +61,11 @@ class Recipe:
     def has_own_sources(self) -> bool:
         return bool(self.requirements.options) or any(r.url for r in self.requirements.parsed())
 
+    def resolve_debian(self) -> tuple[Package, ...]:
+        return rootfs.resolve(["python3.11", *self.debian])
+
     def resolve(self) -> Pins:
-        packages = rootfs.resolve(["python3.11", *self.debian])
+        packages = self.resolve_debian()
         python = cpython.install(packages)
         constraints = [*self.requirements.constraints, _CBOR]
         chosen = wheels.resolve(python, replace(self.requirements, constraints=constraints))

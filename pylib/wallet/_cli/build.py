@@ -105,15 +105,18 @@ def init(folder: Path, name: str) -> None:
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
 @click.option("--update", is_flag=True, help="Pin today's packages in place of the locked ones.")
+@click.option("--update-debian", is_flag=True, help="The same, for Debian's packages alone.")
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
     help="Also write the built app to this folder, which can be deployed from elsewhere.",
 )
 @registry_option
-def build(path: Path, update: bool, output: Path | None, registry: str | None) -> None:
+def build(
+    path: Path, update: bool, update_debian: bool, output: Path | None, registry: str | None
+) -> None:
     """Build the app at PATH, pin its packages in wallet.lock, and list what it packs."""
-    built = builder.build(path, lock=True, update=update)
+    built = builder.build(path, lock=True, update=update or (update_debian and "debian"))
     for function in built.functions.values():
         size = function.zygote.image.stat().st_size >> 20
         rows = [("function", function.measurement.hex())]

@@ -2,17 +2,18 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp
 from wallet._errors import WalletError
 
 
-def build(path: Path, *, lock: bool = False, update: bool = False) -> BuiltApp:
+def build(path: Path, *, lock: bool = False, update: bool | Literal["debian"] = False) -> BuiltApp:
     """The app at `path`: a source file, a folder, a wallet.toml, or a prebuilt app.
 
     A folder's lock file is always obeyed, and with `lock` it is brought up to date.
-    `update` takes today's packages in place of those pinned.
+    `update` takes today's packages in place of those pinned, or only Debian's.
     """
     try:
         if (path / prebuilt.INDEX).is_file():

@@ -32,7 +32,8 @@ def package(tmp_path, monkeypatch):
     digest = hashlib.sha256(deb).hexdigest()
     listing = f"{control}Filename: pool/hello.deb\nSize: {len(deb)}\nSHA256: {digest}\n"
     (index / "Packages").write_text(listing)
-    monkeypatch.setattr(debian, "mirror", lambda: f"copy:{mirror}")
+    for name in ("mirror", "security_mirror"):
+        monkeypatch.setattr(debian, name, lambda: f"copy:{mirror}")
     return debian.Package("hello", "1", digest, "pool/hello.deb")
 
 

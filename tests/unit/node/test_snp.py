@@ -70,7 +70,7 @@ def test_up_lists_what_the_host_lacks(tmp_path, monkeypatch):
 def test_the_launch_is_coconuts_and_no_test_root_is_trusted(tmp_path, monkeypatch, planes):
     monkeypatch.setenv("WALLET_HOME", str(tmp_path))
     monkeypatch.setattr(snp, "lacks", lambda _: [])
-    monkeypatch.setattr(launch.guest_image, "build", lambda: GuestImage(*[tmp_path] * 4))
+    monkeypatch.setattr(launch.guest_image, "build", lambda: GuestImage(*[tmp_path] * 3))
     firmware = write(tmp_path, {"a,b.igvm": "x"}) / "a,b.igvm"
     program = qemu(tmp_path, usage=planes or "usage")
     with pytest.raises(_node.state.Unavailable, match="QEMU ended"):
