@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from wallet._attestation import Tcb
+from wallet._attestation.platform import Platform
 from wallet._formats.chain import Chain
 from wallet._formats.manifest import read_manifest
 from wallet._formats.policy import MAX_BODY, MAX_PROCESSES, AppLimits
@@ -92,6 +93,10 @@ class BuiltApp:
     chains: tuple[Chain, ...] = ()
     limits: AppLimits = field(default_factory=AppLimits)
     io: BuiltIo | None = None
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.monitors, self.minimum_tcb, self.product)
 
     @property
     def zygotes(self) -> list[Zygote]:

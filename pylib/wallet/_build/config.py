@@ -14,8 +14,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from wallet._artifacts.built import Declared
 from wallet._artifacts.secrets import MAX_SECRETS
 from wallet._attestation import Tcb
+from wallet._attestation.platform import MAX_MONITORS
 from wallet._build.chains import Stages, flatten
-from wallet._client.app import MAX_MONITORS
 from wallet._errors import WalletError
 from wallet._formats.chain import MAX_CHAINS, MAX_INPUTS, Chain
 from wallet._formats.messages import IO_FUNCTION

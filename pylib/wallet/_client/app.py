@@ -1,40 +1,23 @@
 """The app file: all that a user needs to call an app and to check its answers."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from itertools import accumulate
 from typing import Self
 
 from wallet._attestation import Tcb
+from wallet._attestation.platform import Platform
 from wallet._errors import WalletError
 from wallet._formats import crypto
 from wallet._formats.messages import APP
 from wallet._formats.policy import Policy, Rule
-from wallet._formats.records import DIGEST, Refused
+from wallet._formats.records import Refused
 from wallet._system import files
 
 APP_FILE = "wallet.app"
-MAX_MONITORS = 64
 MAX_RETIRED = 1024
 # So that an app file stays small enough to be read.
 MAX_RETIRED_NETWORK = 256 << 10
 _WHAT = "app file"
-
-
-@dataclass(frozen=True)
-class Platform:
-    """Where an app may run."""
-
-    # The measurements of the accepted firmwares, from which their launch digests follow.
-    monitors: tuple[bytes, ...]
-    min_tcb: Tcb = field(default_factory=Tcb)
-    # The one processor family to accept, such as "Genoa"; each numbers its TCB in its own way.
-    product: str | None = None
-
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.monitors) <= MAX_MONITORS:
-            raise WalletError(f"an app accepts from 1 to {MAX_MONITORS} monitor measurements")
-        if any(len(monitor) != DIGEST for monitor in self.monitors):
-            raise WalletError(f"a monitor's measurement has {DIGEST} bytes")
 
 
 class App:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._artifacts.secrets import with_values
-from wallet._client.app import APP_FILE, App, Platform, issue
+from wallet._client.app import APP_FILE, App, issue
 from wallet._client.evidence import Appraiser, TestRoot
 from wallet._client.node import Node, connect
 from wallet._errors import VerificationError, WalletError
@@ -184,7 +184,7 @@ class Rollout:
     ) -> App:
         """As `Provider.deploy`."""
         provider, keys, built = self._provider, self._keys, self.built
-        platform = Platform(built.monitors, built.minimum_tcb, built.product)
+        platform = built.platform
         placed = _placed(built, functions)
         previous = self.current()
         with ExitStack() as stack:
