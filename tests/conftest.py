@@ -26,7 +26,6 @@ def _nothing_of_the_users(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         own_home(tmp_path_factory.getbasetemp() / "home", patch)
         patch.delenv("WALLET_TOKEN", raising=False)
-        patch.delenv("WALLET_TEST_ROOT", raising=False)
         if lent:
             (home("nodes") / name).symlink_to(lent)
         yield

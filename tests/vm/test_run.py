@@ -55,7 +55,7 @@ def test_a_timeout_ends_one_request_only(node, tmp_path):
     write(tmp_path, {"function.py": "def handler(event):\n    while event: pass\n    return 7"})
     done = wallet("run", tmp_path, *inputs(1, 0), "--timeout", 3, "--name", node.name, status=1)
     assert results(done) == [7]
-    assert re.search("request 1 of 2 failed: .* past its deadline", done.stderr)
+    assert re.search("request 1 of 2 failed:\n[|] .* past its deadline", done.stderr)
 
 
 def test_a_failed_import_reaches_the_caller(node, tmp_path):
@@ -94,7 +94,7 @@ def test_a_failed_import_reaches_the_caller(node, tmp_path):
 def test_a_common_mistake_gets_a_short_message_with_its_cause(node, tmp_path, files, cause):
     path = write(tmp_path, files) / (next(iter(files)) if len(files) == 1 else "")
     done = wallet("run", path, "--name", node.name, status=1)
-    message = re.search(r"(?ms)^(Error: |wallet: request 1 of 1 failed: ).*", done.stderr)[0]
+    message = re.search(r"(?ms)^(Error: |wallet: request 1 of 1 failed:\n)(.*)", done.stderr)[2]
     assert done.stdout == ""
     assert re.search(cause, message)
     assert len(message.splitlines()) <= 6

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from wallet._errors import WalletError
+from wallet._system import terminal
+from wallet._system.progress import failure
 
 # Each command's name, the module of this package that defines it, and its line in `wallet --help`.
 _COMMANDS: dict[str, tuple[str, str]] = {
@@ -32,6 +34,7 @@ _COMMANDS: dict[str, tuple[str, str]] = {
     "invoke": ("invoke", "Call a deployed function or chain, and verify the result."),
     "storage": ("storage", "Put, get, list and remove an app's stored files."),
     # Evidence.
+    "attest": ("attest", "Challenge a node, and check it against an app file."),
     "verify": ("verify", "Verify a saved receipt offline."),
     "measure": ("measure", "Print the measurements of a firmware, function or app."),
     "report": ("report", "Work with SEV-SNP attestation reports."),
@@ -55,7 +58,7 @@ class _Commands(click.Group):
                 raise
             raise click.ClickException(
                 f"`wallet {cmd_name}` needs Linux, and this Python has no module {error.name}. "
-                "`wallet invoke`, `verify` and `report` work here"
+                "`wallet invoke`, `attest`, `verify` and `report` work here"
             ) from error
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
@@ -66,10 +69,15 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except WalletError as error:
-            raise click.ClickException(str(error)) from error
+        with terminal.escaping():
+            try:
+                return super().invoke(ctx)
+            except WalletError as error:
+                failure("Error", error)
+                ctx.exit(1)
+            except click.ClickException as error:
+                error.show()  # here, where the names in it are still escaped
+                ctx.exit(error.exit_code)
 
 
 @click.group(cls=_Commands)

@@ -12,9 +12,11 @@ import click
 from wallet import App, Client, Receipt
 from wallet._cli import json_values
 from wallet._client.evidence import EMULATED
-from wallet._errors import FunctionError, WalletError
+from wallet._errors import OutcomeUnknown, WalletError
 from wallet._formats.policy import MAX_TIMEOUT
-from wallet._system.progress import note
+from wallet._formats.records import Refused
+from wallet._system.progress import note, note_failure, note_logs
+from wallet._system.terminal import continued
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -100,18 +102,26 @@ def invoke_each(
     """Print each event's result or the cause of its failure. Returns the successes' receipts."""
     receipts = []
     for number, event in enumerate(events, 1):
+        result = None
         try:
             result = client.invoke(name, event, timeout=timeout)
-            _print_logs(result.logs)
-            click.echo(json_values.dump(result.value))
+            note_logs(result.logs)
+            click.echo(continued(json_values.dump(result.value), wrap=sys.stdout))
             assert result.receipt is not None
             if save:
                 result.receipt.save(save if number == 1 else f"{save}.{number}")
             receipts.append(result.receipt)
         except WalletError as error:
-            _print_logs(error.logs if isinstance(error, FunctionError) else "")
-            note(f"request {number} of {len(events)} failed: {error}")
+            outcome = "ran, but then" if result else _outcome(error)
+            note_failure(f"request {number} of {len(events)} {outcome}", error)
     return receipts
+
+
+def _outcome(error: WalletError) -> str:
+    # These are checked only once the request has been sent.
+    answers = ("reply", "receipt", "intermediate")
+    bad_answer = isinstance(error, Refused) and error.args[0] in answers
+    return "may have run" if bad_answer or isinstance(error, OutcomeUnknown) else "failed"
 
 
 def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
@@ -149,8 +159,3 @@ def finish(receipts: Sequence[Receipt], requests: int, app: App, test_root: Path
             note(line)
     if len(receipts) < requests:
         sys.exit(1)
-
-
-def _print_logs(logs: str) -> None:
-    if logs:
-        click.echo(logs.removesuffix("\n"), err=True)

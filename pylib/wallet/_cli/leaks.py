@@ -12,6 +12,7 @@ from wallet._cli import calls
 from wallet._errors import WalletError
 from wallet._lab.leaks import report, session
 from wallet._system.progress import note, step
+from wallet._system.terminal import continued
 
 _MAX_INPUTS = 100
 _TIMEOUT = 120
@@ -57,6 +58,6 @@ def leaks(
         report.text(outcome) if form == "text" else json.dumps(report.sarif(outcome), indent=2)
     )
     for failure in outcome.failures:
-        note(failure)
+        click.echo(continued(f"wallet: {failure}", wrap=sys.stderr), err=True)
     if outcome.findings or outcome.failures:
         sys.exit(1)

@@ -1,5 +1,6 @@
 """`wallet sebs`: runs SeBS's functions in trustlets, and checks them against native runs."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,11 @@ import click
 
 from wallet import _node
 from wallet._cli import calls, json_values
-from wallet._errors import FunctionError, WalletError
+from wallet._errors import WalletError
 from wallet._lab.sebs import runs, suite
 from wallet._network import Network, free_ports
-from wallet._system.progress import note
+from wallet._system.progress import note_failure
+from wallet._system.terminal import continued
 
 _RESULT_SHOWN = 2000
 _MAX_REPEAT = 100_000
@@ -59,9 +61,8 @@ def sebs(
                     report |= {"receipt": "verified", **calls.proof(receipt, app, node.test_root)}
                     click.echo(json_values.dump(report) if as_json else _describe(report))
             except (WalletError, OSError) as error:
-                logs = f"\n{error.logs}".rstrip() if isinstance(error, FunctionError) else ""
                 failed.append(f"{benchmark.name} ({benchmark.language})")
-                note(f"{failed[-1]} failed: {error}{logs}")
+                note_failure(f"{failed[-1]} failed", error)
     if failed:
         raise WalletError(f"{len(failed)} of {len(benchmarks)} failed: {', '.join(failed)}")
 
@@ -82,4 +83,5 @@ def _describe(report: dict[str, Any]) -> str:
         result = f"{result[:_RESULT_SHOWN]}... (--json prints all {len(result):,} characters)"
     title = "{name} ({language}): {size} input, {start} start, {seconds:.3f} s".format(**report)
     lines = [f"input     {report['input']}", f"result    {result}", f"check     {report['check']}"]
-    return "\n  ".join([title, *lines, *calls.describe(report)])
+    lines = [continued(f"  {line}", wrap=sys.stdout) for line in lines]
+    return "\n".join([title, *lines, *(f"  {line}" for line in calls.describe(report))])

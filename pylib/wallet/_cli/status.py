@@ -11,6 +11,7 @@ import click
 from wallet import _node
 from wallet._build.firmware import locate
 from wallet._errors import WalletError
+from wallet._system.terminal import one_line
 
 _PAGES_PER_MIB = 256
 _STATUS_SECONDS = 10
@@ -74,7 +75,7 @@ def _describe(node: _node.RunningNode, report: dict[str, Any]) -> str:
         ("gdb", node.gdb and gdb_command(node.gdb)),
         *([("error", report["error"])] if "error" in report else _activity(report)),
     ]
-    lines = (f"  {label:<10} {value}" for label, value in rows if value)
+    lines = (f"  {label:<10} {one_line(str(value))}" for label, value in rows if value)
     return "\n".join([f"node {node.name} at {node.url}", *lines])
 
 
@@ -99,12 +100,10 @@ def _zygote(zygote: dict[str, Any]) -> str:
 
 
 def _function(function: dict[str, Any]) -> str:
-    # Anyone who may deploy chooses the name, and the monitor has not yet checked it.
-    name = function["name"] if function["name"].isprintable() else repr(function["name"])
     trustlets = function["running"] + function["idle_trustlets"]
     state = f"warm with {trustlets} trustlets" if function["warm"] else "not loaded"
     return (
-        f"{function['app'][:16]}/{name} on {function['zygote'][:16]}: {state}; "
+        f"{function['app'][:16]}/{function['name']} on {function['zygote'][:16]}: {state}; "
         f"{_counted(function['starts'])}"
     )
 

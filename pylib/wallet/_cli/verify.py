@@ -1,5 +1,6 @@
 """`wallet verify`: checks a saved receipt offline, and says what it proves."""
 
+import warnings
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import click
 from wallet import App
 from wallet._cli import json_values
 from wallet._cli.report import parse_time
-from wallet._client.receipt import Proved, Receipt
+from wallet._client.receipt import RETIRED, Proved, Receipt
 from wallet._formats import values
 from wallet._formats.policy import MAX_BODY
 from wallet._system import files
@@ -20,6 +21,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command()
 @click.argument("receipt", type=_FILE)
 @click.option("--app", "app_file", type=_FILE, required=True, help="An app file that you trust.")
+@click.option("--function", metavar="NAME", help="Refuse a receipt of another function or chain.")
 @click.option("--input", "input_file", type=_FILE, help="The event: JSON, or CBOR if *.cbor.")
 @click.option("--output", "output_file", type=_FILE, help="The result: JSON, or CBOR if *.cbor.")
 @click.option("--exact", is_flag=True, help="Refuse a receipt from an earlier policy of the app.")
@@ -28,22 +30,28 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def verify(
     receipt: Path,
     app_file: Path,
+    function: str | None,
     input_file: Path | None,
     output_file: Path | None,
     exact: bool,
     test_root: Path | None,
     at: datetime | None,
 ) -> None:
-    """Verify RECEIPT offline, and that it is of the input and output if they are given."""
+    """Verify RECEIPT offline, and that it is of the function, input and output given."""
     app = App.load(app_file)
+    warnings.filterwarnings("ignore", "RETIRED")  # it is this command's first line instead
     proved = Receipt.load(receipt).verify(
         app,
+        function=function,
         input=_value(input_file),
         output=_value(output_file),
         test_root=test_root,
         at=at,
         exact=exact,
     )
+    if proved.retired:
+        click.echo(f"{RETIRED.format(proved.name)}.")
+        click.echo("The receipt is genuine, but not of today's app. --exact refuses it.")
     if proved.monitor.emulated:
         click.echo("Verified against a test root. The platform is EMULATED: whoever ran it could")
         click.echo("read the request and forge this receipt.")
@@ -56,6 +64,7 @@ def verify(
     who = "A monitor" if len(proved.monitors) == 1 else "Monitors"
     click.echo(f"{who} that the app file accepts ran {ran} to completion, and signed for it.")
     rows = [
+        ("called", f"is {function}" if function else "NOT CHECKED: pass --function"),
         ("input", _checked(input_file, "--input")),
         ("output", _checked(output_file, "--output")),
         ("app", app.id),

@@ -26,8 +26,7 @@ class Client:
     With a list of nodes there is no channel. Requests are one-shot, and each stage of a chain runs
     on a node that has its function.
 
-    An emulated node passes only against `test_root`: a certificate or its path, by default the
-    path in WALLET_TEST_ROOT.
+    An emulated node passes only against `test_root`: a certificate or its path.
     """
 
     def __init__(

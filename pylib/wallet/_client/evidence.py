@@ -22,6 +22,8 @@ from wallet._system import files
 EMULATED = "emulated SEV-SNP: no secrecy from this machine, and reports are signed by a test root"
 # A certificate, or the path of one.
 TestRoot = bytes | files.StrPath | None
+# Only a node's guest has this.
+_GUEST_DEVICE = "/dev/wallet"
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class Attested:
 
 
 def load_test_root(test_root: TestRoot) -> bytes | None:
-    """The root that the caller named, by argument or else by WALLET_TEST_ROOT."""
-    if test_root is None:
+    """The root that the caller passed or, inside `wallet exec`, the one in WALLET_TEST_ROOT."""
+    if test_root is None and os.path.exists(_GUEST_DEVICE):
         test_root = os.environ.get("WALLET_TEST_ROOT") or None
     if test_root is None or isinstance(test_root, bytes):
         return test_root

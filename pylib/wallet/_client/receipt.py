@@ -1,5 +1,6 @@
 """Saved receipts, which anyone can check offline against an app file."""
 
+import warnings
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -17,6 +18,9 @@ from wallet._formats.records import Refused
 from wallet._system import files
 
 _WHAT = "receipt"
+RETIRED = (
+    "RETIRED: the provider has since replaced or withdrawn the code or the rights with which {} ran"
+)
 
 
 @dataclass(frozen=True)
@@ -67,16 +71,17 @@ class Receipt:
         self,
         app: App,
         *,
+        function: str | None = None,
         input: Any = ...,
         output: Any = ...,
         test_root: TestRoot = None,
         at: datetime | None = None,
         exact: bool = False,
     ) -> Proved:
-        """Checks the receipt offline, and that it is of `input` and `output` if they are given.
+        """Checks the receipt offline, and that it is of the `function`, `input` and `output` given.
 
         Unless `exact`, it may be from an earlier policy, for code and rights that `app` lists as
-        current or retired. Certificates must be valid `at` that time, by default now.
+        current or, with a warning, retired. Certificates must be valid `at` then, by default now.
         """
         if not 1 <= len(self._file["proofs"]) <= MAX_STAGES:
             raise Refused(_WHAT, f"it does not have from 1 to {MAX_STAGES} parts")
@@ -90,6 +95,8 @@ class Receipt:
             raise Refused(_WHAT, "its salts are not the ones that the monitor used")
         if last["status"] != RETURNED:
             raise Refused(_WHAT, "it records that the function failed")
+        if function not in (None, first["name"]):
+            raise Refused(_WHAT, f"it is of {first['name']!r}, not of {function!r}")
         for name, value, claims in (("input", input, first), ("output", output, last)):
             if value is ...:
                 continue
@@ -99,6 +106,8 @@ class Receipt:
         _check_listed(policy, first["name"], app)
         monitors = tuple(hop.monitor.verified for hop in hops)
         retired = _is_retired(policy, first["name"], app._policy)
+        if retired:
+            warnings.warn(RETIRED.format(first["name"]), stacklevel=2)
         return Proved(monitors, policy, stages, first["name"], policy != app._policy, retired)
 
     def _policy(self, claims: dict[str, Any], trusted: Policy, exact: bool) -> Policy:

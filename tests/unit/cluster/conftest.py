@@ -31,7 +31,6 @@ class FirstNode:
 def cluster(tmp_path, monkeypatch):
     """A gateway with two nodes that run the monitor's protocol code. `add` boots another."""
     monkeypatch.setenv("WALLET_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("WALLET_TEST_ROOT", raising=False)
     gateway = Gateway(router := FirstNode())
     with ExitStack() as stack:
 

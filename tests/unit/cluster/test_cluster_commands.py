@@ -48,7 +48,7 @@ def serves(host):
 def test_an_app_is_deployed_to_called_on_and_withdrawn_from_every_node(cluster, on_cluster):
     run("deploy", *on_cluster)
     assert serves(cluster.a) and serves(cluster.b)
-    assert run("invoke", "f", "--input", "5", *on_cluster).startswith("printed\n5\n")
+    assert run("invoke", "f", "--input", "5", *on_cluster).startswith("| printed\n5\n")
     assert len(cluster.router.keys) == 1
     assert run("withdraw", *on_cluster).count("has confirmed") == 2
     for host in (cluster.a, cluster.b):

@@ -346,6 +346,9 @@ def test_a_test_root_must_be_named(host, tenant, client, tmp_path, monkeypatch):
     (root := tmp_path / "root.der").write_bytes(chip().root)
     assert Client(host, tenant.app, root).invoke("score", 1).value == 1
     monkeypatch.setenv("WALLET_TEST_ROOT", str(root))
+    with refused("root"):
+        Client(host, tenant.app).invoke("score", 1)
+    monkeypatch.setattr("wallet._client.evidence._GUEST_DEVICE", root)
     assert Client(host, tenant.app).invoke("score", 1).value == 1
 
 

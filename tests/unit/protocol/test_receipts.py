@@ -229,7 +229,8 @@ def verify(tenant, receipt, tmp_path, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_command_says_what_was_proved(verify, tenant, encoding):
     text = json.dumps(EVENT, indent=1, ensure_ascii=False).replace("\n", "\r\n")
-    result = verify("--test-root", "root", input=text.encode(encoding), output=b"\xf6")
+    options = "--test-root", "root", "--function", "score"
+    result = verify(*options, input=text.encode(encoding), output=b"\xf6")
     assert result.exit_code == 0, result.output
     for fact in (
         "EMULATED",
@@ -243,7 +244,7 @@ def test_the_command_says_what_was_proved(verify, tenant, encoding):
 
 
 def test_the_command_says_what_was_not_proved(verify, tenant):
-    assert verify("--test-root", "root").output.count("NOT CHECKED") == 2
+    assert verify("--test-root", "root").output.count("NOT CHECKED") == 3
     tenant.version = 2
     tenant.app.save("a")
     assert "EARLIER than the app file's 2; the same code" in verify("--test-root", "root").output
