@@ -1,11 +1,18 @@
 """What `wallet invoke` says of a call that went wrong, and `wallet verify` of a receipt."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import pytest
-from testkit.stand_ins.host_monitor import chip, rule
-from wallet import Unavailable, VerificationError
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, chip, rule
+from wallet import Unavailable, VerificationError, _node
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
+from wallet._attestation import Tcb
+from wallet._client.remote import RemoteNode
+from wallet._provider import builder
 
 VERIFY = "verify", "r", "--app", "wallet.app", "--test-root", "root"
 
@@ -26,6 +33,25 @@ def test_a_request_whose_answer_is_lost_may_have_run(site, wallet, nodes, ending
     said = wallet("invoke", "score", *options, status=1).stderr
     assert said.startswith("wallet: request 1 of 1 may have run: ")
     assert len(site.host.inputs) == 1
+
+
+def test_run_says_so_too_when_its_node_dies(site, wallet, monkeypatch):
+    def gone(_):
+        raise ConnectionResetError
+
+    def die(request):
+        site.host.attest_monitor = site.host.load_policy = site.host.open_channel = gone
+        gone(request)
+
+    function = BuiltFunction("f", Zygote(Path("image"), ZYGOTE), b"code", True, 1 << 20, 1, 99, 99)
+    node = mock.Mock(test_root=Path("root"), remote=lambda: RemoteNode(site.url))
+    monkeypatch.setattr(
+        builder, "build", lambda _: BuiltApp({"f": function}, (MONITOR,), Tcb(), None)
+    )
+    monkeypatch.setattr(_node, "session", lambda *_: nullcontext(node))
+    site.host.invoke = die
+    last = wallet("run", ".", status=1).stderr.splitlines()[-1]
+    assert last.startswith("wallet: request 1 of 1 may have run: no answer from the node")
 
 
 def test_a_request_that_was_turned_away_is_not_said_to_have_run(site, wallet):
