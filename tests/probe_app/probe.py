@@ -104,7 +104,10 @@ def of_storage():
         outcome(FILES.sizes, "bucket"),
         *(outcome(FILES.delete, "bucket", key) for key in ("k" * 2040, "/" * 22, "\0")),
         outcome(TABLES.get, "table", USER, ITEM),
-        outcome(TABLES.update, "table", USER, ITEM, {"n": 1}),
+        len(TABLES.update("table", USER, ITEM, {"n": 1})),
+        outcome(TABLES.increment, "table", USER, ITEM, "n", 2),
+        outcome(TABLES.insert, "table", USER, ITEM, {}, if_version=""),
+        outcome(FILES.read, "bucket", "a/b", at_least="1" * 32),
         outcome(TABLES.query, "table", USER),
         outcome(TABLES.insert, "table", USER, ("item", 1.5), {}),
     ]

@@ -84,8 +84,8 @@ def test_every_exported_name_is_listed():
 @pytest.mark.parametrize("name", sorted(CLASSES))
 def test_a_class_is_listed_with_exactly_its_public_members(name):
     cls, listed = CLASSES[name], entries(SECTIONS[name])
-    # The section on `storage` also has the errors that its module exports beside the class.
-    beside = inspect.getmodule(cls).__all__ if cls is runtime.storage else ()
+    # These two sections also have the errors that their modules export beside the class.
+    beside = inspect.getmodule(cls).__all__ if cls in (runtime.storage, runtime.nosql) else ()
     assert {name, *listed} == {name, *members(cls), *beside}
     for member, shown in listed.items():
         target = cls if member == name else getattr(cls, member, None)

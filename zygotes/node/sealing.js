@@ -4,9 +4,10 @@
 
 const crypto = require('node:crypto');
 
-const MAGIC = Buffer.from('WALLETS\x01'); // the last byte is the version
+const MAGIC = Buffer.from('WALLETS');
 const CHUNK = 64 << 10;
 const [SALT, TAG, TOKEN, NAME_LENGTH, NAME_PADDING] = [32, 16, 16, 2, 256];
+const [KEY, EPOCH, VERSION, NUMBER] = [32, 8, 16, 7];
 const [MAX_DEPTH, MAX_NAME] = [24, 2048];
 const CIPHER = 'aes-256-gcm';
 
@@ -16,12 +17,13 @@ class IntegrityError extends Error {
 }
 
 class Sealer {
-  #storageKey;
   #nameKey;
+  #ring;
 
-  constructor(storageKey) {
-    this.#storageKey = storageKey;
-    this.#nameKey = this.#derive('', 'name');
+  /** `ring` maps each open epoch to its key, newest first. By default it has `key` as epoch 0's. */
+  constructor(key, ring = new Map([[0n, key]])) {
+    this.#nameKey = derive(key, '', '1 name');
+    this.#ring = ring;
   }
 
   /** What the node knows `name` by: a token for each of its prefixes. */
@@ -42,9 +44,12 @@ class Sealer {
   }
 
   /** The stored form of `data` in pieces, under a key that is used only this once. */
-  seal(name, data) {
-    const salt = crypto.randomBytes(SALT);
-    const key = this.#derive(salt, `object ${this.path(name)}`);
+  seal(name, data, version) {
+    const epoch = Buffer.alloc(EPOCH);
+    epoch.writeBigUInt64BE(this.#ring.keys().next().value);
+    const fields = [epoch, Buffer.from(version, 'hex'), crypto.randomBytes(SALT)];
+    const start = Buffer.concat([MAGIC, Buffer.of(2), ...fields]);
+    const key = this.#key(header(start), this.path(name));
     const encoded = encode(name);
     const label = Buffer.alloc(span(encoded.length));
     encoded.copy(label, label.writeUInt16BE(encoded.length));
@@ -52,17 +57,23 @@ class Sealer {
       const cipher = crypto.createCipheriv(CIPHER, key, nonce);
       return Buffer.concat([cipher.update(chunk), cipher.final(), cipher.getAuthTag()]);
     });
-    return [MAGIC, salt, ...sealed];
+    return [start, ...sealed];
   }
 
-  /** The `{name, data}` of the object at `path`. A refusal calls it `what`. */
-  open(path, stored, what) {
-    if (!stored.subarray(0, MAGIC.length).equals(MAGIC)) {
-      throw new IntegrityError(`${what} was changed, or is not in version 1 of Wallet's format`);
+  /** The `{ name, data, version }` of the object at `path`, or with `head` of its first chunk. */
+  open(path, stored, what, head = false) {
+    const found = header(stored);
+    if (!found) {
+      throw new IntegrityError(`${what} was changed, or is in no format that this Wallet knows`);
     }
-    const start = MAGIC.length + SALT;
-    const key = this.#derive(stored.subarray(MAGIC.length, start), `object ${path}`);
-    const opened = chunks(stored.subarray(start), CHUNK + TAG).map(([nonce, chunk]) => {
+    if (!this.#ring.has(found.epoch)) {
+      throw new IntegrityError(
+        `${what} was changed, or is under key epoch ${found.epoch}, which is not open`,
+      );
+    }
+    const key = this.#key(found, path);
+    const all = chunks(stored.subarray(found.length), CHUNK + TAG);
+    const opened = all.slice(0, head ? 1 : undefined).map(([nonce, chunk]) => {
       try {
         const cipher = crypto.createDecipheriv(CIPHER, key, nonce, { authTagLength: TAG });
         cipher.setAuthTag(chunk.subarray(-TAG));
@@ -76,13 +87,32 @@ class Sealer {
     const plain = Buffer.concat(opened);
     const length = plain.readUInt16BE();
     const name = plain.toString('utf8', NAME_LENGTH, NAME_LENGTH + length).split('\0');
-    return { name, data: plain.subarray(span(length)) };
+    return { name, data: plain.subarray(span(length)), version: found.version };
   }
 
-  #derive(salt, purpose) {
-    const info = `wallet/storage/1 ${purpose}`;
-    return Buffer.from(crypto.hkdfSync('sha384', this.#storageKey, salt, info, 32));
+  /** All of the header goes into the key. */
+  #key({ format, epoch, version, salt }, path) {
+    const bound = format > 1 ? ` ${epoch} ${version}` : '';
+    return derive(this.#ring.get(epoch), salt, `${format} object ${path}${bound}`);
   }
+}
+
+/** What the start of an object claims, if it has a header. */
+function header(stored) {
+  const [format, start] = [stored[MAGIC.length], MAGIC.length + 1];
+  const length = start + (format === 2 ? EPOCH + VERSION : 0) + SALT;
+  const known = stored.subarray(0, MAGIC.length).equals(MAGIC) && [1, 2].includes(format);
+  if (!known || stored.length < length) return undefined;
+  const salt = stored.subarray(length - SALT, length);
+  const [epoch, rest] =
+    format === 1
+      ? [0n, Buffer.concat([Buffer.alloc(NUMBER), salt])]
+      : [stored.readBigUInt64BE(start), stored.subarray(start + EPOCH)];
+  return { format, epoch, version: rest.toString('hex', 0, VERSION), salt, length };
+}
+
+function derive(key, salt, purpose) {
+  return Buffer.from(crypto.hkdfSync('sha384', key, salt, `wallet/storage/${purpose}`, KEY));
 }
 
 function encode(name) {

@@ -6,6 +6,7 @@ const fs = require('node:fs');
 const sealing = require('./sealing');
 
 const MAGIC = Buffer.from('WALLETK\x01'); // the last byte is the version
+const NO_VERSION = '0'.repeat(32);
 
 /** The bytes are not state that this function sealed with that binding. */
 class IntegrityError extends Error {
@@ -15,7 +16,7 @@ class IntegrityError extends Error {
 /** `data`, for this very code alone or for any function of the app that has this one's name. */
 function seal(data, bind = 'code') {
   const plain = asBuffer(data);
-  const pieces = sealerFor(bind).seal(['state', bind], plain);
+  const pieces = sealerFor(bind).seal(['state', bind], plain, NO_VERSION);
   return Buffer.concat([MAGIC, Buffer.from(bind[0]), ...pieces]);
 }
 

@@ -9,6 +9,7 @@ const { buffer } = require('node:stream/consumers');
 
 const { IntegrityError } = require('./sealing');
 const store = require('./store');
+const { ConflictError, VersionError } = require('./versions');
 
 const named = (bucket, key) => ['object', bucket, ...key.split('/')];
 
@@ -35,15 +36,32 @@ class storage {
     return [stream, buffer(stream).then((data) => store.write(named(bucket, key), data)), key];
   }
 
-  async download(bucket, file, filepath) {
-    const data = await store.read(named(bucket, file));
+  /** Gives the new version. With `{ ifVersion }`, it writes only over that version. */
+  async write(bucket, file, data, options) {
+    if (!(data instanceof Uint8Array)) throw new TypeError(`an object is bytes, not ${typeof data}`);
+    // Copied, since a write may be sent again after the caller has gone on.
+    return store.write(named(bucket, file), Buffer.from(data), options);
+  }
+
+  /** Gives `{ data, version }`. With `{ version }` or `{ atLeast }`, it refuses any other. */
+  async read(bucket, file, options) {
+    return store.read(named(bucket, file), options);
+  }
+
+  /** The object's version, or '' if it does not exist. */
+  async version(bucket, file) {
+    return store.versionOf(named(bucket, file));
+  }
+
+  async download(bucket, file, filepath, options) {
+    const { data } = await this.read(bucket, file, options);
     await fs.mkdir(path.dirname(filepath), { recursive: true });
     await fs.writeFile(filepath, data);
   }
 
   /** Resolves to a stream, once all of the object has been checked. */
   async downloadStream(bucket, file) {
-    return Readable.from([await store.read(named(bucket, file))], { objectMode: false });
+    return Readable.from([(await this.read(bucket, file)).data], { objectMode: false });
   }
 
   async delete(bucket, file) {
@@ -51,4 +69,4 @@ class storage {
   }
 }
 
-module.exports = { IntegrityError, storage };
+module.exports = { ConflictError, IntegrityError, VersionError, storage };

@@ -1,63 +1,134 @@
 // The app's data by name: sealed on its way to the node's storage service, and checked on its way
-// back. Nothing that the service says is trusted. Exchanges take turns on one stream.
+// back. `options` are the caller's: `{ ifVersion }` for a write, `{ version, atLeast }` for a read.
 'use strict';
 
-const { once } = require('node:events');
+const crypto = require('node:crypto');
 const fs = require('node:fs');
-const net = require('node:net');
+const { setTimeout: pause } = require('node:timers/promises');
 
+const remote = require('./remote');
 const { IntegrityError, Sealer } = require('./sealing');
+const { ConflictError, VersionError, after, given } = require('./versions');
 
 const DEVICE = '/dev/wallet';
-const MAX_FRAME = 1 << 20;
 const PATH = /^[0-9a-f]{32}(\/[0-9a-f]{32}){0,23}$/;
+const [MAX_TRIES, MAX_PAUSE_MS] = [100, 1000];
+const MISSING = { data: undefined, version: '' };
 
-let cachedSealer;
-let idle;
-let lastTurn = Promise.resolve();
-
-async function write(name, data) {
-  await ask('PUT', sealer().path(name), [...sealer().seal(name, data), Buffer.alloc(0)]);
+/** Gives the new version. */
+async function write(name, data, options) {
+  const [ifVersion] = given(options, 'ifVersion');
+  if (ifVersion !== undefined) {
+    const version = await put(name, data, ifVersion, () => `=${ifVersion}`);
+    if (version) return version;
+    const cause = ifVersion ? `is not at version ${ifVersion}` : 'exists already';
+    throw new ConflictError(`${describe(name)} ${cause}`);
+  }
+  // By the clock alone, a version is nearly always above the stored one.
+  let before = '';
+  return retried(name, async () => {
+    const version = await put(name, data, before, (own) => `<${own}`);
+    if (version) return version;
+    try {
+      before = (await fetch(sealer(), 'HEAD', name)).version;
+    } catch (error) {
+      if (!(error instanceof IntegrityError)) throw error;
+      // What fails its check has no version to exceed, and can still be replaced.
+      return put(name, data, '', () => '');
+    }
+  });
 }
 
-/** The data, or else an error whose code is ENOENT. */
-async function read(name) {
-  const path = sealer().path(name);
-  const [found] = await ask('GET', path);
-  if (!found) throw Object.assign(new Error(`${describe(name)} does not exist`), { code: 'ENOENT' });
-  // Opened under the path that was asked for, whichever the service claims.
-  return sealer().open(path, found.stored, describe(name)).data;
+/** Stores what `changed` makes of the data, or of undefined, with no other write in between. */
+async function change(name, changed, options) {
+  const [ifVersion] = given(options, 'ifVersion');
+  return retried(name, async () => {
+    const keys = sealer();
+    const { data, version: before } = await fetch(keys, 'GET', name);
+    if (ifVersion !== undefined && ifVersion !== before) {
+      throw new ConflictError(`${describe(name)} ${state(before)}`);
+    }
+    return put(name, changed(data), before, () => `=${before}`);
+  });
 }
 
-/** The `{name, data}` of all that the service admits to having below `folder`. */
+/** `{ data, version }`, or else an error whose code is ENOENT. */
+async function read(name, options) {
+  const [exact, atLeast] = given(options, 'version', 'atLeast');
+  const keys = sealer();
+  const { data, version } = await fetch(keys, 'GET', name);
+  const what = `${describe(name)} ${state(version)}`;
+  if (exact !== undefined && exact !== version) {
+    throw new VersionError(`${what}, and ${exact || 'none'} is demanded`);
+  }
+  if (atLeast && version < atLeast) {
+    throw new VersionError(`${what}, and at least ${atLeast} is demanded`);
+  }
+  if (!data) throw Object.assign(new Error(what), { code: 'ENOENT' });
+  return { data, version };
+}
+
+/** It reads only the start of the object. */
+async function versionOf(name) {
+  const keys = sealer();
+  const { version } = await fetch(keys, 'HEAD', name);
+  return version;
+}
+
+/** The `{ name, data }` of all that the service admits to having below `folder`. */
 async function readAll(folder) {
-  const [root, what, seen] = [sealer().path(folder), `something in ${describe(folder)}`, new Set()];
-  return (await ask('SCAN', root)).map(({ path, stored }) => {
+  const keys = sealer();
+  const [root, what, seen] = [keys.path(folder), `something in ${describe(folder)}`, new Set()];
+  return (await remote.objects('SCAN', root)).map(({ path, stored }) => {
     if (!PATH.test(path) || !path.startsWith(`${root}/`) || seen.has(path)) {
       throw new IntegrityError(`${what} is listed twice, or belongs elsewhere`);
     }
     seen.add(path);
-    return sealer().open(path, stored, what);
+    const opened = keys.open(path, stored, what);
+    return opened;
   });
 }
 
 async function remove(name) {
-  await ask('DELETE', sealer().path(name));
+  await remote.objects('DELETE', sealer().path(name));
 }
 
-/** Forgets the idle stream, which the guest closes at the end of each request. */
-function disconnect() {
-  idle?.socket.destroy();
-  idle = undefined;
+/** The version after `before`, if the object met the `condition` that is made of that. */
+async function put(name, data, before, condition) {
+  const [keys, version] = [sealer(), after(before)];
+  const met = await remote.put(keys.path(name), keys.seal(name, data, version), condition(version));
+  return met ? version : undefined;
+}
+
+async function fetch(keys, verb, name) {
+  const path = keys.path(name);
+  const [found] = await remote.objects(verb, path);
+  // Opened under the path that was asked for, whichever the service claims.
+  return found ? keys.open(path, found.stored, describe(name), verb === 'HEAD') : MISSING;
+}
+
+/** The first version that `attempt` gives. Its pauses grow, so that rival writers spread out. */
+async function retried(name, attempt) {
+  for (let number = 0; number < MAX_TRIES; number++) {
+    if (number > 1) await pause(crypto.randomInt(Math.min(2 ** number, MAX_PAUSE_MS)));
+    const version = await attempt();
+    if (version) return version;
+  }
+  throw new ConflictError(`${describe(name)} was changed by others during ${MAX_TRIES} tries`);
+}
+
+function state(version) {
+  return version ? `is at version ${version}` : 'does not exist';
 }
 
 function describe([kind, ...parts]) {
   return `the stored ${kind} '${parts.join('/')}'`;
 }
 
+/** Made for each operation, since keys come only with a request, and can change. */
 function sealer() {
   try {
-    return (cachedSealer ??= new Sealer(fs.readFileSync(`${DEVICE}/storage-key`)));
+    return new Sealer(fs.readFileSync(`${DEVICE}/storage-key`));
   } catch (error) {
     if (error.code !== 'EACCES') throw error;
     throw new Error(
@@ -67,75 +138,4 @@ function sealer() {
   }
 }
 
-function ask(verb, path, body = []) {
-  const turn = lastTurn.then(() => exchange([Buffer.from(`1 ${verb} ${path}`), ...body]));
-  lastTurn = turn.catch(() => {});
-  return turn;
-}
-
-/** Sends `frames`, and gives the objects of the answer. */
-async function exchange(frames) {
-  const stream = idle ?? (await Stream.open());
-  idle = undefined;
-  stream.socket.ref();
-  try {
-    stream.send(frames);
-    const objects = [];
-    for (let line; (line = String(await stream.frame())) !== 'DONE'; ) {
-      if (!line.startsWith('OBJECT ')) {
-        throw new Error(`the node's storage failed: ${JSON.stringify(line.slice(0, 300))}`);
-      }
-      const pieces = [];
-      for (let piece; (piece = await stream.frame()).length > 0; ) pieces.push(piece);
-      objects.push({ path: line.slice('OBJECT '.length), stored: Buffer.concat(pieces) });
-    }
-    stream.socket.unref(); // or Node would never see that a handler has nothing left to wait for
-    idle = stream;
-    return objects;
-  } catch (error) {
-    stream.socket.destroy();
-    throw error;
-  }
-}
-
-/** A connection to the service, in frames. */
-class Stream {
-  #rest = Buffer.alloc(0);
-  #incoming;
-
-  static async open() {
-    const socket = net.connect(`${DEVICE}/storage`);
-    await once(socket, 'connect');
-    return new Stream(socket);
-  }
-
-  constructor(socket) {
-    this.socket = socket;
-    this.#incoming = socket[Symbol.asyncIterator]();
-  }
-
-  send(frames) {
-    const length = (frame) => Buffer.from(frame.length.toString(16).padStart(8, '0'), 'hex');
-    this.socket.write(Buffer.concat(frames.flatMap((frame) => [length(frame), frame])));
-  }
-
-  async frame() {
-    const length = (await this.#take(4)).readUInt32BE();
-    if (length > MAX_FRAME) throw new Error(`a frame has ${length} bytes, of at most ${MAX_FRAME}`);
-    return this.#take(length);
-  }
-
-  async #take(length) {
-    const pieces = [this.#rest];
-    for (let size = this.#rest.length; size < length; size += pieces.at(-1).length) {
-      const { value, done } = await this.#incoming.next();
-      if (done) throw new Error('the storage stream ended early: see `wallet logs storage`');
-      pieces.push(value);
-    }
-    const all = pieces.length > 1 ? Buffer.concat(pieces) : this.#rest;
-    this.#rest = all.subarray(length);
-    return all.subarray(0, length);
-  }
-}
-
-module.exports = { disconnect, read, readAll, remove, write };
+module.exports = { change, disconnect: remote.disconnect, read, readAll, remove, versionOf, write };

@@ -31,8 +31,10 @@ request, as after a fan-out.
 
   --costs      count the system calls, pages and instructions of the import and of each request
   --keep-state serve all requests from one copy
+  --keys DIR   answer with its files storage, state-0 and so on when the function asks for keys
   --libos ELF  run this LibOS in place of the image's
   --port PORT  let the function reach this loopback port, as that of the host harness.test
+  --storage S  let the function reach a storage service at the Unix socket S
   --trace      print each system call of the program";
 
 fn main() -> ExitCode {
@@ -50,6 +52,8 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
         match option.as_str() {
             "--port" => relay.ports.push(arguments.next().ok_or(USAGE)?.parse()?),
+            "--keys" => relay.keys = Some(arguments.next().ok_or(USAGE)?.into()),
+            "--storage" => relay.storage = Some(arguments.next().ok_or(USAGE)?.into()),
             "--costs" => costs = Some(costs::Costs::default()),
             "--keep-state" => keep_state = true,
             "--trace" => trace = true,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{Error, Result};
 use std::net::{Ipv4Addr, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use wallet_abi::io::{Header, Kind};
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -16,6 +18,10 @@ const ADDRESS: [u8; 4] = [192, 0, 2, 1];
 pub struct Relay {
     /// The ports of [`HOST`] that the policy lists.
     pub ports: Vec<u16>,
+    /// A folder with the monitor's answer to each request for keys.
+    pub keys: Option<PathBuf>,
+    /// The socket of a storage service.
+    pub storage: Option<PathBuf>,
     sockets: BTreeMap<u32, Result<OwnedFd>>,
 }
 
@@ -42,10 +48,21 @@ impl Relay {
                 4
             }
             Kind::StateKey => {
-                reply.extend([header.argument as u8; 32]);
+                let given = self.key(&format!("state-{}", header.argument));
+                reply = given.unwrap_or_else(|| vec![header.argument as u8; 32]);
                 0
             }
-            Kind::Resolve | Kind::StorageKey | Kind::ConnectStorage => return None,
+            Kind::StorageKey => {
+                reply = self.key("storage")?;
+                0
+            }
+            Kind::ConnectStorage => {
+                let socket = UnixStream::connect(self.storage.as_ref()?);
+                self.sockets
+                    .insert(header.socket, socket.map(OwnedFd::from));
+                0
+            }
+            Kind::Resolve => return None,
             Kind::Handles | Kind::Secrets | Kind::Serve | Kind::StartTls => return None,
             Kind::ConnectTcp => {
                 let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port?));
@@ -98,6 +115,10 @@ impl Relay {
 
     pub fn close_all(&mut self) {
         self.sockets.clear();
+    }
+
+    fn key(&self, name: &str) -> Option<Vec<u8>> {
+        std::fs::read(self.keys.as_ref()?.join(name)).ok()
     }
 
     fn fd(&self, socket: u32) -> i32 {

@@ -1,29 +1,34 @@
-"""`wallet storage`: an app's stored files, as its provider puts them in and takes them out."""
+"""`wallet storage`: an app's files and tables, as its provider puts them in and takes them out."""
 
 import functools
+import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import click
 
 from wallet import Provider, _node
+from wallet._cli import json_values
 from wallet._errors import WalletError
-from wallet._sealed_store.objects import Objects
+from wallet._sealed_store import tables as items_of
+from wallet._sealed_store.objects import Objects, object_name
+from wallet._sealed_store.sealing import Name, Opened
 from wallet._storage import location
-from wallet._storage.provider import open_store
+from wallet._storage.provider import Data
 
 _STANDARD_STREAM = Path("-")
 
 
 @click.group()
 def storage() -> None:
-    """Put, get, list and remove an app's stored files. They are encrypted on this machine."""
+    """Reach an app's stored files and tables. They are encrypted and checked on this machine."""
 
 
 def _command(action: Callable[..., None]) -> click.Command:
-    """Make `action` a subcommand whose first argument is the app's `Objects`."""
+    """Make `action` a subcommand whose first argument is the app's `Data`."""
 
     @storage.command()
     @click.option(
@@ -49,9 +54,9 @@ def _command(action: Callable[..., None]) -> click.Command:
             if len(places) > 1:
                 raise WalletError(f"choose with --storage: nodes use {', '.join(sorted(places))}")
             place = places.pop()
-        objects = Objects(open_store(Provider(path, keys=keys).keys, location.prepare(place)))
+        data = Data.of(Provider(path, keys=keys).keys, location.prepare(place))
         try:
-            action(objects, **arguments)
+            action(data, **arguments)
         except (OSError, ValueError) as error:
             raise WalletError(str(error)) from error
 
@@ -64,12 +69,11 @@ def _command(action: Callable[..., None]) -> click.Command:
 @click.argument(
     "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 )
-def put(objects: Objects, bucket: str, key: str, file: Path) -> None:
+@click.option("--if-version", metavar="VERSION", help="Only over this version, or '' over none.")
+def put(data: Data, bucket: str, key: str, file: Path, if_version: str | None) -> None:
     """Store FILE, or with - standard input, as KEY."""
-    if file == _STANDARD_STREAM:
-        objects.upload_stream(bucket, key, sys.stdin.buffer, unique_name=False)
-    else:
-        objects.upload(bucket, key, file, unique_name=False)
+    with click.open_file(file, "rb") as stream:
+        Objects(data.store()).write(bucket, key, cast(BinaryIO, stream), if_version=if_version)
 
 
 @_command
@@ -78,29 +82,86 @@ def put(objects: Objects, bucket: str, key: str, file: Path) -> None:
 @click.argument(
     "file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), default="-"
 )
-def get(objects: Objects, bucket: str, key: str, file: Path) -> None:
+@click.option("--version", metavar="VERSION", help="Refuse any other version.")
+@click.option("--at-least", metavar="VERSION", help="Refuse a lower version.")
+def get(data: Data, bucket: str, key: str, file: Path, **demands: str | None) -> None:
     """Check KEY and write it to FILE, by default standard output."""
+    objects = Objects(data.store())
     if file == _STANDARD_STREAM:
-        sys.stdout.buffer.write(objects.download_stream(bucket, key))
+        sys.stdout.buffer.write(objects.read(bucket, key, **demands)[0])
     elif file.is_symlink() or (file.exists() and not file.is_file()):
         # A download takes a file's place, which would do away with a link, a pipe or a device.
-        file.write_bytes(objects.download_stream(bucket, key))
+        file.write_bytes(objects.read(bucket, key, **demands)[0])
     else:
-        objects.download(bucket, key, file)
-
-
-@_command
-@click.argument("bucket")
-@click.argument("folder", default="")
-def ls(objects: Objects, bucket: str, folder: str) -> None:
-    """Check each object in BUCKET, or in its FOLDER, and print its size and key."""
-    for key, size in objects.sizes(bucket, folder).items():
-        click.echo(f"{size:>12}  {key if key.isprintable() else repr(key)}")
+        objects.download(bucket, key, file, **demands)
 
 
 @_command
 @click.argument("bucket")
 @click.argument("key")
-def rm(objects: Objects, bucket: str, key: str) -> None:
+def version(data: Data, bucket: str, key: str) -> None:
+    """Print the version of KEY."""
+    if not (found := data.store().version(object_name(bucket, key))):
+        raise WalletError(f"the stored object {f'{bucket}/{key}'!r} does not exist")
+    click.echo(found)
+
+
+@_command
+@click.argument("bucket")
+@click.argument("folder", default="")
+def ls(data: Data, bucket: str, folder: str) -> None:
+    """Check each object in BUCKET, or in its FOLDER, and print its size and key."""
+    for key, size in Objects(data.store()).sizes(bucket, folder).items():
+        click.echo(f"{size:>12}  {_shown(key)}")
+
+
+@_command
+@click.argument("bucket")
+@click.argument("key")
+def rm(data: Data, bucket: str, key: str) -> None:
     """Remove KEY, if it exists."""
-    objects.delete(bucket, key)
+    Objects(data.store()).delete(bucket, key)
+
+
+@_command
+def tables(data: Data) -> None:
+    """Check each item, and print each table's number of items and name."""
+    found = data.store().read_all(("item",), lambda item: _item(item)[0][1])
+    for table, count in sorted(Counter(found).items()):
+        click.echo(f"{count:>12}  {_shown(table)}")
+
+
+@_command
+@click.argument("table")
+@click.argument("primary", required=False)
+@click.argument("secondary", required=False)
+@click.option("--versions", is_flag=True, help="Start each line with the item's version.")
+def items(
+    data: Data, table: str, primary: str | None, secondary: str | None, versions: bool
+) -> None:
+    """Print the items of TABLE, or those with these keys, as lines of JSON.
+
+    A key is NAME=TEXT, or NAME:=INTEGER.
+    """
+    name = items_of.item_name(table, *(_key(k) for k in (primary, secondary) if k is not None))
+    if secondary is None:
+        found = data.store().read_all(name, _item)
+    else:
+        found = [(name, *data.store().read(name, items_of.decode))]
+    for _, item, version in sorted(found, key=lambda each: items_of.order(each[0])):
+        click.echo(f"{version}  " * versions + json_values.dump(item))
+
+
+def _item(opened: Opened) -> tuple[Name, items_of.Item, str]:
+    return opened.name, items_of.decode(opened.data), opened.version
+
+
+def _key(text: str) -> items_of.Key:
+    name, equals, value = text.partition("=")
+    if not equals or (name.endswith(":") and not re.fullmatch("-?[0-9]+", value)):
+        raise click.UsageError(f"a key is NAME=TEXT or NAME:=INTEGER, not {text!r}")
+    return (name[:-1], int(value)) if name.endswith(":") else (name, value)
+
+
+def _shown(text: str) -> str:
+    return text if text.isprintable() else repr(text)

@@ -39,6 +39,7 @@ _app_store = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
 
 from _wallet import api, exchange, failures, handlers, importer  # noqa: E402
 from _wallet.store import sealing  # noqa: E402
+from _wallet.store.memory import Memory  # noqa: E402
 from _wallet.store.store import Store  # noqa: E402
 
 
@@ -53,7 +54,7 @@ class _PlainSealer:
     def path(self, name: sealing.Name) -> str:
         return ""
 
-    def seal(self, name: sealing.Name, pieces: Iterable[bytes]) -> list[bytes]:
+    def seal(self, name: sealing.Name, pieces: Iterable[bytes], version: str) -> list[bytes]:
         data = b"".join(pieces)
         return [self._stamp.make(data), data]
 
@@ -66,7 +67,7 @@ class _PlainSealer:
 _real_sealer = api.state._sealer
 vars(api.state)["_sealer"] = _PlainSealer
 vars(api.secrets)["_ask"] = services.ask_vault
-vars(_app_store)["STORE"] = Store(lambda: bytes(32), services.Memory())
+vars(_app_store)["STORE"] = Store(lambda: sealing.Sealer(bytes(32)), Memory(services.stored))
 
 from _wallet.provided.nosql import nosql  # noqa: E402
 from _wallet.provided.storage import storage  # noqa: E402

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from wallet._errors import WalletError
 from wallet._local.vault import Vault
 
-_Entries = Generator[tuple[str, Iterator[bytes]], None, None]
 _MARK = b" UNPROTECTED TEST STATE "
 _SALT, _CHECKSUM = 8, 32
 
@@ -94,30 +93,13 @@ def state_stamp(bind: str) -> Stamp:
     return Stamp(repr((app.app, bind, app.function, app.code if bind == "code" else "")))
 
 
-class Memory:
-    """The storage backend of whichever test is running."""
-
-    def put(self, path: str, pieces: Iterable[bytes]) -> None:
-        self._stored()[path] = b"".join(pieces)
-
-    def get(self, path: str) -> _Entries:
-        if (data := self._stored().get(path)) is not None:
-            yield path, iter([data])
-
-    def scan(self, path: str) -> _Entries:
-        for found in list(self._stored()):
-            if found.startswith(f"{path}/"):
-                yield from self.get(found)
-
-    def delete(self, path: str) -> None:
-        self._stored().pop(path, None)
-
-    def _stored(self) -> dict[str, bytes]:
-        try:
-            return _in_request(
-                "storage needs `storage = true` in wallet.toml, and works only during a request, "
-                "not while the function is imported"
-            ).stored
-        except PermissionError as error:
-            explain(error)
-            raise
+def stored() -> dict[str, bytes]:
+    """The stored objects of whichever test is running."""
+    try:
+        return _in_request(
+            "storage needs `storage = true` in wallet.toml, and works only during a request, "
+            "not while the function is imported"
+        ).stored
+    except PermissionError as error:
+        explain(error)
+        raise

@@ -1,12 +1,13 @@
 """Files in buckets, with the methods of SeBS's `storage`."""
 
+import io
 import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from .sealing import CHUNK, Name
+from .sealing import CHUNK, Name, Opened
 from .store import Store
 
 StrPath = str | os.PathLike[str]
@@ -33,43 +34,81 @@ class Objects:
     ) -> str:
         """As `upload`, for a binary file: all of it if it can seek, wherever it stands."""
         key = self.unique_name(file) if unique_name else file
-        if bytes_data.seekable():
-            bytes_data.seek(0)
-        self._store.write(_name(bucket, key), _pieces(bytes_data))
+        self.write(bucket, key, bytes_data)
         return key
 
-    def download(self, bucket: str, file: str, filepath: StrPath) -> None:
+    def write(
+        self, bucket: str, file: str, data: bytes | BinaryIO, *, if_version: str | None = None
+    ) -> str:
+        """Store bytes or a binary file under the key `file`, and return the new version.
+
+        With `if_version`, only if the object has that version, or for "" if it does not exist.
+        """
+        stream = io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
+        if not hasattr(stream, "seekable"):
+            raise TypeError(f"an object is bytes or a binary file, not {type(data).__name__}")
+        if not stream.seekable():
+            return self._store.write_once(object_name(bucket, file), _pieces(stream), if_version)
+
+        def from_the_start() -> Iterator[bytes]:
+            stream.seek(0)
+            return _pieces(stream)
+
+        return self._store.write(object_name(bucket, file), from_the_start, if_version)
+
+    def read(
+        self, bucket: str, file: str, *, version: str | None = None, at_least: str | None = None
+    ) -> tuple[bytes, str]:
+        """The object's bytes and its version, which must be `version` and not below `at_least`."""
+        return self._store.read(object_name(bucket, file), b"".join, version, at_least)
+
+    def version(self, bucket: str, file: str) -> str:
+        """The object's version, or "" if it does not exist."""
+        return self._store.version(object_name(bucket, file))
+
+    def download(
+        self,
+        bucket: str,
+        file: str,
+        filepath: StrPath,
+        *,
+        version: str | None = None,
+        at_least: str | None = None,
+    ) -> None:
         """Write the object to `filepath`, which changes only once all of it has been checked."""
-        self._store.read(_name(bucket, file), lambda pieces: _save(pieces, filepath))
+        self._store.read(
+            object_name(bucket, file), lambda data: _save(data, filepath), version, at_least
+        )
 
     def download_stream(self, bucket: str, file: str) -> bytes:
-        return self._store.read(_name(bucket, file), b"".join)
+        return self.read(bucket, file)[0]
 
     def download_directory(self, bucket: str, prefix: str, path: StrPath) -> None:
         """Write each object in the folder `prefix`, at any depth, to `path`/its whole key."""
 
-        def save(name: Name, pieces: Iterator[bytes]) -> None:
-            if ".." in name[2:]:
+        def save(opened: Opened) -> None:
+            if ".." in (name := opened.name)[2:]:
                 raise ValueError(f"the key {_key(name)!r} would lead out of {os.fspath(path)}")
-            _save(pieces, os.path.join(path, *name[2:]))
+            _save(opened.data, os.path.join(path, *name[2:]))
 
         self._store.read_all(_folder(bucket, prefix), save)
 
     def sizes(self, bucket: str, prefix: str = "") -> dict[str, int]:
         """The size of each object in the folder `prefix`, by key. It reads and checks them all."""
         folder = _folder(bucket, prefix)
-        return dict(sorted(self._store.read_all(folder, lambda n, p: (_key(n), sum(map(len, p))))))
+        found = self._store.read_all(folder, lambda o: (_key(o.name), sum(map(len, o.data))))
+        return dict(sorted(found))
 
     def delete(self, bucket: str, file: str) -> None:
-        self._store.delete(_name(bucket, file))
+        self._store.delete(object_name(bucket, file))
 
 
-def _name(bucket: str, key: str) -> Name:
+def object_name(bucket: str, key: str) -> Name:
     return ("object", bucket, *key.split("/"))
 
 
 def _folder(bucket: str, prefix: str) -> Name:
-    return _name(bucket, prefix.removesuffix("/")) if prefix else ("object", bucket)
+    return object_name(bucket, prefix.removesuffix("/")) if prefix else ("object", bucket)
 
 
 def _key(name: Name) -> str:

@@ -21,11 +21,16 @@ class Remote:
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
 
-    def put(self, path: str, pieces: Iterable[bytes]) -> None:
-        list(self._ask("PUT", path, pieces))
+    def put(self, path: str, pieces: Iterable[bytes], condition: str = "") -> bool:
+        with self._stream() as stream:
+            _send(stream, f"PUT {path} {condition}".rstrip(), pieces)
+            return _answer(stream, "DONE", "CONFLICT") == "DONE"
 
     def get(self, path: str) -> Entries:
         return self._ask("GET", path)
+
+    def head(self, path: str) -> Entries:
+        return self._ask("HEAD", path)
 
     def scan(self, path: str) -> Entries:
         return self._ask("SCAN", path)
@@ -38,17 +43,11 @@ class Remote:
         self._idle: list[BufferedIOBase] = []
         self._places = threading.Semaphore(_MAX_STREAMS)
 
-    def _ask(self, verb: str, path: str, body: Iterable[bytes] | None = None) -> Entries:
+    def _ask(self, verb: str, path: str) -> Entries:
         with self._stream() as stream:
-            wire.write_frame(stream, f"{wire.VERSION} {verb} {path}".encode())
-            if body is not None:
-                wire.write_body(stream, body)
-            stream.flush()
-            while (line := wire.read_frame(stream).decode(errors="replace")) != "DONE":
-                word, _, rest = line.partition(" ")
-                if word != "OBJECT":
-                    raise StorageError(f"the node's storage failed: {rest!r:.300}")
-                yield rest, wire.read_body(stream)
+            _send(stream, f"{verb} {path}")
+            while (line := _answer(stream, "DONE", "OBJECT")) != "DONE":
+                yield line.partition(" ")[2], wire.read_body(stream)
 
     @contextmanager
     def _stream(self) -> Iterator[BufferedIOBase]:
@@ -65,3 +64,19 @@ class Remote:
                     stream.close()
                 raise
             self._idle.append(stream)
+
+
+def _send(stream: BufferedIOBase, request: str, body: Iterable[bytes] | None = None) -> None:
+    wire.write_frame(stream, f"{wire.VERSION} {request}".encode())
+    if body is not None:
+        wire.write_body(stream, body)
+    stream.flush()
+
+
+def _answer(stream: BufferedIOBase, *words: str) -> str:
+    """The next line, which must start with one of `words`."""
+    line = wire.read_frame(stream).decode(errors="replace")
+    word, _, rest = line.partition(" ")
+    if word not in words:
+        raise StorageError(f"the node's storage failed: {rest!r:.300}")
+    return line

@@ -4,22 +4,24 @@ The chunks follow STREAM, from "Online Authenticated-Encryption and its Nonce-Re
 Misuse-Resistance": the nonce counts them and marks the last, so none can be moved or cut off.
 """
 
+import hashlib
 import hmac
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from . import versions
 from .wire import MAX_DEPTH, StorageError
 
 CHUNK = 64 << 10
 MAX_NAME = 2048
-_MAGIC = b"WALLETS\x01"  # the last byte is the version
-_SALT, _TAG, _TOKEN, _NAME_LENGTH = 32, 16, 16, 2
+_KEY, _TAG, _TOKEN, _NAME_LENGTH = 32, 16, 16, 2
 _NAME_PADDING = 256
 
 # The parts of a name, such as ("object", bucket, folder, file).
@@ -30,12 +32,22 @@ class IntegrityError(StorageError):
     """A stored object is not one that this app wrote under that name."""
 
 
-class Sealer:
-    """The keys that follow from an app's storage key."""
+class Opened(NamedTuple):
+    """`data` is whole only if it ends quietly. The rest has been checked."""
 
-    def __init__(self, storage_key: bytes) -> None:
-        self._storage_key = storage_key
-        self._name_key = self._derive(b"", "name")
+    name: Name
+    data: Iterator[bytes]
+    version: str
+    epoch: int
+
+
+class Sealer:
+    """`ring` has the key of each open epoch. By default that is epoch 0, whose key is `key`."""
+
+    def __init__(self, key: bytes, ring: Mapping[int, bytes] | None = None) -> None:
+        self._name_key = _derive(key, b"", "1 name")
+        self._ring = {0: key} if ring is None else ring
+        self.epoch = max(self._ring)
 
     def path(self, name: Name) -> str:
         """What the node knows `name` by: a token for each of its prefixes."""
@@ -49,26 +61,44 @@ class Sealer:
         prefixes = (_encode(name[: count + 1]) for count in range(len(name)))
         return "/".join(hmac.digest(self._name_key, p, "sha384")[:_TOKEN].hex() for p in prefixes)
 
-    def seal(self, name: Name, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def citation(self, path: str, version: str) -> bytes:
+        """How a receipt says that `path` was read at `version`.
+
+        Its readers learn neither the name, nor when the object was written, nor if it exists.
+        """
+        # No name starts with a NUL, so these are no path's tokens.
+        digest = hmac.digest(self._name_key, f"\0cited {path}".encode(), "sha384")
+        return (
+            digest[:32] + (hashlib.sha256(version.encode()).digest() if version else digest)[-16:]
+        )
+
+    def seal(self, name: Name, pieces: Iterable[bytes], version: str) -> Iterator[bytes]:
         """The stored form of the data `pieces`, under a key that is used only this once."""
-        salt = os.urandom(_SALT)
-        cipher = self._cipher(salt, self.path(name))
-        yield _MAGIC + salt
+        epoch, salt = self.epoch.to_bytes(versions.EPOCH), os.urandom(versions.SALT)
+        start = versions.MAGIC + b"\2" + epoch + bytes.fromhex(version) + salt
+        header = versions.header(start)
+        assert header
+        cipher = self._cipher(header, self.path(name))
+        yield start
         encoded = _encode(name)
         label = (len(encoded).to_bytes(_NAME_LENGTH) + encoded).ljust(_span(len(encoded)), b"\0")
         for nonce, chunk in _chunks(bytearray(label), iter(pieces), CHUNK):
             yield cipher.encrypt(nonce, chunk, None)
 
-    def open(self, path: str, pieces: Iterator[bytes], what: str) -> tuple[Name, Iterator[bytes]]:
-        """The name and data of the object at `path`. The data is whole only if it ends quietly."""
+    def open(self, path: str, pieces: Iterator[bytes], what: str) -> Opened:
+        """The object at `path`, which a refusal calls `what`."""
         failure = IntegrityError(
             f"{what} fails its check: it was changed, cut short or swapped for another"
         )
-        buffer, start = bytearray(), len(_MAGIC) + _SALT
-        _fill(buffer, pieces, start)
-        if not buffer.startswith(_MAGIC):
-            raise IntegrityError(f"{what} was changed, or is not in version 1 of Wallet's format")
-        cipher = self._cipher(bytes(buffer[len(_MAGIC) : start]), path)
+        buffer = bytearray()
+        _fill(buffer, pieces, versions.HEADER)
+        if not (header := versions.header(bytes(buffer[: versions.HEADER]))):
+            raise IntegrityError(f"{what} was changed, or is in no format that this Wallet knows")
+        if header.epoch not in self._ring:
+            raise IntegrityError(
+                f"{what} was changed, or is under key epoch {header.epoch}, which is not open"
+            )
+        cipher, start = self._cipher(header, path), header.length
 
         def decrypt() -> Iterator[bytes]:
             for nonce, chunk in _chunks(buffer[start:], pieces, CHUNK + _TAG):
@@ -81,14 +111,18 @@ class Sealer:
         first = next(chunks)
         length = int.from_bytes(first[:_NAME_LENGTH])
         name = first[_NAME_LENGTH : _NAME_LENGTH + length].decode(errors="surrogateescape")
-        return tuple(name.split("\0")), itertools.chain([first[_span(length) :]], chunks)
+        data = itertools.chain([first[_span(length) :]], chunks)
+        return Opened(tuple(name.split("\0")), data, header.version, header.epoch)
 
-    def _cipher(self, salt: bytes, path: str) -> AESGCM:
-        return AESGCM(self._derive(salt, f"object {path}"))
+    def _cipher(self, header: versions.Header, path: str) -> AESGCM:
+        """All of the header goes into the key."""
+        bound = f" {header.epoch} {header.version}" if header.format > 1 else ""
+        purpose = f"{header.format} object {path}{bound}"
+        return AESGCM(_derive(self._ring[header.epoch], header.salt, purpose))
 
-    def _derive(self, salt: bytes, purpose: str) -> bytes:
-        info = f"wallet/storage/1 {purpose}".encode()
-        return HKDF(SHA384(), 32, salt, info).derive(self._storage_key)
+
+def _derive(key: bytes, salt: bytes, purpose: str) -> bytes:
+    return HKDF(SHA384(), _KEY, salt, f"wallet/storage/{purpose}".encode()).derive(key)
 
 
 def _encode(name: Name) -> bytes:

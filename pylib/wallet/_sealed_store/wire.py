@@ -10,6 +10,7 @@ from typing import Protocol, cast
 
 VERSION = "1"
 MAX_FRAME = 1 << 20
+HEAD = 65 << 10  # room for an object's header and first chunk
 MAX_DEPTH = 24  # so that a path fits in an S3 key
 PATH = re.compile(rf"[0-9a-f]{{32}}(/[0-9a-f]{{32}}){{0,{MAX_DEPTH - 1}}}")
 # No frame starts so. A probe has no zero byte, and so cannot end a body that was cut short.
@@ -34,11 +35,17 @@ class BrokenStream(StorageError):
 class Backend(Protocol):
     """Holds one app's ciphertext, by paths that match `PATH`."""
 
-    def put(self, path: str, pieces: Iterable[bytes]) -> None:
-        """Replace the object at `path`, whole or not at all."""
+    def put(self, path: str, pieces: Iterable[bytes], condition: str = "") -> bool:
+        """Replace the object at `path`, whole or not at all, and say whether it did.
+
+        It does if the object meets the `versions.CONDITION` at the very moment of the change.
+        """
 
     def get(self, path: str) -> Entries:
         """The object at `path`, if there is one."""
+
+    def head(self, path: str) -> Entries:
+        """As `get`, but it may stop after `HEAD` bytes."""
 
     def scan(self, path: str) -> Entries:
         """Every object below `path`, in any order."""

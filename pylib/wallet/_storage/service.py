@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import lru_cache
 from io import BufferedIOBase
 
-from wallet._sealed_store import wire
+from wallet._sealed_store import versions, wire
 from wallet._sealed_store.wire import Backend, StorageError
 from wallet._storage import location as locations
 
@@ -44,24 +44,28 @@ def serve(connection: socket.socket, location: str) -> None:
 
 
 def _answer(stream: BufferedIOBase, backend: Backend) -> None:
-    version, verb, path, *extra = (*wire.read_frame(stream).decode("latin-1").split(" ", 3), "", "")
+    line = wire.read_frame(stream).decode("latin-1")
+    version, verb, path, condition, *_ = (*line.split(" ", 3), "", "", "")
     body = wire.read_body(stream) if verb == "PUT" else iter(())
-    in_body = False
+    readers = {"GET": backend.get, "HEAD": backend.head, "SCAN": backend.scan}
+    in_body, met = False, True
     try:
-        if version != wire.VERSION or len(extra) != 2 or not wire.PATH.fullmatch(path):
+        if version != wire.VERSION or not wire.PATH.fullmatch(path):
             raise _BadRequest(f"this is not a request of version {wire.VERSION} for a valid path")
+        if condition and (verb != "PUT" or not versions.CONDITION.fullmatch(condition)):
+            raise _BadRequest("only a PUT has more than a path, and that must be a condition")
         if verb == "PUT":
-            backend.put(path, _limited(body))
+            met = backend.put(path, _limited(body), condition)
         elif verb == "DELETE":
             backend.delete(path)
-        elif verb in ("GET", "SCAN"):
-            for found, pieces in backend.get(path) if verb == "GET" else backend.scan(path):
+        elif verb in readers:
+            for found, pieces in readers[verb](path):
                 in_body = True
                 wire.write_frame(stream, f"OBJECT {found}".encode())
                 wire.write_body(stream, pieces)
                 in_body = False
         else:
-            raise _BadRequest("the verbs are PUT, GET, SCAN and DELETE")
+            raise _BadRequest("the verbs are PUT, GET, HEAD, SCAN and DELETE")
     except OSError as error:
         if in_body or isinstance(error, wire.BrokenStream):
             raise
@@ -72,7 +76,7 @@ def _answer(stream: BufferedIOBase, backend: Backend) -> None:
             _log_once(f"{verb} failed: {cause}")
         wire.write_frame(stream, f"ERROR {cause}".encode())
     else:
-        wire.write_frame(stream, b"DONE")
+        wire.write_frame(stream, b"DONE" if met else b"CONFLICT")
 
 
 @lru_cache

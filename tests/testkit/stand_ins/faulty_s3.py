@@ -44,6 +44,7 @@ class FaultyS3:
 
     def __init__(self):
         self.objects, self.uploads, self.faults, self.requests = {}, {}, {}, []
+        self.keeps_conditions = True
 
     def answer(self, request):
         self.requests.append(request)
@@ -60,7 +61,9 @@ class FaultyS3:
             case "get" if key not in self.objects:
                 return error("NoSuchKey", 404)
             case "get":
-                return 200, self.objects[key], {"ETag": _tag(self.objects[key])}
+                data, asked = self.objects[key], request.headers["Range"]
+                part = data[: int(asked.removeprefix("bytes=0-")) + 1] if asked else data
+                return 206 if asked else 200, part, {"ETag": _tag(data)}
             case "delete":
                 self.objects.pop(key, None)
                 return 204, ""
@@ -75,6 +78,8 @@ class FaultyS3:
             case "abort":
                 del self.uploads[upload]
                 return 204, ""
+            case "put" | "complete" if self.keeps_conditions and not self._meets(request):
+                return error("PreconditionFailed", 412)
             case "put":
                 self.objects[key] = request.body
                 return 200, "", {"ETag": _tag(request.body)}
@@ -82,6 +87,12 @@ class FaultyS3:
                 data = b"".join(part for _, part in sorted(self.uploads.pop(upload).items()))
                 self.objects[key] = data
                 return 200, f"<Completed {_NAMESPACE}><ETag>{_tag(data)}</ETag></Completed>"
+
+    def _meets(self, request):
+        stored = self.objects.get(request.key)
+        if "If-None-Match" in request.headers:
+            return stored is None
+        return request.headers["If-Match"] in (None, stored is not None and _tag(stored))
 
 
 def _tag(data):

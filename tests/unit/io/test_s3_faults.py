@@ -9,13 +9,18 @@ from types import SimpleNamespace
 import pytest
 from botocore import endpoint
 from testkit.stand_ins.faulty_s3 import error, faulty_s3, listing, own_aws_settings
+from testkit.stand_ins.storage import direct_store
 from wallet._errors import WalletError
+from wallet._sealed_store.objects import Objects
+from wallet._sealed_store.tables import Tables
+from wallet._sealed_store.versions import ConflictError
 from wallet._sealed_store.wire import StorageError
 from wallet._storage import location
 from wallet._storage.s3_client import session
 
 APP, PATH = b"a" * 48, "0123456789abcdef" * 2
 LARGE = bytes(9 << 20)
+ITEM = ("t", ("user", "ann"), ("n", 1))
 
 
 @pytest.fixture
@@ -154,3 +159,56 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "wallet._storage.s3", None)
     with pytest.raises(WalletError, match=r"wallet-faas\[s3\]"):
         location.backend("http://127.0.0.1/bucket", APP)
+
+
+def applied_and_then(s3, action):
+    """The fault of a write that takes place, and whose answer is lost."""
+
+    def fault(request):
+        s3.serve(request)
+        action()
+        return error("InternalError", 500)
+
+    return fault
+
+
+def test_a_write_whose_answer_is_lost_counts_once(s3):
+    tables, rival = Tables(direct_store(s3.url)), Tables(direct_store(s3.url))
+    assert [each.increment(*ITEM, "count") for each in (tables, rival)] == [1, 2]
+    s3.faults["put"] = [applied_and_then(s3, lambda: None)]
+    assert tables.increment(*ITEM, "count") == 3
+    s3.faults["put"] = [applied_and_then(s3, lambda: rival.increment(*ITEM, "count"))]
+    with pytest.raises(StorageError, match="may have taken place"):
+        tables.increment(*ITEM, "count")
+    assert tables.get(*ITEM)["count"] == 5
+
+
+def test_a_large_write_whose_answer_is_lost_has_taken_place(s3):
+    objects = Objects(direct_store(s3.url))
+    s3.faults["complete"] = [applied_and_then(s3, lambda: None)]
+    assert objects.write("b", "k", LARGE, if_version="") == objects.version("b", "k")
+
+
+@pytest.mark.parametrize(("operation", "data"), [("put", b"small"), ("complete", LARGE)], ids=len)
+def test_a_rival_between_the_look_and_the_write_is_noticed(s3, operation, data):
+    objects, rival = Objects(direct_store(s3.url)), Objects(direct_store(s3.url))
+    version = objects.write("b", "k", b"first", if_version="")
+    s3.faults[operation] = [lambda _: rival.write("b", "k", b"rival's") and None]
+    with pytest.raises(ConflictError):
+        objects.write("b", "k", data, if_version=version)
+    assert (objects.download_stream("b", "k"), s3.uploads) == (b"rival's", {})
+
+
+@pytest.mark.parametrize("says_so", [False, True])
+def test_a_server_without_conditions_takes_plain_writes_and_no_update(s3, says_so):
+    def refuse(request):
+        conditional = request.headers["If-Match"] or request.headers["If-None-Match"]
+        return error("NotImplemented", 501) if conditional and says_so else None
+
+    s3.keeps_conditions, s3.faults["put"] = False, [refuse] * 99
+    tables = Tables(direct_store(s3.url))
+    for number in range(2):
+        tables.insert(*ITEM, {"count": number})
+    with pytest.raises(StorageError, match="does not keep to If-Match"):
+        tables.update(*ITEM, {"count": 2})
+    assert tables.get(*ITEM)["count"] == 1

@@ -7,8 +7,6 @@ import io
 import json
 import os
 import random
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -16,12 +14,10 @@ import pytest
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from testkit.apps import ECHO, wallet, write
-from testkit.stand_ins import loopback
-from testkit.stand_ins.faulty_s3 import own_aws_settings
+from testkit.stand_ins.storage import APP, KEY, connect, file_of, store
 from wallet import _node
 from wallet._cli import main
 from wallet._errors import WalletError
-from wallet._network import free_ports
 from wallet._provider.keys import open_keys
 from wallet._sealed_store import wire
 from wallet._sealed_store.objects import Objects
@@ -32,53 +28,16 @@ from wallet._sealed_store.tables import Tables
 from wallet._sealed_store.wire import StorageError
 from wallet._storage import folder, location, service
 
-KEY, APP = bytes(range(32)), b"a" * 48
 TOKEN = "0123456789abcdef" * 2
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    (port,) = free_ports(1)
-    with loopback.s3_server(tmp_path_factory.mktemp("minio"), port) as (_, credentials):
-        yield f"http://127.0.0.1:{port}/{loopback.BUCKET}", credentials
-
-
-@pytest.fixture
-def bucket(s3, monkeypatch, tmp_path):
-    own_aws_settings(monkeypatch, tmp_path, **s3[1])
-    return s3[0]
-
-
-@pytest.fixture(params=["folder", "s3"])
-def place(request, tmp_path):
-    if request.param == "folder":
-        return location.prepare(str(tmp_path / "storage"))
-    return location.prepare(f"{request.getfixturevalue('bucket')}/{os.urandom(4).hex()}")
-
-
-def connect(place, app=APP):
-    """A stream to a service of its own, as the guest would open it."""
-    ours, theirs = socket.socketpair()
-    threading.Thread(target=service.serve, args=(theirs, str(place)), daemon=True).start()
-    ours.sendall(app)
-    return ours
-
-
-def store(place, app=APP, key=KEY):
-    return Store(lambda: key, Remote(lambda: connect(place, app)))
 
 
 def put(objects, key, data, bucket="b"):
     return objects.upload_stream(bucket, key, io.BytesIO(data), unique_name=False)
 
 
-def file_of(root, key):
-    return root / APP.hex() / f"{Sealer(KEY).path(('object', 'b', *key.split('/')))}.object"
-
-
 def test_data_of_any_size_comes_back_and_the_provider_reads_the_same(place):
     objects = Objects(store(place))
-    provider = Objects(Store(lambda: KEY, location.backend(place, APP)))
+    provider = Objects(Store(lambda: Sealer(KEY), location.backend(place, APP)))
     edge = CHUNK - 256  # the name takes the rest of the first chunk
     for size in (0, 1, edge - 1, edge, edge + 1, edge + CHUNK, 9 << 20):
         data = random.Random(size).randbytes(size)
@@ -139,7 +98,7 @@ def test_an_upload_that_breaks_off_leaves_the_old_object(place):
 
     put(objects := Objects(data := store(place)), "k", b"old")
     with pytest.raises(RuntimeError):
-        data.write(("object", "b", "k"), failing())
+        data.write(("object", "b", "k"), failing)
     assert objects.sizes("b") == {"k": 3}
 
 
@@ -162,20 +121,21 @@ def test_the_node_sees_neither_names_nor_data(tmp_path):
 
 
 def test_the_format_is_as_documented(tmp_path):
-    def derive(salt, purpose):
-        extracted = hmac.digest(salt, KEY, "sha384")
-        return hmac.digest(extracted, f"wallet/storage/1 {purpose}\x01".encode(), "sha384")[:32]
+    def derive(key, salt, purpose):
+        extracted = hmac.digest(salt, key, "sha384")
+        return hmac.digest(extracted, f"wallet/storage/{purpose}\x01".encode(), "sha384")[:32]
 
-    put(Objects(store(tmp_path)), "k", b"data")
-    prefixes = (b"object", b"object\0b", b"object\0b\0k")
-    path = "/".join(hmac.digest(derive(b"", "name"), p, "sha384")[:16].hex() for p in prefixes)
+    objects = Objects(store(tmp_path, sealer=Sealer(KEY, {300: b"k" * 32, 0: KEY})))
+    version = objects.write("b", "k", b"data")
+    prefixes, names = (b"object", b"object\0b", b"object\0b\0k"), derive(KEY, b"", "1 name")
+    path = "/".join(hmac.digest(names, p, "sha384")[:16].hex() for p in prefixes)
     stored = (tmp_path / APP.hex() / f"{path}.object").read_bytes()
-    assert stored[:8] == b"WALLETS\x01"
-    cipher = AESGCM(derive(stored[8:40], f"object {path}"))
+    assert stored[:32] == b"WALLETS\x02" + (300).to_bytes(8) + bytes.fromhex(version)
+    cipher = AESGCM(derive(b"k" * 32, stored[32:64], f"2 object {path} 300 {version}"))
     label = (b"\0\x0a" + prefixes[-1]).ljust(256, b"\0")
-    assert cipher.decrypt(bytes(11) + b"\x01", stored[40:], None) == label + b"data"
-    put(Objects(store(tmp_path)), "k", b"data")
-    assert file_of(tmp_path, "k").read_bytes()[8:40] != stored[8:40]
+    assert cipher.decrypt(bytes(11) + b"\x01", stored[64:], None) == label + b"data"
+    objects.write("b", "k", b"data")
+    assert file_of(tmp_path, "k").read_bytes()[32:64] != stored[32:64]
 
 
 def test_a_changed_cut_or_swapped_object_fails_and_spoils_no_file(tmp_path):
@@ -183,11 +143,11 @@ def test_a_changed_cut_or_swapped_object_fails_and_spoils_no_file(tmp_path):
     for key in ("d/k", "d/other"):
         put(objects, key, bytes(3 * CHUNK))
     good, size = file_of(tmp_path, "d/k").read_bytes(), CHUNK + 16
-    head, chunks = good[:40], [good[at : at + size] for at in range(40, len(good), size)]
-    places = (0, 7, 8, 39, 40, 40 + size, len(good) - 1)
+    head, chunks = good[:64], [good[at : at + size] for at in range(64, len(good), size)]
+    places = (0, 7, 8, 15, 16, 31, 32, 63, 64, 64 + size, len(good) - 1)
     for bad in [
         *(good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :] for at in places),
-        *(good[:length] for length in (0, 20, 40, 40 + size, 40 + 3 * size, len(good) - 1)),
+        *(good[:length] for length in (0, 20, 64, 64 + size, 64 + 3 * size, len(good) - 1)),
         good + b"\0",
         head + b"".join(chunks[index] for index in (0, 2, 1, 3)),
         head + b"".join(chunks[index] for index in (0, 1, 3)),
@@ -214,7 +174,7 @@ def test_a_lying_service_is_found_out(tmp_path):
         (Sealer(KEY).path(("object", "b", name, "k")), file_of(tmp_path, f"{name}/k").read_bytes())
         for name in "de"
     )
-    objects = Objects(Store(lambda: KEY, liar := Liar()))
+    objects = Objects(Store(lambda: Sealer(KEY), liar := Liar()))
     for liar.entries in ([outside], [inside, inside]):
         with pytest.raises(IntegrityError, match="listed twice, or belongs elsewhere"):
             objects.sizes("b", "d")
@@ -242,6 +202,8 @@ def test_any_text_is_a_key_but_none_leads_out_of_a_folder(tmp_path):
     [
         *(f"1 PUT {path}" for path in ("../x", f"{TOKEN}/../../x", "", f"{TOKEN}\n", "\xff")),
         *(f"1 PUT {TOKEN} more", f"2 PUT {TOKEN}", f"1 PUT {'/'.join([TOKEN] * 25)}"),
+        *(f"1 PUT {TOKEN} {condition}" for condition in ("<", "=0", f"={TOKEN} x", f">{TOKEN}")),
+        *(f"1 GET {TOKEN} =", "1 HEAD ../x"),
         *("1 SCAN ..", "1 GET ../x", "1 DELETE ../x", f"1 LIST {TOKEN}", ""),
     ],
 )
@@ -297,7 +259,7 @@ def test_the_command_puts_in_and_takes_out_what_a_function_does(tmp_path):
     options = ("--keys", tmp_path / "app.key", "--storage", tmp_path / "storage")
     assert "`wallet deploy` makes it" in wallet("storage", "ls", "b", *options, status=1).stderr
     with open_keys(tmp_path / "app.key") as keys:
-        function = Objects(store(tmp_path / "storage", keys.app, keys.storage_key))
+        function = Objects(store(tmp_path / "storage", keys.app, Sealer(keys.storage_key)))
     wallet("storage", "put", "b", "in", tmp_path / "function.py", *options)
     put(function, "out", hashlib.sha256(function.download_stream("b", "in")).hexdigest().encode())
     wallet("storage", "rm", "b", "in", *options)

@@ -4,6 +4,7 @@ import socket
 
 try:
     from _wallet.store.remote import Remote
+    from _wallet.store.sealing import Sealer
     from _wallet.store.store import Store
 except ModuleNotFoundError as error:
     raise ImportError("storage and nosql need `storage = true` in wallet.toml") from error
@@ -11,10 +12,10 @@ except ModuleNotFoundError as error:
 _DEVICE = "/dev/wallet"
 
 
-def _key() -> bytes:
+def _sealer() -> Sealer:
     try:
         with open(f"{_DEVICE}/storage-key", "rb", buffering=0) as file:
-            return file.readall()
+            return Sealer(file.readall())
     except PermissionError:
         raise PermissionError(
             "storage needs `storage = true` in wallet.toml, and works only during a request, "
@@ -30,7 +31,7 @@ def _connect() -> socket.socket:
 
 
 _REMOTE = Remote(_connect)
-STORE = Store(_key, _REMOTE)
+STORE = Store(_sealer, _REMOTE)
 
 
 def disconnect() -> None:

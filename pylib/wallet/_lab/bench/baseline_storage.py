@@ -9,6 +9,7 @@ import socket
 
 from _wallet.store.objects import Objects
 from _wallet.store.remote import Remote
+from _wallet.store.sealing import Sealer
 from _wallet.store.store import Store
 
 _ACCESS = json.loads(os.environ["BASELINE_STORAGE"])
@@ -24,4 +25,5 @@ def _connect() -> socket.socket:
 class storage:
     @staticmethod
     def get_instance() -> Objects:
-        return Objects(Store(lambda: bytes.fromhex(_ACCESS["key"]), Remote(_connect)))
+        sealer = Sealer(bytes.fromhex(_ACCESS["key"]))
+        return Objects(Store(lambda: sealer, Remote(_connect)))

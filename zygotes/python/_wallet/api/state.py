@@ -9,6 +9,7 @@ __all__ = ["IntegrityError", "seal", "unseal"]
 
 _MAGIC = b"WALLETK\x01"  # the last byte is the version
 _BINDINGS = {"code": b"c", "name": b"n"}
+_NO_VERSION = "0" * 32
 
 
 class IntegrityError(ValueError):
@@ -19,7 +20,7 @@ def seal(data: bytes, bind: Literal["code", "name"] = "code") -> bytes:
     """`data`, for this very code alone or for any function of the app that has this one's name."""
     pieces = [_as_bytes(data)]
     sealer = _sealer(bind)
-    return b"".join([_MAGIC, _BINDINGS[bind], *sealer.seal(("state", bind), pieces)])
+    return b"".join([_MAGIC, _BINDINGS[bind], *sealer.seal(("state", bind), pieces, _NO_VERSION)])
 
 
 def unseal(sealed: bytes, bind: Literal["code", "name"] = "code") -> bytes:

@@ -2,6 +2,9 @@
 
 from _wallet.app_store import STORE
 from _wallet.store.tables import Tables
+from _wallet.store.versions import ConflictError, VersionError
+
+__all__ = ["ConflictError", "VersionError", "nosql"]
 
 
 class nosql(Tables):

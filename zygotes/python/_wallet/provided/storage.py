@@ -3,9 +3,10 @@
 from _wallet.app_store import STORE
 from _wallet.store.objects import Objects
 from _wallet.store.sealing import IntegrityError
+from _wallet.store.versions import ConflictError, VersionError
 from _wallet.store.wire import StorageError
 
-__all__ = ["IntegrityError", "StorageError", "storage"]
+__all__ = ["ConflictError", "IntegrityError", "StorageError", "VersionError", "storage"]
 
 
 class storage(Objects):

@@ -2,33 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from _wallet import api
-
-_Entry = tuple[str, Iterator[bytes]]
-
-
-class _Backend:
-    def __init__(self) -> None:
-        self._objects: dict[str, bytes] = {}
-
-    def put(self, path: str, pieces: Iterable[bytes]) -> None:
-        self._objects[path] = b"".join(pieces)
-
-    def get(self, path: str) -> Iterator[_Entry]:
-        if path in self._objects:
-            yield path, iter([self._objects[path]])
-
-    def scan(self, path: str) -> Iterator[_Entry]:
-        for found in [each for each in self._objects if each.startswith(f"{path}/")]:
-            yield from self.get(found)
-
-    def delete(self, path: str) -> None:
-        self._objects.pop(path, None)
 
 
 def _operate(operation: str, **arguments: Any) -> Any:
@@ -45,9 +23,15 @@ def _operate(operation: str, **arguments: Any) -> Any:
 
 def install(storage: bool) -> None:
     key = os.urandom(32)
+
+    def sealer(*_: str) -> Any:
+        return import_module("_wallet.store.sealing").Sealer(key)
+
     sys.modules |= {"wallet": api} | {f"wallet.{name}": getattr(api, name) for name in api.__all__}
-    vars(api.state)["_sealer"] = lambda _: import_module("_wallet.store.sealing").Sealer(key)
+    vars(api.state)["_sealer"] = sealer
     vars(api.secrets)["_operate"] = _operate
     if storage:
         module = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
-        vars(module)["STORE"] = import_module("_wallet.store.store").Store(lambda: key, _Backend())
+        stored: dict[str, bytes] = {}
+        backend = import_module("_wallet.store.memory").Memory(lambda: stored)
+        vars(module)["STORE"] = import_module("_wallet.store.store").Store(sealer, backend)

@@ -1,0 +1,74 @@
+"""Stored objects, items and sealed state open as the code of commit 06ebe3b wrote them.
+
+Never write these files again. storage.tar.gz is a node's folder for `APP` under `KEY`. Each file in
+state/ was sealed by the runtime in its name, with the default binding or by name.
+"""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+from testkit.functions.storage_calls import RUNTIMES, call, run
+from testkit.stand_ins.storage import KEY, direct_store, file_of, for_the_harness
+from wallet._sealed_store.objects import Objects
+from wallet._sealed_store.sealing import IntegrityError
+from wallet._sealed_store.tables import Tables
+
+RELEASED = Path(__file__).parents[2] / "released"
+FILES = {"letters/é.txt": b"Dear Ann", "long": bytes(range(256)) * 256}
+ITEM = ("t", ("user", "ann"), ("n", 1))
+FIELDS = {"user": "ann", "n": 1, "count": 7, "raw": b"\0", "price": 1.5}
+CODE_KEY, NAME_KEY = b"c" * 32, b"n" * 32
+both = pytest.mark.parametrize("runtime", RUNTIMES)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with tarfile.open(RELEASED / "storage.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def sealed(name):
+    return (RELEASED / "state" / name).read_bytes()
+
+
+def test_the_provider_reads_objects_and_items(folder):
+    objects = Objects(direct_store(folder))
+    assert {key: objects.download_stream("b", key) for key in objects.sizes("b")} == FILES
+    assert Tables(direct_store(folder)).query(*ITEM[:2]) == [FIELDS]
+
+
+def test_an_objects_version_is_below_any_new_one_and_cannot_be_changed(folder):
+    objects, file = Objects(direct_store(folder)), file_of(folder, "long")
+    assert objects.version("b", "long") == "0" * 14 + file.read_bytes()[8:17].hex()
+    file.write_bytes(file.read_bytes()[:8] + bytes(9) + file.read_bytes()[17:])
+    with pytest.raises(IntegrityError):
+        objects.version("b", "long")
+
+
+@both
+def test_a_function_reads_and_changes_them(runtime, folder):
+    objects = Objects(direct_store(folder))
+    versions = {key: objects.version("b", key) for key in FILES}
+    with for_the_harness(folder, {"storage": KEY}) as options:
+        *results, written = run(
+            runtime,
+            options,
+            *(call("files.read", "b", key) for key in FILES),
+            call("files.version", "b", "long"),
+            call("tables.query", *ITEM[:2]),
+            call("tables.increment", *ITEM, "count"),
+            call("files.write", "b", "long", b"new", if_version=versions["long"]),
+        )
+    assert results == [*([FILES[k], versions[k]] for k in FILES), versions["long"], [FIELDS], 8]
+    assert objects.read("b", "long", at_least=versions["long"]) == (b"new", written)
+    assert Tables(direct_store(folder)).get(*ITEM) == FIELDS | {"count": 8}
+
+
+@both
+def test_sealed_state_opens(runtime, tmp_path):
+    calls = [call("state.unseal", sealed(f"{by}-default")) for by in RUNTIMES]
+    calls += [call("state.unseal", sealed(f"{by}-name"), "name") for by in RUNTIMES]
+    with for_the_harness(tmp_path, {"state-0": CODE_KEY, "state-1": NAME_KEY}) as options:
+        assert run(runtime, options, *calls) == [b"kept by python", b"kept by node"] * 2
