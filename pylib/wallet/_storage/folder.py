@@ -39,7 +39,7 @@ class Folder:
                 if not versions.meets(_start(target, versions.HEADER), condition):
                     return False
                 partial.replace(target)
-                self._sync(target)
+                _sync(target.parent)
             return True
         finally:
             self._remove(partial)
@@ -68,7 +68,7 @@ class Folder:
         if (target := self._file(path)).exists():
             with self._locked(target):
                 target.unlink(missing_ok=True)
-                self._sync(target)
+                _sync(target.parent)
 
     def clear(self) -> None:
         """Remove all of the app's objects."""
@@ -93,15 +93,6 @@ class Folder:
                 finally:
                     self._remove(lock)
                 return
-
-    def _sync(self, target: Path) -> None:
-        """Make a change of `target` outlast a power cut. Any folder on its way may be new."""
-        for folder in target.relative_to(self._root.parent).parents:
-            descriptor = os.open(self._root.parent / folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
 
     def _remove(self, file: Path) -> None:
         """The folders that this leaves empty go too, or each key ever used would keep an inode."""
@@ -128,6 +119,15 @@ def _start(file: Path, length: int) -> bytes | None:
     return None
 
 
+def _sync(folder: Path) -> None:
+    """Make a change of the names in `folder` outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _unless_gone(error: OSError) -> None:
     """A folder that cannot be read must not pass for an empty one."""
     if not isinstance(error, FileNotFoundError):
@@ -138,6 +138,9 @@ def _open(file: Path, mode: Literal["xb", "ab"]) -> BinaryIO:
     """Another stream may remove a folder of its path for as long as that is empty."""
     for _ in range(_TRIES):
         with suppress(FileNotFoundError, FileExistsError):
+            missing = [folder for folder in file.parents if not folder.exists()]
             file.parent.mkdir(parents=True, exist_ok=True)
+            for folder in missing:
+                _sync(folder.parent)
             return file.open(mode)
     raise StorageError("its folder cannot be made")

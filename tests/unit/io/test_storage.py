@@ -355,3 +355,18 @@ def test_the_command_takes_the_storage_of_the_nodes_that_are_up(tmp_path, monkey
 def test_a_tilde_that_names_no_user_is_a_folders_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert location.prepare("~nobody9/x") == str(tmp_path / "~nobody9/x")
+
+
+def test_a_write_is_synced_with_each_folder_whose_names_it_changes(tmp_path, monkeypatch):
+    synced, backend, app = [], folder.Folder(tmp_path / "app"), tmp_path / "app"
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.readlink(f"/proc/self/fd/{fd}")))
+    for expected in ([tmp_path, app, app / TOKEN], [app / TOKEN]):
+        synced.clear()
+        backend.put(f"{TOKEN}/{TOKEN}", [b"data"])
+        assert sorted(filter(os.path.isdir, synced)) == [*map(str, expected)]
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(tmp_path):
+    write(tmp_path, {TOKEN: "a file in its place"})
+    with pytest.raises(NotADirectoryError):
+        list(folder.Folder(tmp_path).scan(TOKEN))
