@@ -66,6 +66,12 @@ def test_settings_are_read_with_their_defaults(tmp_path, spelling):
         ("functions.second", 'functions."a b"', "line 10: functions.a b: 'a b' is not 1 to 64"),
         ("functions.second", "functions.first", "line 10: [functions.first]: not TOML"),
         ("functions.second", "function.second", "line 10: function: unknown key; did you mean"),
+        ("version = 1", 'version = "1"', "line 1: version: the file must start with `version = 1`"),
+        (
+            "snp = 8",
+            "snp =\xa08",
+            "line 9: min_tcb = { snp =\xa08 }: not TOML: Invalid value, at a NO-",
+        ),
         ("snp = 8", "snp = 256", "line 9: platform.min_tcb: snp must be"),
         ("snp = 8", "spn = 8", "line 9: platform.min_tcb: 'spn=8' is not"),
         ("min_tcb = { snp = 8 }", "monitors = []", "line 9: platform.monitors: it should have"),
@@ -76,6 +82,13 @@ def test_a_mistake_names_its_line_and_key(tmp_path, old, new, message):
     write(tmp_path, {"wallet.toml": CONFIG.replace(old, new), "function.py": ECHO})
     with pytest.raises(WalletError, match=re.escape(f"wallet.toml, {message}")):
         project.load(tmp_path)
+
+
+def test_a_product_may_be_in_any_case(tmp_path):
+    text = CONFIG.replace("min_tcb = { snp = 8 }", 'product = "GENOA"')
+    assert (
+        Config(write(tmp_path, {"wallet.toml": text}) / "wallet.toml").platform.product == "Genoa"
+    )
 
 
 def test_init_keeps_what_is_there_and_its_comments_are_valid_settings(tmp_path):

@@ -1,22 +1,30 @@
 """Reads wallet.toml. A mistake in it is reported with its line and key."""
 
-import bisect
 import difflib
 import json
 import re
-import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+)
 
 from wallet._artifacts.built import Declared
 from wallet._artifacts.secrets import MAX_SECRETS
 from wallet._attestation import Tcb
 from wallet._attestation.platform import MAX_MONITORS
 from wallet._build.chains import Stages, flatten
+from wallet._build.toml_file import Key, TomlFile
 from wallet._errors import WalletError
+from wallet._formats import values
 from wallet._formats.chain import MAX_CHAINS, MAX_INPUTS, Chain
 from wallet._formats.messages import IO_FUNCTION
 from wallet._formats.network import check_pattern
@@ -30,13 +38,10 @@ from wallet._formats.policy import (
     check_chains,
 )
 from wallet._formats.secrets import SENDING, check_operation, destination
-from wallet._system.text import read_text
 
 FILE = "wallet.toml"
 VERSION = 1
 NAME = r"[A-Za-z0-9._-]{1,64}"
-
-Key = Sequence[str | int]
 
 
 def _spelled(pattern: str, description: str) -> AfterValidator:
@@ -52,7 +57,9 @@ def _size(least: str, most: str) -> PlainValidator:
     def parse(text: object) -> int:
         match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([KMG])(?:I?B)?", str(text).upper())
         if not match:
-            raise ValueError(f'{text!r} is not a size with a unit, such as "64K", "256M" or "2G"')
+            raise ValueError(
+                f'{text!r:.100} is not a size with a unit, such as "64K", "256M" or "2G"'
+            )
         return int(float(match[1]) * 1024 ** (1 + "KMG".index(match[2])))
 
     def check(text: object) -> int:
@@ -96,6 +103,10 @@ def _warmup(event: object) -> object:
         json.dumps(event, allow_nan=False)
     except (TypeError, ValueError):
         raise ValueError("an event holds no date, time, nan or inf") from None
+    try:
+        values.encode(event, "event")
+    except WalletError as error:
+        raise ValueError(str(error)) from error
     return event
 
 
@@ -128,6 +139,7 @@ _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian p
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
 _Destination = Annotated[str, _checked(check_pattern)]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
+_ANY_CASE = BeforeValidator(lambda name: name.capitalize() if isinstance(name, str) else name)
 _Processes = Annotated[int, Field(ge=1, le=MAX_PROCESSES)]
 
 
@@ -210,7 +222,7 @@ class PlatformTable(_Table):
     # An empty list must not pass for an absent one, which stands for the local firmware.
     monitors: Annotated[list[_Digest], Field(min_length=1, max_length=MAX_MONITORS)] = []
     min_tcb: Annotated[Tcb, PlainValidator(_tcb)] = Tcb()
-    product: Literal["Milan", "Genoa", "Turin"] | None = None
+    product: Annotated[Literal["Milan", "Genoa", "Turin"] | None, _ANY_CASE] = None
 
     @property
     def measurements(self) -> tuple[bytes, ...]:
@@ -237,23 +249,17 @@ _TABLES: dict[str, type[_Table]] = {
 }
 
 
-class Config:
+class Config(TomlFile):
     """The checked contents of the wallet.toml `file`."""
 
     def __init__(self, file: Path) -> None:
-        self.file = file
-        text = read_text(file)
-        self._lines = text.split("\n")
+        super().__init__(file)
+        if type(version := self.tables.get("version")) is int and version != VERSION:
+            raise self.mistake(
+                ["version"], f"this Wallet reads version {VERSION}, not {version!r:.100}"
+            )
         try:
-            tables = tomllib.loads(text)
-        except ValueError as error:
-            raise self._syntax_mistake(str(error)) from error
-        except RecursionError:
-            raise WalletError(f"{file} is nested too deeply") from None
-        if (version := tables.get("version", VERSION)) != VERSION:
-            raise self.mistake(["version"], f"this Wallet reads version {VERSION}, not {version!r}")
-        try:
-            document = _Document.model_validate(tables)
+            document = _Document.model_validate(self.tables)
         except ValidationError as error:
             # A misspelt key also makes the right one missing, and is the more useful to name.
             first = min(error.errors(), key=lambda each: each["type"] == "missing")
@@ -325,42 +331,6 @@ class Config:
                 raise self.mistake(["chains", name], str(error)) from error
         return tuple(chains)
 
-    def mistake(self, key: Key, problem: str) -> WalletError:
-        """The error that blames `key`, or the nearest table around it that the file has."""
-        names = [part for part in key if isinstance(part, str)]
-        lines = (self._line(names[:length]) for length in range(len(names), 0, -1))
-        line = next(filter(None, lines), 1)
-        return WalletError(f"{self.file}, line {line}: {'.'.join(names)}: {problem}")
-
-    def _line(self, names: list[str]) -> int | None:
-        """Where a key is set. tomllib keeps no positions, so find the first lines that have it."""
-
-        def is_set_by(line: int) -> bool:
-            table: Any = self._parse_through(line)
-            for name in names:
-                table = table.get(name) if isinstance(table, dict) else None
-            return table is not None
-
-        line = bisect.bisect_left(range(len(self._lines) + 1), True, key=is_set_by)
-        return line if line <= len(self._lines) else None
-
-    def _parse_through(self, line: int) -> dict[str, Any]:
-        """The file up to the end of whatever value is on `line`."""
-        for end in range(line, min(line + 200, len(self._lines))):
-            try:
-                return tomllib.loads("\n".join(self._lines[:end]))
-            except tomllib.TOMLDecodeError:
-                continue
-        return tomllib.loads("\n".join(self._lines))
-
-    def _syntax_mistake(self, message: str) -> WalletError:
-        place = re.search(r" \(at line (\d+), column \d+\)", message)
-        line = int(place[1]) if place else len("\n".join(self._lines).rstrip().split("\n"))
-        problem = message[: place.start()] if place else message
-        return WalletError(
-            f"{self.file}, line {line}: {self._lines[line - 1].strip()[:100]}: not TOML: {problem}"
-        )
-
 
 def _problem(key: Key, kind: str, message: str) -> str:
     if kind == "extra_forbidden" and key[0] == "secrets" and key[-1] == "value":
@@ -373,7 +343,7 @@ def _problem(key: Key, kind: str, message: str) -> str:
             return f"unknown key; did you mean {close[0]}?"
         return f"unknown key; the keys here are {', '.join(table.model_fields)}"
     if list(key) == ["version"]:
-        return f"the file must start with `version = {VERSION}`"
+        return f"the file must start with `version = {VERSION}`, a number without quotes"
     if list(key) == ["functions"] or (kind == "model_type" and key[0] == "functions"):
         return f"the file needs 1 to {MAX_FUNCTIONS} tables such as [functions.hello]"
     if list(key) == ["chains"] or (kind == "model_type" and key[0] == "chains"):

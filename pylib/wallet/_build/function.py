@@ -1,12 +1,12 @@
 """Packs a function's code and data as an archive, leaving out secrets and clutter."""
 
 import io
-import itertools
 import json
 import re
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -80,7 +80,7 @@ def select(
     """
     selection = Selection()
     root = source.resolve()
-    visited = itertools.count(1)
+    counts = Counter[str]()
 
     def add(path: Path, name: str) -> None:
         selection.files[name] = path
@@ -90,6 +90,11 @@ def select(
                 f"{source} is over a function's limit of {MAX_SIZE >> 20} MiB at {name}: "
                 "move what it does not need, or list that under `exclude` in wallet.toml"
             )
+
+    def count(kind: str) -> None:
+        counts[kind] += 1
+        if counts[kind] > MAX_FILES:
+            raise WalletError(f"{source} is over a function's limit of {MAX_FILES:,} {kind}")
 
     def reason(path: Path) -> str | None:
         """Why `path`, which lies in the folder, is left out."""
@@ -119,14 +124,15 @@ def select(
         for path in sorted(ancestors[-1].iterdir()):
             name = prefix + path.name
             if why := (path.is_symlink() and link_reason(path, ancestors)) or reason(path):
+                count("files and folders that are left out")
                 selection.left_out[name] = why
             elif path.is_dir():
+                count("folders")
                 # Only files count: git keeps no empty folder, and checkouts must measure alike.
                 visit((*ancestors, path.resolve()), f"{name}/")
             else:
+                count("files")
                 add(path, name)
-            if next(visited) > MAX_FILES:
-                raise WalletError(f"{source} is over a function's limit of {MAX_FILES} files")
 
     try:
         if root.is_dir():

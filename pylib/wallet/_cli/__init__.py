@@ -1,6 +1,8 @@
 """The `wallet` command. Each command's module is imported only when it is used."""
 
+import errno
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -78,6 +80,30 @@ class _Commands(click.Group):
             except click.ClickException as error:
                 error.show()  # here, where the names in it are still escaped
                 ctx.exit(error.exit_code)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Out here, as --help and --version print before `invoke`.
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            problem = _explain(error)
+        except MemoryError:
+            problem = "this command ran out of memory"
+        failure("Error", WalletError(problem))
+        sys.exit(1)
+
+
+def _explain(error: OSError) -> str:
+    """Words for a failure of this machine's, such as a full disk, that no command has explained."""
+    try:
+        sys.stdout.flush()
+    except OSError as unwritten:
+        # Python would try again as it exits, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return f"cannot write to standard output: {unwritten.strerror}"
+    if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"cannot write to a file or to standard output: {error.strerror}"
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 @click.group(cls=_Commands)

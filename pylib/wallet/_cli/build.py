@@ -1,5 +1,6 @@
 """`wallet init` and `wallet build`: an app's sources, and what they become."""
 
+import os
 import re
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from wallet._errors import WalletError
 from wallet._formats.messages import IO_FUNCTION
 from wallet._node import registry as registries
 from wallet._provider import builder
+from wallet._system import files
 from wallet._system.progress import note
 
 registry_option = click.option(
@@ -91,15 +93,11 @@ def init(folder: Path, name: str) -> None:
     }
     if not main.endswith(".py"):
         del contents["requirements.txt"]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for file, text in contents.items():
-            if not (folder / file).exists():
-                with (folder / file).open("x") as stream:
-                    stream.write(text)
-                note(f"wrote {folder / file}")
-    except OSError as error:
-        raise WalletError(f"cannot write {error.filename}: {error.strerror}") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, text in contents.items():
+        if not os.path.lexists(folder / file):
+            files.write(folder / file, text.encode(), "file")
+            note(f"wrote {folder / file}")
 
 
 @click.command()

@@ -9,22 +9,34 @@ from typing import Any
 
 from wallet import Secret
 from wallet._errors import WalletError
+from wallet._formats import values as cbor
 from wallet._formats.policy import MAX_BODY
 from wallet._system.text import read_text
 
+# In one file. Each takes many times its text's room in memory.
+MAX_VALUES = 1 << 24
 _BYTES = "$base64"
 SECRET = "$secret"
 _SPACE = re.compile(r"[ \t\r\n]*")
+# The start of a list or an object, or all of any other value or key.
+_VALUE = r"""[\s,:\]}]*+(?:[\[{]|"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]++)"""
 
 
 def parse(text: str, source: str) -> list[Any]:
     """The one or more JSON values that follow each other in `text`."""
+    if len(text) > MAX_VALUES and re.match(f"(?:{_VALUE}){{{MAX_VALUES + 1}}}+", text):
+        raise WalletError(
+            f"{source} holds over {MAX_VALUES:,} values and keys: split it, or send them as bytes"
+        )
     decoder = json.JSONDecoder(object_pairs_hook=_object)
     values: list[Any] = []
     position = _skip_space(text, 0)
     try:
         while not values or position < len(text):
-            value, position = decoder.raw_decode(text, position)
+            value, position = decoder.raw_decode(text, start := position)
+            # Found out now, before a node boots for it.
+            if position - start > MAX_BODY:
+                cbor.encode(value, "event", lambda _: "")
             values.append(value)
             # Without this, 1-2 or 007 would pass for several numbers.
             if position == (position := _skip_space(text, position)) and position < len(text):
@@ -35,6 +47,8 @@ def parse(text: str, source: str) -> list[Any]:
         raise WalletError(f"{source}: {error}") from error
     except RecursionError:
         raise WalletError(f"{source} is nested too deeply") from None
+    except MemoryError:
+        raise WalletError(f"{source} does not fit in memory") from None
     return values
 
 

@@ -39,7 +39,7 @@ def tenant() -> None:
 @_count("requests", "Requests that run or wait at once.")
 def add(name: str, **quota: int) -> None:
     """Print a new token for the tenant NAME. Any earlier token and quota of NAME end."""
-    click.echo(tenants.add(name, quota))
+    tenants.add(name, quota, click.echo)
     note(f"{name} deploys with this token in WALLET_TOKEN. It is not shown again")
     tenants.tell_all()
 

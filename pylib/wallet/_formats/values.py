@@ -1,13 +1,17 @@
 """Events and results as CBOR."""
 
+import io
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 import cbor2
 
 from wallet._errors import WalletError
+from wallet._formats.policy import MAX_BODY
 from wallet._formats.records import decode_item
 from wallet._formats.secrets import Secret
 
@@ -30,6 +34,19 @@ class Encoded:
     data: bytes
 
 
+class _TooLong(Exception):
+    """A value takes more than any request or reply may."""
+
+
+class _Bounded(io.BytesIO):
+    """cbor2 aborts the process if it runs out of memory, so it writes here, a piece at a time."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + len(data) > MAX_BODY:
+            raise _TooLong
+        return super().write(data)
+
+
 def _no_handle(_: Secret) -> str:
     raise WalletError(
         "a receipt is of the handles that the function got, which cannot be made again from a "
@@ -48,7 +65,10 @@ def encode(value: Any, what: str, conceal: Callable[[Secret], str] = _no_handle)
         return _bytes_head(len(value)), value
     try:
         _check(value)
-        return b"", cbor2.dumps(value, default=lambda to, secret: to.encode(conceal(secret)))
+        cbor2.dump(value, out := _Bounded(), default=lambda to, secret: to.encode(conceal(secret)))
+        return b"", out.getvalue()
+    except _TooLong:
+        raise WalletError(f"the {what} takes over {MAX_BODY >> 20} MiB, the limit of any") from None
     except (cbor2.CBORError, ValueError) as error:
         raise WalletError(f"the {what} may hold only {_ALLOWED}: {error}") from error
 
@@ -68,23 +88,37 @@ def _bytes_head(length: int) -> bytes:
 
 
 def _check(value: Any) -> None:
-    """cbor2 would write dates, sets and more as tags, and overflows the stack on deep nesting."""
+    """cbor2 would write dates and sets as tags, overflow the stack, or take long to say no."""
     # Most events are one dict of plain values.
     if type(value) is dict and _EXACT.issuperset(map(type, chain(value, value.values()))):
         return
-    level = [value]
+    # The items at one depth, by how often the encoding repeats them. A container is looked into
+    # once for each depth, or one that holds another twice would double the work with each level.
+    level, least_size = {1: [value]}, 0
     for _ in range(MAX_DEPTH + 1):
-        kinds = {kind for kind in set(map(type, level)) if not issubclass(kind, _SCALARS)}
-        if not kinds:
-            return
-        for kind in kinds:
-            if not issubclass(kind, (list, tuple, dict)):
-                raise ValueError(f"found {kind.__name__}")
-        # By identity, or a list that holds itself twice would double with each level.
-        containers = {id(item): item for item in level if type(item) in kinds}.values()
-        level = [*chain.from_iterable(containers)]
-        level += chain.from_iterable(item.values() for item in containers if isinstance(item, dict))
-    raise ValueError("it is nested deeper, or holds itself")
+        containers: dict[int, Any] = {}
+        repeats: defaultdict[int, int] = defaultdict(int)
+        for times, items in level.items():
+            kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _SCALARS)}
+            for kind in kinds:
+                if not issubclass(kind, (list, tuple, dict)):
+                    raise ValueError(f"found {kind.__name__}")
+            # Each character, byte or member takes a byte at least.
+            least_size += times * sum(map(length_hint, items))
+            for item in (item for item in items if type(item) in kinds) if kinds else ():
+                containers[id(item)] = item
+                repeats[id(item)] += times
+        if not containers:
+            break
+        level = defaultdict(list)
+        for identity, item in containers.items():
+            level[repeats[identity]] += (
+                chain(item, item.values()) if isinstance(item, dict) else item
+            )
+    else:
+        raise ValueError("it is nested deeper, or holds itself")
+    if least_size > MAX_BODY:
+        raise _TooLong
 
 
 def decode(data: bytes | memoryview) -> Any:

@@ -6,10 +6,12 @@ import secrets
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from wallet._build import guest_image
 from wallet._build.firmware import locate
@@ -68,10 +70,16 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
     """Ends QEMU with the block, unless it is to `outlive` us and the boot succeeded."""
     with ExitStack() as cleanup:
         with state.claim(name) as alive:
-            node, process = _start(name, settings, alive.fileno(), outlive)
-            cleanup.callback(process.wait)
-            cleanup.callback(process.kill)
-            node.save()
+            node, igvm, guest = _plan(name, settings)
+            try:
+                process = _start(node, settings, igvm, guest, alive.fileno(), outlive)
+                cleanup.callback(process.wait)
+                cleanup.callback(process.kill)
+                (node := replace(node, pid=process.pid)).save()
+            except BaseException:
+                cleanup.close()
+                state.clear(name)
+                raise
         cleanup.callback(node.stop)
         if not settings.paused:
             with step(f"booting a node on {'emulated ' if node.emulated else ''}SEV-SNP"):
@@ -82,11 +90,9 @@ def _boot(name: str, settings: Settings, outlive: bool = False) -> Iterator[Runn
         yield node
 
 
-def _start(
-    name: str, settings: Settings, alive: int, outlive: bool
-) -> tuple[RunningNode, subprocess.Popen[bytes]]:
+def _plan(name: str, settings: Settings) -> tuple[RunningNode, Path, guest_image.GuestImage]:
+    """The node to boot, its firmware and its guest. The files of its last boot stay as they are."""
     machine.check(settings)
-    folder = state.folder(name)
     igvm = (settings.firmware or locate().igvm).absolute()
     storage = location.prepare(settings.storage)
     source = registry.prepare(settings.registry) if settings.registry else None
@@ -113,7 +119,18 @@ def _start(
         direct_vmsa=settings.direct_vmsa,
         emulator_commands=settings.emulator_commands,
     )
+    return node, igvm, guest
 
+
+def _start(
+    node: RunningNode,
+    settings: Settings,
+    igvm: Path,
+    guest: guest_image.GuestImage,
+    alive: int,
+    outlive: bool,
+) -> subprocess.Popen[bytes]:
+    folder = node.folder
     for stale in [folder / "token", folder / "test-root.pem", *folder.glob("*.log")]:
         stale.unlink(missing_ok=True)
     token = secrets.token_hex(32)
@@ -135,8 +152,7 @@ def _start(
         command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
     if settings.paused:
         command.append("-S")
-    process = machine.start(command, folder, outlive=outlive, inherit=[alive])
-    return replace(node, pid=process.pid), process
+    return machine.start(command, folder, outlive=outlive, inherit=[alive])
 
 
 def _free_port(host: str, port: int) -> int:
@@ -151,6 +167,13 @@ def _wait_until_ready(node: RunningNode, process: subprocess.Popen[bytes]) -> No
     deadline = time.monotonic() + _BOOT_SECONDS
     # The log is watched, not the port: QEMU accepts connections long before the guest can.
     while not logs.agent_is_serving(node):
+        # QEMU goes on without a word if it cannot write a log.
+        try:
+            with tempfile.TemporaryFile(dir=node.folder) as probe:
+                probe.write(bytes(4096))
+        except OSError as error:
+            cause = f"its logs cannot be written in {node.folder}: {error.strerror}"
+            raise _failure(node, cause) from error
         if process.poll() is not None:
             raise _failure(node, f"QEMU ended with status {process.returncode}")
         if time.monotonic() > deadline:

@@ -26,6 +26,7 @@ from wallet._client.evidence import EMULATED
 from wallet._client.remote import RemoteNode
 from wallet._errors import Unavailable, WalletError
 from wallet._node import shelf
+from wallet._system import files
 from wallet._system.home import DEFAULT_NAME, home
 from wallet._system.locks import locked
 from wallet._system.progress import note
@@ -129,7 +130,7 @@ class RunningNode:
 
     def save(self) -> None:
         record = {"version": _VERSION, **asdict(self)}
-        (self.folder / "node.json").write_text(json.dumps(record, indent=2))
+        files.write(self.folder / "node.json", json.dumps(record, indent=2).encode(), "record")
 
     @classmethod
     def load(cls, name: str) -> Self:
@@ -189,10 +190,15 @@ def forget(node: RunningNode) -> None:
     """Delete the record and logs of a node that is down, unless another has taken its name."""
     with suppress(WalletError), claim(node.name):
         if RunningNode.load(node.name) == node:
-            for path in node.folder.iterdir():
-                # Others may be waiting for the locks.
-                if path.stem not in ("claim", "alive") and not path.is_dir():
-                    path.unlink()
+            clear(node.name)
+
+
+def clear(name: str) -> None:
+    """Delete the files of a node whose name the caller has claimed."""
+    for path in folder(name).iterdir():
+        # Others may be waiting for the locks.
+        if path.stem not in ("claim", "alive") and not path.is_dir():
+            path.unlink()
 
 
 def name_option(name: str) -> str:

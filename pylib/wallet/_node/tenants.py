@@ -4,13 +4,14 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from wallet._errors import WalletError
 from wallet._formats.api import Tenant
 from wallet._node.logs import agent_is_serving
 from wallet._node.state import RunningNode, running
+from wallet._system import files
 from wallet._system.home import home
 from wallet._system.locks import locked
 
@@ -33,22 +34,27 @@ def load() -> dict[str, Tenant] | None:
         raise WalletError(f"cannot read {path}: {error!r}") from error
 
 
-def add(name: str, quota: dict[str, int]) -> str:
-    """Add the tenant, or replace its token and quota, and give the token."""
+def add(name: str, quota: dict[str, int], show: Callable[[str], object]) -> None:
+    """Add the tenant, or replace its token and quota, once `show` has taken the new token."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
         raise WalletError(f"{name!r} cannot name a tenant: use up to 64 letters, digits, . _ and -")
     token = secrets.token_hex(32)
-    with _editing() as tenants:
+    with locked(home() / f"{_FILE}.lock"):
+        tenants = load() or {}
         tenants[name] = Tenant(name, hashlib.sha256(token.encode()).hexdigest(), **quota)
         if len(tenants) > MAX_TENANTS:
             raise WalletError(f"a machine has at most {MAX_TENANTS} tenants")
-    return token
+        with _staged(tenants):
+            show(token)
 
 
 def remove(name: str) -> None:
-    with _editing() as tenants:
+    with locked(home() / f"{_FILE}.lock"):
+        tenants = load() or {}
         if tenants.pop(name, None) is None:
             raise WalletError(f"there is no tenant named {name!r}")
+        with _staged(tenants):
+            pass
 
 
 def tell(node: RunningNode) -> None:
@@ -70,12 +76,6 @@ def tell_all() -> None:
         raise WalletError("\n".join(failures))
 
 
-@contextmanager
-def _editing() -> Iterator[dict[str, Tenant]]:
-    with locked(home() / f"{_FILE}.lock"):
-        tenants = load() or {}
-        yield tenants
-        record = {"version": _VERSION, "tenants": [each._asdict() for each in tenants.values()]}
-        new = home() / f"{_FILE}.new"
-        new.write_text(json.dumps(record, indent=2))
-        new.replace(home() / _FILE)
+def _staged(tenants: dict[str, Tenant]) -> AbstractContextManager[None]:
+    record = {"version": _VERSION, "tenants": [each._asdict() for each in tenants.values()]}
+    return files.staged(home() / _FILE, json.dumps(record, indent=2).encode(), "list of tenants")
