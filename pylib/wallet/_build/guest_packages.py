@@ -8,7 +8,6 @@ from pathlib import Path
 from wallet._build import debian
 from wallet._build.cache import content_key, renew_daily
 from wallet._build.debian import Package
-from wallet._system import files
 from wallet._system.home import home
 from wallet._system.locks import locked
 
@@ -31,7 +30,9 @@ def current() -> GuestPackages:
     file = home("cache", "pins") / f"guest-{content_key(Path(__file__))}.json"
 
     def store() -> None:
-        files.write(file, json.dumps(asdict(_resolve())).encode(), "list of packages")
+        # Not `files.write`: `make` runs this with a Python that has none of Wallet's dependencies.
+        file.with_suffix(".new").write_text(json.dumps(asdict(_resolve())))
+        file.with_suffix(".new").replace(file)
 
     with locked(file.with_suffix(".lock")):
         if not file.exists():

@@ -3,12 +3,14 @@
 import hashlib
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from wallet import WalletError
 from wallet._build import debian
 from wallet._build.cache import cached, content_key, prune
+from wallet._build.firmware import PACKAGE
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +59,11 @@ def test_a_pin_cannot_name_a_path(package):
 def test_an_unsigned_index_is_refused(package):
     with pytest.raises(WalletError, match="does not have a Release file"):
         debian.resolve("test", ["hello"])
+
+
+def test_make_can_fetch_ovmf_with_the_standard_library_alone():
+    program = "import wallet._build.guest_kernel, wallet._build.origin"
+    assert subprocess.run([sys.executable, "-Sc", program], cwd=PACKAGE.parent).returncode == 0
 
 
 def test_a_key_follows_names_and_contents_but_not_the_place(tmp_path):
