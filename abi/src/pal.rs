@@ -8,7 +8,7 @@
 //! The gate serves faults on mapped memory unseen, in the LibOS as in the program. Threads,
 //! signals and processes are the LibOS's business.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The start of the common region.
 pub const COMMON_BASE: u64 = 1 << 39;
@@ -118,6 +118,26 @@ pub struct Span {
 pub struct Inputs {
     pub count: u64,
     pub spans: [Span; MAX_INPUTS],
+    pub context: Context,
+}
+
+/// What the monitor tells a function of its request.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Context {
+    /// If not 0, the function is to report on its import, and not to call its handler. It is
+    /// always 0 for an I/O trustlet, which needs its briefing.
+    pub trial: u64,
+    /// The request's id.
+    pub request: [u8; 16],
+    /// The caller's name in UTF-8, padded with zeros. An anonymous caller's is empty.
+    pub caller: [u8; 64],
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new_zeroed()
+    }
 }
 
 /// The argument of [`Op::Finish`]. Its spans must not lie in image pages that were never touched.
@@ -127,13 +147,17 @@ pub struct Inputs {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Outcome {
-    /// 0 if `output` is the function's result; otherwise it says, in UTF-8, why there is none.
+    /// 0 if `output` is the function's result. Otherwise `output` says, in UTF-8, why there is
+    /// none, and this is 1 more than the length of its start that is meant for the caller. That
+    /// start is empty, or else `TYPE` or `TYPE\nMESSAGE` and then a NUL. The rest is private.
     pub failed: u64,
     pub output: Span,
     /// What the function printed: at most [`MAX_LOG`] bytes.
     pub log: Span,
 }
 
+/// The longest start of a failure's output that is meant for the caller.
+pub const MAX_PUBLIC: u64 = 64 << 10;
 /// The longest log of one request.
 pub const MAX_LOG: u64 = 1 << 20;
 

@@ -10,7 +10,7 @@ use wallet_abi::io;
 use wallet_abi::pal::{self, Event, Inputs, Op, Outcome, Span};
 
 use crate::cpu::Context;
-use crate::{Clock, Fault, Input, Pal, Space, Trap};
+use crate::{Arrival, Clock, Fault, Input, Pal, Space, Trap, Verdict};
 
 global_asm!(include_str!("switch.s"), xmm = const offset_of!(Context, xmm), fault = sym own_fault);
 
@@ -96,18 +96,23 @@ fn call_plain(op: Op, argument: u64) -> u64 {
 }
 
 /// Makes a call that returns with a request.
-fn next_request(op: Op, argument: u64) -> Vec<Input> {
+fn next_request(op: Op, argument: u64) -> Arrival {
     let mut inputs = Inputs::default();
     // SAFETY: the monitor writes one `Inputs`, for which any bytes will do.
     unsafe { call(op, [argument, &raw mut inputs as u64, 0, 0]) };
     let spans = inputs.spans.iter().take(inputs.count as usize);
-    spans.copied().map(Input).collect()
+    Arrival {
+        inputs: spans.copied().map(Input).collect(),
+        context: inputs.context,
+    }
 }
 
-fn outcome_of(outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Outcome {
-    let (Ok(output) | Err(output)) = outcome;
+fn outcome_of(verdict: Verdict, output: &[u8], log: &[u8]) -> Outcome {
     Outcome {
-        failed: outcome.is_err().into(),
+        failed: match verdict {
+            Verdict::Result => 0,
+            Verdict::Failure { public } => 1 + public as u64,
+        },
         output: span(output),
         log: span(log),
     }
@@ -224,17 +229,17 @@ impl Pal for Gate {
         unsafe { core::slice::from_raw_parts(pal::FUNCTION_ADDRESS as *const u8, length as usize) }
     }
 
-    fn await_request(&self) -> Vec<Input> {
+    fn await_request(&self) -> Arrival {
         next_request(Op::Ready, 0)
     }
 
-    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Vec<Input> {
-        let outcome = outcome_of(outcome, log);
+    fn finish(&self, verdict: Verdict, output: &[u8], log: &[u8]) -> Arrival {
+        let outcome = outcome_of(verdict, output, log);
         next_request(Op::Finish, &raw const outcome as u64)
     }
 
     fn fail(&self, cause: &[u8], log: &[u8]) -> ! {
-        let outcome = outcome_of(Err(cause), log);
+        let outcome = outcome_of(Verdict::Failure { public: 0 }, cause, log);
         call_plain(Op::Finish, &raw const outcome as u64);
         unreachable!("the request went on after its end");
     }

@@ -14,7 +14,7 @@ use core::ops::Range;
 
 pub use gate::Gate;
 pub use wallet_abi::call::Clock;
-pub use wallet_abi::pal::{MAX_LOG, Registers, prot};
+pub use wallet_abi::pal::{Context, MAX_LOG, MAX_PUBLIC, Registers, prot};
 pub use wallet_abi::{PAGE_SIZE, image, io};
 
 use wallet_abi::pal;
@@ -50,6 +50,23 @@ impl Input {
     pub fn into_addresses(self) -> Range<u64> {
         self.0.address..self.0.address + self.0.length
     }
+}
+
+/// What a request brings.
+#[derive(Default)]
+pub struct Arrival {
+    pub inputs: Vec<Input>,
+    pub context: Context,
+}
+
+/// What a request's output is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Result,
+    /// The cause of failure, of which the first `public` bytes are meant for the caller.
+    Failure {
+        public: usize,
+    },
 }
 
 /// Why [`Pal::run`] returned.
@@ -117,14 +134,14 @@ pub trait Pal {
     fn image(&self) -> &'static [u8];
     /// Seals the zygote. Returns in each function snapshot, with the function's archive.
     fn await_function(&self) -> &'static [u8];
-    /// Seals the function snapshot. Returns in each trustlet, with the request's inputs.
-    fn await_request(&self) -> Vec<Input>;
+    /// Seals the function snapshot. Returns in each trustlet, with its request.
+    fn await_request(&self) -> Arrival;
     /// Ends the request with its result or the cause of its failure. If the function keeps its
-    /// state, this may return with the inputs of the next request.
+    /// state, this may return with the next request.
     ///
     /// No argument may be a constant of the LibOS, whose page might never have been loaded. On
     /// return, earlier inputs must not be used, and the whole pages of a result must be mapped anew.
-    fn finish(&self, outcome: Result<&[u8], &[u8]>, log: &[u8]) -> Vec<Input>;
-    /// As [`Pal::finish`] with a failure, but no request can follow.
+    fn finish(&self, verdict: Verdict, output: &[u8], log: &[u8]) -> Arrival;
+    /// As [`Pal::finish`] with a wholly private failure, but no request can follow.
     fn fail(&self, cause: &[u8], log: &[u8]) -> !;
 }

@@ -5,7 +5,7 @@
 
 use minicbor::data::Tag;
 use minicbor::{Decoder, Encoder};
-use wallet_libos_pal::{FIRST_INPUT, Input};
+use wallet_libos_pal::{FIRST_INPUT, Input, MAX_PUBLIC, Verdict};
 
 use crate::file::Stream;
 use crate::memory::{Extent, Sink, Source};
@@ -53,6 +53,13 @@ fn header(kind: u8, length: usize) -> Vec<u8> {
     encoder.into_writer()
 }
 
+/// The start of `cause` is for the caller, up to a NUL. Without one in reach, none of it is.
+fn failure(cause: &[u8]) -> Verdict {
+    let mut start = cause.iter().take(MAX_PUBLIC as usize);
+    let public = start.position(|&byte| byte == 0).map_or(0, |end| end + 1);
+    Verdict::Failure { public }
+}
+
 pub struct Exchange {
     kernel: &'static Kernel,
     /// The inputs that were listed and not yet read, but for a lone object: the platform shows that.
@@ -76,6 +83,9 @@ impl Exchange {
     /// Waits for a request. Gives its one small input whole, or else lists its inputs.
     fn begin(&self, to: &mut dyn Sink) -> Result<usize> {
         let mut inputs = self.kernel.request.take_inputs(&self.kernel.clock)?;
+        if self.kernel.request.context.get().trial != 0 {
+            return to.put(b"t");
+        }
         if let [input] = &inputs[..] {
             let (item, (kind, start)) = (input.bytes(), classify(input.bytes()));
             if kind == b'o' {
@@ -125,8 +135,14 @@ impl Exchange {
     fn finish(&self, failed: bool, output: &[u8]) -> Result<()> {
         self.unread.take();
         self.kernel.holdings.show(None);
-        let outcome = if failed { Err(output) } else { Ok(output) };
-        self.kernel.request.finish(outcome, &self.kernel.clock)?;
+        let verdict = if failed {
+            failure(output)
+        } else {
+            Verdict::Result
+        };
+        self.kernel
+            .request
+            .finish(verdict, output, &self.kernel.clock)?;
         self.kernel.network.relay.reset();
         Ok(())
     }
@@ -202,6 +218,16 @@ mod tests {
             assert_eq!(classify(&item), (b'o', size));
             assert_eq!(classify(&item[2..]), (b'b', size - 2));
         }
+    }
+
+    #[test]
+    fn only_a_start_that_ends_within_the_limit_is_public() {
+        let most = MAX_PUBLIC as usize;
+        for (before, public) in [(0, 1), (5, 6), (most - 1, most), (most, 0)] {
+            let cause = [&vec![b'x'; before][..], b"\0private\0"].concat();
+            assert!(failure(&cause) == Verdict::Failure { public });
+        }
+        assert!(failure(b"private") == Verdict::Failure { public: 0 });
     }
 
     #[test]

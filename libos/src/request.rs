@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 use core::fmt;
 
-use wallet_libos_pal::{Input, MAX_LOG, Pal};
+use wallet_libos_pal::{Arrival, Context, Input, MAX_LOG, Pal, Verdict};
 
 use crate::clock::Clock;
 use crate::prelude::*;
@@ -16,6 +16,8 @@ pub struct Request {
     serving: Cell<bool>,
     /// Those of the current request, until they are taken.
     inputs: Cell<Vec<Input>>,
+    /// All zeros before the first request.
+    pub(crate) context: Cell<Context>,
     /// During a rehearsal, the length of the log before it.
     rehearsal: Cell<Option<usize>>,
     log: RefCell<Vec<u8>>,
@@ -29,6 +31,7 @@ impl Request {
             function: Cell::default(),
             serving: Cell::default(),
             inputs: Cell::default(),
+            context: Cell::default(),
             rehearsal: Cell::default(),
             log: RefCell::default(),
             noted: RefCell::default(),
@@ -61,9 +64,11 @@ impl Request {
     }
 
     /// The monotonic clock stands still while `wait` does.
-    fn begin(&self, clock: &Clock, wait: impl FnOnce() -> Vec<Input>) {
+    fn begin(&self, clock: &Clock, wait: impl FnOnce() -> Arrival) {
         clock.now();
-        self.inputs.set(wait());
+        let Arrival { inputs, context } = wait();
+        self.inputs.set(inputs);
+        self.context.set(context);
         clock.rebase(self.pal.clock());
     }
 
@@ -98,18 +103,16 @@ impl Request {
     }
 
     /// Returns after a rehearsal, or with the next request if the function keeps its state.
-    pub(crate) fn finish(
-        &self,
-        outcome: core::result::Result<&[u8], &[u8]>,
-        clock: &Clock,
-    ) -> Result<()> {
+    pub(crate) fn finish(&self, verdict: Verdict, output: &[u8], clock: &Clock) -> Result<()> {
         match self.rehearsal.take() {
-            Some(length) if outcome.is_ok() => self.cut_log(length),
+            Some(length) if verdict == Verdict::Result => self.cut_log(length),
             Some(_) => {}
             None => {
                 ensure(self.serving.get(), ENXIO)?;
                 self.inputs.take();
-                self.begin(clock, || self.pal.finish(outcome, &self.log.borrow()));
+                self.begin(clock, || {
+                    self.pal.finish(verdict, output, &self.log.borrow())
+                });
                 self.cut_log(0);
             }
         }

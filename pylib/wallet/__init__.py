@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from wallet._errors import (
+    CallerError,
     FunctionError,
     OutcomeUnknown,
     Unavailable,
@@ -41,6 +42,7 @@ else:
 __all__ = [
     "App",
     "AsyncClient",
+    "CallerError",
     "Client",
     "FunctionError",
     "OutcomeUnknown",

@@ -17,6 +17,10 @@ class FunctionError(WalletError):
         self.logs = logs
 
 
+class CallerError(Exception):
+    """What a handler raises to give its caller a message. A client gets a `FunctionError`."""
+
+
 class Unavailable(WalletError):
     """The request did not run, so it is safe to retry."""
 

@@ -76,10 +76,17 @@ class UnprotectedWallet:
             return self._loaded.enter_context(modules.imported(path))
 
     def call(
-        self, handler: Handler, event: Any, *, name: str | None = None, max_object: int = MAX_BODY
+        self,
+        handler: Handler,
+        event: Any,
+        *,
+        name: str | None = None,
+        max_object: int = MAX_BODY,
+        caller: str | None = None,
     ) -> Any:
         """The result of one request. `name` is the function's, to which its state is bound."""
-        return requests.result(self._run(handler, [self._event(event)], name, max_object))
+        call = requests.Call(caller)
+        return requests.result(self._run(handler, [self._event(event)], name, max_object, call))
 
     def chain(
         self,
@@ -87,25 +94,31 @@ class UnprotectedWallet:
         event: Any,
         *,
         max_object: int = MAX_BODY,
+        caller: str | None = None,
     ) -> Any:
         """The result of one request to a chain. A list among the `stages` is a fan-out."""
         if not stages or not callable(stages[-1]):
             raise WalletError("a chain ends in one stage, not in a fan-out")
-        values = [self._event(event)]
+        values, call = [self._event(event)], requests.Call(caller)
         for stage in stages:
             branches = [stage] if callable(stage) else stage
-            values = [self._run(branch, values, None, max_object) for branch in branches]
+            values = [self._run(branch, values, None, max_object, call) for branch in branches]
         return requests.result(values[0])
 
     def _event(self, event: Any) -> requests.Value:
         return requests.event(event, self._active().vault.new_request())
 
     def _run(
-        self, handler: Handler, inputs: list[requests.Value], name: str | None, max_object: int
+        self,
+        handler: Handler,
+        inputs: list[requests.Value],
+        name: str | None,
+        max_object: int,
+        call: requests.Call,
     ) -> requests.Value:
         name = name or getattr(handler, "__name__", type(handler).__name__)
         with self._active().running(name, code=handler.__module__):
-            return requests.serve(handler, inputs, name, max_object)
+            return requests.serve(handler, inputs, name, max_object, call)
 
     def _active(self) -> services.Services:
         if services.current is not self._services:

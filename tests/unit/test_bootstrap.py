@@ -43,6 +43,7 @@ def serve(interpreter, tmp_path_factory):
         base = {f"function/{module}.py": source, "etc/wallet/preload": preload}
         base |= {"function/.wallet/function.json": json.dumps(description)}
         base |= {"dev/wallet/function": "", "dev/wallet/request": b"\0" + cbor2.dumps(event)}
+        base |= {"dev/wallet/context": bytes(16)}
         root = write(tmp_path_factory.mktemp("root"), base | (files or {}))
         python, site = interpreter
         command = python.command("-c", START, root, site, cpython.SOURCES, root / "site")
@@ -52,7 +53,7 @@ def serve(interpreter, tmp_path_factory):
         answer = (root / "answer").read_bytes()
         if answer.startswith(b"c"):
             return cbor2.loads(answer[1:])
-        return answer.removeprefix(b"e").decode().replace(str(root), "")
+        return answer.partition(b"\0")[2].decode().replace(str(root), "")
 
     return serve
 
@@ -178,7 +179,7 @@ def test_modules_of_the_function_do_not_disturb_the_bootstraps_later_imports(ser
             return [again is token, token.MINE, len(context.aws_request_id)]
     """
     files = {f"function/{name}.py": "MINE = 1" for name in ("token", "platform", "enum", "queue")}
-    assert serve(source, files=files) == [True, 1, 36]
+    assert serve(source, files=files) == [True, 1, 32]
 
 
 def test_random_is_reseeded_before_the_import_and_before_the_request(serve):

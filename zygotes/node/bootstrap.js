@@ -12,7 +12,7 @@ const util = require('node:util');
 
 const entropy = require('./entropy');
 const exchange = require('./exchange');
-const { Failure, explain, notePreload } = require('./failures');
+const { Failure, IMPORT_FAILED, explain, notePreload, toCaller } = require('./failures');
 const handlers = require('./handlers');
 const provided = require('./provided');
 const values = require('./values');
@@ -34,14 +34,16 @@ async function main() {
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 
   entropy.reseed();
-  // Only a reply is sealed to the caller, so the cause of a failure waits for a request.
+  // Only a reply is encrypted, so the cause of a failure waits for a request.
   const loaded = await warmUp(await attempt('loading the module', load));
   entropy.checkSnapshot();
 
   for (;;) {
     const request = exchange.receive();
     entropy.reseed();
-    await answer(loaded, request);
+    if ('error' in loaded) exchange.end(exchange.failure(IMPORT_FAILED, explain(loaded.error)));
+    else if (exchange.isTrial(request)) exchange.end(['c', values.encode({ notices: [] })]);
+    else await answer(loaded.value, request);
     // Only a function that keeps its state gets here, and then with its next request.
     require.cache[`${__dirname}/store.js`]?.exports.disconnect();
   }
@@ -60,15 +62,15 @@ async function warmUp(loaded) {
 
 function rehearse(value, event) {
   exchange.rehearse();
-  return answer({ value }, Buffer.concat([Buffer.alloc(1), values.encode(event)]));
+  return answer(value, Buffer.concat([Buffer.alloc(1), values.encode(event)]));
 }
 
 /** Answers `request`, and gives the cause if that was a failure. */
 async function answer(loaded, request) {
-  const work = (whenIdle) => serve(loaded.value, request, whenIdle);
-  const outcome = 'error' in loaded ? loaded : await attempt('the handler', work);
+  const work = (whenIdle) => serve(loaded, request, whenIdle);
+  const outcome = await attempt('the handler', work);
   const cause = 'error' in outcome ? explain(outcome.error) : undefined;
-  exchange.end(cause === undefined ? outcome.value : exchange.failure(cause));
+  exchange.end(outcome.value ?? exchange.failure(toCaller(outcome.error), cause));
   return cause;
 }
 
@@ -151,18 +153,17 @@ async function serve({ handler, description }, request, whenIdle) {
   return exchange.answerWith(result);
 }
 
-/** The second argument of a handler written for AWS Lambda. */
+/** The second argument of a handler: AWS Lambda's, and the caller's name. */
 function contextFor({ name, memory, timeout }) {
   const now = () => Number(process.hrtime.bigint() / 1_000_000n);
   const deadline = now() + Math.floor(timeout * 1000);
-  let id;
+  const { id, caller } = exchange.context();
   return {
+    caller,
     functionName: name,
     functionVersion: '$LATEST',
     memoryLimitInMB: String(Math.floor(memory / 2 ** 20)),
-    get awsRequestId() {
-      return (id ??= crypto.randomUUID());
-    },
+    awsRequestId: id,
     getRemainingTimeInMillis: () => Math.max(0, deadline - now()),
   };
 }

@@ -3,15 +3,19 @@
 
 const fs = require('node:fs');
 
-const { Failure } = require('./failures');
+const { Failure, encode } = require('./failures');
 const values = require('./values');
 
 const PAGE = 4096;
 const ENTRY = 9; // of the list of inputs: a kind and a length
 const DEFAULT_MAX_OBJECT = 256 * 2 ** 20;
+const [ID_SIZE, CONTEXT_SIZE] = [16, 80];
+const TRIAL = 't'.charCodeAt(0);
 const NOTHING = Buffer.alloc(0);
 
 const device = fs.openSync('/dev/wallet/request', 'r+');
+const contextDevice = fs.openSync('/dev/wallet/context');
+const contextRead = Buffer.alloc(CONTEXT_SIZE);
 const firstRead = Buffer.alloc(PAGE);
 let lastId = 0;
 let current;
@@ -124,6 +128,18 @@ function receive() {
   return Buffer.from(firstRead.subarray(0, fs.readSync(device, firstRead)));
 }
 
+/** Whether what `receive` gave only asks how loading the function went. */
+function isTrial(received) {
+  return received[0] === TRIAL;
+}
+
+/** The id of the current request, and the name of its caller unless that is anonymous. */
+function context() {
+  const end = fs.readSync(contextDevice, contextRead);
+  const caller = contextRead.toString('utf8', ID_SIZE, end) || null;
+  return { id: contextRead.toString('hex', 0, ID_SIZE), caller };
+}
+
 /** The event of what `receive` gave. */
 function begin(received, description) {
   current = new Request(description.max_object ?? DEFAULT_MAX_OBJECT);
@@ -158,8 +174,8 @@ function answerWith(result) {
   }
 }
 
-function failure(cause) {
-  return ['e', Buffer.from(cause)];
+function failure(told, cause) {
+  return ['e', encode(told, cause)];
 }
 
 /** Returns after a rehearsal, or at the next request if the function keeps its state. */
@@ -168,4 +184,14 @@ function end([verb, data]) {
   current = undefined;
 }
 
-module.exports = { answerWith, begin, end, failure, receive, rehearse, request };
+module.exports = {
+  answerWith,
+  begin,
+  context,
+  end,
+  failure,
+  isTrial,
+  receive,
+  rehearse,
+  request,
+};

@@ -1,12 +1,48 @@
-// Turns an exception into what its caller is told.
+// Turns an exception into what its caller is told, and into the cause that stays private.
 'use strict';
 
 const util = require('node:util');
 
+// Of abi/src/pal.rs, less the NUL.
+const MAX_PUBLIC = 2 ** 16 - 1;
+// What a caller is told of a function that could not be loaded or warmed up.
+const IMPORT_FAILED = 'ImportError';
+
 const failedPreloads = new Map();
 
-/** A failure whose message is all that the caller needs. */
+/** One of the bootstrap's own, whose message says all and needs no stack. */
 class Failure extends Error {}
+
+/** An error whose message is meant for the caller. */
+class CallerError extends Error {
+  static {
+    Object.defineProperty(this.prototype, 'name', {
+      configurable: true,
+      get() {
+        return this.constructor.name;
+      },
+      set(value) {
+        Object.defineProperty(this, 'name', { configurable: true, writable: true, value });
+      },
+    });
+  }
+}
+
+/** What the caller is told of `error`, which has ended its request. */
+function toCaller(error) {
+  if (error instanceof Failure) return 'BootstrapError';
+  // An error's own `name` and `constructor` may have been copied from data.
+  const kind = error instanceof Error ? Object.getPrototypeOf(error).constructor.name : '';
+  const [name] = String(kind || 'Error').split('\n');
+  return error instanceof CallerError ? `${name}\n${error.message}` : name;
+}
+
+/** A failure as /dev/wallet/request takes it: what the caller is `told`, a NUL, the cause. */
+function encode(told, cause) {
+  const start = Buffer.allocUnsafeSlow(MAX_PUBLIC);
+  const length = start.write(told.replaceAll('\0', '\ufffd'));
+  return Buffer.concat([start.subarray(0, length), Buffer.from(`\0${cause}`)]);
+}
 
 /** Keeps why the zygote could not load `name`. A second attempt often hides that. */
 function notePreload(name, error) {
@@ -33,4 +69,4 @@ function stack(error) {
   return lines.join('\n');
 }
 
-module.exports = { Failure, explain, notePreload };
+module.exports = { CallerError, Failure, IMPORT_FAILED, encode, explain, notePreload, toCaller };

@@ -11,5 +11,6 @@ exports.objects = {
   output: (id) => request().output(id),
 };
 
+exports.CallerError = require('/usr/lib/wallet/failures').CallerError;
 exports.state = require('/usr/lib/wallet/state');
 exports.secrets = require('/usr/lib/wallet/secrets');

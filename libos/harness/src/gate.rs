@@ -32,6 +32,10 @@ pub struct Gate {
     pub function: Option<Vec<u8>>,
     /// The inputs of each request that is still to come.
     pub requests: VecDeque<Vec<Vec<u8>>>,
+    /// That of every request, but for the id.
+    pub context: pal::Context,
+    /// Whether to print only what a caller may see.
+    pub public: bool,
     pub keep_state: bool,
     pub costs: Option<Costs>,
     pub relay: Relay,
@@ -227,7 +231,11 @@ impl Gate {
 
     fn begin(&mut self, inputs: &[Vec<u8>], listing: u64) -> u64 {
         self.serving = true;
-        let mut listed = Inputs::default();
+        let mut listed = Inputs {
+            context: self.context,
+            ..Inputs::default()
+        };
+        listed.context.request = since_1970().as_nanos().to_be_bytes();
         spaces::unmap(
             pal::INPUT_ADDRESS,
             pal::MAX_INPUTS as u64 * pal::INPUT_STRIDE,
@@ -249,7 +257,7 @@ impl Gate {
 
     fn finish(&mut self, outcome: Outcome, listing: u64) -> u64 {
         self.report("request");
-        let failed = print(outcome).is_err() || outcome.failed != 0;
+        let failed = print(outcome, self.public).is_err() || outcome.failed != 0;
         let goes_on = self.keep_state && listing != 0;
         let Some(inputs) = self.requests.pop_front().filter(|_| goes_on) else {
             std::process::exit(failed.into())
@@ -306,6 +314,12 @@ fn event(signal: i32, get: impl Fn(i32) -> u64) -> Event {
     }
 }
 
+fn since_1970() -> Duration {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+}
+
 /// Measures the counter's rate each time, which takes two milliseconds.
 fn clock() -> Clock {
     // SAFETY: RDTSC is allowed in ring 3.
@@ -313,12 +327,8 @@ fn clock() -> Clock {
     let (start, first) = sample();
     std::thread::sleep(Duration::from_millis(2));
     let (end, tsc) = sample();
-    let unix_ns = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_nanos() as u64;
     Clock {
-        unix_ns,
+        unix_ns: since_1970().as_nanos() as u64,
         tsc,
         tsc_khz: (tsc - first) * 1_000_000 / (end - start).as_nanos() as u64,
     }
@@ -329,11 +339,15 @@ fn bytes(span: Span) -> &'static [u8] {
     unsafe { std::slice::from_raw_parts(span.address as *const u8, span.length as usize) }
 }
 
-fn print(outcome: Outcome) -> std::io::Result<()> {
-    stderr().write_all(bytes(outcome.log))?;
-    let output = bytes(outcome.output);
-    match outcome.failed {
-        0 => stdout().write_all(output).and_then(|()| stdout().flush()),
-        _ => writeln!(stderr(), "failed: {}", String::from_utf8_lossy(output)),
+fn print(outcome: Outcome, only_public: bool) -> std::io::Result<()> {
+    if !only_public {
+        stderr().write_all(bytes(outcome.log))?;
     }
+    let output = bytes(outcome.output);
+    let Some(length) = outcome.failed.checked_sub(1) else {
+        return stdout().write_all(output).and_then(|()| stdout().flush());
+    };
+    let (public, private) = output.split_at(length as usize);
+    let shown = if only_public { public } else { private };
+    writeln!(stderr(), "failed: {}", String::from_utf8_lossy(shown))
 }

@@ -29,13 +29,16 @@ Serves each INPUT (a file of CBOR) from a fresh copy of the function snapshot. R
 stdout as CBOR; logs and failures go to stderr. Files joined by commas are the inputs of one
 request, as after a fan-out.
 
+  --caller WHO name that caller in each request
   --costs      count the system calls, pages and instructions of the import and of each request
   --keep-state serve all requests from one copy
   --keys DIR   answer with its files storage, state-0 and so on when the function asks for keys
   --libos ELF  run this LibOS in place of the image's
   --port PORT  let the function reach this loopback port, as that of the host harness.test
+  --public     print only the part of a failure that is meant for the caller, and no log
   --storage S  let the function reach a storage service at the Unix socket S
-  --trace      print each system call of the program";
+  --trace      print each system call of the program
+  --trial      have each request report on the import, as one of `wallet deploy` does";
 
 fn main() -> ExitCode {
     let Err(error) = run();
@@ -48,12 +51,20 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1).peekable();
     let (mut trace, mut libos) = (false, None);
     let (mut costs, mut keep_state) = (None, false);
+    let (mut context, mut public) = (pal::Context::default(), false);
     let mut relay = relay::Relay::default();
     while let Some(option) = arguments.next_if(|argument| argument.starts_with('-')) {
         match option.as_str() {
             "--port" => relay.ports.push(arguments.next().ok_or(USAGE)?.parse()?),
             "--keys" => relay.keys = Some(arguments.next().ok_or(USAGE)?.into()),
             "--storage" => relay.storage = Some(arguments.next().ok_or(USAGE)?.into()),
+            "--caller" => {
+                let name = arguments.next().ok_or(USAGE)?;
+                let room = context.caller.get_mut(..name.len()).ok_or(USAGE)?;
+                room.copy_from_slice(name.as_bytes());
+            }
+            "--public" => public = true,
+            "--trial" => context.trial = 1,
             "--costs" => costs = Some(costs::Costs::default()),
             "--keep-state" => keep_state = true,
             "--trace" => trace = true,
@@ -93,6 +104,8 @@ fn run() -> Result<std::convert::Infallible, Box<dyn Error>> {
         spaces,
         function: Some(function),
         requests,
+        context,
+        public,
         keep_state,
         costs,
         relay,

@@ -21,6 +21,8 @@ pub enum Device {
     Function,
     /// Opening it makes an [`Exchange`].
     Request,
+    /// Each read gives the request's id and its caller's name.
+    Context,
     /// Opening it makes a [`net::RawRelay`].
     Relay,
     /// The app's storage key, if the function's policy grants storage.
@@ -41,6 +43,7 @@ impl Device {
                 Body::Constant(&[])
             }
             Self::Request => Body::Stream(Rc::new(Exchange::open(kernel)?)),
+            Self::Context => Body::Stream(Rc::new(Context(kernel.request))),
             Self::Relay => Body::Stream(Rc::new(net::RawRelay::new(kernel))),
             Self::StorageKey => Body::Text(net::key(kernel, Kind::StorageKey, 0)?),
             Self::StateKey { by_name } => {
@@ -87,6 +90,16 @@ impl Alias {
 }
 
 impl Stream for Alias {}
+
+struct Context(&'static Request);
+
+impl Stream for Context {
+    fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        let context = self.0.context.get();
+        let name = context.caller.split(|&byte| byte == 0).next();
+        Ok(to.put(&context.request)? + to.put(name.unwrap_or_default())?)
+    }
+}
 
 struct Log(&'static Request);
 

@@ -50,6 +50,7 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev", "wallet", Kind::Folder),
     ("/dev", "zero", Kind::Device(Device::Zero)),
     ("/dev/pts", NUMBER, Kind::Terminal(Terminals::open_slave)),
+    ("/dev/wallet", "context", Kind::Device(Device::Context)),
     ("/dev/wallet", "function", Kind::Device(Device::Function)),
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
     ("/dev/wallet", "relay", Kind::Device(Device::Relay)),

@@ -126,7 +126,7 @@ class Request:
             who += f" (stage {ran} of {self._plan.name})"
         if status == FAILED:
             where = f"{who} failed:\n" if self._plan.is_chain else ""
-            raise FunctionError(where + _text(output), printed)
+            raise FunctionError(where + _text(output).split("\0", 1)[-1], printed)
         if status == STOPPED:
             raise FunctionError(f"the monitor stopped {who}: {_text(output)}", printed)
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import mmap
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CoroutineType
@@ -23,6 +24,13 @@ class Value(NamedTuple):
 
     kind: bytes
     data: bytes
+
+
+class Call:
+    """What all stages of one request are told of it."""
+
+    def __init__(self, caller: str | None) -> None:
+        self.id, self.caller = os.urandom(16).hex(), caller
 
 
 class _Device:
@@ -56,7 +64,9 @@ def result(value: Value) -> Any:
     return values.decode(value.data) if value.kind == b"c" else value.data
 
 
-def serve(handler: Callable[..., Any], inputs: list[Value], name: str, max_object: int) -> Value:
+def serve(
+    handler: Callable[..., Any], inputs: list[Value], name: str, max_object: int, call: Call
+) -> Value:
     """The handler's own exception is raised as it is, so that a test shows its traceback."""
     description = {"name": name, "memory": _MEMORY, "timeout": _TIMEOUT, "max_object": max_object}
     listing = b"".join(exchange._ENTRY.pack(kind, len(data)) for kind, data in inputs)
@@ -65,7 +75,7 @@ def serve(handler: Callable[..., Any], inputs: list[Value], name: str, max_objec
         with _request(device):
             arguments = [exchange.begin(listing, description)]
             if handlers._takes_context(handler, name):
-                arguments.append(handlers.Context(description))
+                arguments.append(handlers.Context(description, call.id, call.caller))
             returned = handler(*arguments)
             if type(returned) is CoroutineType:
                 returned = asyncio.run(returned)

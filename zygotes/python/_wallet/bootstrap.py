@@ -29,7 +29,7 @@ _STDERR = sys.stderr
 def main(root: str = "") -> None:
     """Run as the first process of a zygote whose files are under `root`."""
     process = os.getpid()
-    exchange.connect(f"{root}/dev/wallet/request")
+    exchange.connect(f"{root}/dev/wallet")
     provide_wallet()
     # `multiprocessing` runs the module of this name in each interpreter that it starts.
     sys.modules["__main__"].__spec__ = ModuleSpec("_wallet.spawned", None)
@@ -48,7 +48,7 @@ def main(root: str = "") -> None:
         _warm_up(function, process)
         entropy.check_snapshot()
     except BaseException as error:
-        # Only a reply is sealed to the caller, so the cause waits for a request.
+        # Only a reply is encrypted, so the cause waits for a request.
         function = failures.explain(error)
     reseeders = entropy.reseeders()
     _prepare_to_seal()
@@ -57,7 +57,12 @@ def main(root: str = "") -> None:
         request = exchange.receive()
         if reseeders:
             entropy.reseed(reseeders)
-        _serve(function, request, process)
+        if isinstance(function, str):
+            exchange.end(exchange.failure(failures.IMPORT_FAILED, function))
+        elif request == exchange.TRIAL:
+            exchange.end(exchange.answer_with({"notices": []}))
+        else:
+            _serve(function, request, process)
         # Only a function that keeps its state gets here, and then with its next request.
         reseeders = entropy.reseeders()
         if app_store := sys.modules.get("_wallet.app_store"):
@@ -135,15 +140,13 @@ def _flush() -> None:
             continue
 
 
-def _serve(function: Function | str, request: bytes, process: int) -> str | None:
+def _serve(function: Function, request: bytes, process: int) -> str | None:
     """Answer `request`, and give the cause if that was a failure."""
     cause = None
     try:
-        if isinstance(function, str):
-            raise Failure(function)
         event = exchange.begin(request, function.description)
         if function.takes_context:
-            result = function.handler(event, Context(function.description))
+            result = function.handler(event, Context(function.description, *exchange.context()))
         else:
             result = function.handler(event)
         if type(result) is CoroutineType:
@@ -156,7 +159,7 @@ def _serve(function: Function | str, request: bytes, process: int) -> str | None
         if os.getpid() != process:
             raise
         cause = failures.explain(error)
-        answer = exchange.failure(cause)
+        answer = exchange.failure(failures.public(error), cause)
     _flush()
     exchange.end(answer)
     return cause

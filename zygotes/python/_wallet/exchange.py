@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import cbor2
 
-from _wallet import values
+from _wallet import failures, values
 from _wallet.failures import Failure
 
 # A verb of the device, and its data.
@@ -26,8 +26,11 @@ _MAPPING_SIZE = 1 << 30
 _BYTES = (bytes, bytearray, memoryview)
 _DEFAULT_MAX_OBJECT = 256 << 20
 _FORWARD = (b"i", b"")
+# What the first read gives if the request only asks how the import went.
+TRIAL = b"t"
+_ID_SIZE, _CONTEXT_SIZE = 16, 80
 
-_device = -1
+_device = _context = -1
 _mapping = memoryview(b"")
 _ids = itertools.count(1)
 # Of the current request: its function's description, its inputs, and its objects once it has any.
@@ -149,9 +152,10 @@ def objects() -> Objects:
     return _objects
 
 
-def connect(path: str) -> None:
-    global _device, _mapping
-    _device = os.open(path, os.O_RDWR)
+def connect(folder: str) -> None:
+    global _device, _context, _mapping
+    _device = os.open(f"{folder}/request", os.O_RDWR)
+    _context = os.open(f"{folder}/context", os.O_RDONLY)
     _mapping = memoryview(mmap.mmap(_device, _MAPPING_SIZE, prot=mmap.PROT_READ))
 
 
@@ -161,8 +165,14 @@ def rehearse() -> None:
 
 
 def receive() -> bytes:
-    """Wait for a request: a zero and its one small input, or else the list of its inputs."""
+    """Wait for a request: a zero and its one small input, the list of its inputs, or `TRIAL`."""
     return os.read(_device, _FIRST_READ)
+
+
+def context() -> tuple[str, str | None]:
+    """The id of the current request, and the name of its caller unless that is anonymous."""
+    data = os.read(_context, _CONTEXT_SIZE)
+    return data[:_ID_SIZE].hex(), data[_ID_SIZE:].decode() or None
 
 
 def begin(request: bytes, description: dict[str, Any]) -> Any:
@@ -215,8 +225,8 @@ def answer_with(result: Any) -> Answer:
         raise Failure(f"the handler's result is not serialisable: {error}") from None
 
 
-def failure(cause: str) -> Answer:
-    return b"e", cause.encode(errors="backslashreplace")
+def failure(told: str, cause: str) -> Answer:
+    return b"e", failures.encode(told, cause)
 
 
 def end(answer: Answer) -> None:

@@ -1,4 +1,4 @@
-"""Turns an exception into what its caller is told."""
+"""Turns an exception into what its caller is told, and into the cause that stays private."""
 
 import io
 import os
@@ -6,11 +6,40 @@ import sys
 from types import TracebackType
 
 _HIDDEN = (os.path.dirname(__file__) + "/", "<frozen importlib")
+# Of abi/src/pal.rs, less the NUL.
+_MAX_PUBLIC = (64 << 10) - 1
+# What a caller is told of a function that could not be imported or warmed up.
+IMPORT_FAILED = "ImportError"
 _failed_preloads: dict[str, str] = {}
 
 
 class Failure(Exception):
-    """A failure whose message is all that the caller needs."""
+    """One of the bootstrap's own, whose message says all and needs no traceback."""
+
+
+class CallerError(Exception):
+    """An error whose message is meant for the caller."""
+
+    __module__ = "wallet"
+
+
+def public(error: BaseException) -> str:
+    """What the caller is told of `error`, which has ended its request."""
+    if isinstance(error, Failure):
+        return "BootstrapError"
+    name = type(error).__name__.partition("\n")[0]
+    if not isinstance(error, CallerError):
+        return name
+    try:
+        return f"{name}\n{error}"
+    except Exception:  # from its own __str__
+        return name
+
+
+def encode(told: str, cause: str) -> bytes:
+    """A failure as /dev/wallet/request takes it: what the caller is `told`, a NUL, the cause."""
+    start = told.replace("\0", "\ufffd").encode(errors="backslashreplace")[:_MAX_PUBLIC]
+    return f"{start.decode(errors='ignore')}\0{cause}".encode(errors="backslashreplace")
 
 
 def note_preload(name: str, error: BaseException) -> None:

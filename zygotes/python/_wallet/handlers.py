@@ -27,16 +27,17 @@ class Function(NamedTuple):
 
 
 class Context:
-    """The second argument of a handler written for AWS Lambda."""
+    """The second argument of a handler: AWS Lambda's, and the caller's name."""
 
     function_version = "$LATEST"
     invoked_function_arn = log_group_name = log_stream_name = ""
     identity = client_context = None
 
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: dict[str, Any], request: str, caller: str | None) -> None:
+        self.caller = caller
         self.function_name = description["name"]
         self.memory_limit_in_mb = str(description["memory"] >> 20)  # Lambda's is a string too
-        self.aws_request_id = str(importer.standard("uuid").uuid4())
+        self.aws_request_id = request
         self._deadline = time.monotonic() + description["timeout"]
 
     def get_remaining_time_in_millis(self) -> int:
@@ -80,9 +81,8 @@ def _load(folder: str, text: bytes) -> Function:
         found = f" (it defines {', '.join(own[:8])})" if own else ""
         raise Failure(f"{source} has no function {name}(event){found}")
 
+    takes_context = _takes_context(handler, name)
     # What each request would import is imported once, for the snapshot.
-    if takes_context := _takes_context(handler, name):
-        importer.standard("uuid")
     if isinstance(handler, FunctionType) and handler.__code__.co_flags & _CO_COROUTINE:
         importer.standard("asyncio")
     return Function(handler, takes_context, description)

@@ -62,7 +62,9 @@ def _run(job: dict[str, Any], journal: TextIO) -> None:
 
 
 def _context(function: handlers.Function) -> list[Any]:
-    return [handlers.Context(function.description)] if function.takes_context else []
+    if not function.takes_context:
+        return []
+    return [handlers.Context(function.description, os.urandom(16).hex(), None)]
 
 
 def _serve(tracer: Tracer, site: Site, handler: Any, event: Any, context: list[Any]) -> str | None:
