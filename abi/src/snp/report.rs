@@ -62,6 +62,9 @@ pub struct Report {
     pub committed_major: u8,
     pub reserved_1ef: u8,
     pub launch_tcb: u64,
-    pub reserved_1f8: [u8; 168],
+    /// This and the next are filled in from version 5: the mitigations verified to be in place.
+    pub launch_mit_vector: u64,
+    pub current_mit_vector: u64,
+    pub reserved_208: [u8; 152],
     pub signature: Signature,
 }

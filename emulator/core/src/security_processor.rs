@@ -16,12 +16,16 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use crate::config::Config;
 use crate::launch::Launched;
 
-/// Family, model and stepping of the processor that reports name: a Milan B1.
-const PROCESSOR: [u8; 3] = [0x19, 0x01, 0x01];
+/// Family, model and stepping of the processor that reports name: a Genoa B1.
+const PROCESSOR: [u8; 3] = [0x19, 0x11, 0x01];
 /// The same as CPUID leaf 1 encodes it.
-const PROCESSOR_SIGNATURE: u32 = 0x00A0_0F11;
-/// Major, minor and build of the first firmware with version 3 reports.
-const FIRMWARE: [u8; 3] = [1, 55, 29];
+const PROCESSOR_SIGNATURE: u32 = 0x00A1_0F11;
+/// Major, minor and build of Genoa's firmware with the fix of AMD-SB-3059.
+const FIRMWARE: [u8; 3] = [1, 58, 4];
+/// The mitigations that this firmware reports on a patched host.
+const MITIGATIONS: u64 = 0x3FF;
+/// The bit of `PLATFORM_INFO` which says that memory has been checked for aliases.
+const ALIAS_CHECK_COMPLETE: u64 = 1 << 5;
 const TAG_SIZE: usize = 16;
 
 /// The secrets page for a guest with these keys.
@@ -55,8 +59,11 @@ impl SecurityProcessor {
         let [cpuid_family, cpuid_model, cpuid_stepping] = PROCESSOR;
         let [major, minor, build] = FIRMWARE;
         let template = Report {
-            version: 3,
+            version: 5,
             policy: guest.policy,
+            platform_info: ALIAS_CHECK_COMPLETE,
+            launch_mit_vector: MITIGATIONS,
+            current_mit_vector: MITIGATIONS,
             signature_algorithm: SIGNATURE_ECDSA_P384_SHA384,
             measurement: guest.digest,
             report_id,

@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
 from wallet._build.cache import cached
 
-_FORMAT = "v1"
+_FORMAT = "v2"
 _AMD = "1.3.6.1.4.1.3704.1"
-# For each part of Milan's TCB version: its byte, the last number of its OID, its patch level.
-_TCB = [(0, 1, 4), (1, 2, 0), (2, 4, 0), (3, 5, 0), (4, 6, 0), (5, 7, 0), (6, 3, 24), (7, 8, 219)]
+# For each part of Genoa's TCB version: its byte, the last number of its OID, its patch level.
+_TCB = [(0, 1, 12), (1, 2, 0), (2, 4, 0), (3, 5, 0), (4, 6, 0), (5, 7, 0), (6, 3, 30), (7, 8, 91)]
 _GUIDS = {
     "vcek": UUID("63da758d-e664-4564-adc5-f4b93be8accd"),
     "ask": UUID("4ab7b379-bbac-4fe4-a02f-05aef327c782"),
@@ -77,16 +77,16 @@ def test_chain() -> EmulatedChain:
 def _make(folder: Path) -> None:
     ark, ask = (rsa.generate_private_key(65537, 4096) for _ in range(2))
     vcek = ec.generate_private_key(ec.SECP384R1())
-    amd = {"1": asn1.encode_der(0), "2": asn1.encode_der(asn1.IA5String("Milan-B0"))}
+    amd = {"1": asn1.encode_der(0), "2": asn1.encode_der(asn1.IA5String("Genoa"))}
     amd |= {f"3.{arc}": asn1.encode_der(level) for _, arc, level in _TCB}
     amd["4"] = os.urandom(64)
 
-    chip = _unsigned("SEV-VCEK", "SEV-Milan", vcek.public_key())
+    chip = _unsigned("SEV-VCEK", "SEV-Genoa", vcek.public_key())
     for arcs, value in amd.items():
         chip = chip.add_extension(x509.UnrecognizedExtension(_oid(arcs), value), critical=False)
     for name, builder, signer in [
-        ("ark", _authority("ARK-Milan", ark.public_key(), path_length=None), ark),
-        ("ask", _authority("SEV-Milan", ask.public_key(), path_length=0), ark),
+        ("ark", _authority("ARK-Genoa", ark.public_key(), path_length=None), ark),
+        ("ask", _authority("SEV-Genoa", ask.public_key(), path_length=0), ark),
         ("vcek", chip, ask),
     ]:
         pss = padding.PSS(padding.MGF1(hashes.SHA384()), salt_length=48)
@@ -120,7 +120,7 @@ def _authority(
         decipher_only=False,
     )
     return (
-        _unsigned(subject, "ARK-Milan", key)
+        _unsigned(subject, "ARK-Genoa", key)
         .add_extension(x509.BasicConstraints(ca=True, path_length=path_length), critical=True)
         .add_extension(usage, critical=True)
     )

@@ -1,7 +1,7 @@
 """Evidence for the verifier's tests: AMD's genuine reports, and a platform that signs anything."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pytest
@@ -9,6 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from wallet._attestation import Expectations, verify_report
 from wallet._attestation.refusal import FailedCheck
+from wallet._attestation.tcb import LAYOUTS
 
 from testkit.formats.forgery import amd_extensions, certificate, revocation_list, signed_report
 
@@ -70,6 +71,12 @@ class Case:
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 CHIP = bytes(range(1, 65))
 TCB = bytes([3, 0, 0, 0, 0, 0, 8, 115])
+# A Genoa with every fix: a report of version 5, the alias check, and both mitigation vectors.
+PATCHED = {
+    "product": "Genoa",
+    "tcb": bytes([12, 0, 0, 0, 0, 0, 30, 91]),
+    "fields": {0: b"\5", 0x40: b"\x20", 0x188: b"\x19\x11\1", 0x1F8: b"\x7f", 0x200: b"\x7f"},
+}
 
 
 @dataclass
@@ -80,27 +87,29 @@ class Forger:
     intermediate_is_ca: bool = True
     ends: tuple = (2040, 2040, 2040)
     without: str = ""
+    product: str = "Milan"
+    tcb: bytes = TCB
+    # What else all of its reports say.
+    fields: dict = field(default_factory=dict)
 
     def __post_init__(self):
-        levels = {"bootloader": TCB[0], "tee": TCB[1], "snp": TCB[6], "microcode": TCB[7]}
-        amd = amd_extensions("Milan", levels, CHIP, self.without)
+        levels = {name: self.tcb[offset] for name, offset in LAYOUTS[self.product].items()}
+        amd = amd_extensions(self.product, levels, CHIP, self.without)
         ca, maybe_ca = ([x509.BasicConstraints(b, None)] for b in (True, self.intermediate_is_ca))
-        end = self.ends
-        self.signer = certificate(self.signer_name, "SEV-Milan", ("signer", "ask"), 1, amd, end[0])
-        self.intermediate = certificate(
-            "SEV-Milan", "ARK-Milan", ("ask", "ark"), 2, maybe_ca, end[1]
-        )
-        self.root = certificate("ARK-Milan", "ARK-Milan", ("ark", "ark"), 3, ca, end[2])
+        end, ask, ark = self.ends, f"SEV-{self.product}", f"ARK-{self.product}"
+        self.signer = certificate(self.signer_name, ask, ("signer", "ask"), 1, amd, end[0])
+        self.intermediate = certificate(ask, ark, ("ask", "ark"), 2, maybe_ca, end[1])
+        self.root = certificate(ark, ark, ("ark", "ark"), 3, ca, end[2])
         self.certificates = [self.signer, self.intermediate, self.root]
 
     def report(self, fields=None):
         """A signed report; `fields` maps offsets to the bytes to put there."""
         usual = {0x00: b"\3", 0x0A: b"\3", 0x34: b"\1", 0x1A0: CHIP}
-        usual |= dict.fromkeys((0x38, 0x180, 0x1E0, 0x1F0), TCB)
-        return signed_report(usual | (fields or {}), "signer")
+        usual |= dict.fromkeys((0x38, 0x180, 0x1E0, 0x1F0), self.tcb)
+        return signed_report(usual | self.fields | (fields or {}), "signer")
 
     def crl(self, *serials, until=2031, key="ark"):
-        return revocation_list("ARK-Milan", key, serials, until, Encoding.PEM)
+        return revocation_list(f"ARK-{self.product}", key, serials, until, Encoding.PEM)
 
     def verify(self, fields=None, crls=(), **expect):
         expect = Expectations(measurements=None, report_data=None, **expect)

@@ -20,7 +20,7 @@ from wallet._formats.records import frame
 from wallet._formats.routing import outline, route
 from wallet._provider import provisioning
 
-from testkit.formats.amd_evidence import Forger
+from testkit.formats.amd_evidence import PATCHED, Forger
 from testkit.rust_examples import example
 
 MONITOR = crypto.digest(b"monitor")
@@ -48,7 +48,7 @@ _seeds = itertools.count(1 << 40, 1 << 40)
 
 @cache
 def chip():
-    return Forger(ends=(2999, 2999, 2999))
+    return Forger(ends=(2999, 2999, 2999), **PATCHED)
 
 
 def echo(data):

@@ -32,7 +32,7 @@ def run(*arguments, status=0):
 def on_cluster(cluster, tmp_path, monkeypatch):
     """The options that aim a command at the cluster, in the folder of an app."""
     function = BuiltFunction("f", Zygote(Path("image"), ZYGOTE), b"code", True, 1 << 20, 1, 99, 99)
-    built = BuiltApp({"f": function}, (MONITOR,), Tcb(snp=8), "Milan")
+    built = BuiltApp({"f": function}, (MONITOR,), Tcb(snp=8), "Genoa")
     monkeypatch.setattr(builder, "build", lambda *_, **__: built)
     monkeypatch.setattr(watch, "_with_platform", lambda built, _: built)
     monkeypatch.chdir(tmp_path)

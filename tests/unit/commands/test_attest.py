@@ -17,14 +17,14 @@ from wallet._attestation.platform import Platform
 def test_a_node_passes_and_is_called_emulated(site, wallet):
     said = wallet("attest", *site.options).stdout
     assert "EMULATED" in said.splitlines()[0]
-    for fact in (MONITOR.hex(), CHIP.hex(), site.tenant.app.id, "snp=8,microcode=115"):
+    for fact in (MONITOR.hex(), CHIP.hex(), site.tenant.app.id, "snp=30,microcode=91"):
         assert fact in said
 
 
 def test_a_node_under_amd_s_root_is_not_called_emulated(site, wallet, monkeypatch):
-    monkeypatch.setitem(AMD_ROOTS, load_certificates([chip().root])[0].fingerprint, "Milan")
+    monkeypatch.setitem(AMD_ROOTS, load_certificates([chip().root])[0].fingerprint, "Genoa")
     said = wallet("attest", *site.options).output
-    assert said.startswith("Attested: an AMD Milan processor") and "EMULATED" not in said
+    assert said.startswith("Attested: an AMD Genoa processor") and "EMULATED" not in said
     site.host.restart(bytes(48))
     assert "EMULATED" not in wallet("attest", *site.options, status=1).output
 
@@ -40,8 +40,8 @@ def test_an_earlier_answer_is_refused(site, wallet):
     ("platform", "check", "value"),
     [
         (Platform((bytes(48),)), "measurement", launch_of(MONITOR)[:6].hex()),
-        (Platform((MONITOR,), Tcb(snp=9)), "minimum TCB", "snp=8,microcode=115"),
-        (Platform((MONITOR,), product="Genoa"), "product", "Milan"),
+        (Platform((MONITOR,), Tcb(snp=31)), "minimum TCB", "snp=30,microcode=91"),
+        (Platform((MONITOR,), product="Turin"), "product", "Genoa"),
     ],
 )
 def test_a_refusal_names_the_check_and_the_node_s_value(
@@ -66,7 +66,7 @@ def test_a_stray_variable_makes_no_command_trust_a_test_root(site, wallet, monke
 
 
 def test_saved_evidence_verifies_again_with_no_node(site, wallet, tmp_path):
-    site.tenant.platform = Platform((MONITOR,), Tcb(snp=8), "Milan")
+    site.tenant.platform = Platform((MONITOR,), Tcb(snp=8), "Genoa")
     site.tenant.app.save("wallet.app")
     said = wallet("attest", *site.options, "--save", "the evidence").stdout
     site.host.attest_monitor = site.host.certificates = None

@@ -323,8 +323,8 @@ def test_a_hello_s_key_must_be_on_the_curve(host, tenant, client):
     [
         (Platform((bytes(48),)), {}, "measurement"),
         (Platform((launch_of(MONITOR),)), {}, "whole launch digest"),
-        (Platform((MONITOR,), Tcb(snp=9)), {}, "minimum TCB"),
-        (Platform((MONITOR,), product="Genoa"), {}, "product"),
+        (Platform((MONITOR,), Tcb(snp=31)), {}, "minimum TCB"),
+        (Platform((MONITOR,), product="Turin"), {}, "product"),
         (Platform((MONITOR,)), {0x30: b"\2"}, "VMPL"),
         (Platform((MONITOR,)), {0x0A: b"\x0b"}, "debug"),
     ],
@@ -336,7 +336,7 @@ def test_only_an_accepted_platform_gets_a_request(tenant, platform, fields, why)
 
 
 def test_any_listed_monitor_is_accepted(host, tenant):
-    tenant.platform = Platform((bytes(48), MONITOR), Tcb(snp=8), "Milan")
+    tenant.platform = Platform((bytes(48), MONITOR), Tcb(snp=8), "Genoa")
     assert tenant.deploy(host).invoke("score", 1).value == 1
 
 

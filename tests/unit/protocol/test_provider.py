@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     def build(path, lock=False):
         zygote, code = Zygote(Path("image"), ZYGOTE), (path / "function.py").read_bytes()
         function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
-        return BuiltApp({"score": function}, (MONITOR,), Tcb(snp=8), "Milan")
+        return BuiltApp({"score": function}, (MONITOR,), Tcb(snp=8), "Genoa")
 
     monkeypatch.setattr(builder, "build", build)
     (folder := tmp_path / "app").mkdir()
@@ -48,7 +48,7 @@ def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder
     app = provider.deploy(host)
     assert bytes(App.load(folder / "wallet.app")) == bytes(app)
     assert (app.functions, app.monitors) == (["score"], [MONITOR.hex()])
-    assert (app._platform.min_tcb, app._platform.product) == (Tcb(snp=8), "Milan")
+    assert (app._platform.min_tcb, app._platform.product) == (Tcb(snp=8), "Genoa")
     [rule] = call(host, app).receipt.verify(app, test_root=chip().root).stages
     assert (rule.memory, rule.deadline, rule.request, rule.reply) == (1 << 20, 1500, 100, 200)
     assert host.zygotes == {ZYGOTE: Path("image")}
