@@ -100,7 +100,7 @@ def test_init_keeps_what_is_there_and_its_comments_are_valid_settings(tmp_path):
 
     file = tmp_path / "wallet.toml"
     text = re.sub(r"(?m)^# (\w+ = |\[)", r"\1", file.read_text())
-    file.write_text(text.replace("96 hex digits", "ab" * 48))
+    file.write_text(text.replace("96 hex digits", "ab" * 48).replace("128 hex digits", "cd" * 64))
     config = Config(file)
     for table in (config.functions["a.b"], config.platform):
         assert table.model_fields_set == set(type(table).model_fields)

@@ -33,7 +33,7 @@ def test_the_emulator_measures_what_wallet_measure_predicts(node, report):
     verdict = json.loads(wallet("report", "verify", "-", *flags, input=report).stdout)
     assert verdict["verified"], verdict
     assert verdict["measurement"] == predicted
-    assert (verdict["emulated"], verdict["vmpl"]) == (True, 0)
+    assert (verdict["emulated"], verdict["vmpl"], verdict["under_floor"]) == (True, 0, [])
 
 
 def test_attest_saves_evidence_that_verifies_offline(node, tmp_path):

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from wallet._attestation import Tcb
+from wallet._attestation import Tcb, floor
 from wallet._attestation.platform import Platform
 from wallet._formats.chain import Chain
 from wallet._formats.manifest import read_manifest
@@ -93,10 +93,14 @@ class BuiltApp:
     chains: tuple[Chain, ...] = ()
     limits: AppLimits = field(default_factory=AppLimits)
     io: BuiltIo | None = None
+    chips: tuple[bytes, ...] = ()
+    waive: tuple[str, ...] = ()
 
     @property
     def platform(self) -> Platform:
-        return Platform(self.monitors, self.minimum_tcb, self.product)
+        return Platform(
+            self.monitors, self.minimum_tcb, self.product, self.chips, floor.DATE, self.waive
+        )
 
     @property
     def zygotes(self) -> list[Zygote]:

@@ -20,7 +20,7 @@ from wallet._system.text import read_text
 
 INDEX = "wallet-build.json"
 SOURCE_CODE = (".py", ".js", ".mjs", ".cjs")
-_VERSION = 1
+_VERSION = 2
 _IMAGE, _ARCHIVE = ".zygote", ".function"
 _LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
 _LIMITS |= {"storage": bool, "object": int, "processes": int, "keep_state": bool}
@@ -36,6 +36,8 @@ def save(app: BuiltApp, folder: Path) -> None:
         "monitors": [monitor.hex() for monitor in app.monitors],
         "min_tcb": asdict(app.minimum_tcb),
         "product": app.product,
+        "chips": [chip.hex() for chip in app.chips],
+        "waive": app.waive,
         "io": app.io and _io_entry(app.io),
     }
     try:
@@ -69,7 +71,9 @@ def load(folder: Path) -> BuiltApp:
             )
     try:
         index = json.loads(read_text(folder / INDEX))
-        if index["version"] != _VERSION:
+        if index["version"] == 1:
+            index |= {"chips": [], "waive": []}
+        elif index["version"] != _VERSION:
             raise ValueError(f"it has version {index['version']!r}, not {_VERSION}")
         functions = {name: _function(folder, name, e) for name, e in index["functions"].items()}
         monitors = tuple(map(bytes.fromhex, index["monitors"]))
@@ -77,9 +81,12 @@ def load(folder: Path) -> BuiltApp:
         limits = AppLimits(**{key: operator.index(n) for key, n in index["limits"].items()})
         io = _io(folder, index["io"]) if index["io"] else None
         tcb = Tcb(**index["min_tcb"])
-        return BuiltApp(functions, monitors, tcb, index["product"], chains, limits, io)
+        chips, waive = tuple(map(bytes.fromhex, index["chips"])), tuple(map(str, index["waive"]))
+        return BuiltApp(
+            functions, monitors, tcb, index["product"], chains, limits, io, chips=chips, waive=waive
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise WalletError(f"cannot use {folder / INDEX}: {error}. BuiltApp it again") from error
+        raise WalletError(f"cannot use {folder / INDEX}: {error}. Build it again") from error
 
 
 def _entry(function: BuiltFunction) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.x509 import CertificateRevocationList
 
 from wallet._attestation.certificates import Certificate, load_crl
 from wallet._attestation.refusal import FailedCheck
@@ -78,28 +79,38 @@ def check_revocation(chain: CertificateChain, crls: Sequence[bytes], at: datetim
     The root's list revokes intermediates. Signers all share one serial number, and AMD retires
     them by raising the TCB instead.
     """
-    root, loaded = chain.root, [load_crl(crl) for crl in crls]
-    lists = [crl for issuer, crl in loaded if issuer == root.name]
-    if not lists:
-        found = ", ".join(issuer for issuer, _ in loaded)
-        raise FailedCheck("CRL issuer", root.name, found)
-    serial = chain.intermediate.parsed.serial_number
+    root, issuers = chain.root, [load_crl(crl)[0] for crl in crls]
+    if root.name not in issuers:
+        raise FailedCheck("CRL issuer", root.name, ", ".join(issuers))
+    own = (crl for crl, issuer in zip(crls, issuers, strict=True) if issuer == root.name)
+    lists = [signed_list(root, crl) for crl in own]
     for crl in lists:
-        if not (isinstance(root.key, rsa.RSAPublicKey) and crl.is_signature_valid(root.key)):
-            raise FailedCheck("CRL signature", f"a signature by {root.name}", "one that is not")
-        # Whatever `at` is: whoever stole a key can backdate what it signs.
-        if entry := crl.get_revoked_certificate_by_serial_number(serial):
-            raise FailedCheck(
-                "revocation",
-                f"{chain.intermediate.name} (serial {serial:#x}) not to be revoked",
-                f"it revoked on {entry.revocation_date_utc.isoformat()}",
-            )
+        check_not_revoked(chain, crl)
     ends = [crl.next_update_utc for crl in lists if crl.next_update_utc]
     if not ends or max(ends) < at:
         raise FailedCheck(
             "CRL validity",
             f"a list that is current at {at.isoformat(timespec='seconds')}",
             f"one that expired on {max(ends).isoformat()}" if ends else "one with no end date",
+        )
+
+
+def signed_list(root: Certificate, data: bytes) -> CertificateRevocationList:
+    """The revocation list in `data`, if `root` signed it."""
+    _, crl = load_crl(data)
+    if not (isinstance(root.key, rsa.RSAPublicKey) and crl.is_signature_valid(root.key)):
+        raise FailedCheck("CRL signature", f"a signature by {root.name}", "one that is not")
+    return crl
+
+
+def check_not_revoked(chain: CertificateChain, crl: CertificateRevocationList) -> None:
+    """No date counts here: whoever stole a key can backdate what it signs."""
+    serial = chain.intermediate.parsed.serial_number
+    if entry := crl.get_revoked_certificate_by_serial_number(serial):
+        raise FailedCheck(
+            "revocation",
+            f"{chain.intermediate.name} (serial {serial:#x}) not to be revoked",
+            f"it revoked on {entry.revocation_date_utc.isoformat()}",
         )
 
 

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 
 from wallet._attestation.refusal import FailedCheck
+from wallet._attestation.tcb import Tcb
 
 SIZE = 0x4A0
 SIGNED_SIZE = 0x2A0
@@ -21,6 +22,7 @@ _ECDSA_P384_SHA384 = 1
 _SIGNERS = {0: "VCEK", 1: "VLEK"}
 _POLICY_MIGRATE_MA = 1 << 18
 _POLICY_DEBUG = 1 << 19
+_PLATFORM_ALIAS_CHECK_COMPLETE = 1 << 5
 _SIGNATURE_R, _SIGNATURE_S, _SIGNATURE_END = 0x2A0, 0x2E8, 0x330
 
 
@@ -40,8 +42,10 @@ class Report:
     host_data: bytes
     report_id: bytes
     chip_id: bytes
-    # CPUID family and model, from version 3 on.
-    cpu: tuple[int, int] | None
+    # CPUID family, model and stepping, from version 3 on.
+    cpu: tuple[int, int, int] | None
+    # The bits that are set in both the launch and the current mitigation vector, from version 5 on.
+    mitigations: int
     # Undecoded, as the layout depends on the product, which only the chain's root establishes.
     current_tcb: bytes
     reported_tcb: bytes
@@ -84,7 +88,8 @@ class Report:
             host_data=field(0xC0, 32),
             report_id=field(0x140, 32),
             reported_tcb=field(0x180, 8),
-            cpu=(raw[0x188], raw[0x189]) if version >= 3 else None,
+            cpu=(raw[0x188], raw[0x189], raw[0x18A]) if version >= 3 else None,
+            mitigations=number(0x1F8, 8) & number(0x200, 8) if version >= 5 else 0,
             chip_id=field(0x1A0, 64),
             committed_tcb=field(0x1E0, 8),
             launch_tcb=field(0x1F0, 8),
@@ -97,6 +102,20 @@ class Report:
     @property
     def migration_agent_allowed(self) -> bool:
         return bool(self.policy & _POLICY_MIGRATE_MA)
+
+    @property
+    def alias_check_complete(self) -> bool:
+        return bool(self.platform_info & _PLATFORM_ALIAS_CHECK_COMPLETE)
+
+    def tcbs(self, product: str) -> dict[str, Tcb]:
+        """All four count: the host can go back to the committed, and the guest ran at launch's."""
+        raw = {
+            "reported": self.reported_tcb,
+            "current": self.current_tcb,
+            "committed": self.committed_tcb,
+            "launch": self.launch_tcb,
+        }
+        return {name: Tcb.decode(levels, product) for name, levels in raw.items()}
 
     def is_signed_by(self, key: object) -> bool:
         """Whether `key` is a P-384 public key that made this report's signature."""

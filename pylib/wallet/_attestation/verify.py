@@ -11,6 +11,7 @@ from wallet._attestation.chain import (
     check_revocation,
     check_validity,
 )
+from wallet._attestation.floor import Shortfall, shortfalls
 from wallet._attestation.launch import launched_firmware
 from wallet._attestation.refusal import FailedCheck
 from wallet._attestation.report import Report
@@ -29,6 +30,8 @@ class Expectations:
     minimum_tcb: Tcb = field(default_factory=Tcb)
     # Each product numbers its patch levels on its own, so a minimum TCB is exact only with this.
     product: str | None = None
+    # The ids of the chips to accept, or None for any.
+    chips: Collection[bytes] | None = None
     vmpl: int = 0
     allow_debug: bool = False
 
@@ -46,6 +49,11 @@ class Verified:
     chain: tuple[bytes, ...]
     # Which of the expected firmwares was launched, in hex as `wallet measure` prints it.
     firmware: str | None
+
+    @property
+    def under_floor(self) -> tuple[Shortfall, ...]:
+        """The published breaks whose fixes the report does not show."""
+        return shortfalls(self.report, self.product)
 
 
 def verify_report(
@@ -69,6 +77,8 @@ def verify_report(
         check_revocation(chain, crls, at)
     product = chain.product
     _check_expectations(parsed, product, expect)
+    if expect.chips is not None:
+        _check_chip(parsed, chain, expect.chips)
     firmware = None if expect.firmwares is None else _check_firmware(parsed, expect.firmwares)
     return Verified(
         report=parsed,
@@ -144,14 +154,8 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
         raise FailedCheck("migration agent", "none", f"{policy} one")
     if expect.product is not None and product != expect.product:
         raise FailedCheck("product", expect.product, product)
-    # The host can go back to the committed level, and the guest has run at the launch level.
-    for name, raw in (
-        ("reported", report.reported_tcb),
-        ("current", report.current_tcb),
-        ("committed", report.committed_tcb),
-        ("launch", report.launch_tcb),
-    ):
-        if not (tcb := Tcb.decode(raw, product)).meets(expect.minimum_tcb):
+    for name, tcb in report.tcbs(product).items():
+        if not tcb.meets(expect.minimum_tcb):
             raise FailedCheck("minimum TCB", f"at least {expect.minimum_tcb}", f"{name} TCB {tcb}")
     accepted = expect.measurements
     if accepted is not None and launched_firmware(report.measurement, accepted) is None:
@@ -159,6 +163,14 @@ def _check_expectations(report: Report, product: str, expect: Expectations) -> N
         raise FailedCheck("measurement", _any_of(accepted), report.measurement, advice)
     if expect.report_data is not None and report.report_data != expect.report_data:
         raise FailedCheck("report data", expect.report_data, report.report_data)
+
+
+def _check_chip(report: Report, chain: CertificateChain, accepted: Collection[bytes]) -> None:
+    """By AMD's certificate: a report's own id can be masked, and a VLEK can sign for any chip."""
+    if report.signer != "VCEK":
+        raise FailedCheck("chip", "a listed chip's own VCEK", "a VLEK, which belongs to no chip")
+    if (chip := chain.signer.chip_id()) not in accepted:
+        raise FailedCheck("chip", "a chip that is listed", chip)
 
 
 def _check_firmware(report: Report, accepted: Collection[bytes]) -> str:

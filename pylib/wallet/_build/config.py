@@ -20,7 +20,7 @@ from pydantic import (
 from wallet._artifacts.built import Declared
 from wallet._artifacts.secrets import MAX_SECRETS
 from wallet._attestation import Tcb
-from wallet._attestation.platform import MAX_MONITORS
+from wallet._attestation.platform import CHIP_ID, MAX_CHIPS, MAX_MONITORS, WAIVERS
 from wallet._build.chains import Stages, flatten
 from wallet._build.toml_file import Key, TomlFile
 from wallet._errors import WalletError
@@ -98,6 +98,13 @@ def _tcb(levels: object) -> Tcb:
     return Tcb.parse(str(levels)) if levels != "" else Tcb()
 
 
+def _waiver(text: str) -> str:
+    known = {name.lower(): name for name in WAIVERS}
+    if not (name := known.get(text.lower().removeprefix("amd-"))):
+        raise WalletError(f"{text!r:.100} is none of {', '.join(WAIVERS)}")
+    return name
+
+
 def _warmup(event: object) -> object:
     try:
         json.dumps(event, allow_nan=False)
@@ -137,6 +144,9 @@ _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
 _Module = Annotated[str, _spelled(r"@?\w[\w.:/-]*", "the name of a module")]
 _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
+_Chip = Annotated[
+    str, _spelled(r"[0-9a-fA-F]{128}|[0-9a-fA-F]{16}", "a chip's id: 128 hex digits, or Turin's 16")
+]
 _Destination = Annotated[str, _checked(check_pattern)]
 _Body = Annotated[int, _size("1K", f"{MAX_BODY >> 20}M")]
 _ANY_CASE = BeforeValidator(lambda name: name.capitalize() if isinstance(name, str) else name)
@@ -223,10 +233,20 @@ class PlatformTable(_Table):
     monitors: Annotated[list[_Digest], Field(min_length=1, max_length=MAX_MONITORS)] = []
     min_tcb: Annotated[Tcb, PlainValidator(_tcb)] = Tcb()
     product: Annotated[Literal["Milan", "Genoa", "Turin"] | None, _ANY_CASE] = None
+    chips: Annotated[list[_Chip], Field(min_length=1, max_length=MAX_CHIPS)] = []
+    waive: list[Annotated[str, _checked(_waiver)]] = []
 
     @property
     def measurements(self) -> tuple[bytes, ...]:
         return tuple(map(bytes.fromhex, self.monitors))
+
+    @property
+    def chip_ids(self) -> tuple[bytes, ...]:
+        return tuple(bytes.fromhex(chip).ljust(CHIP_ID, b"\0") for chip in self.chips)
+
+    @property
+    def waivers(self) -> tuple[str, ...]:
+        return tuple(name for name in WAIVERS if name in self.waive)
 
 
 class _Document(_Table):

@@ -24,7 +24,15 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
     if project.folder and any(function.secrets is not None for function in functions.values()):
         io = BuiltIo(io_trustlet.zygote(project.roots), project.folder.absolute(), project.secrets)
     return BuiltApp(
-        functions, monitors, platform.min_tcb, platform.product, project.chains, project.limits, io
+        functions,
+        monitors,
+        platform.min_tcb,
+        platform.product,
+        project.chains,
+        project.limits,
+        io,
+        chips=platform.chip_ids,
+        waive=platform.waivers,
     )
 
 

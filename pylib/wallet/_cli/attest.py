@@ -16,6 +16,7 @@ from wallet._attestation.chain import AMD_ROOTS
 from wallet._attestation.platform import Platform
 from wallet._attestation.refusal import FailedCheck
 from wallet._cli import places
+from wallet._cli.report import echo_shortfalls
 from wallet._client.app import APP_FILE
 from wallet._client.evidence import Appraiser
 from wallet._client.remote import RemoteNode
@@ -73,6 +74,7 @@ def _explain(remote: RemoteNode, app: App, verified: Verified) -> None:
     ]
     for label, text in rows:
         click.echo(f"  {label:<9} {one_line(text)}")
+    echo_shortfalls(verified)
     click.echo("Not checked: that the app is deployed there. Each call checks the node again.")
 
 

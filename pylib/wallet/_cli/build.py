@@ -9,6 +9,7 @@ import click
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared
 from wallet._artifacts.secrets import with_values
+from wallet._attestation import floor
 from wallet._build import config
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
@@ -70,8 +71,11 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 # one on this machine. An entry serves any number of vCPUs. Never take one from a node or its
 # report: that launch may be one that the host controls. List two during an upgrade.
 # monitors = ["96 hex digits"]
+# A node's processor must have AMD's fixes up to {floor}, and be no Milan: see docs/attestation.md.
 # product = "Genoa"             # Milan, Genoa or Turin; by default any
-# min_tcb = {{ snp = 22, microcode = 72 }}
+# min_tcb = {{ snp = {snp} }}        # Genoa's floor; only a higher level changes anything
+# chips = ["128 hex digits"]    # the ids of the only chips to accept; by default any
+# waive = []                    # the published breaks that you accept, by name
 """
 
 
@@ -89,7 +93,13 @@ def init(folder: Path, name: str) -> None:
     contents = {
         main: _FUNCTION,
         "requirements.txt": _REQUIREMENTS,
-        config.FILE: _CONFIG.format(name=key, stage=name, module=Path(main).stem),
+        config.FILE: _CONFIG.format(
+            name=key,
+            stage=name,
+            module=Path(main).stem,
+            floor=floor.DATE,
+            snp=max(each.snp.get("Genoa", 0) for each in floor.BREAKS),
+        ),
     }
     if not main.endswith(".py"):
         del contents["requirements.txt"]

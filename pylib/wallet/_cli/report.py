@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from wallet._attestation import Expectations, Tcb, Verified, verify_report
+from wallet._attestation import Expectations, Tcb, Verified, floor, verify_report
 from wallet._attestation.certificates import MAX_FILE_SIZE, load_certificates, load_crl
 from wallet._attestation.refusal import FailedCheck
 from wallet._attestation.report import decode_report_file
@@ -71,7 +71,7 @@ def report() -> None:
     help="Accept only this launch digest, or this output of `wallet measure`; repeat for several.",
 )
 @click.option("--report-data", type=_report_data, metavar="HEX", help="Padded with zeros.")
-@click.option("--min-tcb", type=Tcb.parse, metavar="LEVELS", help="Such as snp=24,microcode=219.")
+@click.option("--min-tcb", type=Tcb.parse, metavar="LEVELS", help="Such as snp=30,microcode=91.")
 @click.option("--product", type=click.Choice(list(LAYOUTS), case_sensitive=False))
 @click.option("--vmpl", type=click.IntRange(0, 3), default=0, show_default=True)
 @click.option("--allow-debug", is_flag=True, help="Accept a guest whose memory its host can read.")
@@ -177,6 +177,8 @@ def _facts(verified: Verified, at: datetime, not_checked: list[str]) -> dict[str
         "guest_svn": fields.guest_svn,
         "policy": fields.policy,
         "debug_allowed": fields.debug_allowed,
+        "floor": floor.DATE,
+        "under_floor": [asdict(each) for each in verified.under_floor],
         "verified_at": at.isoformat(timespec="seconds"),
         "not_checked": not_checked,
     }
@@ -206,3 +208,12 @@ def _print_text(verified: Verified, facts: dict[str, Any]) -> None:
     for name, value in rows.items():
         if value != "":
             click.echo(f"  {name:<12} {value}")
+    echo_shortfalls(verified)
+
+
+def echo_shortfalls(verified: Verified) -> None:
+    """Say so if a report is under today's floor."""
+    if shortfalls := verified.under_floor:
+        click.echo(f"UNDER THE FLOOR of {floor.DATE}: the host could use these published breaks.")
+        for each in shortfalls:
+            click.echo(f"  {each}")

@@ -9,7 +9,7 @@ import click
 
 from wallet import App
 from wallet._cli import json_values
-from wallet._cli.report import parse_time
+from wallet._cli.report import echo_shortfalls, parse_time
 from wallet._client.receipt import RETIRED, Proved, Receipt
 from wallet._formats import values
 from wallet._formats.policy import MAX_BODY
@@ -39,7 +39,7 @@ def verify(
 ) -> None:
     """Verify RECEIPT offline, and that it is of the function, input and output given."""
     app = App.load(app_file)
-    warnings.filterwarnings("ignore", "RETIRED")  # it is this command's first line instead
+    warnings.filterwarnings("ignore", "RETIRED|UNDER THE FLOOR")  # this command prints them
     proved = Receipt.load(receipt).verify(
         app,
         function=function,
@@ -85,6 +85,8 @@ def verify(
         rows += [("monitor", str(monitor.firmware)), ("TCB", str(monitor.tcb))]
     for name, text in rows:
         click.echo(f"  {name:<9} {text}")
+    for monitor in proved.monitors:
+        echo_shortfalls(monitor)
     click.echo("Not proved: when it ran, how often, who asked, or that the code is right.")
 
 

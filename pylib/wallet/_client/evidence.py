@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from wallet._attestation import Expectations, Verified, verify_report
 from wallet._attestation.certificates import load_certificates
-from wallet._attestation.platform import Platform
+from wallet._attestation.platform import CURRENT_CRL, Platform
 from wallet._attestation.report import Report
 from wallet._attestation.verify import signers
 from wallet._client.node import Node
@@ -56,7 +56,7 @@ def verify_evidence(
     test_root: bytes | None,
     at: datetime,
 ) -> Attested:
-    """Checks all but the nonce's freshness. Nothing is read from disk or the network."""
+    """Checks all but freshness, the floor and revocation. Nothing is read or fetched."""
     keys = EVIDENCE.decode(evidence, "evidence")
     binding = crypto.digest(
         EVIDENCE.type.encode(), keys["nonce"], keys["signing_key"], keys["sealing_key"]
@@ -67,6 +67,7 @@ def verify_evidence(
         report_data=binding.ljust(64, b"\0"),
         minimum_tcb=platform.min_tcb,
         product=platform.product,
+        chips=platform.chips or None,
     )
     verified = verify_report(keys["report"], certificates, expect, at=at, test_root=test_root)
     return Attested(keys["signing_key"], keys["sealing_key"], verified)
@@ -112,6 +113,16 @@ class Appraiser:
         return monitor, crypto.Signed(keys["signed"], what).verify(monitor.signing_key)
 
     def _appraise(self, evidence: bytes) -> Attested:
+        monitor = self._authenticate(evidence)
+        self._platform.check_running(monitor.verified)
+        # Nobody publishes a list for a test root.
+        if not monitor.verified.emulated:
+            from wallet._client import revocation
+
+            revocation.check(monitor.verified, required=CURRENT_CRL not in self._platform.waive)
+        return monitor
+
+    def _authenticate(self, evidence: bytes) -> Attested:
         if self._chain:
             # The chain changes with the chip and its TCB, and then is fetched again.
             with suppress(VerificationError):

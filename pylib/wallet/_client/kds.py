@@ -1,6 +1,6 @@
-"""Fetches missing certificates from AMD's key server (KDS), with a cache and a rate limit.
+"""Fetches certificates and revocation lists from AMD's key server (KDS), with a cache.
 
-Nothing from the server or the cache is trusted: it all goes through `verify_report`.
+Nothing from the server or the cache is trusted: AMD's roots must have signed it all.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from wallet._attestation.report import Report
 from wallet._attestation.tcb import LAYOUTS, Tcb
 from wallet._attestation.verify import signers
 from wallet._errors import Unavailable
+from wallet._system import files
 from wallet._system.home import home
 
 _SERVER = "https://kdsintf.amd.com"
@@ -85,7 +86,7 @@ def _vcek_chain(report: Report) -> list[Certificate]:
     if not any(report.chip_id):
         raise FailedCheck("signer", "the VCEK's certificate, as the chip id is masked", "none")
     # A report of version 2 does not name its product. A cached answer spares the wrong guess.
-    products = sorted(_products(report), key=lambda p: not _cached(_vcek_path(report, p)).exists())
+    products = sorted(_products(report), key=lambda p: not cached(_vcek_path(report, p)).exists())
     found: list[Certificate] = []
     for product in products:
         try:
@@ -116,15 +117,15 @@ def _products(report: Report) -> list[str]:
     match report.cpu:
         case None:
             return ["Milan", "Genoa"] if any(report.chip_id[8:]) else ["Turin"]
-        case (0x19, model) if model <= 0x0F:
+        case (0x19, model, _) if model <= 0x0F:
             return ["Milan"]
         # Bergamo and Siena are served under Genoa's name.
-        case (0x19, model) if model <= 0x1F or 0xA0 <= model <= 0xAF:
+        case (0x19, model, _) if model <= 0x1F or 0xA0 <= model <= 0xAF:
             return ["Genoa"]
-        case (0x1A, model) if model <= 0x1F:
+        case (0x1A, model, _) if model <= 0x1F:
             return ["Turin"]
     raise FailedCheck(
-        "product", f"one of {', '.join(LAYOUTS)}", f"CPU family and model {report.cpu}"
+        "product", f"one of {', '.join(LAYOUTS)}", f"CPU family, model and stepping {report.cpu}"
     )
 
 
@@ -135,13 +136,14 @@ def _vcek_path(report: Report, product: str) -> str:
     return f"/vcek/v1/{product}/{chip.hex()}?{query}"
 
 
-def _cached(path: str) -> Path:
+def cached(path: str) -> Path:
+    """The file that keeps the answer at `path`."""
     return home("cache", "kds-v1") / hashlib.sha256(path.encode()).hexdigest()
 
 
 def _get(path: str, check: Callable[[list[Certificate]], None]) -> list[Certificate]:
     """The certificates at `path`. Only an answer that passes `check` is cached."""
-    file = _cached(path)
+    file = cached(path)
     if found := _read_cache(file, check, renew=bool(_server())):
         return found
     if not _server():
@@ -155,10 +157,18 @@ def _get(path: str, check: Callable[[list[Certificate]], None]) -> list[Certific
         data = _download(_server() + path, file.with_name("next-request"))
         found = load_certificates([data])
         check(found)
-        partial = file.with_suffix(".partial")
-        partial.write_bytes(data)
-        partial.replace(file)
+        files.write(file, data, "cache")
         return found
+
+
+def fetch(path: str) -> bytes:
+    """The server's answer at `path`, which nothing has checked."""
+    if not _server():
+        raise Unavailable("WALLET_KDS_URL turns AMD's key server off")
+    from filelock import FileLock  # Slow to import, and only a download needs it.
+
+    with FileLock(cached(path).with_name("lock")):
+        return _download(_server() + path, cached(path).with_name("next-request"))
 
 
 def _server() -> str:
@@ -194,7 +204,7 @@ def _download(url: str, turn: Path) -> bytes:
         if status == 200:
             return body
         if status in (400, 404):
-            raise _Unknown("key server", f"a certificate at {url}", f"HTTP status {status}")
+            raise _Unknown("key server", f"an answer at {url}", f"HTTP status {status}")
         if status != 429:
             raise Unavailable(f"AMD's key server answered {url} with HTTP status {status}")
         asked = float(retry_after) if retry_after.isdecimal() else _BACK_OFF

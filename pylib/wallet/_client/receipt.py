@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from wallet._attestation import Verified
+from wallet._attestation.platform import Platform, listed
 from wallet._client.app import App
 from wallet._client.evidence import TestRoot, load_test_root, verify_evidence
 from wallet._client.hops import RETURNED, Hop, follow
@@ -21,6 +22,7 @@ _WHAT = "receipt"
 RETIRED = (
     "RETIRED: the provider has since replaced or withdrawn the code or the rights with which {} ran"
 )
+UNDER_FLOOR = "UNDER THE FLOOR: the host could have forged this receipt, through a published break"
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Receipt:
                 raise Refused(_WHAT, f"it is for another {name} (the order of keys counts)")
         _check_listed(policy, first["name"], app)
         monitors = tuple(hop.monitor.verified for hop in hops)
+        _check_floor(monitors, app._platform, earlier=policy != app._policy)
         retired = _is_retired(policy, first["name"], app._policy)
         if retired:
             warnings.warn(RETIRED.format(first["name"]), stacklevel=2)
@@ -138,6 +141,18 @@ def _authenticate(part: dict[str, Any], app: App, test_root: bytes | None, at: d
     if chain != monitor.verified.chain:
         raise Refused(_WHAT, "it holds other certificates than its report's chain")
     return Hop.of(part["proof"], monitor)
+
+
+def _check_floor(monitors: tuple[Verified, ...], platform: Platform, *, earlier: bool) -> None:
+    """A floor that rose after a receipt was made does not change its verdict."""
+    for monitor in monitors:
+        try:
+            if not earlier:
+                platform.check_past(monitor)
+        except VerificationError as error:
+            raise Refused(_WHAT, str(error)) from error
+        if shortfalls := platform.unwaived(monitor):
+            warnings.warn(f"{UNDER_FLOOR}: {listed(shortfalls)}", stacklevel=3)
 
 
 def _is_retired(policy: Policy, name: str, current: Policy) -> bool:

@@ -140,4 +140,11 @@ def _with_platform(built: BuiltApp, settings: Path) -> BuiltApp:
         return built
     platform = config.Config(settings).platform
     monitors = platform.measurements or built.monitors
-    return replace(built, monitors=monitors, minimum_tcb=platform.min_tcb, product=platform.product)
+    return replace(
+        built,
+        monitors=monitors,
+        minimum_tcb=platform.min_tcb,
+        product=platform.product,
+        chips=platform.chip_ids,
+        waive=platform.waivers,
+    )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from wallet._attestation import Report, Verified, launch
-from wallet._attestation.platform import Platform
+from wallet._attestation.platform import WAIVERS, Platform, listed
 from wallet._attestation.refusal import FailedCheck
 from wallet._build.firmware import locate
 from wallet._client.app import App
@@ -67,14 +67,19 @@ class NodeChecks:
         self.claimed = Report.parse(fields["report"])
         if fields["nonce"] != nonce:
             raise WalletError("the report answers another nonce")
-        appraiser = Appraiser(self._remote, Platform((self._firmware,)), self._node.test_root)
+        # The test's app holds no secret, and a host that lacks a fix can still be tested.
+        platform = Platform((self._firmware,), waive=WAIVERS)
+        appraiser = Appraiser(self._remote, platform, self._node.test_root)
         try:
             self.verified = appraiser.appraise(evidence).verified
         except FailedCheck as refusal:
             # The verifier looks at that last, and it is the next check's.
             if refusal.check != "measurement":
                 raise
-        return f"a fresh report chains to {'the test' if self._node.emulated else 'an AMD'} root"
+        found = f"a fresh report chains to {'the test' if self._node.emulated else 'an AMD'} root"
+        if self.verified and self.verified.under_floor:
+            found += f". Apps refuse it as under the floor: {listed(self.verified.under_floor)}"
+        return found
 
     def measurement(self) -> str:
         cpus, direct = self._node.cpus, self._node.direct_vmsa
@@ -133,6 +138,7 @@ class NodeChecks:
             (folder / "function.py").write_text(_SOURCE)
             (folder / "wallet.toml").write_text(
                 f'version = 1\n[platform]\nmonitors = ["{self._firmware.hex()}"]\n'
+                f"waive = {list(WAIVERS)}\n"
                 f'[functions.{_NAME}]\npath = "function.py"\n'
             )
             provider = Provider(folder, test_root=root, keys=folder / "app.key")

@@ -47,9 +47,14 @@ def certificate(
 
 
 def revocation_list(
-    issuer: str, key: str, serials: Iterable[int], until: int, encoding: Encoding = Encoding.DER
+    issuer: str,
+    key: str,
+    serials: Iterable[int],
+    until: int,
+    encoding: Encoding = Encoding.DER,
+    since: datetime = _START,
 ) -> bytes:
-    builder = x509.CertificateRevocationListBuilder(_name(issuer), _START, datetime(until, 1, 1))
+    builder = x509.CertificateRevocationListBuilder(_name(issuer), since, datetime(until, 1, 1))
     for serial in serials:
         entry = x509.RevokedCertificateBuilder(serial, datetime(2035, 1, 1)).build()
         builder = builder.add_revoked_certificate(entry)

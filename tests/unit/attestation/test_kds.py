@@ -1,10 +1,7 @@
 """The key server's client, against a mock on the loopback interface."""
 
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
 import pytest
@@ -19,6 +16,7 @@ from testkit.formats.amd_evidence import (
     Forger,
     refusal,
 )
+from testkit.stand_ins.key_server import key_server
 from wallet._client import kds
 from wallet._errors import Unavailable
 
@@ -26,49 +24,21 @@ TURIN_VCEK = "/vcek/v1/Turin/59790fb1c39f35c1?fmcSPL=1&blSPL=1&teeSPL=1&snpSPL=4
 TURIN_CHAIN = "/vcek/v1/Turin/cert_chain"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        server.asked.append(self.path)
-        server.times.append(time.time())
-        body = server.files.get(self.path, b"")
-        status, retry_after = server.failures.pop(0) if server.failures else (200, None)
-        self.send_response(status if body else 404)
-        if retry_after:
-            self.send_header("Retry-After", retry_after)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *args):
-        pass
-
-
-class KeyServer(HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files, self.failures, self.asked, self.times = {}, [], [], []
-
-    def offer(self, amd, name):
-        case = Case(amd, name)
-        facts, tcb = case.facts["signer_cert"], case.facts["reported_tcb"]
-        base = f"/{case.facts['signer'].lower()}/v1/{case.facts['product']}"
-        query = "blSPL={bootloader}&teeSPL={tee}&snpSPL={snp}&ucodeSPL={microcode}".format(**tcb)
-        vcek = TURIN_VCEK if name == TURIN else f"{base}/{facts['hwid']}?{query}"
-        self.files |= {f"{base}/cert_chain": case.chain, vcek: case.signer}
-        return case
+def offer(server, amd, name):
+    case = Case(amd, name)
+    facts, tcb = case.facts["signer_cert"], case.facts["reported_tcb"]
+    base = f"/{case.facts['signer'].lower()}/v1/{case.facts['product']}"
+    query = "blSPL={bootloader}&teeSPL={tee}&snpSPL={snp}&ucodeSPL={microcode}".format(**tcb)
+    vcek = TURIN_VCEK if name == TURIN else f"{base}/{facts['hwid']}?{query}"
+    server.files |= {f"{base}/cert_chain": case.chain, vcek: case.signer}
+    return case
 
 
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
-    with KeyServer() as server:
-        monkeypatch.setenv("WALLET_HOME", str(tmp_path))
-        monkeypatch.setenv("WALLET_KDS_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(kds, "_SPACING", 0.01)
-        set_year(monkeypatch, 2027)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    set_year(monkeypatch, 2027)
+    with key_server(tmp_path, monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def set_year(monkeypatch, year):
@@ -82,15 +52,15 @@ def set_year(monkeypatch, year):
 
 @pytest.mark.parametrize("name", [MILAN_V2, MILAN, GENOA, TURIN])
 def test_a_chain_is_fetched_once(amd, server, name):
-    case = server.offer(amd, name)
+    case = offer(server, amd, name)
     for _ in range(2):
         assert case.verify(certificates=kds.complete(case.report, [])) == case.verify()
         assert sorted(server.asked) == sorted(server.files)
 
 
 def test_a_report_of_version_2_tries_each_product(amd, server):
-    server.offer(amd, MILAN)
-    case = server.offer(amd, GENOA)
+    offer(server, amd, MILAN)
+    case = offer(server, amd, GENOA)
     report = b"\2" + case.report[1:]
     assert case.signer in kds.complete(report, [])
     server.asked.clear()
@@ -100,7 +70,7 @@ def test_a_report_of_version_2_tries_each_product(amd, server):
 
 
 def test_only_what_is_missing_is_fetched(amd, server):
-    case, forger = server.offer(amd, VLEK), Forger()
+    case, forger = offer(server, amd, VLEK), Forger()
     assert kds.complete(case.report, [case.chain, case.signer]) == [case.chain, case.signer]
     assert kds.complete(forger.report(), forger.certificates) == forger.certificates
     assert "cloud provider" in refusal(kds.complete, case.report, []).expected
@@ -112,7 +82,7 @@ def test_only_what_is_missing_is_fetched(amd, server):
 
 
 def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(amd, server):
-    case = server.offer(amd, GENOA)
+    case = offer(server, amd, GENOA)
     for other in Case(amd, GENOA_V5), Case(amd, MILAN):
         whole = kds.complete(case.report, [other.signer, other.chain])
         assert case.verify(certificates=whole) == case.verify()
@@ -123,7 +93,7 @@ def test_another_chips_or_tcbs_whole_chain_does_not_stop_the_fetch(amd, server):
 
 
 def test_callers_at_the_same_time_share_their_requests(amd, server):
-    case = server.offer(amd, TURIN)
+    case = offer(server, amd, TURIN)
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda _: kds.complete(case.report, []), range(6)))
     assert results == [results[0]] * 6
@@ -134,14 +104,14 @@ def test_requests_are_spaced_and_wait_as_long_as_they_are_told(amd, server, monk
     monkeypatch.setattr(kds, "_SPACING", 0.3)
     monkeypatch.setattr(kds, "_BACK_OFF", 0.6)
     server.failures = [(429, "1"), (429, None)]
-    kds.complete(server.offer(amd, TURIN).report, [])
+    kds.complete(offer(server, amd, TURIN).report, [])
     gaps = [later - earlier for earlier, later in pairwise(server.times)]
     assert all(gap >= least for gap, least in zip(gaps, [1, 0.6, 0.3], strict=True))
 
 
 def test_a_long_ban_is_remembered_and_not_waited_for(amd, server):
     server.failures = [(429, "600")]
-    case = server.offer(amd, TURIN)
+    case = offer(server, amd, TURIN)
     for _ in range(2):
         with pytest.raises(Unavailable, match=r"try again in (600|5\d\d) s"):
             kds.complete(case.report, [])
@@ -149,7 +119,7 @@ def test_a_long_ban_is_remembered_and_not_waited_for(amd, server):
 
 
 def test_the_client_gives_up(amd, server):
-    case = server.offer(amd, TURIN)
+    case = offer(server, amd, TURIN)
     server.failures = [(429, "0")] * 3 + [(503, None)]
     for message in "limits our rate", "status 503":
         with pytest.raises(Unavailable, match=message):
@@ -163,7 +133,7 @@ def test_the_client_gives_up(amd, server):
 
 
 def test_a_wrong_answer_is_refused_and_not_cached(amd, server):
-    case = server.offer(amd, GENOA)
+    case = offer(server, amd, GENOA)
     chain_path, vcek_path = right = dict(server.files)
     for path, wrong in (
         (chain_path, b"<html>Please log in</html>"),
@@ -178,7 +148,7 @@ def test_a_wrong_answer_is_refused_and_not_cached(amd, server):
 
 
 def test_a_damaged_or_expired_cache_is_renewed(amd, server, tmp_path, monkeypatch):
-    case = server.offer(amd, TURIN)
+    case = offer(server, amd, TURIN)
     whole = kds.complete(case.report, [])
     for file in (tmp_path / "cache/kds-v1").iterdir():
         file.write_bytes(file.read_bytes()[:100])
@@ -189,7 +159,7 @@ def test_a_damaged_or_expired_cache_is_renewed(amd, server, tmp_path, monkeypatc
 
 
 def test_an_empty_address_leaves_only_the_cache(amd, server, monkeypatch):
-    cached, other = server.offer(amd, TURIN), server.offer(amd, MILAN)
+    cached, other = offer(server, amd, TURIN), offer(server, amd, MILAN)
     whole = kds.complete(cached.report, [])
     monkeypatch.setenv("WALLET_KDS_URL", "")
     assert kds.complete(cached.report, []) == whole

@@ -12,6 +12,7 @@ from wallet._attestation import Tcb
 from wallet._attestation.certificates import load_certificates
 from wallet._attestation.chain import AMD_ROOTS
 from wallet._attestation.platform import Platform
+from wallet._client import kds
 
 
 def test_a_node_passes_and_is_called_emulated(site, wallet):
@@ -22,6 +23,7 @@ def test_a_node_passes_and_is_called_emulated(site, wallet):
 
 
 def test_a_node_under_amd_s_root_is_not_called_emulated(site, wallet, monkeypatch):
+    monkeypatch.setattr(kds, "fetch", lambda _: chip().crl(until=2999))
     monkeypatch.setitem(AMD_ROOTS, load_certificates([chip().root])[0].fingerprint, "Genoa")
     said = wallet("attest", *site.options).output
     assert said.startswith("Attested: an AMD Genoa processor") and "EMULATED" not in said

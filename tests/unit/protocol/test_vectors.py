@@ -1,5 +1,6 @@
 """Python reads and writes the same bytes as the Rust tests do."""
 
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 from testkit.formats.intermediates import Opened
 from testkit.stand_ins.host_monitor import rule
 from wallet import App, Receipt, WalletError
+from wallet._attestation.platform import WAIVERS
 from wallet._client.app import issue
 from wallet._client.channel import Channel
 from wallet._client.evidence import Appraiser
@@ -33,7 +35,8 @@ WRAPPED = 145
 def appraiser():
     node = mock.Mock()
     node.certificates.return_value = [V["vcek"], V["intermediate"]]
-    return Appraiser(node, APP._platform, V["test_root"])
+    # The floor rises, and a recorded report cannot follow it.
+    return Appraiser(node, replace(APP._platform, waive=WAIVERS), V["test_root"])
 
 
 def unwrapped(message):
