@@ -9,7 +9,7 @@
 #include <linux/types.h>
 
 #define WALLET_PROTOCOL 0x57414C54
-#define WALLET_VERSION 1
+#define WALLET_VERSION 2
 #define WALLET_REPLY_OFFSET 0x100
 #define WALLET_MAX_BUFFER (1 << 30)
 #define WALLET_MAX_RELEASED 16
@@ -31,6 +31,7 @@ enum wallet_op {
 	WALLET_OP_DELETE = 13,
 	WALLET_OP_PARK = 14,
 	WALLET_OP_RELEASE = 15,
+	WALLET_OP_JOURNAL = 16,
 };
 
 enum wallet_status {
@@ -57,6 +58,9 @@ enum wallet_cause {
 	WALLET_CAUSE_TOO_MANY_HANDLES = 5,
 	WALLET_CAUSE_APP_MEMORY_FULL = 6,
 	WALLET_CAUSE_TOO_MANY_REQUESTS = 7,
+	WALLET_CAUSE_STALE = 8,
+	WALLET_CAUSE_CALLER = 9,
+	WALLET_CAUSE_REPLAYED = 10,
 };
 
 struct wallet_buffer {
@@ -88,7 +92,8 @@ struct wallet_reply {
 	__u64 written;
 	__u32 stage;
 	__u32 link;
-	__u8 message[220];
+	__u8 message[216];
+	__u32 record;
 	__u32 cause;
 };
 

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 /// The SVSM protocol number: "WALT".
 pub const PROTOCOL: u32 = 0x5741_4C54;
 /// The version of the calls in this module.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Where the [`Reply`] goes in the call page.
 pub const REPLY_OFFSET: u64 = 0x100;
 /// The longest buffer that a call may name.
@@ -34,8 +34,8 @@ pub enum Op {
     Donate = 1,
     /// Answers the nonce in `input` with the monitor's evidence in `output`.
     AttestMonitor = 2,
-    /// Loads, updates or withdraws an app by the provider's message in `input`, and confirms it
-    /// in `output`. Functions that the policy no longer names stop working.
+    /// Carries out the provider's provision or roster in `input`, and confirms it in `output`.
+    /// Functions that no release lists any more stop working.
     LoadPolicy = 3,
     /// Answers a user's key agreement in `input` with the monitor's half in `output`.
     OpenChannel = 4,
@@ -46,7 +46,8 @@ pub enum Op {
     /// that `handle` is or descends from. Chunks that it has already are skipped.
     FillZygote = 6,
     /// Makes a function snapshot from the ready zygote `handle` and the sealed bundle in `input`;
-    /// `value` is its handle. [`Op::Run`] then takes it to its ready point.
+    /// `value` is its handle. [`Op::Run`] then takes it to its ready point. `argument` is the
+    /// version of the release whose rights and limits it gets, or 0 for the first that lists it.
     CreateFunction = 7,
     /// Makes a trustlet from the ready function snapshot `handle`; `value` is its handle. `input`
     /// lists its *links*: up to [`MAX_LINKS`] more snapshots of the same app, on which it can run
@@ -58,8 +59,8 @@ pub enum Op {
     Invoke = 9,
     /// Runs `handle` for at most `argument` microseconds (0: the default). [`Status::Done`] means
     /// that a zygote or function snapshot is ready, or that a trustlet is idle again. `output` then
-    /// holds the sealed reply or, if it has no link for a chain's next stage, the sealed
-    /// intermediate; and `value` is 1 if it keeps state for the next call on the same channel.
+    /// holds a [`Reply::record`], and the sealed reply or, if it has no link for a chain's next
+    /// stage, the sealed intermediate; and `value` is 1 if it keeps state for the next call on the same channel.
     Run = 10,
     /// Rolls the trustlet `handle` back now, abandoning any request or kept state. Without this
     /// call the next [`Op::Invoke`] does. It keeps copies of the snapshot's pages that the request
@@ -74,6 +75,8 @@ pub enum Op {
     /// Gives back donations that are wholly free, as long as `argument` bytes of the pool stay
     /// free, and lists their addresses in `output`: at most [`MAX_RELEASED`] in one call.
     Release = 15,
+    /// Answers a provider's query in `input` with a signed statement of its app's journal.
+    Journal = 16,
 }
 
 /// How a call ended. Those from [`Status::Invalid`] on are errors, and come with a message.
@@ -130,6 +133,12 @@ pub enum Cause {
     AppMemoryFull = 6,
     /// [`Status::Busy`]: the app has as many requests in progress as its policy allows.
     TooManyRequests = 7,
+    /// [`Status::Refused`]: the release that the request pins does not serve.
+    Stale = 8,
+    /// [`Status::Refused`]: the caller has no credential, or none that counts for this request.
+    Caller = 9,
+    /// [`Status::Refused`]: the request has run here, or may have. It must go to no other monitor.
+    Replayed = 10,
 }
 
 /// A buffer in the guest's memory, in pages that need not be adjacent.
@@ -190,7 +199,9 @@ pub struct Reply {
     /// What was running: 0 for the trustlet's own snapshot, else its link of that number.
     pub link: u32,
     /// An error in words for people, in UTF-8 padded with zeros.
-    pub message: [u8; 220],
+    pub message: [u8; 216],
+    /// How many of the bytes in `output` are the journal's record of a request. They come first.
+    pub record: u32,
     /// A [`Cause`].
     pub cause: u32,
 }

@@ -29,7 +29,7 @@ pub const FORBIDDEN: u64 = -13_i64 as u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u32)]
 pub enum Kind {
-    /// Answered by the monitor itself, if the policy grants storage: 0 and the app's storage key.
+    /// Answered by the monitor itself, if the policy grants storage: 0 and the app's keys for it.
     StorageKey = 0,
     /// The data is a host name that the policy lists. The answer's data is its IPv4 addresses.
     Resolve = 1,
@@ -54,8 +54,9 @@ pub enum Kind {
     /// The data is Linux's `pollfd`s, with sockets for descriptors. Waits at most `argument`
     /// nanoseconds, and answers with the same, filled in. The result is how many have events.
     Poll = 10,
-    /// As [`Kind::StorageKey`], for any function: the key for its sealed state. It depends on the
-    /// function's measurement if `argument` is 0, and on its name if that is 1.
+    /// As [`Kind::StorageKey`], for any function: the keys for its sealed state, each after its
+    /// epoch's number. They depend on the function's measurement if `argument` is 0, on its name if
+    /// that is 1, and on each of its earlier measurements if that is 2.
     StateKey = 11,
     /// As [`Kind::StorageKey`], for a function with secrets, and also during its import: the key
     /// of the app's handles, then the certificate that the I/O trustlet's TLS leads to.
@@ -69,6 +70,9 @@ pub enum Kind {
     /// the server whose name is the data, and the function speaks plaintext. `argument` is 1 if
     /// that is sure to be HTTP.
     StartTls = 15,
+    /// Answered by the monitor itself, if the policy grants storage. The data is 48 bytes that
+    /// stand for an object that was read, and the receipt lists them.
+    Cite = 16,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]

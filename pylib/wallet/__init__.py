@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from wallet._errors import (
     CallerError,
+    CallerRefused,
     FunctionError,
     OutcomeUnknown,
+    StaleApp,
     Unavailable,
     VerificationError,
     WalletError,
@@ -15,6 +17,7 @@ from wallet._errors import (
 if TYPE_CHECKING:
     from wallet._client.app import App
     from wallet._client.async_client import AsyncClient
+    from wallet._client.caller import Caller
     from wallet._client.client import Client
     from wallet._client.receipt import Receipt
     from wallet._formats.secrets import Secret
@@ -24,6 +27,7 @@ else:
     _MODULES = {
         "App": "_client.app",
         "AsyncClient": "_client.async_client",
+        "Caller": "_client.caller",
         "Client": "_client.client",
         "Provider": "_provider.provider",
         "Receipt": "_client.receipt",
@@ -42,13 +46,16 @@ else:
 __all__ = [
     "App",
     "AsyncClient",
+    "Caller",
     "CallerError",
+    "CallerRefused",
     "Client",
     "FunctionError",
     "OutcomeUnknown",
     "Provider",
     "Receipt",
     "Secret",
+    "StaleApp",
     "Unavailable",
     "VerificationError",
     "WalletError",

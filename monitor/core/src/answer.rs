@@ -94,6 +94,9 @@ impl From<wallet_protocol::Error> for Halt {
             Aborted => return Denied.into(),
             BundleUnknownApp | ChannelUnknownApp | RequestUnknownApp => Cause::UnknownApp,
             RequestUnknownChannel => Cause::UnknownChannel,
+            RequestWrongPolicy => Cause::Stale,
+            CallerUnknown | CallerUnproven | CallerRevoked | CallerNotAllowed => Cause::Caller,
+            RequestReplayed | RequestTooOld => Cause::Replayed,
             _ => Cause::Other,
         };
         Self {

@@ -16,6 +16,8 @@ pub struct GuestBuffer<'a> {
     platform: &'a dyn Platform,
     buffer: Buffer,
     done: u64,
+    /// How many of the bytes written are a record of the journal.
+    pub record: u32,
 }
 
 impl<'a> GuestBuffer<'a> {
@@ -32,6 +34,7 @@ impl<'a> GuestBuffer<'a> {
                 platform,
                 buffer,
                 done: 0,
+                record: 0,
             })
         }
     }
@@ -117,6 +120,7 @@ impl Sink for GuestBuffer<'_> {
 }
 
 /// One source after another.
+#[derive(Clone)]
 pub struct Joined<A, B>(pub A, pub B);
 
 impl<A: Source, B: Source> Source for Joined<A, B> {

@@ -15,7 +15,7 @@ use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
 use crate::image::Image;
 use crate::instance::Turn;
-use crate::platform::{Random, require_heap};
+use crate::platform::{RELEASE_RESERVE, Random, require_heap};
 use crate::pool::Pool;
 use crate::process::{Process, Role};
 use crate::table::Table;
@@ -32,13 +32,13 @@ pub struct Monitor {
 
 impl Monitor {
     /// A monitor with fresh keys and an empty pool.
-    pub fn new(platform: &dyn Platform, ram: &'static dyn Ram) -> Option<Self> {
-        Some(Self {
-            protocol: Protocol::new(&mut Random(platform)).ok()?,
+    pub fn new(platform: &dyn Platform, ram: &'static dyn Ram) -> Self {
+        Self {
+            protocol: Protocol::new(&mut Random(platform)),
             pool: Arc::new(Pool::new(ram)),
             table: Mutex::default(),
             ledger: Mutex::default(),
-        })
+        }
     }
 
     /// Serves the call in the guest's page at `address`.
@@ -49,7 +49,7 @@ impl Monitor {
         let mut call = Call::new_zeroed();
         platform.read_guest(address, call.as_mut_bytes())?;
         let mut reply = Reply::new_zeroed();
-        match self.execute(platform, &call, &mut reply.written) {
+        match self.execute(platform, &call, &mut reply) {
             Ok(value) => reply.value = value,
             Err(Halt {
                 status,
@@ -77,7 +77,7 @@ impl Monitor {
         &self,
         platform: &dyn Platform,
         call: &Call,
-        written: &mut u64,
+        reply: &mut Reply,
     ) -> Result<u64, Halt> {
         if call.version != VERSION {
             return Err(Halt::invalid(
@@ -101,7 +101,7 @@ impl Monitor {
         let mut input = GuestBuffer::new(platform, call.input)?;
         let mut output = GuestBuffer::new(platform, call.output)?;
         let result = self.carry_out(platform, op, call, &mut input, &mut output);
-        *written = output.done();
+        (reply.written, reply.record) = (output.done(), output.record);
         result
     }
 
@@ -133,7 +133,11 @@ impl Monitor {
                 )?;
             }
             Op::LoadPolicy => {
-                let change = protocol.load_policy(&input.read_message()?)?;
+                let (message, room) = (
+                    input.read_message()?,
+                    platform.heap_has_room(RELEASE_RESERVE),
+                );
+                let change = protocol.load_policy(&message, room, &mut Random(platform))?;
                 self.delete_disallowed(&change.app);
                 output.write_answer(&change.acknowledgement)?;
             }
@@ -146,7 +150,7 @@ impl Monitor {
             }
             Op::FillZygote => target()?.image.fill(call.argument, input)?,
             Op::CreateFunction => {
-                let function = target()?.new_function(protocol, &self.ledger, input, call.clock)?;
+                let function = target()?.new_function(protocol, &self.ledger, input, call)?;
                 return self.insert(&[call.handle], function);
             }
             Op::CreateTrustlet => return self.create_trustlet(call.handle, input),
@@ -171,6 +175,9 @@ impl Monitor {
                     Some(function) => protocol.attest_function(&nonce, function)?,
                     None => protocol.attest_zygote(&nonce, &process.image.measurement)?,
                 })?;
+            }
+            Op::Journal => {
+                output.write_answer(&protocol.attest_journal(&input.read_message()?)?)?
             }
             Op::Delete => self.delete(call.handle)?,
         }
@@ -243,7 +250,7 @@ impl Monitor {
         };
         for (_, process) in self.table.lock().processes() {
             *match process.role {
-                Role::Zygote(_) => &mut info.zygotes,
+                Role::Zygote(..) => &mut info.zygotes,
                 Role::Function(..) => &mut info.functions,
                 Role::Trustlet(_) => &mut info.trustlets,
             } += 1;

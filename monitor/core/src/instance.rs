@@ -80,9 +80,12 @@ impl Deadline {
         }
     }
 
+    pub fn elapsed_ms(self, clock: Clock) -> u64 {
+        clock.tsc.saturating_sub(self.start_tsc) / clock.tsc_khz.max(1)
+    }
+
     pub fn left_ms(self, clock: Clock) -> u64 {
-        let elapsed = clock.tsc.saturating_sub(self.start_tsc) / clock.tsc_khz.max(1);
-        self.milliseconds.saturating_sub(elapsed)
+        self.milliseconds.saturating_sub(self.elapsed_ms(clock))
     }
 
     pub fn left_ns(self, clock: Clock) -> u64 {
@@ -324,10 +327,10 @@ impl Instance {
     }
 
     fn check(&self, outcome: Outcome) -> Ending {
-        // The protocol reads no output that is over its limit.
-        let unread = outcome.output.length > wallet_protocol::limits::BODY;
-        match (unread || self.can_read(outcome.output, u64::MAX))
-            && self.can_read(outcome.log, MAX_LOG)
+        // No value is read that is over its limit.
+        let most = wallet_protocol::limits::BODY;
+        let unread = outcome.failed == 0 && outcome.output.length > most;
+        match (unread || self.can_read(outcome.output, most)) && self.can_read(outcome.log, MAX_LOG)
         {
             true => Ending::Finished(outcome),
             false => Ending::Killed("its output or log is not in its memory, or too long"),
@@ -375,6 +378,7 @@ impl Sink for Writer<'_, '_> {
 }
 
 /// Reads a span of an instance's memory.
+#[derive(Clone)]
 pub struct Reader<'a> {
     memory: &'a Memory,
     ram: &'a dyn Ram,

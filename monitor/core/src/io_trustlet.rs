@@ -45,7 +45,12 @@ impl IoTrustlet {
 
         let spare = step.spares.take(link, None);
         let mut instance = spare.unwrap_or_else(|| template.new_instance());
-        let delivered = input.deliver([(0, false)].into_iter(), &mut instance, &mut loan.frames);
+        let delivered = input.deliver(
+            [(0, false)].into_iter(),
+            Default::default(),
+            &mut instance,
+            &mut loan.frames,
+        );
         Ok(match delivered {
             Ok(()) => Ok(Self {
                 link,

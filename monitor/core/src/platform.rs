@@ -12,6 +12,9 @@ use crate::answer::Halt;
 /// progress on every vCPU, and for those that make room, so no allocation can fail.
 const HEAP_RESERVE: usize = 8 << 20;
 
+/// A release is staged only while this much is free, so that apps cannot crowd out requests.
+pub(crate) const RELEASE_RESERVE: usize = 2 * HEAP_RESERVE;
+
 /// The guest named memory that is not its own to name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Denied;

@@ -6,9 +6,9 @@ use alloc::vec;
 
 use spin::{Mutex, MutexGuard, Once};
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Cause, Clock, MAX_ANSWER, Status};
+use wallet_abi::call::{Call, Cause, Clock, MAX_ANSWER, Status};
 use wallet_abi::pal::{FUNCTION_ADDRESS, Outcome, Span};
-use wallet_protocol::{Function, Protocol, Source};
+use wallet_protocol::{Digest, Function, Protocol, Source};
 
 use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
@@ -29,7 +29,9 @@ pub struct Process {
 }
 
 pub enum Role {
-    Zygote(Snapshot),
+    /// With the one app that it is given to, or `None` for those that agree to share it. Its
+    /// children have its stack canary, pointer guard and hash seed.
+    Zygote(Snapshot, Once<Option<Box<Digest>>>),
     Function(Box<FunctionSnapshot>),
     Trustlet(Trustlet),
 }
@@ -73,7 +75,7 @@ impl Process {
     pub fn zygote(image: Image) -> Result<Self, Halt> {
         let image = Arc::new(image);
         Ok(Self {
-            role: Role::Zygote(Snapshot::new(Instance::zygote(&image)?, None)),
+            role: Role::Zygote(Snapshot::new(Instance::zygote(&image)?, None), Once::new()),
             image,
         })
     }
@@ -84,20 +86,26 @@ impl Process {
         protocol: &Protocol,
         ledger: &Mutex<Ledger>,
         bundle: &mut GuestBuffer,
-        clock: Clock,
+        call: &Call,
     ) -> Result<Self, Halt> {
-        let Role::Zygote(zygote) = &self.role else {
+        let Role::Zygote(zygote, owner) = &self.role else {
             return Err(Halt::invalid("the handle is not a zygote"));
         };
         // The limit is known only once the bundle is open. None of it has run by then.
         let mut instance = zygote.sealed()?.child();
         let function = instance.receive(FUNCTION_ADDRESS, bundle.remaining(), |archive| {
-            protocol.open_bundle(&self.image.measurement, bundle, archive)
+            protocol.open_bundle(&self.image.measurement, call.argument, bundle, archive)
         })?;
+        let wanted = (!function.shares_zygote).then(|| Box::new(function.app));
+        if *owner.call_once(|| wanted.clone()) != wanted {
+            return Err(Halt::refused(
+                "zygote refused: it has been given to other apps' functions, so start another",
+            ));
+        }
         let usage = ledger.lock().usage(&function);
         instance.limit(function.limits.memory_bytes / PAGE_SIZE, &usage);
         instance.limit_spaces(function.limits.processes);
-        let deadline = Deadline::after(clock, function.limits.deadline_ms);
+        let deadline = Deadline::after(call.clock, function.limits.deadline_ms);
         Ok(self.descendant(Role::Function(Box::new(FunctionSnapshot {
             snapshot: Snapshot::new(instance, Some(deadline)),
             function,
@@ -132,7 +140,7 @@ impl Process {
 
     pub fn function(&self) -> Option<&Function> {
         match &self.role {
-            Role::Zygote(_) => None,
+            Role::Zygote(..) => None,
             Role::Function(own) => Some(&own.function),
             Role::Trustlet(trustlet) => Some(&trustlet.own().function),
         }
@@ -155,7 +163,7 @@ impl Process {
         match &self.role {
             // A zygote is public, so the guest may read its log. It must not depend on the guest,
             // so it gets neither the guest's time nor its choice of time slice.
-            Role::Zygote(zygote) => zygote.run(
+            Role::Zygote(zygote, _) => zygote.run(
                 Turn {
                     clock: Clock::default(),
                     slice_us: ZYGOTE_SLICE_US,

@@ -7,7 +7,7 @@
 use wallet_abi::call::Status;
 use wallet_abi::io::{Header, Kind, MAX_DATA, MAX_NAME, MAX_SOCKETS, Request};
 use wallet_abi::pal::Span;
-use wallet_protocol::{Function, Protocol, Source};
+use wallet_protocol::{Binding, Digest, Function, Protocol, Source};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::answer::Halt;
@@ -34,6 +34,8 @@ pub struct Relay {
     state: State,
     /// Whether the policy has allowed a connection in this request.
     connected: bool,
+    /// What the process has just asked the receipt to list.
+    pub cited: Option<Digest>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,8 +62,10 @@ enum Peer {
 #[derive(Clone, Copy)]
 enum Key {
     Storage,
-    State { by_name: bool },
+    State(Binding),
     Handles,
+    /// No key: the request is only answered.
+    Nothing,
 }
 
 impl Relay {
@@ -70,6 +74,7 @@ impl Relay {
             party,
             state: State::Idle,
             connected: false,
+            cited: None,
         }
     }
 
@@ -122,7 +127,7 @@ impl Relay {
         // The process does not run again before its data is taken, so the name that is passed on
         // is the one checked here.
         let mut name = [0; MAX_NAME as usize];
-        let mut host = || {
+        let mut short_data = || {
             let name = name.get_mut(..data.length as usize)?;
             instance
                 .reader(data)
@@ -140,16 +145,20 @@ impl Relay {
             (Party::Import, _) => false,
             (Party::Function, Kind::StorageKey) => return key(Key::Storage),
             (Party::Function, Kind::StateKey) => {
-                let by_name = header.argument.try_into().ok()?;
-                return key(Key::State { by_name });
+                let bindings = [Binding::Code, Binding::Name, Binding::EarlierCode];
+                return key(Key::State(*bindings.get(header.argument as usize)?));
+            }
+            (Party::Function, Kind::Cite) if function.storage => {
+                self.cited = Some(short_data()?.try_into().ok()?);
+                return key(Key::Nothing);
             }
             (Party::Function, Kind::Secrets | Kind::StartTls) => function.has_secrets(),
             (Party::IoTrustlet, Kind::Serve) => return Some(State::Answered(request)),
-            (_, Kind::StorageKey | Kind::StateKey | Kind::Handles) => false,
+            (_, Kind::StorageKey | Kind::StateKey | Kind::Handles | Kind::Cite) => false,
             (_, Kind::Secrets | Kind::StartTls | Kind::Serve) => false,
-            (_, Kind::Resolve) => function.allows_host(&host()?),
+            (_, Kind::Resolve) => function.allows_host(&short_data()?),
             (_, Kind::ConnectTcp | Kind::ConnectUdp) => {
-                function.allows_destination(&host()?, header.argument.try_into().ok()?)
+                function.allows_destination(&short_data()?, header.argument.try_into().ok()?)
             }
             (_, Kind::ConnectStorage) => function.storage,
             _ => self.connected,
@@ -169,21 +178,18 @@ impl Relay {
         let State::KeyAsked(which, room) = self.state else {
             return Ok(());
         };
-        let mut give = |key: &[u8]| {
-            let mut answer = Joined(0_i64.as_bytes(), key);
-            match answer.remaining() <= room.length {
-                true => put(&mut answer, instance, room),
-                false => Ok(()),
-            }
+        let key = match which {
+            Key::Storage => protocol.storage_keys(function),
+            Key::State(binding) => protocol.state_keys(function, binding),
+            Key::Handles => protocol.handles(function),
+            Key::Nothing => Some(Default::default()),
         };
-        match which {
-            Key::Storage => protocol.storage_key(function).map(|key| give(&*key)),
-            Key::State { by_name } => {
-                (protocol.state_key(function, by_name)).map(|key| give(&*key))
+        if let Some(key) = key {
+            let mut answer = Joined(0_i64.as_bytes(), key.as_slice());
+            if answer.remaining() <= room.length {
+                put(&mut answer, instance, room)?;
             }
-            Key::Handles => protocol.handles(function).map(|key| give(&key)),
         }
-        .transpose()?;
         self.state = State::Idle;
         Ok(())
     }

@@ -8,9 +8,9 @@ use alloc::vec::Vec;
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::{Clock, Status};
-use wallet_abi::pal::{Outcome, Span};
+use wallet_abi::pal::{Context, MAX_PUBLIC, Outcome, Span};
 use wallet_paging::Fault;
-use wallet_protocol::{Error, Part, PendingReply, Protocol, Source, Status as Verdict};
+use wallet_protocol::{Entry, Error, Part, PendingReply, Protocol, Source, Status as Verdict};
 
 use crate::answer::Halt;
 use crate::buffer::{GuestBuffer, Joined};
@@ -33,6 +33,8 @@ pub struct Request {
     pending: PendingReply,
     /// The caller's, over all stages.
     timeout: Deadline,
+    /// From this vCPU's time stamp counter to the guest's.
+    tsc_offset: u64,
     values: Values,
     /// How many stages have passed on their output.
     position: usize,
@@ -63,10 +65,12 @@ impl Request {
         let mut values = Values::new(own.pool(), own.usage.charge());
         let pending = values.receive(length, |values| {
             let offered = |function: &_| step.links.iter().any(|link| link.function == *function);
-            step.protocol.open_request(offered, step.input, values)
+            step.protocol
+                .open_request(offered, now_ms(step), step.input, values)
         })?;
         Ok(Self {
             timeout: Deadline::after(step.turn.clock, pending.timeout_ms().unwrap_or(u64::MAX)),
+            tsc_offset: 0,
             position: pending.first(),
             pending,
             values,
@@ -80,6 +84,7 @@ impl Request {
     /// Goes on for at most one time slice. Success means that the answer is in the step's output.
     pub fn advance(&mut self, step: &mut Step) -> Result<(), Halt> {
         let (turn, start_tsc) = (step.turn, step.turn.platform.tsc());
+        self.tsc_offset = turn.clock.tsc.wrapping_sub(start_tsc);
         let mut outcome = self.proceed(step);
         for _ in 0..MOST_HANDOVERS {
             let at_once = outcome.is_err_and(|halt| halt.at_once);
@@ -104,8 +109,7 @@ impl Request {
             if answered
                 && let [only] = self.pending.stages()
                 && only.function.keep_state
-                && let Some(Ok(outcome)) = stage.end
-                && outcome.output.length <= only.function.limits.reply_bytes
+                && let Some(Ok(_)) = stage.end
                 && stage.instance.awaits_inputs()
             {
                 condition = self.pending.channel().map_or(condition, Condition::Kept);
@@ -141,7 +145,7 @@ impl Request {
             },
         };
         let function = &step.links.get(stage.link).ok_or(Error::Internal)?.function;
-        let end = stage.run(function, &self.pending, step)?;
+        let end = stage.run(function, &mut self.pending, step)?;
         match end {
             Ok(outcome)
                 if outcome.failed == 0 && self.position + 1 < self.pending.stages().len() =>
@@ -151,6 +155,12 @@ impl Request {
                 } else {
                     self.pass_on(outcome)?;
                 }
+                Err(Halt::HANDOVER)
+            }
+            Ok(outcome)
+                if outcome.failed == 0 && outcome.output.length > self.pending.most(function) =>
+            {
+                stage.end = Some(Err("its output is over the policy's limit"));
                 Err(Halt::HANDOVER)
             }
             _ => self.reply(self.position + 1, end, step),
@@ -170,7 +180,14 @@ impl Request {
 
         let spare = step.spares.take(link, self.pending.channel());
         let mut instance = spare.unwrap_or_else(|| template.new_instance());
-        let delivered = self.values.deliver(inputs, &mut instance, &mut loan.frames);
+        let context = Context {
+            trial: self.pending.is_trial().into(),
+            request: self.pending.id(),
+            caller: *self.pending.caller().padded(),
+        };
+        let delivered = self
+            .values
+            .deliver(inputs, context, &mut instance, &mut loan.frames);
         let mut stage = Stage::new(link, instance, self.deadline(template, step.turn.clock));
         stage.end = delivered.err().map(|_| Err(stage.instance.over_limit()));
         Ok(stage)
@@ -224,7 +241,7 @@ impl Request {
         let lengths = values.iter().map(Source::remaining);
         let sealed = match pending.intermediate_length(next, lengths, logs.remaining()) {
             Ok(length) => {
-                step.output.require_room(length)?;
+                self.record(Verdict::HandedOn, &[][..], logs.clone(), length, step)?;
                 let (output, random) = (&mut *step.output, &mut Random(step.turn.platform));
                 (step.protocol).seal_intermediate(
                     pending,
@@ -253,7 +270,9 @@ impl Request {
             Ok(Some((stage, outcome))) => {
                 let verdict = match outcome.failed {
                     0 => Verdict::Ok,
-                    _ => Verdict::FunctionError,
+                    failed => Verdict::FunctionError {
+                        public: (failed - 1).min(MAX_PUBLIC),
+                    },
                 };
                 let read = |span: Span| stage.instance.reader(span);
                 let logs = Joined(earlier, read(outcome.log));
@@ -268,15 +287,53 @@ impl Request {
         &self,
         ran: usize,
         verdict: Verdict,
-        mut value: impl Source,
-        mut logs: impl Source,
+        mut value: impl Source + Clone,
+        mut logs: impl Source + Clone,
         step: &mut Step,
     ) -> Result<(), Halt> {
         let pending = &self.pending;
         let length = pending.reply_length(verdict, ran, value.remaining(), logs.remaining())?;
-        step.output.require_room(length)?;
+        self.record(verdict, value.clone(), logs.clone(), length, step)?;
         let (output, random) = (&mut *step.output, &mut Random(step.turn.platform));
         Ok((step.protocol)
             .seal_reply(pending, verdict, ran, &mut value, &mut logs, output, random)?)
     }
+
+    /// Writes the journal's record, once there is room for it and an answer of `length` bytes.
+    fn record(
+        &self,
+        status: Verdict,
+        mut value: impl Source,
+        mut logs: impl Source,
+        length: u64,
+        step: &mut Step,
+    ) -> Result<(), Halt> {
+        let clock = Clock {
+            tsc: step.turn.platform.tsc().wrapping_add(self.tsc_offset),
+            ..step.turn.clock
+        };
+        let entry = Entry {
+            status,
+            time_ms: now_ms(step),
+            duration_ms: self.timeout.elapsed_ms(clock),
+        };
+        let own = (self.pending).record_length(entry, value.remaining(), logs.remaining())?;
+        // The guest comes back later with what is asked for, when the times may take more bytes.
+        let fits = own + length <= step.output.remaining();
+        (fits.then_some(())).ok_or(Halt::paused(Status::NeedBuffer, own + length + 16))?;
+        step.output.record = own as u32;
+        Ok(
+            (step.protocol).seal_record(
+                &self.pending,
+                entry,
+                &mut value,
+                &mut logs,
+                step.output,
+            )?,
+        )
+    }
+}
+
+fn now_ms(step: &Step) -> u64 {
+    step.turn.clock.unix_ns / 1_000_000
 }

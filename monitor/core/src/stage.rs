@@ -52,7 +52,7 @@ impl Stage {
     pub fn run(
         &mut self,
         function: &Function,
-        pending: &PendingReply,
+        pending: &mut PendingReply,
         step: &mut Step,
     ) -> Result<End, Halt> {
         if let Some(end) = self.end {
@@ -61,7 +61,11 @@ impl Stage {
         let end = if self.relay.awaits_io_trustlet() {
             Err(self.run_io(function, pending, step)?)
         } else {
-            match (self.relay).run(&mut self.instance, function, self.deadline, step)? {
+            let ending = (self.relay).run(&mut self.instance, function, self.deadline, step);
+            if let Some(read) = self.relay.cited.take() {
+                pending.cite(read);
+            }
+            match ending? {
                 Ending::Finished(outcome) => Ok(outcome),
                 Ending::Killed(cause) => Err(cause),
                 _ => Err("it asked to be sealed during a request"),

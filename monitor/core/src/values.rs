@@ -5,7 +5,7 @@
 
 use alloc::sync::Arc;
 
-use wallet_abi::pal::{INPUT_ADDRESS, INPUT_STRIDE, Inputs, Outcome};
+use wallet_abi::pal::{Context, INPUT_ADDRESS, INPUT_STRIDE, Inputs, Outcome};
 use wallet_paging::{Fault, FrameList, Parcel, Ram};
 use wallet_protocol::{Aborted, Error, Part, Sink, Source, limits};
 
@@ -63,10 +63,14 @@ impl Values {
     pub fn deliver(
         &mut self,
         inputs: impl Iterator<Item = (usize, bool)>,
+        context: Context,
         instance: &mut Instance,
         free: &mut FrameList,
     ) -> Result<(), Fault> {
-        let mut given = Inputs::default();
+        let mut given = Inputs {
+            context,
+            ..Inputs::default()
+        };
         for ((at, wanted_again), span) in inputs.zip(&mut given.spans) {
             let address = INPUT_ADDRESS + given.count * INPUT_STRIDE;
             given.count += 1;
@@ -175,6 +179,7 @@ impl Sink for Filler<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Reader<'a> {
     parcel: &'a Parcel,
     ram: &'a dyn Ram,

@@ -30,11 +30,7 @@ pub fn start_cpu(monitor: &'static Monitor, cpu: Cpu) {
     // memory is not mapped. Every Rust object is in the monitor's own memory.
     let ram = RAM.call_once(|| unsafe { DirectMap::new(DIRECT_MAP, monitor.machine.c_bit) });
     let vcpu = Vcpu { monitor, cpu, gate };
-    #[expect(
-        clippy::expect_used,
-        reason = "at boot, and nothing works without keys"
-    )]
-    CORE.call_once(|| wallet_core::Monitor::new(&vcpu, ram).expect("cannot make the keys"));
+    CORE.call_once(|| wallet_core::Monitor::new(&vcpu, ram));
 }
 
 /// Answers a call. The guest's VMSA cannot run until this returns.

@@ -1,8 +1,9 @@
-//! Opening a channel: a secret that only this monitor and one user know.
+//! Opening a channel: a secret that only this monitor and one caller know.
 
 use crate::{
     Digest, Error, Protocol, Random,
-    crypto::{PublicKey, Secret, hash, random_bytes, wrap},
+    caller::Pass,
+    crypto::{PublicKey, Secret, derive, hash, random_bytes, wrap},
     limits,
     record::{Reader, Writer},
     state::ChannelId,
@@ -10,9 +11,10 @@ use crate::{
 use alloc::vec::Vec;
 
 impl Protocol {
-    /// Answers a hello with a welcome to a new channel, and a probe or close with a channel's state.
+    /// Answers a hello with a welcome to a new channel, a probe or close with a channel's state,
+    /// and a cancel with the proof that the call will never run.
     pub fn open_channel(&self, message: &[u8], random: &mut impl Random) -> Result<Vec<u8>, Error> {
-        if message.len() > limits::HEAD {
+        if message.len() > limits::HEAD.saturating_add(limits::PASS) {
             return Err(Error::ChannelMalformed);
         }
         let channel_in = |kind| Reader::parse(message, kind, 1, |r| r.fixed("channel"));
@@ -24,14 +26,33 @@ impl Protocol {
             self.state.lock().remove_channel(&id);
             return Ok(state(false));
         }
-        let (app, key): (Digest, PublicKey) = Reader::parse(message, "wallet/hello/1", 2, |r| {
-            Some((r.fixed("app")?, r.fixed("key")?))
-        })
-        .ok_or(Error::ChannelMalformed)?;
-        self.state
-            .lock()
-            .app(&app)
-            .map_err(|_| Error::ChannelUnknownApp)?;
+        let cancel = Reader::parse(message, "wallet/cancel/1", 2, |r| {
+            Some((r.fixed("channel")?, r.number("sequence")?))
+        });
+        if let Some((id, sequence)) = cancel {
+            let secret = self.state.lock().take_sequence(&id, sequence)?.clone();
+            let proof = derive(secret.as_slice(), &hash(&[message]), &[b"cancelled"])?;
+            let answer = Writer::new("wallet/cancelled/1", 1).bytes("proof", proof.as_slice());
+            return Ok(answer.finish());
+        }
+        self.welcome(message, random)
+    }
+
+    fn welcome(&self, message: &[u8], random: &mut impl Random) -> Result<Vec<u8>, Error> {
+        let (app, key, pass): (Digest, PublicKey, _) =
+            Reader::parse(message, "wallet/hello/2", 3, |r| {
+                Some((r.fixed("app")?, r.fixed("key")?, r.bytes("pass")?))
+            })
+            .ok_or(Error::ChannelMalformed)?;
+        let release = self.state.lock().release(&app, |_| true);
+        let signer = release.ok_or(Error::ChannelUnknownApp)?.policy.signer;
+        let pass = match pass {
+            [] => Default::default(),
+            _ => (self.identity.sealing_key.open(&hash(&[&app, &key]), pass))
+                .ok_or(Error::CallerUnproven)?,
+        };
+        // Whoever replays this gets a channel whose secret is wrapped to the caller's key.
+        let grant = Pass::parse(&pass, &signer)?.prove(&hash(&[&self.identity.id, &app, &key]))?;
 
         let hello = hash(&[message]);
         let id: ChannelId = random_bytes(random);
@@ -42,7 +63,7 @@ impl Protocol {
             .bytes("channel", &id)
             .bytes("secret", &wrapped);
         let welcome = self.identity.sign(&welcome.finish())?;
-        self.state.lock().add_channel(id, app, secret)?;
+        self.state.lock().add_channel(id, app, secret, grant)?;
         Ok(welcome)
     }
 }

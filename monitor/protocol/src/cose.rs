@@ -1,19 +1,19 @@
-//! Signed records: COSE_Sign1 (RFC 9052, section 4.2) with ES384 and no other header.
+//! Signed records: COSE_Sign1 (RFC 9052, section 4.2) with no header but the algorithm.
 
 use crate::{Error, crypto::PublicKey};
 use alloc::vec::Vec;
 use core::convert::Infallible;
+use ed25519_dalek::{Signer, SigningKey};
 use minicbor::{Decoder, Encoder, data::Tag, encode};
-use p384::ecdsa::{
-    Signature, SigningKey, VerifyingKey,
-    signature::{Signer, Verifier},
-};
+use p384::ecdsa::{Signature, VerifyingKey, signature::Verifier};
 
 const SIGN1: Tag = Tag::new(18);
-/// `{1: -35}`: the algorithm is ES384.
-const PROTECTED: &[u8] = &[0xA1, 0x01, 0x38, 0x22];
+/// `{1: -35}`: ES384, with which providers sign.
+const ES384: &[u8] = &[0xA1, 0x01, 0x38, 0x22];
+/// `{1: -8}`: EdDSA, with which the monitor signs.
+const EDDSA: &[u8] = &[0xA1, 0x01, 0x27];
 
-/// A record whose signature has not been checked yet.
+/// A provider's record whose signature has not been checked yet.
 pub(crate) struct Signed<'a> {
     /// Names the key to check it with, which is why it can be read before [`Self::is_by`].
     pub payload: &'a [u8],
@@ -25,7 +25,7 @@ impl<'a> Signed<'a> {
         let mut decoder = Decoder::new(message);
         let expected = decoder.tag().ok()? == SIGN1
             && decoder.array().ok()? == Some(4)
-            && decoder.bytes().ok()? == PROTECTED
+            && decoder.bytes().ok()? == ES384
             && decoder.map().ok()? == Some(0);
         let signed = Self {
             payload: decoder.bytes().ok()?,
@@ -38,7 +38,7 @@ impl<'a> Signed<'a> {
         let (Ok(key), Ok(signature), Ok(message)) = (
             VerifyingKey::from_sec1_bytes(signer),
             Signature::from_slice(self.signature),
-            to_be_signed(self.payload),
+            to_be_signed(ES384, self.payload),
         ) else {
             return false;
         };
@@ -47,22 +47,22 @@ impl<'a> Signed<'a> {
 }
 
 pub(crate) fn sign(key: &SigningKey, payload: &[u8]) -> Result<Vec<u8>, Error> {
-    let signature: Signature = key
-        .try_sign(&to_be_signed(payload)?)
-        .map_err(|_| Error::Internal)?;
-    envelope(payload, &signature.to_bytes())
+    envelope(
+        payload,
+        &key.sign(&to_be_signed(EDDSA, payload)?).to_bytes(),
+    )
 }
 
 /// What [`sign`] would give, but with a signature of zeros: for measuring.
 pub(crate) fn blank(payload: &[u8]) -> Result<Vec<u8>, Error> {
-    envelope(payload, &[0; 96])
+    envelope(payload, &[0; 64])
 }
 
 fn envelope(payload: &[u8], signature: &[u8]) -> Result<Vec<u8>, Error> {
     encoded(|e| {
         e.tag(SIGN1)?
             .array(4)?
-            .bytes(PROTECTED)?
+            .bytes(EDDSA)?
             .map(0)?
             .bytes(payload)?
             .bytes(signature)?
@@ -70,11 +70,11 @@ fn envelope(payload: &[u8], signature: &[u8]) -> Result<Vec<u8>, Error> {
     })
 }
 
-fn to_be_signed(payload: &[u8]) -> Result<Vec<u8>, Error> {
+fn to_be_signed(protected: &[u8], payload: &[u8]) -> Result<Vec<u8>, Error> {
     encoded(|e| {
         e.array(4)?
             .str("Signature1")?
-            .bytes(PROTECTED)?
+            .bytes(protected)?
             .bytes(&[])?
             .bytes(payload)?
             .ok()

@@ -19,6 +19,8 @@ pub enum Error {
     PolicyKey,
     PolicyOutdated,
     TooManyApps,
+    TooManyReleases,
+    NoJournal,
 
     BundleMalformed,
     BundleUnknownApp,
@@ -30,6 +32,11 @@ pub enum Error {
     ChannelMalformed,
     ChannelUnknownApp,
 
+    CallerUnknown,
+    CallerUnproven,
+    CallerRevoked,
+    CallerNotAllowed,
+
     RequestMalformed,
     RequestUnknownApp,
     RequestWrongPolicy,
@@ -38,6 +45,8 @@ pub enum Error {
     RequestTooLarge,
     RequestUnknownChannel,
     RequestReplayed,
+    RequestTooOld,
+    RequestFromTheFuture,
     RequestDamaged,
     RequestChainNotHere,
     FunctionOutdated,
@@ -69,11 +78,13 @@ impl Error {
                 "policy refused: this monitor has seen a later version, or its withdrawal"
             }
             Self::TooManyApps => "policy refused: the monitor holds as many apps as it can",
+            Self::TooManyReleases => "policy refused: as many releases are staged as can serve",
+            Self::NoJournal => "this monitor has never held the app, so it has no records of it",
 
             Self::BundleMalformed => "function bundle refused: it is malformed",
             Self::BundleUnknownApp => "function bundle refused: its app is not deployed here",
             Self::BundleNotInPolicy => {
-                "function bundle refused: the policy does not list it with these measurements"
+                "function bundle refused: no release lists it with these measurements and app key"
             }
             Self::BundleWrongZygote => {
                 "zygote refused: it is not the one that the policy names for this function bundle"
@@ -88,11 +99,17 @@ impl Error {
             Self::ChannelMalformed => "channel refused: the message is malformed",
             Self::ChannelUnknownApp => "channel refused: the app is not deployed here",
 
+            Self::CallerUnknown => "caller refused: the app is private, and needs a credential",
+            Self::CallerUnproven => {
+                "caller refused: its credential is not this app's, or it does not hold the key"
+            }
+            Self::CallerRevoked => "caller refused: its credential has been revoked",
+            Self::CallerNotAllowed => "caller refused: its credential is not for this function",
+
             Self::RequestMalformed => "request refused: it is malformed",
             Self::RequestUnknownApp => "request refused: its app is not deployed here",
             Self::RequestWrongPolicy => {
-                "request refused: it pins another policy than the one in force; get the current \
-                 app file"
+                "request refused: the release that it pins does not serve; get the current app file"
             }
             Self::RequestWrongFunction => {
                 "request refused: it is for another app or function, or another version of it"
@@ -106,11 +123,19 @@ impl Error {
             Self::RequestTooLarge => "request refused: its input is over the policy's limit",
             Self::RequestUnknownChannel => "request refused: its channel is not open",
             Self::RequestReplayed => "request refused: it is a replay, or has been overtaken",
+            Self::RequestTooOld => {
+                "request refused: it is too old to be told from a replay; is its sender's clock slow?"
+            }
+            Self::RequestFromTheFuture => {
+                "request refused: its sender's clock is over 5 minutes ahead of the node's"
+            }
             Self::RequestDamaged => "request refused: it was changed, or sealed to another key",
             Self::FunctionOutdated => "function refused: the policy no longer lists it",
 
             Self::IntermediateTooLarge => "the values to hand to the next node are over 256 MiB",
-            Self::IntermediateOutdated => "the policy changed before the chain could be handed on",
+            Self::IntermediateOutdated => {
+                "its release was retired before the chain could be handed on"
+            }
         }
     }
 }

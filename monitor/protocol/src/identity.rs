@@ -2,14 +2,13 @@
 
 use crate::{
     Digest, Error, Function, Protocol, Random, cose,
-    crypto::{PublicKey, SealingKey, hash, random_bytes},
+    crypto::{PublicKey, SealingKey, Secret, hash, random_bytes},
     record::Writer,
 };
 use alloc::{sync::Arc, vec::Vec};
-use p384::ecdsa::SigningKey;
-use zeroize::Zeroizing;
+use ed25519_dalek::SigningKey;
 
-const EVIDENCE: &str = "wallet/evidence/1";
+const EVIDENCE: &str = "wallet/evidence/2";
 
 /// The keys of one boot.
 pub(crate) struct Identity {
@@ -17,27 +16,23 @@ pub(crate) struct Identity {
     pub sealing_key: SealingKey,
     signing_key: SigningKey,
     public_sealing_key: PublicKey,
-    public_signing_key: PublicKey,
+    public_signing_key: [u8; 32],
 }
 
 impl Identity {
-    pub fn new(random: &mut impl Random) -> Result<Self, Error> {
+    pub fn new(random: &mut impl Random) -> Self {
         let sealing_key = SealingKey::generate(random);
-        // All but one in 2^194 of these are valid scalars.
-        let scalar = Zeroizing::new(random_bytes::<48>(random));
-        let signing_key = SigningKey::from_slice(scalar.as_slice()).map_err(|_| Error::Internal)?;
-        let point = signing_key.verifying_key().to_sec1_point(false);
-        let public_signing_key: PublicKey =
-            point.as_bytes().try_into().map_err(|_| Error::Internal)?;
+        let signing_key = SigningKey::from_bytes(&Secret::new(random_bytes(random)));
+        let public_signing_key = signing_key.verifying_key().to_bytes();
         let public_sealing_key = sealing_key.public();
         let id = hash(&[&public_signing_key, &public_sealing_key]);
-        Ok(Self {
+        Self {
             id,
             sealing_key,
             signing_key,
             public_sealing_key,
             public_signing_key,
-        })
+        }
     }
 
     pub fn sign(&self, record: &[u8]) -> Result<Vec<u8>, Error> {
@@ -122,7 +117,7 @@ impl Protocol {
         self.state.lock().evidence.clone().ok_or(Error::NotAttested)
     }
 
-    fn prove(&self, statement: &[u8]) -> Result<Vec<u8>, Error> {
+    pub(crate) fn prove(&self, statement: &[u8]) -> Result<Vec<u8>, Error> {
         Ok(self.evidence()?.proof(&self.identity.sign(statement)?))
     }
 }

@@ -5,42 +5,42 @@
 //! signs it as its output and the receiver as its input, and the user compares the two.
 
 use crate::{
-    Digest, Error, Function, Name, Part, PendingReply, Protocol, Random, Sink, Source, Values,
+    Digest, Error, Function, Name, Part, PendingReply, Protocol, Random, Sink, Source, Status,
+    Values,
+    caller::Caller,
     crypto::{Schedule, Secret, hash, random_bytes},
     limits,
     pending::Ending,
     record::{Reader, Writer, frame},
+    request::Address,
+    seen::Stamp,
     stream::{Opener, Sealer, Tally, sealed_length},
 };
 use alloc::vec::Vec;
 
-const HEAD: &str = "wallet/intermediate/1";
-const CONTENTS: &str = "wallet/contents/1";
-/// The status in the receipt of a monitor that handed the chain on.
-const HANDED_ON: u64 = 3;
+const HEAD: &str = "wallet/intermediate/2";
+const CONTENTS: &str = "wallet/contents/2";
 /// What one stage can add to the proofs: it may have had a monitor to itself.
-const PROOF: u64 = 2560;
+const PROOF: u64 = 4608;
 
 pub(crate) struct Head {
-    app: Digest,
-    policy: Digest,
-    name: Name,
-    timeout_ms: u64,
+    to: Address,
+    /// That of the request.
+    time_ms: u64,
     position: usize,
 }
 
 impl Head {
     pub fn parse(record: &[u8]) -> Option<Self> {
-        Reader::parse(record, HEAD, 6, |reader| {
+        Reader::parse(record, HEAD, 7, |reader| {
             let head = Self {
-                app: reader.fixed("app")?,
-                policy: reader.fixed("policy")?,
-                name: Name::new(reader.text("name")?)?,
-                timeout_ms: reader.number("timeout")?,
+                to: Address::parse(reader)?,
+                time_ms: reader.number("time")?,
                 position: reader.number("position")?.try_into().ok()?,
             };
             // It matters only through the hash of the head.
-            reader.fixed::<32>("nonce").map(|_| head)
+            reader.fixed::<32>("nonce")?;
+            (head.position > 0).then_some(head)
         })
     }
 }
@@ -48,6 +48,7 @@ impl Head {
 /// The request that an intermediate belongs to, and the lengths of its parts.
 struct Contents {
     request: Digest,
+    caller: Caller,
     values: Vec<u64>,
     logs: u64,
     proofs: u64,
@@ -57,11 +58,16 @@ struct Contents {
 
 impl Contents {
     fn parse(record: &[u8]) -> Option<Self> {
-        Reader::parse(record, CONTENTS, 5, |reader| {
+        Reader::parse(record, CONTENTS, 7, |reader| {
             let request = reader.fixed("request")?;
+            let caller = Caller {
+                name: Name::from_padded(reader.fixed("caller")?)?,
+                id: reader.fixed("caller_id")?,
+            };
             let count = reader.array("values")?;
             Some(Self {
                 request,
+                caller,
                 values: (0..count).map(|_| reader.item()).collect::<Option<_>>()?,
                 logs: reader.number("logs")?,
                 proofs: reader.number("proofs")?,
@@ -71,8 +77,10 @@ impl Contents {
     }
 
     fn record(&self) -> Vec<u8> {
-        let record = Writer::new(CONTENTS, 5)
+        let record = Writer::new(CONTENTS, 7)
             .bytes("request", &self.request)
+            .bytes("caller", self.caller.name.padded())
+            .bytes("caller_id", &self.caller.id)
             .array("values", self.values.len() as u64);
         let record = self.values.iter().copied().fold(record, Writer::item);
         record
@@ -124,9 +132,12 @@ impl PendingReply {
         }
         let contents = Contents {
             request: self.schedule.head,
+            caller: self.caller,
             values,
-            logs: logs.min(limits::LOGS),
-            proofs: self.proofs_length(HANDED_ON, next)?,
+            // The app key's holder can read an intermediate, and so it has no logs that are not
+            // on their way to the caller.
+            logs: self.callers_logs(logs),
+            proofs: self.proofs_length(Status::HandedOn.code(), next)?,
             salt: [0; 32],
         };
         if contents.values_length() > limits::BODY {
@@ -136,11 +147,12 @@ impl PendingReply {
     }
 
     fn head(&self, next: usize, nonce: &[u8; 32]) -> Vec<u8> {
-        Writer::new(HEAD, 6)
-            .bytes("app", &self.app)
-            .bytes("policy", &self.policy)
-            .text("name", self.name.as_str())
-            .number("timeout", self.timeout_ms)
+        Writer::new(HEAD, 7)
+            .bytes("app", &self.to.app)
+            .bytes("policy", &self.to.policy)
+            .text("name", self.to.name.as_str())
+            .number("timeout", self.to.timeout_ms)
+            .number("time", self.time_ms)
             .number("position", next as u64)
             .bytes("nonce", nonce)
             .finish()
@@ -166,10 +178,10 @@ impl Protocol {
         let mut contents = pending.contents(next, lengths, logs.remaining())?;
         let head = pending.head(next, &random_bytes(random));
         contents.salt = random_bytes(random);
-        let app = self.state.lock().pinned(&pending.app, &pending.policy);
-        let key = app
+        let release = self.state.lock().serving(&pending.to);
+        let key = release
             .map_err(|_| Error::IntermediateOutdated)?
-            .body_key(&hash(&[&head]))?;
+            .derive(&hash(&[&head]), b"body")?;
         intermediate.write(&frame(&head)?)?;
 
         let record = contents.record();
@@ -182,7 +194,7 @@ impl Protocol {
         }
         sealer.append(logs, contents.logs, &mut link)?;
         let ending = Ending {
-            status: HANDED_ON,
+            status: Status::HandedOn.code(),
             ran: next,
             output: link.finish(),
             logs: [0; 48],
@@ -195,65 +207,53 @@ impl Protocol {
     pub(crate) fn open_intermediate(
         &self,
         offered: impl Fn(&Function) -> bool,
+        now_ms: u64,
         (head, digest): (Head, Digest),
         body: &mut impl Source,
         values: &mut impl Values,
     ) -> Result<PendingReply, Error> {
-        let app = self.state.lock().pinned(&head.app, &head.policy)?;
-        let stages = app.policy.plan(&head.name)?;
-        let next = stages.get(head.position).filter(|_| head.position > 0);
-        if !offered(&next.ok_or(Error::RequestMalformed)?.function) {
-            return Err(Error::RequestWrongFunction);
-        }
-        let key = app.body_key(&digest)?;
-        let io_function = crate::secrets::io_function(&app.policy, &stages);
-        drop(app);
-
+        let release = self.state.lock().serving(&head.to)?;
+        let key = release.derive(&digest, b"body")?;
+        drop(release);
         let mut opener = Opener::new(&key, body, Error::RequestMalformed, Error::RequestDamaged)?;
         let length = opener.remaining();
         let mut secret = Secret::default();
         opener.fill(secret.as_mut_slice())?;
-        let record = opener.frame()?;
-        let live = || crate::chain::live_values(&stages, head.position);
-        let contents = Contents::parse(&record)
-            .filter(|contents| {
-                contents.body_length(&record) == length
-                    && contents.values.len() == live().count()
-                    && contents.values_length() <= limits::BODY
-                    && contents.logs <= limits::LOGS
-                    && contents.proofs <= PROOF.saturating_mul(head.position as u64)
-            })
-            .ok_or(Error::RequestMalformed)?;
+        let record = opener.frame(limits::HEAD)?;
+        let contents = Contents::parse(&record).ok_or(Error::RequestMalformed)?;
+        let stamp = Stamp::new(head.time_ms, now_ms, &contents.request, head.position)?;
 
         let schedule = Schedule::new(secret, contents.request);
-        let mut link = link(&schedule, &record)?;
-        let parts = live().map(Part::Value).zip(contents.values);
-        for (part, length) in parts.chain([(Part::Logs, contents.logs)]) {
+        let mut pending = self.admit(&head.to, contents.caller, false, schedule)?;
+        (pending.first, pending.time_ms) = (head.position, head.time_ms);
+        pending.evidence = Some(self.evidence()?);
+        pending.require_first(offered)?;
+        if contents.body_length(&record) != length
+            || contents.values.len() != pending.live_values(head.position).count()
+            || contents.values_length() > limits::BODY
+            || contents.logs > limits::LOGS
+            || contents.proofs > PROOF.saturating_mul(head.position as u64)
+        {
+            return Err(Error::RequestMalformed);
+        }
+
+        let mut link = link(&pending.schedule, &record)?;
+        let live = pending.live_values(head.position).map(Part::Value);
+        for (part, length) in live
+            .zip(contents.values)
+            .chain([(Part::Logs, contents.logs)])
+        {
             values.begin(part, length)?;
             opener.copy(length, values, &mut link)?;
         }
-        let mut upstream = Vec::new();
-        upstream
-            .try_reserve_exact(contents.proofs as usize)
+        pending.input = link.finish();
+        (pending.upstream.try_reserve_exact(contents.proofs as usize))
             .map_err(|_| Error::Aborted)?;
-        opener.copy(contents.proofs, &mut upstream, &mut Tally::none())?;
+        opener.copy(contents.proofs, &mut pending.upstream, &mut Tally::none())?;
 
-        // While the body was read, another vCPU may have changed the policy.
-        self.state.lock().pinned(&head.app, &head.policy)?;
-        Ok(PendingReply {
-            app: head.app,
-            policy: head.policy,
-            name: head.name,
-            stages,
-            io_function,
-            first: head.position,
-            channel: None,
-            timeout_ms: head.timeout_ms,
-            schedule,
-            evidence: Some(self.evidence()?),
-            input: link.finish(),
-            upstream,
-        })
+        // While the body was read, another vCPU may have changed the roster or taken this stage.
+        self.state.lock().confirm(&mut pending)?.seen.take(stamp)?;
+        Ok(pending)
     }
 }
 

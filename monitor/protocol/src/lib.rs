@@ -4,7 +4,7 @@
 //! during public-key work, nor while a [`Source`] or [`Sink`] runs. Each byte of a source is read
 //! once, so it may be memory that the guest or a trustlet still changes.
 //!
-//! The state takes under 13 MiB of heap (see [`limits`]) and a call up to 256 KiB more. Keys are
+//! The state is bounded by [`limits`], and a call takes up to 1 MiB of heap more. Keys are
 //! wiped from the heap when their last user is done. Copies that the compiler leaves on the stack
 //! and in registers are the caller's to keep from other VMPLs.
 
@@ -15,7 +15,9 @@
 
 extern crate alloc;
 
+mod app;
 mod bundle;
+mod caller;
 mod chain;
 mod channel;
 mod cose;
@@ -23,6 +25,8 @@ mod crypto;
 mod error;
 mod identity;
 mod intermediate;
+mod journal;
+mod keys;
 mod network;
 mod pending;
 mod platform;
@@ -31,13 +35,17 @@ mod provision;
 mod record;
 mod reply;
 mod request;
+mod roster;
 mod secrets;
+mod seen;
 mod state;
 mod stream;
 mod window;
 
 pub use chain::{Inputs, Stage};
 pub use error::Error;
+pub use journal::Entry;
+pub use keys::Binding;
 pub use pending::PendingReply;
 pub use platform::{Aborted, Part, Random, Sink, Source, Values};
 pub use policy::{AppLimits, Function, Limits, Name};
@@ -50,10 +58,22 @@ pub type Digest = [u8; 48];
 
 /// What a monitor holds and accepts at most.
 pub mod limits {
-    /// Apps in force.
+    /// Apps with a release, serving or staged.
     pub const APPS: usize = 128;
-    /// Apps whose version is remembered, those in force included.
+    /// Apps whose version is remembered, those with a release included.
     pub const REMEMBERED_APPS: usize = 4096;
+    /// Releases of one app that serve, and again that are staged.
+    pub const RELEASES: usize = 4;
+    /// Revoked callers of one app.
+    pub const REVOKED: usize = 4096;
+    /// Open epochs of the key for sealed state.
+    pub const EPOCHS: usize = 256;
+    /// Functions and chains that one certificate names.
+    pub const GRANTED: u64 = 16;
+    /// One-shot requests and intermediates of one app that are remembered.
+    pub const SEEN: usize = 4096;
+    /// Earlier measurements of one function.
+    pub const EARLIER: usize = 64;
     /// Functions in one policy.
     pub const FUNCTIONS: usize = 256;
     /// Chains in one policy.
@@ -74,14 +94,20 @@ pub mod limits {
     pub const AUTHORITY: usize = 1 << 10;
     /// Channels. One more evicts the least recently used.
     pub const CHANNELS: usize = 2048;
-    /// Bytes of a provision or withdrawal.
-    pub const PROVISION: usize = 128 << 10;
-    /// Bytes of a message's head, or of a message to `open_channel`.
+    /// Bytes of a policy.
+    pub const POLICY: usize = 160 << 10;
+    /// Bytes of a caller's pass.
+    pub const PASS: usize = 2 << 10;
+    /// Bytes of a message's head.
     pub const HEAD: usize = 512;
     /// Bytes of input, and of output, that a policy may allow. Also of an intermediate's values.
     pub const BODY: u64 = 256 << 20;
     /// Bytes of logs in a reply. The rest is cut.
     pub const LOGS: u64 = 16 << 20;
+    /// Bytes of an error, and again of logs, in a record. The rest is cut.
+    pub const RECORDED: u64 = 256 << 10;
+    /// Objects that a receipt lists as read.
+    pub const READS: usize = 32;
 }
 
 /// A monitor's keys, apps and channels.
@@ -92,40 +118,17 @@ pub struct Protocol {
 
 impl Protocol {
     /// Makes this boot's keys.
-    pub fn new(random: &mut impl Random) -> Result<Self, Error> {
-        Ok(Self {
-            identity: identity::Identity::new(random)?,
+    pub fn new(random: &mut impl Random) -> Self {
+        Self {
+            identity: identity::Identity::new(random),
             state: spin::Mutex::default(),
-        })
+        }
     }
 
-    /// Whether its app's policy still lists `function`, with the same measurements, limits and rights.
+    /// Whether a release of its app, serving or staged, lists `function` with the same measurements,
+    /// limits and rights.
     pub fn allows(&self, function: &Function) -> bool {
-        let app = self.state.lock().app(&function.app);
-        app.is_ok_and(|app| app.policy.lists(function))
-    }
-
-    /// The app's storage key, if the policy in force lists `function` and grants it storage.
-    pub fn storage_key(&self, function: &Function) -> Option<zeroize::Zeroizing<[u8; 32]>> {
-        let app = self.state.lock().app(&function.app).ok()?;
-        (app.policy.lists(function) && function.storage).then(|| app.storage_key.clone())
-    }
-
-    /// The key for `function`'s sealed state, if the policy in force lists it.
-    ///
-    /// It goes with the app and either the function's name, or its zygote and measurement. It is the
-    /// same on every monitor and after a key rotation, and the storage key does not give it away.
-    pub fn state_key(
-        &self,
-        function: &Function,
-        by_name: bool,
-    ) -> Option<zeroize::Zeroizing<[u8; 32]>> {
-        let app = self.state.lock().app(&function.app).ok()?;
-        app.policy.lists(function).then_some(())?;
-        let label: &[&[u8]] = match by_name {
-            true => &[b"name", function.name.as_str().as_bytes()],
-            false => &[b"code", &function.zygote, &function.measurement],
-        };
-        crypto::derive(app.state_key.as_slice(), &function.app, label).ok()
+        let lists = |policy: &policy::Policy| policy.lists(function);
+        self.state.lock().release(&function.app, lists).is_some()
     }
 }

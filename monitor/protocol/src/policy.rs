@@ -12,11 +12,28 @@ use crate::{
 use alloc::{sync::Arc, vec, vec::Vec};
 use core::fmt;
 
-/// A function's name: 1 to 64 of `A-Z a-z 0-9 . _ -`.
+/// A function's, chain's or caller's name: 1 to 64 of `A-Z a-z 0-9 . _ -`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Name([u8; 64]);
 
+impl Default for Name {
+    /// The empty name, which no function or caller has.
+    fn default() -> Self {
+        Self([0; 64])
+    }
+}
+
 impl Name {
+    /// From what [`Self::padded`] gave.
+    pub(crate) fn from_padded(padded: [u8; 64]) -> Option<Self> {
+        let name = Self::new(Self(padded).as_str()).unwrap_or_default();
+        (name.0 == padded).then_some(name)
+    }
+
+    pub fn padded(&self) -> &[u8; 64] {
+        &self.0
+    }
+
     pub fn new(name: &str) -> Option<Self> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let mut padded = [0; 64];
@@ -75,6 +92,8 @@ pub struct Function {
     pub keep_state: bool,
     /// Whether it may use the app's storage.
     pub storage: bool,
+    /// Whether it may run on a started zygote that other apps' functions run on too.
+    pub shares_zygote: bool,
     pub(crate) network: Network,
     /// The policy's, if it has secrets.
     pub(crate) authority: Option<Arc<[u8]>>,
@@ -109,6 +128,16 @@ pub(crate) struct Rule {
     pub storage: bool,
     pub keep_state: bool,
     pub secrets: bool,
+    /// Zygotes and measurements that the function once had, whose sealed state it may open.
+    pub earlier: Vec<[u8; 96]>,
+}
+
+/// Who may read what functions print, and why they failed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    Nobody,
+    Provider,
+    Caller,
 }
 
 pub(crate) struct Policy {
@@ -119,6 +148,10 @@ pub(crate) struct Policy {
     pub app_key: PublicKey,
     /// The certificate under which the I/O trustlet ends a function's TLS. The monitor never reads it.
     pub authority: Arc<[u8]>,
+    /// Whether a caller needs no certificate.
+    pub public: bool,
+    pub readers: Readers,
+    shares_zygote: bool,
     pub limits: AppLimits,
     pub rules: Vec<Rule>,
     pub chains: Vec<Chain>,
@@ -126,7 +159,7 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        Reader::parse(bytes, "wallet/policy/1", 8, |reader| {
+        Reader::parse(bytes, "wallet/policy/2", 11, |reader| {
             let signer = reader.fixed("signer")?;
             let mut policy = Self {
                 app: hash(&[&signer]),
@@ -137,6 +170,14 @@ impl Policy {
                 authority: (reader.bytes("authority"))
                     .filter(|authority| authority.len() <= limits::AUTHORITY)?
                     .into(),
+                public: reader.flag("public")?,
+                readers: match reader.text("logs")? {
+                    "nobody" => Readers::Nobody,
+                    "provider" => Readers::Provider,
+                    "caller" => Readers::Caller,
+                    _ => return None,
+                },
+                shares_zygote: reader.flag("share_zygote")?,
                 limits: AppLimits {
                     memory_bytes: positive(reader, "memory", u64::MAX)?,
                     requests: positive(reader, "requests", u64::MAX)?,
@@ -174,15 +215,17 @@ impl Policy {
         Some(())
     }
 
-    /// The stages that a user's call of `name` runs.
-    pub fn plan(&self, name: &Name) -> Result<Vec<Stage>, Error> {
+    /// The stages that a call of `name` runs. A `trial` is of one function, entry point or not.
+    pub fn plan(&self, name: &Name, trial: bool) -> Result<Vec<Stage>, Error> {
         let stage = |rule: &Rule, inputs| Stage {
             function: self.function(rule),
             inputs,
         };
         match (self.rule_named(name), self.chain_named(name)) {
-            (Some(rule), _) if rule.entry => Ok(vec![stage(rule, Inputs::REQUEST)]),
-            (_, Some(chain)) if chain.entry => {
+            (Some(rule), _) if rule.entry || (trial && name.as_str() != secrets::IO_FUNCTION) => {
+                Ok(vec![stage(rule, Inputs::REQUEST)])
+            }
+            (_, Some(chain)) if chain.entry && !trial => {
                 let stages = chain.stages.iter().map(|&(rule, inputs)| {
                     let rule = self.rules.get(usize::from(rule)).ok_or(Error::Internal)?;
                     Ok(stage(rule, inputs))
@@ -198,7 +241,7 @@ impl Policy {
         self.chains.iter().find(|chain| chain.name == *name)
     }
 
-    fn rule_named(&self, name: &Name) -> Option<&Rule> {
+    pub fn rule_named(&self, name: &Name) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.name == *name)
     }
 
@@ -221,6 +264,7 @@ impl Policy {
             app_limits: self.limits,
             keep_state: rule.keep_state,
             storage: rule.storage,
+            shares_zygote: self.shares_zygote,
             network: rule.network.clone(),
             authority: rule.secrets.then(|| self.authority.clone()),
         }
@@ -229,7 +273,7 @@ impl Policy {
 
 impl Rule {
     fn parse(reader: &mut Reader) -> Option<Self> {
-        reader.map(14)?;
+        reader.map(15)?;
         Some(Self {
             name: Name::new(reader.text("name")?)?,
             zygote: reader.fixed("zygote")?,
@@ -251,6 +295,7 @@ impl Rule {
             storage: reader.flag("storage")?,
             keep_state: reader.flag("keep_state")?,
             secrets: reader.flag("secrets")?,
+            earlier: reader.packed("earlier", limits::EARLIER)?.into(),
         })
     }
 }

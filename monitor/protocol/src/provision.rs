@@ -1,13 +1,15 @@
-//! The provider's two messages: a provision loads or updates an app, a withdrawal removes it.
+//! The provider's two messages: a provision stages a release, and a roster says which ones serve.
 
 use crate::{
-    Digest, Error, Protocol,
+    Digest, Error, Protocol, Random,
+    app::Release,
     cose::Signed,
-    crypto::{PublicKey, SealingKey, Secret, derive, hash},
+    crypto::{PublicKey, SealingKey, derive, hash},
+    journal::Journal,
     limits,
     policy::Policy,
     record::{Reader, Writer},
-    state::App,
+    roster::Sealed,
 };
 use alloc::{sync::Arc, vec::Vec};
 
@@ -20,95 +22,92 @@ pub struct PolicyChange {
     pub acknowledgement: Vec<u8>,
 }
 
-enum Order<'a> {
-    Provision {
-        monitor: Digest,
-        policy: &'a [u8],
-        keys: &'a [u8],
-    },
-    Withdrawal {
-        signer: PublicKey,
-        version: u64,
-    },
+struct Provision<'a> {
+    monitor: Digest,
+    /// Of the roster that is to make the release serve.
+    version: u64,
+    policy: &'a [u8],
+    key: &'a [u8],
+    log_key: PublicKey,
 }
 
-impl<'a> Order<'a> {
+impl<'a> Provision<'a> {
     fn parse(record: &'a [u8]) -> Option<Self> {
-        let provision = Reader::parse(record, "wallet/provision/1", 3, |reader| {
-            Some(Self::Provision {
+        Reader::parse(record, "wallet/provision/2", 5, |reader| {
+            Some(Self {
                 monitor: reader.fixed("monitor")?,
+                version: reader.number("version")?,
                 policy: reader.bytes("policy")?,
-                keys: reader.bytes("keys")?,
-            })
-        });
-        provision.or_else(|| {
-            Reader::parse(record, "wallet/withdrawal/1", 2, |reader| {
-                Some(Self::Withdrawal {
-                    signer: reader.fixed("signer")?,
-                    version: reader.number("version")?,
-                })
+                key: reader.bytes("key")?,
+                log_key: reader.fixed("log_key")?,
             })
         })
     }
 }
 
 impl Protocol {
-    /// Carries out a provision or a withdrawal. On an error nothing has changed.
-    pub fn load_policy(&self, message: &[u8]) -> Result<PolicyChange, Error> {
-        if message.len() > limits::PROVISION {
-            return Err(Error::PolicyMalformed);
-        }
+    /// Carries out a provision or a roster. On an error nothing has changed.
+    ///
+    /// Without `room` it takes only a roster, so that revoking and withdrawing always work.
+    pub fn load_policy(
+        &self,
+        message: &[u8],
+        room: bool,
+        random: &mut impl Random,
+    ) -> Result<PolicyChange, Error> {
         let signed = Signed::parse(message).ok_or(Error::PolicyMalformed)?;
-        match Order::parse(signed.payload).ok_or(Error::PolicyMalformed)? {
-            Order::Provision {
-                monitor,
-                policy,
-                keys,
-            } => {
-                let policy = Policy::parse(policy).ok_or(Error::PolicyMalformed)?;
-                if !signed.is_by(&policy.signer) {
-                    return Err(Error::PolicySignature);
-                }
-                if monitor != self.identity.id {
-                    return Err(Error::PolicyForAnotherMonitor);
-                }
-                let app = self.unwrap_app(policy, keys).ok_or(Error::PolicyKey)?;
-                let change = self.acknowledge(app.policy.app, &signed)?;
-                self.state.lock().load(app)?;
-                Ok(change)
-            }
-            Order::Withdrawal { signer, version } => {
-                if !signed.is_by(&signer) {
-                    return Err(Error::PolicySignature);
-                }
-                let change = self.acknowledge(hash(&[&signer]), &signed)?;
-                self.state.lock().withdraw(change.app, version)?;
-                Ok(change)
-            }
-        }
-    }
-
-    /// The app with its keys, if they were wrapped for this very policy.
-    fn unwrap_app(&self, policy: Policy, wrapped: &[u8]) -> Option<Arc<App>> {
-        let keys = self.identity.sealing_key.open(&policy.digest, wrapped)?;
-        let (keys, state_key) = keys.split_last_chunk()?;
-        let (scalar, storage_key) = keys.split_last_chunk()?;
-        Some(Arc::new(App {
-            key: SealingKey::from_bytes(scalar).filter(|key| key.public() == policy.app_key)?,
-            secret: derive(scalar, &hash(&[]), &[b"app secret"]).ok()?,
-            storage_key: Secret::new(*storage_key),
-            state_key: Secret::new(*state_key),
-            policy,
-        }))
-    }
-
-    /// Signed before the change, so that nothing can fail after it, and released only with it.
-    fn acknowledge(&self, app: Digest, order: &Signed) -> Result<PolicyChange, Error> {
-        let record =
-            Writer::new("wallet/acknowledgement/1", 1).bytes("message", &hash(&[order.payload]));
+        let (app, serving) = match Sealed::parse(signed.payload) {
+            Some(roster) => self.switch(&signed, &roster)?,
+            None if room => (self.stage(&signed, random)?, Vec::new()),
+            None => return Err(Error::TooManyApps),
+        };
+        let record = Writer::new("wallet/acknowledgement/2", 2)
+            .bytes("message", &hash(&[signed.payload]))
+            .bytes("serving", serving.as_flattened());
         Ok(PolicyChange {
             app,
             acknowledgement: self.identity.sign(&record.finish())?,
         })
+    }
+
+    fn stage(&self, signed: &Signed, random: &mut impl Random) -> Result<Digest, Error> {
+        let provision = Provision::parse(signed.payload)
+            .filter(|provision| provision.policy.len() <= limits::POLICY)
+            .ok_or(Error::PolicyMalformed)?;
+        let policy = Policy::parse(provision.policy).ok_or(Error::PolicyMalformed)?;
+        if !signed.is_by(&policy.signer) {
+            return Err(Error::PolicySignature);
+        }
+        if provision.monitor != self.identity.id {
+            return Err(Error::PolicyForAnotherMonitor);
+        }
+        let app = policy.app;
+        let release = self.unwrap(policy, provision.key).ok_or(Error::PolicyKey)?;
+        let journal = Journal::new(&app, &provision.log_key, random)?;
+        (self.state.lock()).stage(provision.version, release, journal)?;
+        Ok(app)
+    }
+
+    /// The release with its key, if that was wrapped for this very policy.
+    fn unwrap(&self, policy: Policy, wrapped: &[u8]) -> Option<Arc<Release>> {
+        let scalar = self.identity.sealing_key.open(&policy.digest, wrapped)?;
+        Some(Arc::new(Release {
+            key: SealingKey::from_bytes(&scalar).filter(|key| key.public() == policy.app_key)?,
+            secret: derive(&scalar, &hash(&[]), &[b"app secret"]).ok()?,
+            policy,
+        }))
+    }
+
+    /// Gives the app, and the digests of the releases that serve now.
+    fn switch(&self, signed: &Signed, sealed: &Sealed) -> Result<(Digest, Vec<Digest>), Error> {
+        if !signed.is_by(&sealed.signer) {
+            return Err(Error::PolicySignature);
+        }
+        let app = hash(&[&sealed.signer]);
+        let releases = self.state.lock().listed(&app, sealed);
+        let roster = releases.first().map(|it| sealed.open(it)).transpose()?;
+        let serving = releases.iter().map(|it| it.policy.digest).collect();
+        (self.state.lock()).switch(app, sealed, roster.unwrap_or_default(), releases)?;
+        Ok((app, serving))
     }
 }

@@ -50,6 +50,12 @@ impl<'a> Reader<'a> {
         self.bytes(key)?.try_into().ok()
     }
 
+    /// A byte string that is at most `most` items of one length, joined.
+    pub fn packed<const N: usize>(&mut self, key: &str, most: usize) -> Option<&'a [[u8; N]]> {
+        let (items, rest) = self.bytes(key)?.as_chunks();
+        (rest.is_empty() && items.len() <= most).then_some(items)
+    }
+
     pub fn text(&mut self, key: &str) -> Option<&'a str> {
         self.value(key)?.str().ok()
     }

@@ -1,143 +1,195 @@
 //! Opening a request, one-shot or on a channel, for the functions that are to serve it.
 
 use crate::{
-    Digest, Error, Function, Name, Part, PendingReply, Protocol, Source, Stage, Values,
+    Digest, Error, Function, Name, Part, PendingReply, Protocol, Source, Values,
+    caller::{Caller, Pass},
     crypto::{Schedule, hash},
-    intermediate,
+    intermediate, limits,
     record::{Reader, read_fixed, read_frame},
-    secrets,
-    state::{App, ChannelId},
-    stream::{self, Tally},
+    seen::Stamp,
+    state::ChannelId,
+    stream::Opener,
 };
-use alloc::vec::Vec;
 
-struct Head {
-    app: Digest,
-    policy: Digest,
-    name: Name,
-    timeout_ms: u64,
-    /// The channel and sequence number of a call.
-    call: Option<(ChannelId, u64)>,
-    receipt: bool,
+/// How every head starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    pub app: Digest,
+    pub policy: Digest,
+    pub name: Name,
+    pub timeout_ms: u64,
 }
 
-impl Head {
-    fn parse(record: &[u8]) -> Option<Self> {
-        let call = Reader::parse(record, "wallet/call/1", 8, |reader| {
-            let head = Self::one_shot(reader)?;
-            let call = Some((reader.fixed("channel")?, reader.number("sequence")?));
-            // It matters only through the hash of the head.
-            reader.fixed::<32>("nonce")?;
-            Some(Self {
-                call,
-                receipt: reader.flag("receipt")?,
-                ..head
-            })
-        });
-        call.or_else(|| Reader::parse(record, "wallet/request/1", 4, Self::one_shot))
-    }
-
-    fn one_shot(reader: &mut Reader) -> Option<Self> {
+impl Address {
+    pub fn parse(reader: &mut Reader) -> Option<Self> {
         Some(Self {
             app: reader.fixed("app")?,
             policy: reader.fixed("policy")?,
             name: Name::new(reader.text("name")?)?,
             timeout_ms: reader.number("timeout")?,
-            call: None,
-            // Without a signature, the app key's holder could forge the reply.
-            receipt: true,
         })
     }
 }
 
+struct Call {
+    to: Address,
+    channel: ChannelId,
+    sequence: u64,
+    receipt: bool,
+}
+
 impl Protocol {
     /// Opens a one-shot request, a call or an intermediate into `values`, which get fewer bytes
-    /// than it has.
+    /// than it has. `now_ms` is the guest's word on the time.
     ///
     /// `offered` says which functions can run here. The first stage to run must be one, and on a
     /// channel every stage: handing it on would void the channel's guarantees.
     ///
-    /// After an error, wipe `values` unseen; the same request may be tried again. Success uses up a
-    /// call for good, so whatever else can fail should be done before.
+    /// After an error, wipe `values` unseen; the same request may be tried again. Success uses the
+    /// request up for good, so whatever else can fail should be done before.
     pub fn open_request(
         &self,
         offered: impl Fn(&Function) -> bool,
+        now_ms: u64,
         request: &mut impl Source,
         values: &mut impl Values,
     ) -> Result<PendingReply, Error> {
         let record = read_frame(request, Error::RequestMalformed)?;
         let digest = hash(&[&record]);
-        let Some(head) = Head::parse(&record) else {
-            let head = intermediate::Head::parse(&record).ok_or(Error::RequestMalformed)?;
-            return self.open_intermediate(offered, (head, digest), request, values);
+        // In both heads, the nonce matters only through that hash.
+        let call = Reader::parse(&record, "wallet/call/1", 8, |reader| {
+            Some(Call {
+                to: Address::parse(reader)?,
+                channel: reader.fixed("channel")?,
+                sequence: reader.number("sequence")?,
+                receipt: reader.fixed::<32>("nonce").and(reader.flag("receipt"))?,
+            })
+        });
+        if let Some(call) = call {
+            return self.open_call(offered, (call, digest), request, values);
+        }
+        let one_shot = Reader::parse(&record, "wallet/request/2", 6, |reader| {
+            let head = (Address::parse(reader)?, reader.number("time")?, digest);
+            reader.fixed::<32>("nonce").map(|_| head)
+        });
+        if let Some(head) = one_shot {
+            return self.open_one_shot(offered, now_ms, head, request, values);
+        }
+        let head = intermediate::Head::parse(&record).ok_or(Error::RequestMalformed)?;
+        self.open_intermediate(offered, now_ms, (head, digest), request, values)
+    }
+
+    fn open_call(
+        &self,
+        offered: impl Fn(&Function) -> bool,
+        (call, digest): (Call, Digest),
+        body: &mut impl Source,
+        values: &mut impl Values,
+    ) -> Result<PendingReply, Error> {
+        let Call { to, channel, .. } = call;
+        let (secret, grant) = (self.state.lock()).channel(&channel, &to.app, call.sequence)?;
+        // A trial runs no handler, so no receipt may say that one ran.
+        if !grant.covers(&to.name) || (grant.trial && call.receipt) {
+            return Err(Error::CallerNotAllowed);
+        }
+        let mut pending = self.admit(
+            &to,
+            grant.caller,
+            grant.trial,
+            Schedule::new(secret, digest),
+        )?;
+        pending.channel = Some(channel);
+        pending.evidence = call.receipt.then(|| self.evidence()).transpose()?;
+        pending.require_first(&offered)?;
+        if !pending.stages.iter().all(|stage| offered(&stage.function)) {
+            return Err(Error::RequestChainNotHere);
+        }
+        let mut opener = open_body(&pending.schedule, body)?;
+        pending.take_input(&mut opener, values)?;
+
+        // While the body was read, another vCPU may have changed the roster or taken this call.
+        let mut state = self.state.lock();
+        state.confirm(&mut pending)?;
+        state.take_sequence(&channel, call.sequence)?;
+        Ok(pending)
+    }
+
+    fn open_one_shot(
+        &self,
+        offered: impl Fn(&Function) -> bool,
+        now_ms: u64,
+        (to, time_ms, digest): (Address, u64, Digest),
+        body: &mut impl Source,
+        values: &mut impl Values,
+    ) -> Result<PendingReply, Error> {
+        let stamp = Stamp::new(time_ms, now_ms, &digest, 0)?;
+        let release = self.state.lock().serving(&to)?;
+        let wrapped = read_fixed(body, Error::RequestMalformed)?;
+        let schedule = (release.key.schedule(digest, &wrapped)).ok_or(Error::RequestDamaged)?;
+        let mut opener = open_body(&schedule, body)?;
+        let pass = Pass::parse(&opener.frame(limits::PASS)?, &release.policy.signer)?;
+        drop(release);
+        if !pass.claim().covers(&to.name) || pass.claim().trial {
+            return Err(Error::CallerNotAllowed);
+        }
+        let mut pending = self.admit(&to, pass.claim().caller, false, schedule)?;
+        // Without a signature, the app key's holder could forge the reply.
+        (pending.evidence, pending.time_ms) = (Some(self.evidence()?), time_ms);
+        pending.require_first(&offered)?;
+        pending.take_input(&mut opener, values)?;
+        // Over the input too, or the app key's holder could put another under this caller's name.
+        pass.prove(&hash(&[&digest, &pending.input]))?;
+
+        self.state.lock().confirm(&mut pending)?.seen.take(stamp)?;
+        Ok(pending)
+    }
+
+    /// Checks an address and a caller against the policy and the roster.
+    pub(crate) fn admit(
+        &self,
+        to: &Address,
+        caller: Caller,
+        trial: bool,
+        schedule: Schedule,
+    ) -> Result<PendingReply, Error> {
+        let (release, roster) = {
+            let state = self.state.lock();
+            let app = state.app(&to.app).ok_or(Error::RequestUnknownApp)?;
+            (
+                app.pinned(&to.policy, &caller, trial)?.clone(),
+                app.roster.clone(),
+            )
         };
-        let app = self.state.lock().pinned(&head.app, &head.policy)?;
-        let (stages, schedule) = self.admit(&app, offered, &head, digest, request)?;
-        let io_function = secrets::io_function(&app.policy, &stages);
-        drop(app);
-        let length = stream::plain_length(request.remaining()).ok_or(Error::RequestMalformed)?;
-        let mut takers = stages.iter().filter(|stage| stage.inputs.contains(0));
+        PendingReply::new(to, &release.policy, roster, (caller, trial), schedule)
+    }
+}
+
+impl PendingReply {
+    pub(crate) fn require_first(&self, offered: impl Fn(&Function) -> bool) -> Result<(), Error> {
+        let first = self.stages.get(self.first).ok_or(Error::RequestMalformed)?;
+        (offered(&first.function).then_some(())).ok_or(Error::RequestWrongFunction)
+    }
+
+    /// Takes the rest of `body` as the input.
+    fn take_input(
+        &mut self,
+        body: &mut Opener<impl Source>,
+        values: &mut impl Values,
+    ) -> Result<(), Error> {
+        let length = body.remaining();
+        let mut takers = self.stages.iter().filter(|stage| stage.inputs.contains(0));
         if takers.any(|stage| length > stage.function.limits.request_bytes) {
             return Err(Error::RequestTooLarge);
         }
-
-        let evidence = head.receipt.then(|| self.evidence()).transpose()?;
-        let tally = match evidence {
-            Some(_) => Tally::new(schedule.derive(&[b"input salt"])?.as_slice()),
-            None => Tally::none(),
-        };
-        let key = schedule.derive(&[b"body"])?;
+        let mut tally = self.tally(b"input salt")?;
         values.begin(Part::Value(0), length)?;
-        let input = stream::open(&key, length, request, values, tally, Error::RequestDamaged)?;
-
-        // While the body was read, another vCPU may have changed the policy or taken this call.
-        let mut state = self.state.lock();
-        state.pinned(&head.app, &head.policy)?;
-        if let Some((channel, sequence)) = &head.call {
-            state.take_sequence(channel, *sequence)?;
-        }
-        Ok(PendingReply {
-            app: head.app,
-            policy: head.policy,
-            name: head.name,
-            stages,
-            io_function,
-            first: 0,
-            channel: head.call.map(|(channel, _)| channel),
-            timeout_ms: head.timeout_ms,
-            schedule,
-            evidence,
-            input,
-            upstream: Vec::new(),
-        })
+        body.copy(length, values, &mut tally)?;
+        self.input = tally.finish();
+        Ok(())
     }
+}
 
-    /// Checks a head against the policy, and finds the request's stages and keys.
-    fn admit(
-        &self,
-        app: &App,
-        offered: impl Fn(&Function) -> bool,
-        head: &Head,
-        digest: Digest,
-        request: &mut impl Source,
-    ) -> Result<(Vec<Stage>, Schedule), Error> {
-        let stages = app.policy.plan(&head.name)?;
-        let mut here = stages.iter().map(|stage| offered(&stage.function));
-        if here.next() != Some(true) {
-            return Err(Error::RequestWrongFunction);
-        }
-        let schedule = match &head.call {
-            Some(_) if here.any(|offered| !offered) => return Err(Error::RequestChainNotHere),
-            Some((channel, sequence)) => {
-                let state = self.state.lock();
-                Schedule::new(state.channel_secret(channel, &head.app, *sequence)?, digest)
-            }
-            None => {
-                let wrapped = read_fixed(request, Error::RequestMalformed)?;
-                let schedule = app.key.schedule(digest, &wrapped);
-                schedule.ok_or(Error::RequestDamaged)?
-            }
-        };
-        Ok((stages, schedule))
-    }
+fn open_body<'a, S: Source>(schedule: &Schedule, body: &'a mut S) -> Result<Opener<'a, S>, Error> {
+    let key = schedule.derive(&[b"body"])?;
+    Opener::new(&key, body, Error::RequestMalformed, Error::RequestDamaged)
 }

@@ -1,18 +1,14 @@
 //! The monitor's part in secrets by handle: which function is the I/O trustlet, and two keys.
 //!
-//! A provider's secrets come in that function's bundle, and a caller's inside the request. This
+//! A provider's secrets come in its roster, and a caller's inside the request. This
 //! crate opens the one and passes on the other as it does any, and knows nothing of what they hold.
 
-use crate::{
-    Error, Function, Name, PendingReply, Protocol, Stage,
-    crypto::{derive, hash},
-    policy::Policy,
-};
+use crate::{Error, Function, Name, PendingReply, Protocol, Stage, crypto::hash, policy::Policy};
 use alloc::vec::Vec;
 use zeroize::Zeroizing;
 
 /// The function that an app's I/O trustlets run.
-const IO_FUNCTION: &str = "wallet.io";
+pub(crate) const IO_FUNCTION: &str = "wallet.io";
 
 /// Whether each function with secrets has an I/O trustlet, which no request can run by itself.
 pub(crate) fn is_sound(policy: &Policy) -> bool {
@@ -33,13 +29,13 @@ pub(crate) fn io_function(policy: &Policy, stages: &[Stage]) -> Option<Function>
 }
 
 impl Protocol {
-    /// The key of the app's handles and then its authority, if the policy in force lists
+    /// The key of the app's handles and then its authority, if a release lists
     /// `function` and gives it secrets. Neither opens a secret.
     pub fn handles(&self, function: &Function) -> Option<Zeroizing<Vec<u8>>> {
-        let app = self.state.lock().app(&function.app).ok()?;
-        app.policy.lists(function).then_some(())?;
+        let lists = |policy: &Policy| policy.lists(function);
+        let release = self.state.lock().release(&function.app, lists)?;
         let authority = function.authority.as_deref()?;
-        let key = derive(app.secret.as_slice(), &hash(&[]), &[b"handle key"]).ok()?;
+        let key = release.derive(&hash(&[]), b"handle key").ok()?;
         Some([key.as_slice(), authority].concat().into())
     }
 }
@@ -50,11 +46,11 @@ impl PendingReply {
         self.io_function.as_ref()
     }
 
-    /// The input of an I/O trustlet that serves `function`, and of nothing else: the key of the
-    /// secrets in this request's event, then that function's name.
+    /// The input of an I/O trustlet that serves `function`, and of nothing else: that function's
+    /// name, the key of the secrets in this request's event, and the provider's secrets.
     pub fn briefing(&self, function: &Function) -> Result<Zeroizing<Vec<u8>>, Error> {
         let key = self.schedule.derive(&[b"secret input"])?;
-        let name = function.name.as_str().as_bytes();
-        Ok([key.as_slice(), name].concat().into())
+        let parts = [function.name.padded(), key.as_slice(), &self.roster.secrets];
+        Ok(parts.concat().into())
     }
 }

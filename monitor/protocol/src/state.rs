@@ -1,141 +1,128 @@
 //! The apps and channels that a monitor holds. All of this runs under the lock, and is quick.
 
 use crate::{
-    Digest, Error,
-    crypto::{SealingKey, Secret, derive},
+    Digest, Error, PendingReply,
+    app::{App, Release},
+    caller::Grant,
+    crypto::Secret,
     identity::Evidence,
+    journal::Journal,
     limits,
     policy::Policy,
+    request::Address,
+    roster::{Roster, Sealed},
     window::Window,
 };
-use alloc::{boxed::Box, collections::BTreeMap, sync::Arc};
+use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec::Vec};
 
 pub(crate) type ChannelId = [u8; 16];
-
-/// An app in force.
-pub(crate) struct App {
-    pub policy: Policy,
-    pub key: SealingKey,
-    /// Derived from the private app key, so that only its holders make bundles and intermediates.
-    pub secret: Secret,
-    pub storage_key: Secret,
-    pub state_key: Secret,
-}
-
-impl App {
-    /// The key of the bundle or intermediate whose head has the hash `head`.
-    pub fn body_key(&self, head: &Digest) -> Result<Secret, Error> {
-        derive(self.secret.as_slice(), head, &[b"body"])
-    }
-}
-
-/// The latest that an app's signer has said.
-enum Standing {
-    InForce(Arc<App>),
-    /// Kept until a restart, when the monitor's id changes and old provisions stop fitting.
-    Withdrawn {
-        version: u64,
-    },
-}
-
-impl Standing {
-    fn version(&self) -> u64 {
-        match self {
-            Self::InForce(app) => app.policy.version,
-            Self::Withdrawn { version } => *version,
-        }
-    }
-}
 
 struct Channel {
     app: Digest,
     secret: Secret,
+    grant: Arc<Grant>,
     window: Window,
     last_used: u64,
 }
-
-/// The app has no policy in force.
-pub(crate) struct UnknownApp;
 
 // Keys sit behind pointers: a map moves its values about, and would leave copies that nothing wipes.
 #[derive(Default)]
 pub(crate) struct State {
     pub evidence: Option<Arc<Evidence>>,
-    apps: BTreeMap<Digest, Standing>,
-    apps_in_force: usize,
+    apps: BTreeMap<Digest, Box<App>>,
     channels: BTreeMap<ChannelId, Box<Channel>>,
     /// Counts the uses of channels.
     clock: u64,
 }
 
 impl State {
-    pub fn app(&self, id: &Digest) -> Result<Arc<App>, UnknownApp> {
-        match self.apps.get(id) {
-            Some(Standing::InForce(app)) => Ok(app.clone()),
-            _ => Err(UnknownApp),
-        }
+    /// The app, if it has a release.
+    pub fn app(&self, id: &Digest) -> Option<&App> {
+        self.apps
+            .get(id)
+            .map(|app| &**app)
+            .filter(|it| it.is_held())
     }
 
-    /// The app of a request, which pins the policy with the digest `policy`.
-    pub fn pinned(&self, id: &Digest, policy: &Digest) -> Result<Arc<App>, Error> {
-        let app = self.app(id).map_err(|_| Error::RequestUnknownApp)?;
-        if app.policy.digest != *policy {
-            return Err(Error::RequestWrongPolicy);
-        }
+    /// The app's first release, serving or staged, that is `wanted`.
+    pub fn release(&self, id: &Digest, wanted: impl Fn(&Policy) -> bool) -> Option<Arc<Release>> {
+        let mut releases = self.app(id)?.releases();
+        releases.find(|release| wanted(&release.policy)).cloned()
+    }
+
+    /// The release at `to`, for opening a message whose caller is not yet known.
+    pub fn serving(&self, to: &Address) -> Result<Arc<Release>, Error> {
+        let app = self.app(&to.app).ok_or(Error::RequestUnknownApp)?;
+        app.reachable(&to.policy, false).cloned()
+    }
+
+    /// Admits `pending` again, under the roster that is in force now.
+    pub fn confirm(&mut self, pending: &mut PendingReply) -> Result<&mut App, Error> {
+        let app = (self.apps.get_mut(&pending.to.app)).ok_or(Error::RequestUnknownApp)?;
+        app.pinned(&pending.to.policy, &pending.caller, pending.trial)?;
+        pending.roster = app.roster.clone();
         Ok(app)
     }
 
-    pub fn load(&mut self, app: Arc<App>) -> Result<(), Error> {
-        let Policy {
-            app: id,
-            version,
-            digest,
-            ..
-        } = app.policy;
-        let in_force = self.app(&id).ok();
-        if in_force
-            .as_ref()
-            .is_some_and(|old| old.policy.digest == digest)
-        {
-            return Ok(());
+    pub fn journal(&mut self, id: &Digest) -> Result<&mut Journal, Error> {
+        let journal = (self.apps.get_mut(id)).and_then(|app| app.journal.as_deref_mut());
+        journal.ok_or(Error::NoJournal)
+    }
+
+    /// `journal` becomes the app's, unless it has one.
+    pub fn stage(
+        &mut self,
+        version: u64,
+        release: Arc<Release>,
+        journal: Box<Journal>,
+    ) -> Result<(), Error> {
+        let id = release.policy.app;
+        let others = (self.apps.iter()).filter(|(other, app)| **other != id && app.is_held());
+        if others.count() >= limits::APPS {
+            return Err(Error::TooManyApps);
         }
-        if self.version(&id)? >= version {
-            return Err(Error::PolicyOutdated);
-        }
-        if in_force.is_none() {
-            if self.apps_in_force >= limits::APPS {
-                return Err(Error::TooManyApps);
-            }
-            self.apps_in_force = self.apps_in_force.saturating_add(1);
-        }
-        self.apps.insert(id, Standing::InForce(app));
-        // Their users pin the old policy, so their secrets are of no more use but to an attacker.
-        self.channels.retain(|_, channel| channel.app != id);
+        let app = self.remember(id)?;
+        app.stage(version, release)?;
+        app.journal.get_or_insert(journal);
         Ok(())
     }
 
-    pub fn withdraw(&mut self, id: Digest, version: u64) -> Result<(), Error> {
-        if self.version(&id)? > version {
-            return Err(Error::PolicyOutdated);
-        }
-        if let Some(Standing::InForce(_)) = self.apps.insert(id, Standing::Withdrawn { version }) {
-            self.apps_in_force = self.apps_in_force.saturating_sub(1);
+    pub fn listed(&self, id: &Digest, roster: &Sealed) -> Vec<Arc<Release>> {
+        self.app(id).map_or_else(Vec::new, |app| app.listed(roster))
+    }
+
+    pub fn switch(
+        &mut self,
+        id: Digest,
+        sealed: &Sealed,
+        roster: Roster,
+        serving: Vec<Arc<Release>>,
+    ) -> Result<(), Error> {
+        self.remember(id)?.switch(sealed, roster, serving)?;
+        if self.app(&id).is_none() {
             self.channels.retain(|_, channel| channel.app != id);
         }
         Ok(())
     }
 
-    /// The highest version seen of an app: 0 for a new one, if there is room to remember it.
-    fn version(&self, id: &Digest) -> Result<u64, Error> {
-        match self.apps.get(id) {
-            Some(standing) => Ok(standing.version()),
-            None if self.apps.len() < limits::REMEMBERED_APPS => Ok(0),
-            None => Err(Error::TooManyApps),
+    fn remember(&mut self, id: Digest) -> Result<&mut App, Error> {
+        if self.apps.len() >= limits::REMEMBERED_APPS && !self.apps.contains_key(&id) {
+            return Err(Error::TooManyApps);
         }
+        Ok(self.apps.entry(id).or_default())
     }
 
-    pub fn add_channel(&mut self, id: ChannelId, app: Digest, secret: Secret) -> Result<(), Error> {
-        self.app(&app).map_err(|_| Error::ChannelUnknownApp)?;
+    pub fn add_channel(
+        &mut self,
+        id: ChannelId,
+        app: Digest,
+        secret: Secret,
+        grant: Grant,
+    ) -> Result<(), Error> {
+        let held = self.app(&app).ok_or(Error::ChannelUnknownApp)?;
+        // Each call is checked too. This keeps those who can make none from evicting channels.
+        let verdicts = (held.releases()).map(|release| held.admits(&release.policy, &grant.caller));
+        verdicts.fold(Err(Error::Internal), Result::or)?;
         if self.channels.len() >= limits::CHANNELS {
             let oldest = self
                 .channels
@@ -151,6 +138,7 @@ impl State {
             Box::new(Channel {
                 app,
                 secret,
+                grant: Arc::new(grant),
                 window: Window::new(),
                 last_used,
             }),
@@ -166,23 +154,25 @@ impl State {
         self.channels.contains_key(id)
     }
 
-    /// The secret for a call, unless the call is sure to be refused.
-    pub fn channel_secret(
+    /// The secret and the caller of a call, unless the call is sure to be refused.
+    pub fn channel(
         &self,
         id: &ChannelId,
         app: &Digest,
         sequence: u64,
-    ) -> Result<Secret, Error> {
+    ) -> Result<(Secret, Arc<Grant>), Error> {
+        self.app(app).ok_or(Error::RequestUnknownApp)?;
         let channel = self.channels.get(id).filter(|channel| channel.app == *app);
         let channel = channel.ok_or(Error::RequestUnknownChannel)?;
         if !channel.window.is_fresh(sequence) {
             return Err(Error::RequestReplayed);
         }
-        Ok(channel.secret.clone())
+        Ok((channel.secret.clone(), channel.grant.clone()))
     }
 
-    /// Uses up the sequence number of an authentic call. Of two copies, only one gets past this.
-    pub fn take_sequence(&mut self, id: &ChannelId, sequence: u64) -> Result<(), Error> {
+    /// Uses up a sequence number, and gives the channel's secret. Only one of two copies of a call,
+    /// or of a call and its cancel, gets past this.
+    pub fn take_sequence(&mut self, id: &ChannelId, sequence: u64) -> Result<&Secret, Error> {
         let now = self.tick();
         let channel = self
             .channels
@@ -192,7 +182,7 @@ impl State {
             return Err(Error::RequestReplayed);
         }
         channel.last_used = now;
-        Ok(())
+        Ok(&channel.secret)
     }
 
     fn tick(&mut self) -> u64 {

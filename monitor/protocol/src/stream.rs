@@ -1,6 +1,6 @@
 //! Bodies of any size, as AES-256-GCM chunks that cannot be reordered, dropped or cut short.
 
-use crate::{Digest, Error, Sink, Source, crypto::Secret, limits};
+use crate::{Digest, Error, Sink, Source, crypto::Secret};
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use alloc::{vec, vec::Vec};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -177,12 +177,12 @@ impl<'a, S: Source> Opener<'a, S> {
         self.copy(buffer.len() as u64, &mut buffer, &mut Tally::none())
     }
 
-    /// Reads a framed record.
-    pub fn frame(&mut self) -> Result<Vec<u8>, Error> {
+    /// Reads a framed record of at most `most` bytes.
+    pub fn frame(&mut self, most: usize) -> Result<Vec<u8>, Error> {
         let mut length = [0; 2];
         self.fill(&mut length)?;
         let length = usize::from(u16::from_be_bytes(length));
-        if length > limits::HEAD {
+        if length > most {
             return Err(self.malformed);
         }
         let mut record = vec![0; length];
@@ -203,17 +203,13 @@ impl<'a, S: Source> Opener<'a, S> {
 /// only if this succeeds.
 pub(crate) fn open(
     key: &Secret,
-    length: u64,
     source: &mut impl Source,
     sink: &mut impl Sink,
     mut tally: Tally,
     damaged: Error,
 ) -> Result<Digest, Error> {
     let mut opener = Opener::new(key, source, damaged, damaged)?;
-    if opener.remaining() != length {
-        return Err(damaged);
-    }
-    opener.copy(length, sink, &mut tally)?;
+    opener.copy(opener.remaining(), sink, &mut tally)?;
     Ok(tally.finish())
 }
 
@@ -300,11 +296,10 @@ mod tests {
     }
 
     fn unseal(mut sealed: &[u8]) -> Option<Vec<u8>> {
-        let (length, mut plain) = (plain_length(sealed.len() as u64)?, Vec::new());
+        let mut plain = Vec::new();
         let damaged = Error::RequestDamaged;
         open(
             &Secret::default(),
-            length,
             &mut sealed,
             &mut plain,
             Tally::none(),

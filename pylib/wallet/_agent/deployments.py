@@ -8,15 +8,18 @@ import hmac
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any
 
 from wallet._agent.server import Access, HttpError
 from wallet._errors import Unavailable, VerificationError
-from wallet._formats.api import Tenant
-from wallet._formats.routing import Outline, outline, route
+from wallet._formats.api import MAX_BUNDLE, Tenant
+from wallet._formats.outlines import Release, Roster, outline
+from wallet._formats.routing import Route, route
 from wallet.guest import MAX_BUNDLE_BYTES, Monitor
 
-MAX_TENANT_BUNDLE_BYTES = MAX_BUNDLE_BYTES // 4  # whatever the quota, as all share that store
+# Whatever the quota, as all share that store.
+MAX_TENANT_BUNDLE_BYTES = max(MAX_BUNDLE_BYTES // 2, MAX_BUNDLE)
 
 
 class Deployments:
@@ -29,8 +32,7 @@ class Deployments:
         self._closed = closed
         self._tenants: dict[str, Tenant] = {}
         self._lock = threading.Lock()  # from the check of a quota until the change is made
-        self._orders: dict[bytes, Outline] = {}
-        self._owners: dict[bytes, str] = {}
+        self._owners: dict[bytes, str] = {}  # the operator's name is empty
         self._images: dict[bytes, tuple[str, int]] = {}  # who uploaded each, and its size
         self._uploading: dict[object, tuple[str, int]] = {}
 
@@ -39,8 +41,10 @@ class Deployments:
         with self._lock:
             self._tenants = {tenant.name: tenant for tenant in tenants}
             self._closed = True
-            for app in [app for app, name in self._owners.items() if name not in self._tenants]:
-                self._scheduler.keep_functions(app, lambda _: False)
+            for app in [
+                app for app, name in self._owners.items() if name and name not in self._tenants
+            ]:
+                self._scheduler.change(methodcaller("forget", app))
                 del self._owners[app]
 
     def authorise(self, access: Access, token: str, public: bool) -> Tenant | None:
@@ -64,6 +68,11 @@ class Deployments:
     def owner(self, app: bytes) -> Tenant | None:
         return self._tenants.get(self._owners.get(app, ""))
 
+    def check_owner(self, app: bytes, tenant: Tenant | None) -> None:
+        """Refuse a tenant what is another's or the operator's. An app that is new is anyone's."""
+        if tenant and self._owners.get(app, tenant.name) != tenant.name:
+            raise HttpError(403, "another tenant, or the operator, deployed this app")
+
     def load_policy(self, message: bytes, tenant: Tenant | None) -> bytes:
         """The monitor's acknowledgement. Bundles that the message rules out are dropped."""
         try:
@@ -76,13 +85,7 @@ class Deployments:
             if tenant:
                 self._check_order(order, tenant)
             acknowledgement = self._monitor.load_policy(message)
-            self._orders[order.app] = order
-            if tenant:
-                self._owners[order.app] = tenant.name
-            allowed = order.functions or {}
-            self._scheduler.keep_functions(
-                order.app, lambda head: allowed.get(head.name) == (head.zygote, head.function)
-            )
+            self._owners[order.app] = tenant.name if tenant else self._owners.get(order.app, "")
         return acknowledgement
 
     def add_function(self, bundle: bytes, tenant: Tenant | None) -> None:
@@ -91,18 +94,20 @@ class Deployments:
                 head = route(bundle, "function bundle")
                 if self._owners.get(head.app) != tenant.name:
                     raise HttpError(403, f"the bundle's app is not one that {tenant.name} deployed")
-                allowed = self._orders[head.app].functions or {}
-                if head.name not in allowed:
+                with self._scheduler.catalog() as catalog:
+                    releases, sizes = catalog.releases(head.app), catalog.bundle_sizes(head.app)
+                listed = [r.functions[head.name] for r in releases if head.name in r.functions]
+                if not listed:
                     raise HttpError(403, f"the app's policy does not name {head.name}")
-                if allowed[head.name] != (head.zygote, head.function):
+                if all(each.bundle != head.bundle for each in listed):
                     raise HttpError(
                         403, f"the app's policy has another zygote or code for {head.name}"
                     )
-                growth = len(bundle) - self._scheduler.bundle_sizes(head.app).get(head.name, 0)
+                growth = len(bundle) - sizes.get(head.bundle or b"", 0)
                 check_quota(tenant, "size", self._use(tenant)["size"] + growth)
                 if self._bundle_bytes(self._apps(tenant)) + growth > MAX_TENANT_BUNDLE_BYTES:
                     most = MAX_TENANT_BUNDLE_BYTES >> 20
-                    raise HttpError(403, f"a tenant's bundles take at most {most} MiB of a node")
+                    raise HttpError(403, f"a tenant's bundles take at most {most} MiB of this node")
             self._monitor.add_function(bundle)
 
     @contextmanager
@@ -129,14 +134,16 @@ class Deployments:
                 del self._uploading[upload]
 
     def ready(self, app: bytes, names: Sequence[str]) -> int:
-        """The version of the app's policy, if the functions `names`, or else all, can start."""
-        order = self._orders.get(app)
-        if order is None or order.functions is None:
-            raise Unavailable("the app is not deployed here")
-        wanted = names or order.functions
-        if lacking := [name for name in wanted if not self._scheduler.can_start(app, name)]:
+        """The version of the current release, if the functions `names`, or else all, can start."""
+        with self._scheduler.catalog() as catalog:
+            if not (serving := catalog.serving(app)):
+                raise Unavailable("the app is not deployed here")
+        heads = (
+            Route(app, name, policy=serving[0].digest) for name in names or serving[0].functions
+        )
+        if lacking := dict.fromkeys(filter(None, map(self._scheduler.lacking, heads))):
             raise Unavailable(f"the node lacks the bundle or the zygote of {', '.join(lacking)}")
-        return order.version
+        return serving[0].version
 
     def describe_tenants(self) -> list[dict[str, Any]]:
         with self._lock:
@@ -145,17 +152,24 @@ class Deployments:
                 for tenant in self._tenants.values()
             ]
 
-    def _check_order(self, order: Outline, tenant: Tenant) -> None:
+    def _check_order(self, order: Release | Roster, tenant: Tenant) -> None:
         if tenant.name not in self._tenants:
             raise HttpError(401, f"the tenant {tenant.name} has been removed")
-        if self._owners.get(order.app, tenant.name) != tenant.name:
-            raise HttpError(403, "another tenant deployed this app")
-        if order.functions is None and order.app in self._owners:
-            return  # it only frees what the tenant holds
+        self.check_owner(order.app, tenant)
+        if isinstance(order, Roster) and order.app in self._owners:
+            return  # it adds nothing to what the tenant holds
         # A withdrawn app counts too, since the monitor remembers it.
-        others = [self._orders[app] for app in self._apps(tenant) if app != order.app]
+        others = [app for app in self._apps(tenant) if app != order.app]
         check_quota(tenant, "apps", len(others) + 1)
-        check_quota(tenant, "functions", sum(len(o.functions or ()) for o in [*others, order]))
+        own = len(order.functions) if isinstance(order, Release) else 0
+        check_quota(tenant, "functions", self._functions(others) + own)
+
+    def _functions(self, apps: Iterable[bytes]) -> int:
+        """Each app counts for its largest release."""
+        with self._scheduler.catalog() as catalog:
+            return sum(
+                max((len(r.functions) for r in catalog.releases(a)), default=0) for a in apps
+            )
 
     def _apps(self, tenant: Tenant) -> list[bytes]:
         return [app for app, name in self._owners.items() if name == tenant.name]
@@ -166,13 +180,14 @@ class Deployments:
         images = (*self._images.values(), *self._uploading.values())
         return {
             "apps": len(apps),
-            "functions": sum(len(self._orders[app].functions or ()) for app in apps),
+            "functions": self._functions(apps),
             "size": sum(size for name, size in images if name == tenant.name)
             + self._bundle_bytes(apps),
         }
 
     def _bundle_bytes(self, apps: Iterable[bytes]) -> int:
-        return sum(sum(self._scheduler.bundle_sizes(app).values()) for app in apps)
+        with self._scheduler.catalog() as catalog:
+            return sum(sum(catalog.bundle_sizes(app).values()) for app in apps)
 
 
 def check_quota(tenant: Tenant, what: str, wanted: int) -> None:

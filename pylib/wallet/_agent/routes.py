@@ -13,6 +13,7 @@ from wallet._agent.metrics import family, labelled
 from wallet._agent.replies import Replies
 from wallet._agent.server import BYTES, JSON, Endpoint, Exchange, Server
 from wallet._formats import api
+from wallet._formats.messages import PLACE, PLACED, QUERY, RECORDS
 from wallet._formats.routing import route
 from wallet.guest import STARTS, Monitor
 
@@ -40,6 +41,7 @@ class Routes:
 
     def _table(self) -> list[Endpoint]:
         v1, zygote = api.PREFIX, api.PREFIX + "/zygotes/{measurement}"
+        app = v1 + "/apps/{app}"
         events = (BYTES, orchestrators.STRUCTURED)
         get = partial(Endpoint, "GET", gives=(JSON,))
         post = partial(Endpoint, "POST", limit=api.MAX_MESSAGE)
@@ -50,12 +52,14 @@ class Routes:
         # fmt: off
         return [
             post(f"{v1}/invoke", self._invoke, "Run a sealed request", limit=api.MAX_SEALED),
-            post(f"{v1}/channel", self._open_channel, "Open, probe or close a channel"),
+            post(f"{v1}/channel", self._open_channel, "Open, probe, cancel on or close a channel"),
+            post(f"{v1}/place", self._place, "Ask whether a request's stages are all here"),
             post(f"{v1}/attest", self._attest, "Get the monitor's evidence for a nonce"),
             get(f"{v1}/certificates", self._certificates, "Get the host's certificates",
                 gives=(BYTES,)),
-            get(v1 + "/apps/{app}/ready", self._app_ready, "Ask whether an app can be served"),
-            get(v1 + "/apps/{app}/ready/{function}", self._app_ready, "Ask that of one function"),
+            get(f"{app}/file", self._app_file, "Get an app's current file", gives=(BYTES,)),
+            get(f"{app}/ready", self._app_ready, "Ask whether an app can be served"),
+            get(app + "/ready/{function}", self._app_ready, "Ask that of one function"),
             get(f"{v1}/openapi.json", self._openapi, "Get this description"),
             get("/healthz", self._healthy, "Ask whether the agent and the monitor answer"),
             get("/readyz", self._ready, "Ask whether the node takes requests"),
@@ -65,13 +69,18 @@ class Routes:
             action("/init", self._openwhisk.initialise, "Initialise the OpenWhisk action"),
             action("/run", self._openwhisk.run, "Run a sealed request for OpenWhisk"),
 
-            deploy("POST", f"{v1}/policy", self._load_policy, "Provision or withdraw an app",
+            deploy("POST", f"{v1}/policy", self._load_policy, "Load a provision or a roster",
                    api.MAX_MESSAGE),
             deploy("GET", zygote, self._has_zygote, "Ask whether an image need not be sent",
                    gives=(JSON,)),
             deploy("PUT", zygote, self._add_zygote, "Upload a zygote image", api.MAX_UPLOAD),
             deploy("POST", f"{v1}/functions", self._add_function, "Add a sealed bundle",
-                   api.MAX_SEALED),
+                   api.MAX_BUNDLE),
+            deploy("GET", app, self._holdings, "Get what the node has of an app"),
+            deploy("PUT", f"{app}/file", self._add_app_file, "Add an app file", api.MAX_APP_FILE),
+            deploy("POST", f"{app}/unstage", self._unstage, "Drop what does not serve"),
+            deploy("POST", f"{v1}/journal", self._journal, "Count an app's records", 512),
+            deploy("GET", app + "/records/{number}", self._records, "Get sealed records"),
 
             operate("GET", f"{v1}/status", self._status, "Get the monitor's counts"),
             operate("GET", f"{v1}/contents", self._contents, "List zygotes, functions and tenants"),
@@ -112,6 +121,14 @@ class Routes:
 
     def _open_channel(self, exchange: Exchange) -> None:
         exchange.answer(self._monitor.open_channel(exchange.body()))
+
+    def _place(self, exchange: Exchange) -> None:
+        keys = PLACE.decode(exchange.body(), "question")
+        self._admission.refuse_if_draining()
+        exchange.answer(PLACED.encode(whole=self._monitor.place(**keys) is not None, node=""))
+
+    def _app_file(self, exchange: Exchange, app: str) -> None:
+        exchange.answer(self._monitor.app_file(bytes.fromhex(app)))
 
     def _attest(self, exchange: Exchange) -> None:
         exchange.answer(self._monitor.attest_monitor(exchange.body()))
@@ -178,6 +195,30 @@ class Routes:
             check_quota(exchange.tenant, "size", exchange.unread)
         self._deployments.add_function(exchange.body(), exchange.tenant)
         exchange.answer()
+
+    def _own(self, exchange: Exchange, app: str) -> bytes:
+        self._deployments.check_owner(bytes.fromhex(app), exchange.tenant)
+        return bytes.fromhex(app)
+
+    def _holdings(self, exchange: Exchange, app: str) -> None:
+        exchange.answer(self._monitor.holdings(self._own(exchange, app)))
+
+    def _add_app_file(self, exchange: Exchange, app: str) -> None:
+        self._monitor.add_app_file(self._own(exchange, app), exchange.body())
+        exchange.answer()
+
+    def _unstage(self, exchange: Exchange, app: str) -> None:
+        self._monitor.unstage(self._own(exchange, app))
+        exchange.answer()
+
+    def _journal(self, exchange: Exchange) -> None:
+        query = exchange.body()
+        self._own(exchange, QUERY.decode(query, "query")["app"].hex())
+        exchange.answer(self._monitor.journal(query))
+
+    def _records(self, exchange: Exchange, app: str, first: str) -> None:
+        page = self._monitor.records(self._own(exchange, app), int(first))
+        exchange.answer(RECORDS.encode(records=page))
 
     def _status(self, exchange: Exchange) -> None:
         exchange.answer_json(self._monitor.info()._asdict())

@@ -24,6 +24,7 @@ MAX_JSON_ITEMS = 1 << 14  # parsed, an item takes some forty times its bytes
 PARAMETERS = {
     "measurement": "[0-9a-f]{96}",
     "app": "[0-9a-f]{96}",
+    "number": "[0-9]{1,18}",
     "what": "functions|zygotes",
     "function": "[A-Za-z0-9._-]{1,64}",
 }

@@ -10,7 +10,7 @@ from wallet._attestation import Tcb, floor
 from wallet._attestation.platform import Platform
 from wallet._formats.chain import Chain
 from wallet._formats.manifest import read_manifest
-from wallet._formats.policy import MAX_BODY, MAX_PROCESSES, AppLimits
+from wallet._formats.policy import MAX_BODY, MAX_PROCESSES, Access, AppLimits
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ class BuiltApp:
     io: BuiltIo | None = None
     chips: tuple[bytes, ...] = ()
     waive: tuple[str, ...] = ()
+    access: Access = field(default_factory=Access)
 
     @property
     def platform(self) -> Platform:

@@ -15,7 +15,7 @@ from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Declared, 
 from wallet._attestation import Tcb
 from wallet._errors import VerificationError, WalletError
 from wallet._formats.chain import Chain, Step
-from wallet._formats.policy import AppLimits
+from wallet._formats.policy import Access, AppLimits
 from wallet._system.text import read_text
 
 INDEX = "wallet-build.json"
@@ -32,6 +32,7 @@ def save(app: BuiltApp, folder: Path) -> None:
         "version": _VERSION,
         "functions": {name: _entry(function) for name, function in app.functions.items()},
         "chains": [asdict(chain) for chain in app.chains],
+        "access": asdict(app.access),
         "limits": asdict(app.limits),
         "monitors": [monitor.hex() for monitor in app.monitors],
         "min_tcb": asdict(app.minimum_tcb),
@@ -72,7 +73,7 @@ def load(folder: Path) -> BuiltApp:
     try:
         index = json.loads(read_text(folder / INDEX))
         if index["version"] == 1:
-            index |= {"chips": [], "waive": []}
+            index |= {"chips": [], "waive": [], "access": {}}
         elif index["version"] != _VERSION:
             raise ValueError(f"it has version {index['version']!r}, not {_VERSION}")
         functions = {name: _function(folder, name, e) for name, e in index["functions"].items()}
@@ -83,7 +84,16 @@ def load(folder: Path) -> BuiltApp:
         tcb = Tcb(**index["min_tcb"])
         chips, waive = tuple(map(bytes.fromhex, index["chips"])), tuple(map(str, index["waive"]))
         return BuiltApp(
-            functions, monitors, tcb, index["product"], chains, limits, io, chips=chips, waive=waive
+            functions,
+            monitors,
+            tcb,
+            index["product"],
+            chains,
+            limits,
+            io,
+            chips=chips,
+            waive=waive,
+            access=Access(**index["access"]),
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise WalletError(f"cannot use {folder / INDEX}: {error}. Build it again") from error

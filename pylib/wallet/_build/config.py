@@ -34,6 +34,7 @@ from wallet._formats.policy import (
     MAX_PATTERNS,
     MAX_PROCESSES,
     MAX_TIMEOUT,
+    Access,
     AppLimits,
     check_chains,
 )
@@ -251,6 +252,9 @@ class PlatformTable(_Table):
 
 class _Document(_Table):
     version: int
+    public: bool = False
+    logs: Literal["nobody", "provider", "caller"] = "nobody"
+    share_zygote: bool = False
     platform: PlatformTable = PlatformTable()
     functions: Annotated[dict[_Name, Function], Field(min_length=1, max_length=MAX_FUNCTIONS)]
     chains: Annotated[dict[_Name, _Chain], Field(max_length=MAX_CHAINS)] = {}
@@ -286,6 +290,7 @@ class Config(TomlFile):
             key = [part for part in first["loc"] if part != "[key]"]
             raise self.mistake(key, _problem(key, first["type"], first["msg"])) from error
         self.platform = document.platform
+        self.access = Access(document.public, document.logs, document.share_zygote)
         self.limits = AppLimits(document.limits.memory, document.limits.requests)
         self.secrets = {name: self._declared(name, each) for name, each in document.secrets.items()}
         self.roots = document.tls.roots
@@ -357,6 +362,8 @@ def _problem(key: Key, kind: str, message: str) -> str:
         return "a value does not belong in this file: name its env or file"
     if kind == "model_type" and key[0] == "secrets":
         return 'a secret is a table such as [secrets.API_KEY] with hosts = ["api.example.com"]'
+    if kind == "extra_forbidden" and key[-1] in ("public", "logs", "share_zygote"):
+        return "this is for the whole app, so it belongs above the first table"
     if kind == "extra_forbidden":
         table = _Document if len(key) == 1 else _TABLES[str(key[0])]
         if close := difflib.get_close_matches(str(key[-1]).lower(), table.model_fields, 1):

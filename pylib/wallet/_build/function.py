@@ -15,10 +15,10 @@ from pathlib import Path
 from wallet._artifacts import prebuilt
 from wallet._artifacts.archive import File, Tree, pack, scan
 from wallet._errors import WalletError
+from wallet._formats.api import MAX_ARCHIVE
 from wallet._formats.policy import MAX_BODY
 
 MAX_FILES = 20_000
-MAX_SIZE = 512 << 20
 MAX_DEPTH = 64
 
 _DESCRIPTION = ".wallet/function.json"
@@ -85,9 +85,9 @@ def select(
     def add(path: Path, name: str) -> None:
         selection.files[name] = path
         selection.size += path.stat().st_size
-        if selection.size > MAX_SIZE:
+        if selection.size > MAX_ARCHIVE:
             raise WalletError(
-                f"{source} is over a function's limit of {MAX_SIZE >> 20} MiB at {name}: "
+                f"{source} is over a function's limit of {MAX_ARCHIVE >> 20} MiB at {name}: "
                 "move what it does not need, or list that under `exclude` in wallet.toml"
             )
 
@@ -159,9 +159,11 @@ def _usual_reason(path: Path) -> str | None:
     if not path.is_file():
         return "not a regular file"
     # Source code may only mention a key, and without it the function would not run.
-    if path.suffix in prebuilt.SOURCE_CODE or path.stat().st_size > _SMALL_SIZE:
+    if path.suffix in prebuilt.SOURCE_CODE:
         return None
-    content = path.read_bytes()
+    with path.open("rb") as file:
+        # Of a large file only the start counts, where a key file with many callers shows.
+        content = file.read(_SMALL_SIZE if path.stat().st_size <= _SMALL_SIZE else 64)
     return next((why for pattern, why in _CONTENTS if pattern.search(content)), None)
 
 
@@ -204,6 +206,11 @@ def pack_function(
             pack(tree | {p: m for p, m in scan(folder).items() if p.endswith(".pyc")}, archive)
     except OSError as error:
         raise WalletError(f"cannot pack {error.filename}: {error.strerror}") from error
+    if archive.tell() > MAX_ARCHIVE:
+        raise WalletError(
+            f"with its bytecode and padding, {name} is over a function's limit of "
+            f"{MAX_ARCHIVE >> 20} MiB: list what it does not need under `exclude` in wallet.toml"
+        )
     return archive.getvalue()
 
 

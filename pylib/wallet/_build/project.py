@@ -8,12 +8,13 @@ from pathlib import Path
 from wallet._artifacts import secrets
 from wallet._artifacts.built import Declared
 from wallet._build import config, io_trustlet, nodejs, npm, zygote
-from wallet._build.function import MAX_SIZE, Selection, handler_module, select
+from wallet._build.function import Selection, handler_module, select
 from wallet._build.requirements import read_requirements
 from wallet._build.rootfs import CERTIFICATES
 from wallet._errors import WalletError
+from wallet._formats.api import MAX_ARCHIVE
 from wallet._formats.chain import Chain
-from wallet._formats.policy import AppLimits
+from wallet._formats.policy import Access, AppLimits
 from wallet._system.progress import note
 from wallet._system.text import inside, read_text
 
@@ -52,6 +53,7 @@ class Project:
     secrets: tuple[Declared, ...] = ()
     # More certificates for the I/O trustlet to trust, in PEM.
     roots: bytes = b""
+    access: Access = field(default_factory=Access)
 
 
 def load(path: Path) -> Project:
@@ -70,6 +72,7 @@ def load(path: Path) -> Project:
             settings.limits,
             tuple(settings.secrets.values()),
             _roots(settings),
+            settings.access,
         )
 
     lone = not path.is_dir()
@@ -192,6 +195,6 @@ def _lone_name(file: Path, blame: Blame) -> str:
     if suffix not in (".py", *nodejs.SUFFIXES) or not file.is_file():
         raise blame("path", f"{file} is not a .py or .js file, or a folder")
     # There is no package.json to say that it is an ES module.
-    if suffix == ".js" and re.search(r"^export\b", read_text(file, MAX_SIZE), re.MULTILINE):
+    if suffix == ".js" and re.search(r"^export\b", read_text(file, MAX_ARCHIVE), re.MULTILINE):
         suffix = ".mjs"
     return file.stem.replace(".", "_") + suffix  # a dot would stand for a folder

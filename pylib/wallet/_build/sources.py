@@ -33,6 +33,7 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
         io,
         chips=platform.chip_ids,
         waive=platform.waivers,
+        access=project.access,
     )
 
 

@@ -31,7 +31,12 @@ _COMMANDS: dict[str, tuple[str, str]] = {
     # Apps.
     "init": ("build", "Write a commented wallet.toml, and a first function."),
     "build": ("build", "Build an app, and pin its packages in wallet.lock."),
-    "deploy": ("apps", "Build an app, attest a node's monitor, and provision it."),
+    "deploy": ("apps", "Build an app, stage it on attested nodes, and switch to it."),
+    "releases": ("releases", "List an app's releases, and which of them serve."),
+    "retire": ("releases", "End an app's earlier releases."),
+    "rollback": ("releases", "Make an earlier release current again."),
+    "caller": ("caller", "Give out and revoke the credentials of an app's callers."),
+    "app": ("app", "Show or fetch an app file, or read an app's logs and usage."),
     "withdraw": ("apps", "Ask a node's monitor to wipe an app's key and policy."),
     "invoke": ("invoke", "Call a deployed function or chain, and verify the result."),
     "storage": ("storage", "Put, get, list and remove an app's stored files."),

@@ -10,8 +10,11 @@ from wallet import Provider
 from wallet._build import config
 from wallet._cli import places
 from wallet._cli.build import note_omissions, publish, read_secrets, registry_option
+from wallet._cli.managing import keys_option, path_argument
+from wallet._cli.releases import note_serving, retire_earlier_option
 from wallet._fleet import deploying
 from wallet._fleet.watch import Watch
+from wallet._formats.policy import MAX_RELEASES
 from wallet._node.reach import note_unreachable
 from wallet._provider import builder
 from wallet._system.progress import note
@@ -21,77 +24,91 @@ _ONLY_ROTATION = (
     "only `wallet deploy --rotate-key` shuts a node out"
 )
 
-_path = click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
-_keys = click.option(
-    "--keys",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The app's key file. By default one in WALLET_HOME that goes with PATH.",
-)
-
 
 @click.command()
-@_path
-@places.node_option
+@path_argument
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="URL",
+    help="Or the name of a node on this machine. Of several, all switch or none does.",
+)
 @places.cluster_option
 @click.option("--watch", is_flag=True, help="Stay, and deploy to each node that lacks the app.")
 @click.option("--rotate-key", is_flag=True, help="Replace the app key, to shut out older nodes.")
+@retire_earlier_option
 @click.option("--only", multiple=True, metavar="FUNCTION", help="Send the node only these.")
-@_keys
+@keys_option
 @places.test_root_option
 @registry_option
 def deploy(
     path: Path,
-    node: str | None,
+    nodes: tuple[str, ...],
     cluster: str | None,
     watch: bool,
     rotate_key: bool,
+    retire_earlier: bool,
     only: tuple[str, ...],
     keys: Path | None,
     test_root: Path | None,
     registry: str | None,
 ) -> None:
-    """Build the app at PATH, attest the node's monitor, provision it, and print the app file."""
-    place = places.choose(node, cluster, test_root, only or None)
+    """Build the app at PATH, stage it on attested nodes, switch to it, and print the app file."""
+    named = places.choose_all(nodes, cluster, test_root, only or None)
     built = read_secrets(builder.build(path, lock=True))
     for function in built.functions.values():
         note_omissions(function)
     if registry:
         publish(built, registry)
-    provider, targets = Provider(path, keys=keys), place.targets()
-    with provider.rollout(built, rotate_key=rotate_key) as rollout:
-        previous = rollout.current()
-        deployed = deploying.on_each(targets, partial(deploying.provision, rollout))
-    app = list(deployed.values())[-1]
+    provider = Provider(path, keys=keys)
+    targets = [target for place in named for target in place.targets()]
+    with provider.rollout(built, rotate_key=rotate_key, retire_earlier=retire_earlier) as rollout:
+        before = rollout.serving
+        app = deploying.provision(rollout, targets)
+        serving, state = rollout.serving, rollout.state
+    known = deploying.Known(app.id)
+    known.update(added=named)
     if local := targets[0].local():  # a cluster's nodes are alike
         for function in built.functions.values():
             if not only or function.name in only:
                 note_unreachable(local, function)
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
-    if rotate_key:
+    if not before and not app.public:
+        note("the app is private: `wallet caller add` makes a credential for each other caller")
+    if ended := [str(version) for version in before if version not in serving]:
+        why = "" if retire_earlier or rollout.rotated else f", as {MAX_RELEASES} serve at most"
+        note(f"retired {', '.join(ended)}{why}: who pinned that needs the new app file")
+    if before:
+        note_serving(serving)
+    if left := {deploying.name(each) for each in known.all()} - set(map(deploying.name, named)):
+        note(f"not deployed this time to {', '.join(sorted(left))}")
+    if rollout.rotated:
         note("give users the new app file, and deploy again to every other node that is to stay")
         note("earlier backups of the key file are stale now: make a new one")
-    elif previous and not previous.has_policy_of(app):
+    elif ended:
         note(_ONLY_ROTATION)
     click.echo(provider.app_file)
     if watch:
         settings = path if path.name == config.FILE else path / config.FILE
-        Watch(provider, built, app, settings).run(place, deployed)
-    elif len(deployed) < len(targets):
-        sys.exit(1)
+        Watch(provider, built, app, settings).run(named, targets, state)
 
 
 @click.command()
-@_path
+@path_argument
 @places.node_option
 @places.cluster_option
-@_keys
+@keys_option
 @places.test_root_option
 def withdraw(
     path: Path, node: str | None, cluster: str | None, keys: Path | None, test_root: Path | None
 ) -> None:
     """Ask the node's monitor to wipe the key and the policy of the app at PATH."""
-    targets = places.choose(node, cluster, test_root).targets()
-    confirmed = deploying.on_each(targets, partial(deploying.withdraw, Provider(path, keys=keys)))
+    place, provider = places.choose(node, cluster, test_root), Provider(path, keys=keys)
+    known = deploying.Known(provider.id)
+    targets = place.targets()
+    confirmed = deploying.on_each(targets, partial(deploying.withdraw, provider))
     note(_ONLY_ROTATION)
     if len(confirmed) < len(targets):
         sys.exit(1)
+    known.update(removed=[place])

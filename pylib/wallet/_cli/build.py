@@ -33,6 +33,14 @@ _REQUIREMENTS = "# Wheels for the zygote, one a line, such as: numpy==2.1.3\n"
 _CONFIG = """\
 version = 1
 
+# Only callers with a credential from `wallet caller add` get in. true lets in anyone, the host too.
+public = false
+# Who reads what functions print, and why they fail: "nobody", "provider" or "caller". Logs can hold
+# a caller's data, which you should not see, and your source, which a caller should not. Callers see
+# this choice in the app file. `wallet run` shows you everything, whatever it is.
+logs = "nobody"
+# share_zygote = false          # true starts sooner, but shares a stack canary with other apps
+
 # One table for each function. The lines that are commented out show defaults or examples.
 [functions.{name}]
 path = "."                      # a folder, or one .py or .js file

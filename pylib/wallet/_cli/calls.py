@@ -126,7 +126,7 @@ def _outcome(error: WalletError) -> str:
 
 def proof(receipt: Receipt, app: App, test_root: Path | None) -> dict[str, Any]:
     """What `receipt` shows, once it has been verified as a third party would."""
-    proved = receipt.verify(app, test_root=test_root, exact=True)
+    proved = receipt.verify(app, test_root=test_root)
     shown: dict[str, Any] = {
         "emulated": proved.monitor.emulated,
         "product": proved.monitor.product,

@@ -1,6 +1,6 @@
 """The options that aim a command at a node or a cluster."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
@@ -27,3 +27,13 @@ def choose(
     if node is not None:
         raise click.UsageError("give --node or --cluster, not both")
     return Cluster(cluster, root, only)
+
+
+def choose_all(
+    nodes: Sequence[str],
+    cluster: str | None,
+    root: Path | None,
+    only: Collection[str] | None = None,
+) -> list[Target | Cluster]:
+    names: Sequence[str | None] = [*dict.fromkeys(nodes)] or [None]
+    return [choose(node, cluster, root, only) for node in names]

@@ -67,6 +67,11 @@ def verify(
         ("called", f"is {function}" if function else "NOT CHECKED: pass --function"),
         ("input", _checked(input_file, "--input")),
         ("output", _checked(output_file, "--output")),
+        (
+            "caller",
+            f"{proved.caller}, with the id {proved.caller_id}" if proved.caller else "anonymous",
+        ),
+        ("request", proved.request),
         ("app", app.id),
         ("policy", _policy(proved, app)),
     ]
@@ -87,7 +92,7 @@ def verify(
         click.echo(f"  {name:<9} {text}")
     for monitor in proved.monitors:
         echo_shortfalls(monitor)
-    click.echo("Not proved: when it ran, how often, who asked, or that the code is right.")
+    click.echo("Not proved: when it ran, how often, or that the code is right.")
 
 
 def _value(file: Path | None) -> Any:

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from wallet._client.app import App
+from wallet._client.caller import Caller
 from wallet._client.client import Client
 from wallet._client.evidence import TestRoot
 from wallet._client.node import Node
 from wallet._client.request import Request, Result
+from wallet._system.files import StrPath
 
 
 class AsyncClient:
@@ -22,10 +24,25 @@ class AsyncClient:
         test_root: TestRoot = None,
         *,
         concurrency: int = 64,
+        caller: Caller | StrPath | None = None,
+        follow: bool = False,
+        refuse_provider_logs: bool = False,
     ) -> None:
-        self._client = Client(node, app, test_root)
+        self._client = Client(
+            node,
+            app,
+            test_root,
+            caller=caller,
+            follow=follow,
+            refuse_provider_logs=refuse_provider_logs,
+        )
         # Threads, since a monitor call blocks and large bodies take long to seal.
         self._threads = ThreadPoolExecutor(concurrency, thread_name_prefix="wallet")
+
+    @property
+    def client(self) -> Client:
+        """The Client behind this one, which has the app file and accepts newer ones."""
+        return self._client
 
     async def invoke(
         self, name: str, event: Any, timeout: float | None = None, receipt: bool = True

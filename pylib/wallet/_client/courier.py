@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from wallet._client.node import Node
-from wallet._errors import OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._errors import (
+    OutcomeUnknown,
+    Replayed,
+    Unavailable,
+    VerificationError,
+    WalletError,
+    summarise,
+)
 from wallet._formats.policy import Plan
 from wallet._formats.records import Refused
 from wallet._formats.routing import is_intermediate, route
@@ -33,14 +40,14 @@ class Courier:
         for node in sorted(self._nodes, key=lambda node: node is not self._places.get(function)):
             try:
                 answer = node.invoke(message)
+            except Replayed as error:
+                raise OutcomeUnknown(f"{function} may have run: {error}") from error
             except (Unavailable, VerificationError) as refusal:
                 refusals.append(refusal)
             else:
                 self._places[function] = node
                 return answer
-        why = f"no node took {function}: {'; '.join(dict.fromkeys(map(str, refusals)))}"
+        why = summarise(f"no node took {function}", refusals)
         if position > 0:
             raise OutcomeUnknown(f"{plan.name} stopped after stage {position}, as {why}")
-        if any(isinstance(refusal, Unavailable) for refusal in refusals):
-            raise Unavailable(why)
-        raise VerificationError(why)
+        raise why

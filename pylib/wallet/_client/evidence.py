@@ -17,6 +17,7 @@ from wallet._errors import Unavailable, VerificationError
 from wallet._formats import crypto
 from wallet._formats.messages import EVIDENCE, PROOF
 from wallet._formats.records import NONCE, Refused
+from wallet._formats.released import EVIDENCE_1
 from wallet._system import files
 
 EMULATED = "emulated SEV-SNP: no secrecy from this machine, and reports are signed by a test root"
@@ -57,9 +58,10 @@ def verify_evidence(
     at: datetime,
 ) -> Attested:
     """Checks all but freshness, the floor and revocation. Nothing is read or fetched."""
-    keys = EVIDENCE.decode(evidence, "evidence")
+    kind = EVIDENCE_1 if EVIDENCE_1.describes(evidence) else EVIDENCE
+    keys = kind.decode(evidence, "evidence")
     binding = crypto.digest(
-        EVIDENCE.type.encode(), keys["nonce"], keys["signing_key"], keys["sealing_key"]
+        kind.type.encode(), keys["nonce"], keys["signing_key"], keys["sealing_key"]
     )
     expect = Expectations(
         measurements=None,
@@ -86,10 +88,10 @@ class Appraiser:
         # Receipts repeat the same evidence until somebody attests the monitor again.
         self.appraise = functools.lru_cache(maxsize=64)(self._appraise)
 
-    def attest(self) -> Attested:
-        """The monitor that runs on the node now."""
+    def attest(self, node: Node | None = None) -> Attested:
+        """The monitor that runs on `node` now, by default the first."""
         nonce = os.urandom(NONCE)
-        evidence = self._node.attest_monitor(nonce)
+        evidence = (node or self._node).attest_monitor(nonce)
         if EVIDENCE.decode(evidence, "evidence")["nonce"] != nonce:
             raise Refused("evidence", "it answers another nonce")
         monitor = self.appraise(evidence)
@@ -123,11 +125,12 @@ class Appraiser:
         return monitor
 
     def _authenticate(self, evidence: bytes) -> Attested:
+        # First, as only a saved receipt may hold the evidence of an older monitor.
+        report = EVIDENCE.decode(evidence, "evidence")["report"]
         if self._chain:
             # The chain changes with the chip and its TCB, and then is fetched again.
             with suppress(VerificationError):
                 return self._verify(evidence, self._chain)
-        report = EVIDENCE.decode(evidence, "evidence")["report"]
         certificates = self._certificates(report)
         if self._test_root is None:
             from wallet._client import kds

@@ -6,12 +6,15 @@ from typing import Any, Self
 
 from wallet._client.evidence import Attested
 from wallet._formats import crypto
-from wallet._formats.messages import PROOF, RECEIPT
+from wallet._formats.messages import HANDED_ON, ID, PROOF, RECEIPT, RETURNED
 from wallet._formats.policy import Policy, Rule
 from wallet._formats.records import Refused
+from wallet._formats.released import RECEIPT_1
 
-RETURNED, FAILED, STOPPED, HANDED_ON = range(4)
 _WHAT = "receipt"
+# What a receipt of format 1 does not say.
+_UNSAID = {"roster": 0, "caller": "", "caller_id": bytes(ID), "reads": b"", "read_count": 0}
+_SHARED = ("policy", "request", "caller", "caller_id", "name", "salts")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,9 @@ class Hop:
         """`monitor` is the one that the proof's evidence was verified to be of."""
         keys = PROOF.decode(proof, _WHAT)
         record = crypto.Signed(keys["signed"], _WHAT).verify(monitor.signing_key)
-        claims = RECEIPT.decode(record, _WHAT)
+        claims = _UNSAID | (RECEIPT_1 if RECEIPT_1.describes(record) else RECEIPT).decode(
+            record, _WHAT
+        )
         if claims["evidence"] != crypto.digest(keys["evidence"]):
             raise Refused(_WHAT, "its evidence is not the one that the monitor signed")
         return cls(proof, monitor, claims)
@@ -45,7 +50,7 @@ def follow(hops: Sequence[Hop], policy: Policy) -> tuple[Rule, ...]:
     position, taken = 0, first["input"]
     for hop in hops:
         claims = hop.claims
-        if any(claims[key] != first[key] for key in ("policy", "request", "name", "salts")):
+        if any(claims[key] != first[key] for key in _SHARED):
             raise Refused(_WHAT, "its parts are not of the same request")
         end = position + len(claims["stages"])
         expected = [rule.stage for rule in plan[position:end]]

@@ -9,13 +9,13 @@ from wallet._attestation import Verified
 from wallet._attestation.platform import Platform, listed
 from wallet._client.app import App
 from wallet._client.evidence import TestRoot, load_test_root, verify_evidence
-from wallet._client.hops import RETURNED, Hop, follow
+from wallet._client.hops import Hop, follow
 from wallet._errors import VerificationError
 from wallet._formats import crypto, values
 from wallet._formats.chain import MAX_STAGES
-from wallet._formats.messages import PROOF, RECEIPT_FILE
+from wallet._formats.messages import ID, PROOF, RECEIPT_FILE, RETURNED
 from wallet._formats.policy import Policy, Rule
-from wallet._formats.records import Refused
+from wallet._formats.records import DIGEST, Refused, split
 from wallet._system import files
 
 _WHAT = "receipt"
@@ -41,6 +41,16 @@ class Proved:
     earlier: bool
     # Whether the app file lists what ran, or its rights, only as retired.
     retired: bool
+    # The name and the id in the caller's credential, or None if it had none.
+    caller: str | None
+    caller_id: str | None
+    # How the caller, the function and the provider's records know the request.
+    request: str
+    # For each monitor, the version of the app's secrets and revocations. 0 if it is not known.
+    rosters: tuple[int, ...]
+    # What the functions say that they read from storage, and how many reads that stands for.
+    reads: tuple[bytes, ...]
+    read_count: int
 
     @property
     def monitor(self) -> Verified:
@@ -111,7 +121,20 @@ class Receipt:
         retired = _is_retired(policy, first["name"], app._policy)
         if retired:
             warnings.warn(RETIRED.format(first["name"]), stacklevel=2)
-        return Proved(monitors, policy, stages, first["name"], policy != app._policy, retired)
+        return Proved(
+            monitors,
+            policy,
+            stages,
+            first["name"],
+            policy != app._policy,
+            retired,
+            caller=first["caller"] or None,
+            caller_id=first["caller_id"].hex() if first["caller"] else None,
+            request=first["request"][:ID].hex(),
+            rosters=tuple(hop.claims["roster"] for hop in hops),
+            reads=split(b"".join(hop.claims["reads"] for hop in hops), DIGEST, _WHAT),
+            read_count=sum(hop.claims["read_count"] for hop in hops),
+        )
 
     def _policy(self, claims: dict[str, Any], trusted: Policy, exact: bool) -> Policy:
         if claims["policy"] != crypto.digest(self._file["policy"]):

@@ -1,12 +1,15 @@
 """A node at a URL. Nothing that it says is trusted here: callers verify what comes back."""
 
+import copy
 import io
 import json
+import math
 import os
 import re
 import tarfile
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,17 +17,21 @@ from typing import IO, Any, Literal, Self
 
 import httpx
 
-from wallet._errors import OutcomeUnknown, Unavailable, WalletError
+from wallet._errors import OutcomeUnknown, Unavailable, Unreachable, WalletError
 from wallet._formats import api
-from wallet._formats.records import Record
-from wallet._system.progress import step
+from wallet._formats.messages import PLACE, PLACED, RECORDS
+from wallet._formats.records import Record, Refused
+from wallet._formats.routing import route
+from wallet._system.progress import note
+from wallet._system.terminal import printable
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 120
 # The monitor enforces each request's own deadline. This only ends the wait for a dead node.
 _INVOKE_SECONDS = 3600
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PROGRESS_SECONDS = 3
+_NODE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
 _PIECE = 1 << 20
 _MAX_LISTING = 16 << 20
 TABLES = Record("certificates", tables=[bytes])
@@ -54,6 +61,9 @@ class RemoteNode:
         self._token = token or exported_token()
         self._thread = threading.local()
         self._http, self._process = _client(base), os.getpid()
+        # A gateway's nodes, which are reached through it under these prefixes.
+        self._prefix = ""
+        self._members: dict[str, RemoteNode] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -65,7 +75,7 @@ class RemoteNode:
         self._http.close()
 
     def attest_monitor(self, nonce: bytes) -> bytes:
-        return self._ask("POST", "/attest", nonce)
+        return self._ask("POST", f"{self._prefix}/attest", nonce)
 
     def certificates(self) -> list[bytes]:
         with self._exchange("GET", "/certificates", b"", _ANSWER_SECONDS, Unavailable) as response:
@@ -78,7 +88,7 @@ class RemoteNode:
         return self._ask("POST", "/policy", message, token=True)
 
     def open_channel(self, message: bytes) -> bytes:
-        return self._ask("POST", "/channel", message)
+        return self._ask("POST", f"{self._prefix}/channel", message)
 
     def add_zygote(self, image: str | os.PathLike[str], measurement: bytes) -> None:
         """Send the image, unless the node or its registry has it."""
@@ -87,18 +97,52 @@ class RemoteNode:
             return
         try:
             with open(image, "rb") as file:
-                self._send_zygote(path, file)
+                self._ask("PUT", path, file, token=True, what="a zygote image")
         except OSError as error:
             raise WalletError(f"cannot send the zygote image {image}: {error.strerror}") from error
 
     def add_function(self, bundle: bytes) -> None:
-        self._ask("POST", "/functions", _within_limit(bundle, "bundle"), token=True)
+        body, name = io.BytesIO(_within_limit(bundle, "bundle", api.MAX_BUNDLE)), route(bundle).name
+        self._ask("POST", "/functions", body, token=True, what=name)
+
+    def holdings(self, app: bytes) -> bytes:
+        return self._ask("GET", f"/apps/{app.hex()}", token=True, limit=_MAX_LISTING)
+
+    def unstage(self, app: bytes) -> None:
+        self._ask("POST", f"/apps/{app.hex()}/unstage", token=True)
+
+    def add_app_file(self, app: bytes, data: bytes) -> None:
+        self._ask("PUT", f"/apps/{app.hex()}/file", data, token=True)
+
+    def app_file(self, app: bytes) -> bytes:
+        return self._ask("GET", f"/apps/{app.hex()}/file", limit=api.MAX_APP_FILE)
+
+    def place(self, app: bytes, policy: bytes, name: str) -> "RemoteNode | None":
+        answer = self._ask("POST", "/place", PLACE.encode(app=app, policy=policy, name=name))
+        keys = PLACED.decode(answer, "the node's answer")
+        if not (keys["whole"] and keys["node"]):
+            return self if keys["whole"] else None
+        if keys["node"] not in self._members:
+            if not _NODE_NAME.fullmatch(keys["node"]) or len(self._members) > 16 * api.MAX_NODES:
+                raise Refused("the gateway's answer", "it names no node, or too many")
+            member = copy.copy(self)
+            member._prefix = f"/nodes/{keys['node']}"
+            self._members.setdefault(keys["node"], member)
+        return self._members[keys["node"]]
+
+    def journal(self, query: bytes) -> bytes:
+        return self._ask("POST", "/journal", query, token=True)
+
+    def records(self, app: bytes, first: int) -> list[bytes]:
+        path = f"/apps/{app.hex()}/records/{first}"
+        page = self._ask("GET", path, token=True, limit=_MAX_LISTING)
+        return list(RECORDS.decode(page, "records")["records"])
 
     def invoke(self, request: bytes) -> bytes:
         """The sealed reply. The request is sent once, whatever happens."""
         self._thread.start = None
-        body = _within_limit(request, "request")
-        with self._exchange("POST", "/invoke", body, _INVOKE_SECONDS, OutcomeUnknown) as response:
+        path, body = f"{self._prefix}/invoke", _within_limit(request, "request", api.MAX_SEALED)
+        with self._exchange("POST", path, body, _INVOKE_SECONDS, OutcomeUnknown) as response:
             start = response.headers.get(api.START_HEADER)
             self._thread.start = start if start in ("cold", "lukewarm", "warm") else None
             return _read(response, api.MAX_SEALED)
@@ -156,20 +200,24 @@ class RemoteNode:
                     (stdout if kind == api.STDOUT else stderr)(data)
         raise OutcomeUnknown(f"the node at {self.url} stopped before the command did")
 
-    def _send_zygote(self, path: str, image: IO[bytes]) -> None:
-        with step(f"uploading a zygote image of {os.fstat(image.fileno()).st_size >> 20} MiB"):
-            self._ask("PUT", path, image, token=True)
-
     def _operate(self, method: str, path: str, seconds: float) -> dict[str, Any]:
         with self._exchange(method, path, b"", seconds, Unavailable, token=True) as response:
             return dict(json.loads(_read(response, _MAX_LISTING)))
 
     def _ask(
-        self, method: str, path: str, body: bytes | IO[bytes] = b"", token: bool = False
+        self,
+        method: str,
+        path: str,
+        body: bytes | IO[bytes] = b"",
+        token: bool = False,
+        limit: int = api.MAX_MESSAGE,
+        what: str = "",
     ) -> bytes:
         """One exchange that runs no function, so that it is always safe to repeat."""
-        with self._exchange(method, path, body, _ANSWER_SECONDS, Unavailable, token) as response:
-            return _read(response, api.MAX_MESSAGE)
+        with self._exchange(
+            method, path, body, _ANSWER_SECONDS, Unavailable, token, what
+        ) as response:
+            return _read(response, limit)
 
     @contextmanager
     def _exchange(
@@ -180,8 +228,12 @@ class RemoteNode:
         seconds: float | None,
         lost: type[WalletError],
         token: bool = False,
+        what: str = "",
     ) -> Iterator[httpx.Response]:
-        """A successful response. `lost` is raised if the request may have arrived but none came."""
+        """A successful response. `lost` is raised if the request may have arrived but none came.
+
+        The user is told of the upload of a large `body` that has a name, `what`.
+        """
         headers = {}
         if token and self._token:
             if not (self._token.isascii() and self._token.isprintable()):
@@ -191,9 +243,9 @@ class RemoteNode:
         if isinstance(body, bytes):
             content = body
         else:
-            headers["Content-Length"] = str(body.seek(0, io.SEEK_END))
+            headers["Content-Length"] = str(size := body.seek(0, io.SEEK_END))
             body.seek(0)
-            content = iter(lambda: body.read(_PIECE), b"")
+            content = _pieces(body, size, what if size >= _PIECE else "")
         if self._process != os.getpid():  # on its parent's connections it would get their replies
             self._http, self._process = _client(self._http.base_url), os.getpid()
         timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
@@ -205,15 +257,15 @@ class RemoteNode:
                     raise self._error(response, lost)
                 yield response
         except _NEVER_SENT as error:
-            raise Unavailable(f"cannot reach the node at {self.url}: {error}") from error
+            raise Unreachable(f"cannot reach the node at {self.url}: {error}") from error
         except httpx.TransportError as error:
-            cause = _printable(str(error) or type(error).__name__)
+            cause = printable(str(error) or type(error).__name__)
             raise lost(f"no answer from the node at {self.url}: {cause}") from error
 
     def _error(self, response: httpx.Response, lost: type[WalletError]) -> WalletError:
         for name, kind, _ in api.ERRORS:
             if response.headers.get(api.ERROR_HEADER) == name:
-                return kind(_printable(_read(response, api.MAX_MESSAGE).decode(errors="replace")))
+                return kind(printable(_read(response, api.MAX_MESSAGE).decode(errors="replace")))
         return lost(f"{self.url} answered with HTTP {response.status_code}: is it a Wallet node?")
 
 
@@ -231,9 +283,9 @@ def _client(base: httpx.URL) -> httpx.Client:
     )
 
 
-def _within_limit(message: bytes, what: str) -> bytes:
-    if len(message) > api.MAX_SEALED:
-        raise WalletError(f"the {what} has {len(message)} bytes; a node takes {api.MAX_SEALED}")
+def _within_limit(message: bytes, what: str, limit: int) -> bytes:
+    if len(message) > limit:
+        raise WalletError(f"the {what} has {len(message)} bytes; a node takes {limit}")
     return message
 
 
@@ -246,9 +298,13 @@ def _read(response: httpx.Response, limit: int) -> bytes:
     return body.getvalue()
 
 
-def _printable(text: str) -> str:
-    """`text` without what could command the user's terminal."""
-    return _CONTROL_CHARACTERS.sub("?", text)
+def _pieces(body: IO[bytes], size: int, what: str) -> Iterator[bytes]:
+    told = -math.inf
+    while piece := body.read(_PIECE):
+        if what and time.monotonic() - told > _PROGRESS_SECONDS:
+            told, sent = time.monotonic(), body.tell() - len(piece)
+            note(f"uploading {what}: {sent >> 20} of {size >> 20} MiB")
+        yield piece
 
 
 def _archive(folder: Path, file: IO[bytes]) -> None:

@@ -2,19 +2,32 @@
 
 import math
 import os
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import cbor2
 
+from wallet._client.caller import Caller
 from wallet._client.channel import Channel
 from wallet._client.evidence import Appraiser, Attested
-from wallet._client.hops import FAILED, RETURNED, STOPPED, Hop, follow
+from wallet._client.hops import Hop, follow
 from wallet._client.receipt import Receipt
 from wallet._errors import FunctionError, Unavailable, VerificationError, WalletError
 from wallet._formats import crypto, values
-from wallet._formats.messages import CALL, OUTCOME, PROOF, RECEIPT_FILE, REPLY, REQUEST
-from wallet._formats.policy import Policy
+from wallet._formats.messages import (
+    CALL,
+    FAILED,
+    ID,
+    OUTCOME,
+    PROOF,
+    RECEIPT_FILE,
+    REPLY,
+    REQUEST,
+    RETURNED,
+    STOPPED,
+)
+from wallet._formats.policy import Plan, Policy
 from wallet._formats.records import NONCE, Refused, frame, unframe
 from wallet._formats.routing import is_intermediate
 from wallet._formats.secrets import Concealer, Secret
@@ -30,30 +43,28 @@ class Result:
     value: Any
     logs: str
     receipt: Receipt | None
+    # How the function and the provider's records know the request.
+    id: str
 
 
 class Draft:
     """A request that the policy allows, before it is sealed."""
 
-    def __init__(self, policy: Policy, name: str, event: Any, timeout: float | None) -> None:
-        if name not in policy.entries:
-            only = ", ".join(policy.entries)
-            raise WalletError(f"the app has no entry point {name!r}, only: {only}")
+    def __init__(self, policy: Policy, plan: Plan, event: Any, timeout: float | None) -> None:
         if timeout is not None and not timeout > 0:
             raise WalletError(f"a timeout is a positive number of seconds, not {timeout}")
-        self.policy = policy
-        self.plan = policy.entries[name]
+        self.policy, self.plan = policy, plan
         self._event, self._has_secrets = event, False
         self._input = values.encode(event, "event", self._measure)
         if (size := sum(map(len, self._input))) > self.plan.request:
             raise WalletError(
-                f"the event takes {size} bytes, and {name} accepts {self.plan.request}"
+                f"the event takes {size} bytes, and {plan.name} accepts {self.plan.request}"
             )
         timeout_ms = 0 if timeout is None else math.ceil(min(timeout * 1000, self.plan.deadline))
         self._head = {
             "app": policy.app,
             "policy": policy.digest,
-            "name": name,
+            "name": plan.name,
             "timeout": timeout_ms,
         }
 
@@ -69,33 +80,34 @@ class Draft:
         conceal = Concealer(self.plan, schedule.derive(b"secret input"))
         return values.encode(self._event, "event", conceal)
 
-    def one_shot(self, appraiser: Appraiser) -> "Request":
-        schedule = crypto.Schedule(os.urandom(32), REQUEST.encode(**self._head))
-        wrapped = crypto.wrap(self.policy.app_key, crypto.digest(schedule.head), schedule.secret)
-        return Request(self, schedule, wrapped, appraiser, monitor=None, receipt=True)
+    def one_shot(self, appraiser: Appraiser, caller: Caller | None) -> "Request":
+        head = REQUEST.encode(**self._head, time=time.time_ns() // 10**6, nonce=os.urandom(NONCE))
+        schedule = crypto.Schedule(os.urandom(32), head)
+        return Request(self, schedule, appraiser, caller, monitor=None, receipt=True)
 
-    def call(self, appraiser: Appraiser, channel: Channel, receipt: bool) -> "Request":
+    def call(
+        self, appraiser: Appraiser, channel: Channel, sequence: int, receipt: bool
+    ) -> "Request":
         # The nonce keeps keys apart even if a copy of this process repeats a sequence number.
+        nonce = os.urandom(NONCE)
         head = CALL.encode(
-            **self._head,
-            channel=channel.id,
-            sequence=channel.next_sequence(),
-            nonce=os.urandom(NONCE),
-            receipt=receipt,
+            **self._head, channel=channel.id, sequence=sequence, nonce=nonce, receipt=receipt
         )
         schedule = crypto.Schedule(channel.secret, head)
-        return Request(self, schedule, b"", appraiser, monitor=channel.monitor, receipt=receipt)
+        return Request(
+            self, schedule, appraiser, channel.caller, monitor=channel.monitor, receipt=receipt
+        )
 
 
 class Request:
-    """Send `data` to a node, and pass its answer to `open`."""
+    """Send `data` to a node, and pass its answer to `open`. Without a `monitor` it is one-shot."""
 
     def __init__(
         self,
         draft: Draft,
         schedule: crypto.Schedule,
-        wrapped: bytes,
         appraiser: Appraiser,
+        caller: Caller | None,
         *,
         monitor: Attested | None,
         receipt: bool,
@@ -103,39 +115,49 @@ class Request:
         self._policy, self._plan = draft.policy, draft.plan
         self._schedule = schedule
         self._appraiser = appraiser
-        self._monitor = monitor
+        self._caller, self._monitor = caller, monitor
+        self._head = crypto.digest(schedule.head)
         lead, rest = draft.input(schedule)
         # Its digest, if there is to be a receipt.
         self._input = self._salted(b"input", lead, rest) if receipt else None
-        self.data = crypto.seal_stream(
-            schedule.derive(b"body"), rest, frame(schedule.head) + wrapped, lead
-        )
+        prefix = frame(schedule.head)
+        if monitor is None:
+            assert self._input is not None
+            prefix += crypto.wrap(self._policy.app_key, self._head, schedule.secret)
+            proof = caller._pass(crypto.digest(self._head, self._input)) if caller else b""
+            lead = frame(proof) + lead
+        self.data = crypto.seal_stream(schedule.derive(b"body"), rest, prefix, lead)
 
     def open(self, reply: bytes) -> Result:
         """The verified result. Raises VerificationError, or FunctionError if it failed."""
-        status, ran, output, logs, proofs = self._unseal(reply)
+        status, ran, public, output, logs, proofs = self._unseal(reply)
         receipt = None
         if self._input is not None:
             receipt = self._check_receipts(proofs, status, ran, output, logs)
         elif proofs:
             raise Refused("reply", "it is malformed")
 
-        printed = _text(logs)
+        printed, id = _text(logs), self._head[:ID].hex()
         who = self._plan.rules[ran - 1].name
         if self._plan.is_chain:
             who += f" (stage {ran} of {self._plan.name})"
         if status == FAILED:
-            where = f"{who} failed:\n" if self._plan.is_chain else ""
-            raise FunctionError(where + _text(output).split("\0", 1)[-1], printed)
+            kind, _, told = _text(output[:public]).removesuffix("\0").partition("\n")
+            kind = kind or "RuntimeFailure"
+            message = f"{who} failed with {kind} in request {id}" + (told and f": {told}")
+            if cause := _text(output[public:]):
+                message = f"{who} failed:\n{cause}" if self._plan.is_chain else cause
+            raise FunctionError(message, printed, kind, id, told)
         if status == STOPPED:
-            raise FunctionError(f"the monitor stopped {who}: {_text(output)}", printed)
+            message = f"the monitor stopped {who}: {_text(output)} (request {id})"
+            raise FunctionError(message, printed, "Stopped", id)
         try:
-            return Result(values.decode(output), printed, receipt)
+            return Result(values.decode(output), printed, receipt, id)
         except cbor2.CBORDecodeError as error:
             message = f"the result of {who} is not a valid value: {error}"
-            raise FunctionError(message, printed) from error
+            raise FunctionError(message, printed, "InvalidResult", id) from error
 
-    def _unseal(self, reply: bytes) -> tuple[int, int, memoryview, memoryview, memoryview]:
+    def _unseal(self, reply: bytes) -> tuple[int, int, int, memoryview, memoryview, memoryview]:
         head, sealed = unframe(reply, "reply")
         # All heads are alike but for the nonce, so one is parsed only to say what is wrong with it.
         if head[:-NONCE] != _REPLY_START:
@@ -153,7 +175,7 @@ class Request:
             or proofs > len(rest)
         ):
             raise Refused("reply", "it is malformed")
-        return status, ran, rest[:logs], rest[logs:proofs], rest[proofs:]
+        return status, ran, outcome["public"], rest[:logs], rest[logs:proofs], rest[proofs:]
 
     def _check_receipts(
         self, proofs: memoryview, status: int, ran: int, output: memoryview, logs: memoryview
@@ -165,7 +187,9 @@ class Request:
         output_salt = self._schedule.derive(b"output salt")
         start = {
             "policy": self._policy.digest,
-            "request": crypto.digest(self._schedule.head),
+            "request": self._head,
+            "caller": self._caller.name if self._caller else "",
+            "caller_id": bytes.fromhex(self._caller.id) if self._caller else bytes(ID),
             "name": self._plan.name,
             "salts": crypto.digest(input_salt, output_salt),
             "input": self._input,

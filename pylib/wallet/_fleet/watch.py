@@ -1,29 +1,26 @@
 """`wallet deploy --watch`: attests and provisions each node that is new or has lost the app."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from wallet._artifacts.built import BuiltApp
 from wallet._build import config
-from wallet._build.cache import mark_used
 from wallet._client.app import App
 from wallet._client.client import Client
 from wallet._client.remote import RemoteNode, is_unanswered
 from wallet._errors import Busy, Unavailable, WalletError
-from wallet._fleet.deploying import provision
+from wallet._fleet.deploying import Named, connected, managed, report
 from wallet._fleet.targets import Cluster, Target
 from wallet._formats.api import DRAINING
-from wallet._provider.provider import Provider
-from wallet._system.progress import note
+from wallet._provider.provider import Provider, Superseded
+from wallet._system.progress import note, note_failure
 
 _SECONDS = 2
-
-
-class _Ended(Exception):
-    """The app is no longer the one that is being watched."""
+# A node keeps only so many records, and none once it has restarted.
+_RECORDS_SECONDS = 30
 
 
 class _Complaints:
@@ -37,18 +34,20 @@ class _Complaints:
         try:
             yield
             self._last = ""
+        except Superseded:
+            raise
         except WalletError as error:
             if str(error) != self._last:
-                note(f"will try again{about}: {error}")
+                note_failure(f"will try again{about}", error)
             self._last = str(error)
 
 
 class _Watched:
     """A node, and the channel by which we see that it still has the app."""
 
-    def __init__(self, target: Target, built: BuiltApp | None) -> None:
+    def __init__(self, target: Target, state: object) -> None:
         self.target = target
-        self.built = built  # what it has, as far as we know
+        self.state = state  # what it has, as far as we know
         self.complaints = _Complaints()
         self._connection = ExitStack()
         self._ends: tuple[RemoteNode, Client] | None = None
@@ -60,7 +59,7 @@ class _Watched:
             self.close()
             # Deploying again would cost a node that is only overloaded all of its warm functions.
             if not (is_unanswered(error) or isinstance(error, Busy)):
-                self.built = None
+                self.state = None
             raise
 
     def _check(self, app: App) -> None:
@@ -87,51 +86,63 @@ class Watch:
     def __init__(self, provider: Provider, built: BuiltApp, app: App, settings: Path) -> None:
         self._provider, self._built, self._app, self._settings = provider, built, app, settings
 
-    def run(self, place: Target | Cluster, deployed: Iterable[Target]) -> None:
-        what = "the cluster's nodes" if isinstance(place, Cluster) else "the node"
+    def run(self, named: Sequence[Named], deployed: Iterable[Target], state: object) -> None:
+        """`state` is that of the rollout which the nodes `deployed` have had."""
+        what = (
+            "the cluster's nodes"
+            if isinstance(named[0], Cluster)
+            else "the node" + "s" * (len(named) > 1)
+        )
         note(f"watching {what}; Ctrl-C stops that and leaves the app deployed")
-        nodes = {target: _Watched(target, self._built) for target in deployed}
-        complaints = _Complaints()
+        nodes = {target: _Watched(target, (self._built.platform, state)) for target in deployed}
+        complaints, uncollected, collected = _Complaints(), _Complaints(), time.monotonic()
         try:
             while True:
                 time.sleep(_SECONDS)
                 if not self._provider.keys.exists():
                     keys = self._provider.keys
                     raise WalletError(f"the key file {keys} is gone, so this watch ends")
-                self._keep_images()
                 with complaints.noted():
-                    targets = place.targets()
+                    targets = [target for place in named for target in place.targets()]
                     for gone in nodes.keys() - targets:
                         nodes.pop(gone).close()
                     nodes |= {new: _Watched(new, None) for new in targets if new not in nodes}
                 for node in nodes.values():
                     with node.complaints.noted(f" at {node.target.node}"):
-                        self._tend(node)
-        except _Ended:
+                        self._tend(node, [other for other in nodes if other != node.target])
+                if time.monotonic() - collected > _RECORDS_SECONDS:
+                    collected, up = time.monotonic(), [t for t, n in nodes.items() if n.state]
+                    with uncollected.noted(" to fetch the records"):
+                        self._collect(up)
+        except Superseded:
             note("the app has been deployed anew or withdrawn, so this watch ends")
         finally:
             for node in nodes.values():
                 node.close()
 
-    def _keep_images(self) -> None:
-        """A node that restarts in a month will need them too."""
-        for function in self._built.functions.values():
-            mark_used(function.zygote.image.parent)
-        if self._built.io:
-            mark_used(self._built.io.zygote.image.parent)
+    def _collect(self, targets: Sequence[Target]) -> None:
+        with managed(self._provider, targets) as app:
+            app.journal()
+            for error in app.failures.values():
+                raise error
 
-    def _tend(self, node: _Watched) -> None:
+    def _tend(self, node: _Watched, others: Sequence[Target]) -> None:
         # Decide and deploy under one lock. A rotation in between would be undone, and this node,
         # which it may be meant to shut out, would get the new key.
-        with self._provider.rollout(self._built) as rollout:
+        with self._provider.rollout(self._built) as rollout, ExitStack() as stack:
             if not rollout.is_latest(self._app):
-                raise _Ended
-            wanted = rollout.built = _with_platform(self._built, self._settings)
-            if node.built != wanted:
+                raise Superseded
+            rollout.built = _with_platform(self._built, self._settings)
+            if node.state != (rollout.built.platform, rollout.state):
                 node.close()
-                node.built = None
-                self._app = provision(rollout, node.target)
-                self._built = node.built = wanted
+                node.state = None
+                place, witnesses = connected(node.target, stack), []
+                for other in others:
+                    with suppress(WalletError):
+                        witnesses.append(connected(other, stack))
+                self._app, self._built = rollout.restore(self._app, place, witnesses), rollout.built
+                node.state = rollout.built.platform, rollout.state
+                report(rollout, self._app, [place])
         node.probe(self._app)
 
 

@@ -3,7 +3,16 @@
 import struct
 from typing import NamedTuple
 
-from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._errors import (
+    Busy,
+    CallerRefused,
+    OutcomeUnknown,
+    Replayed,
+    StaleApp,
+    Unavailable,
+    VerificationError,
+    WalletError,
+)
 
 PREFIX = "/v1"
 GUEST_ADDRESS = "10.0.2.15"
@@ -28,14 +37,21 @@ DRAINING = "the node is shutting down"
 END_OF_ACTIVATION = "XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX"
 
 MAX_NODES = 256  # of one cluster
+# The bytes of a function's archive, for the builder, the provider and the node alike.
+MAX_ARCHIVE = 512 << 20
 MAX_MESSAGE = 256 << 10
 # 256 MiB of payload and 16 MiB of logs, with room for their tags, head and proof.
 MAX_SEALED = 273 << 20
+MAX_BUNDLE = MAX_ARCHIVE + (1 << 20)  # with its head and tags
+MAX_APP_FILE = 1 << 20
 MAX_UPLOAD = 8 << 30
 MAX_WRAPPED = 64 << 20  # a CloudEvent, or what OpenWhisk sends
 
 # Name, class and HTTP status, the most specific class first.
 ERRORS: tuple[tuple[str, type[WalletError], int], ...] = (
+    ("stale", StaleApp, 409),
+    ("caller", CallerRefused, 403),
+    ("replayed", Replayed, 409),
     ("refused", VerificationError, 422),
     ("busy", Busy, 429),
     ("unavailable", Unavailable, 503),

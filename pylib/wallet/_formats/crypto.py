@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import cbor2
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric import ec, utils
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, utils
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
@@ -23,9 +23,11 @@ _ONLY_CHUNK = (1).to_bytes(12)
 _HASH = SHA384()
 _SCALAR = 48
 _SUITE = hpke.Suite(hpke.KEM.P384, hpke.KDF.HKDF_SHA384, hpke.AEAD.AES_256_GCM)
-# CBOR's tag 18, and the header that says that the algorithm is ES384 (RFC 9052, section 4.2).
+# CBOR's tag 18, and the headers that name the algorithms (RFC 9052, section 4.2).
 _SIGN1 = b"\xd2"
-_PROTECTED = cbor2.dumps({1: -35})
+_ES384, _EDDSA = cbor2.dumps({1: -35}), cbor2.dumps({1: -8})
+_SIGNATURE_SIZES = {_ES384: 2 * _SCALAR, _EDDSA: 64}
+_ED25519_KEY = 32
 
 
 def digest(*parts: bytes | memoryview) -> bytes:
@@ -42,6 +44,13 @@ def generate_key() -> PrivateKey:
 
 def private_key(scalar: bytes) -> PrivateKey:
     return ec.derive_private_key(int.from_bytes(scalar), ec.SECP384R1())
+
+
+def key_from_seed(seed: bytes) -> PrivateKey:
+    """The key that the secret `seed` stands for."""
+    curve = ec.SECP384R1()
+    number = int.from_bytes(HKDF(_HASH, _SCALAR + 16, None, b"scalar").derive(seed))
+    return ec.derive_private_key(1 + number % (curve.group_order - 1), curve)
 
 
 def private_bytes(key: PrivateKey) -> bytes:
@@ -61,13 +70,13 @@ def public_key(point: bytes, what: str) -> ec.EllipticCurvePublicKey:
 
 def sign(key: PrivateKey, record: bytes) -> bytes:
     # Deterministic, so that an app file's bytes change only when its contents do.
-    der = key.sign(_to_be_signed(record), ec.ECDSA(SHA384(), deterministic_signing=True))
+    der = key.sign(_to_be_signed(_ES384, record), ec.ECDSA(SHA384(), deterministic_signing=True))
     signature = b"".join(half.to_bytes(_SCALAR) for half in utils.decode_dss_signature(der))
-    return _SIGN1 + cbor2.dumps([_PROTECTED, {}, record, signature])
+    return _SIGN1 + cbor2.dumps([_ES384, {}, record, signature])
 
 
-def _to_be_signed(record: bytes) -> bytes:
-    return cbor2.dumps(["Signature1", _PROTECTED, b"", record])
+def _to_be_signed(protected: bytes, record: bytes) -> bytes:
+    return cbor2.dumps(["Signature1", protected, b"", record])
 
 
 class Signed:
@@ -76,23 +85,27 @@ class Signed:
     def __init__(self, message: bytes, what: str) -> None:
         self._what = what
         match message[:1], decode_exact(message[1:], what):
-            case tag, [protected, unprotected, bytes(record), bytes(signature)] if (
+            case tag, [bytes(protected), unprotected, bytes(record), bytes(signature)] if (
                 tag,
-                protected,
                 unprotected,
                 len(signature),
-            ) == (_SIGN1, _PROTECTED, {}, 2 * _SCALAR):
-                self.unverified, self._signature = record, signature
+            ) == (_SIGN1, {}, _SIGNATURE_SIZES.get(protected)):
+                self.unverified, self._protected, self._signature = record, protected, signature
             case _:
                 raise Refused(what, "it is not a signed record")
 
     def verify(self, signer: bytes) -> bytes:
-        """The record, if the public key `signer` signed it."""
-        r, s = self._signature[:_SCALAR], self._signature[_SCALAR:]
-        der = utils.encode_dss_signature(int.from_bytes(r), int.from_bytes(s))
-        key = public_key(signer, self._what)
+        """The record, if the public key `signer` signed it. That key says by which algorithm."""
+        signature, message = self._signature, _to_be_signed(self._protected, self.unverified)
         try:
-            key.verify(der, _to_be_signed(self.unverified), ec.ECDSA(SHA384()))
+            if (len(signer) == _ED25519_KEY) != (self._protected == _EDDSA):
+                raise InvalidSignature
+            if self._protected == _EDDSA:
+                ed25519.Ed25519PublicKey.from_public_bytes(signer).verify(signature, message)
+            else:
+                r, s = int.from_bytes(signature[:_SCALAR]), int.from_bytes(signature[_SCALAR:])
+                der = utils.encode_dss_signature(r, s)
+                public_key(signer, self._what).verify(der, message, ec.ECDSA(SHA384()))
         except InvalidSignature:
             raise Refused(self._what, "it was changed, or signed by another key") from None
         return self.unverified

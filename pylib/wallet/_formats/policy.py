@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,8 @@ from wallet._formats import crypto
 from wallet._formats.chain import MAX_ALL_STAGES, MAX_CHAINS, Chain, Step
 from wallet._formats.messages import IO_FUNCTION, POLICY
 from wallet._formats.network import check_pattern
-from wallet._formats.records import Refused
+from wallet._formats.records import DIGEST, Refused, split
+from wallet._formats.released import POLICY_1
 
 MAX_FUNCTIONS = 256
 MAX_PATTERNS = 64
@@ -22,6 +23,10 @@ MAX_BODY = 256 << 20
 MAX_PROCESSES = 64
 MAX_TIMEOUT = 3600  # seconds
 MAX_AUTHORITY = 1 << 10
+MAX_EARLIER = 64  # of one function
+MAX_ALL_EARLIER = 512
+MAX_RELEASES = 4  # of one app that serve at once
+READERS = ("nobody", "provider", "caller")
 _MAX_NUMBER = (1 << 64) - 1
 _MOST = {
     "memory": _MAX_NUMBER,
@@ -36,7 +41,7 @@ _MOST = {
 Stage = dict[str, str | bytes]
 
 
-def _check_name(kind: str, name: str) -> None:
+def check_name(kind: str, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
         raise WalletError(f"the {kind} name {name[:80]!r} is not 1 to 64 of A-Z a-z 0-9 . _ -")
 
@@ -62,20 +67,25 @@ class Rule:
     keep_state: bool = False
     # Whether it has handles of secrets, and so does its I/O through the I/O trustlet.
     secrets: bool = False
+    # Zygotes and measurements, joined, that it once had, and whose sealed state it may open.
+    earlier: tuple[bytes, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_name("function", self.name)
+        check_name("function", self.name)
         for key, most in _MOST.items():
             if not 1 <= getattr(self, key) <= most:
                 raise WalletError(f"the {key} limit of {self.name} is not from 1 to {most}")
         if len(self.network) > MAX_PATTERNS:
             raise WalletError(f"{self.name} has more than {MAX_PATTERNS} network patterns")
+        if len(self.earlier) > MAX_EARLIER:
+            raise WalletError(f"{self.name} has more than {MAX_EARLIER} earlier measurements")
         for pattern in self.network:
             check_pattern(pattern)
 
     @classmethod
     def decode(cls, keys: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {**keys, "network": tuple(keys["network"])}
+        earlier = split(keys.get("earlier", b""), 2 * DIGEST, "function")
+        fields: dict[str, Any] = {**keys, "network": tuple(keys["network"]), "earlier": earlier}
         return cls(**fields)
 
     @property
@@ -110,6 +120,24 @@ class AppLimits:
         for key, limit in asdict(self).items():
             if not 1 <= limit <= _MAX_NUMBER:
                 raise WalletError(f"the app's {key} limit is not from 1 to {_MAX_NUMBER}")
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who gets something of an app beside its provider's certified callers. By default nobody."""
+
+    # Whether a caller needs no credential.
+    public: bool = False
+    # Who reads what functions print, and why they fail.
+    logs: str = "nobody"
+    # Whether its functions may run on a started zygote that other such apps use.
+    share_zygote: bool = False
+
+    def __post_init__(self) -> None:
+        if self.logs not in READERS:
+            raise WalletError(f"logs are read by {', '.join(READERS)}, not by {self.logs!r:.40}")
+        if (type(self.public), type(self.share_zygote)) != (bool, bool):
+            raise WalletError("public and share_zygote are true or false")
 
 
 @dataclass(frozen=True)
@@ -148,6 +176,9 @@ class Policy:
     limits: AppLimits = AppLimits()
     # The certificate under which the I/O trustlet ends a function's TLS.
     authority: bytes = b""
+    access: Access = Access()
+    # The record of a policy in format 1, which only files hold.
+    released: bytes = field(default=b"", repr=False)
 
     def __post_init__(self) -> None:
         if self.version < 1:
@@ -173,12 +204,18 @@ class Policy:
 
     @classmethod
     def decode(cls, record: bytes, what: str) -> Self:
-        keys = POLICY.decode(record, what)
+        keys: dict[str, Any]
+        if POLICY_1.describes(record):
+            access = asdict(Access(public=True, logs="caller", share_zygote=True))
+            keys = POLICY_1.decode(record, what) | access | {"released": record}
+        else:
+            keys = POLICY.decode(record, what)
         crypto.public_key(keys["app_key"], what)
         try:
             rules = tuple(map(Rule.decode, keys.pop("functions")))
             chains = tuple(_chain(chain, rules) for chain in keys.pop("chains"))
             limits = AppLimits(keys.pop("memory"), keys.pop("requests"))
+            keys["access"] = Access(*map(keys.pop, ("public", "logs", "share_zygote")))
             return cls(**keys, rules=rules, chains=chains, limits=limits)
         except WalletError as error:
             raise Refused(what, str(error)) from error
@@ -186,13 +223,17 @@ class Policy:
     @cached_property
     def record(self) -> bytes:
         places = list(self.functions)
-        return POLICY.encode(
+        return self.released or POLICY.encode(
             signer=self.signer,
             version=self.version,
             app_key=self.app_key,
             authority=self.authority,
+            **asdict(self.access),
             **asdict(self.limits),
-            functions=[asdict(rule) | {"network": list(rule.network)} for rule in self.rules],
+            functions=[
+                asdict(rule) | {"network": list(rule.network), "earlier": b"".join(rule.earlier)}
+                for rule in self.rules
+            ],
             chains=[
                 {
                     "name": chain.name,
@@ -229,6 +270,13 @@ class Policy:
                 plans.append(Plan(chain.name, rules, inputs, is_chain=True))
         return {plan.name: plan for plan in plans}
 
+    def plan(self, name: str) -> Plan:
+        if name not in self.entries:
+            raise WalletError(
+                f"the app has no entry point {name!r}, only: {', '.join(self.entries)}"
+            )
+        return self.entries[name]
+
     @cached_property
     def chain_digests(self) -> tuple[bytes, ...]:
         return tuple(plan.digest for plan in self.entries.values() if plan.is_chain)
@@ -250,7 +298,7 @@ def check_chains(chains: Sequence[Chain], keeps_state: Mapping[str, bool]) -> No
         )
     names = set(keeps_state)
     for chain in chains:
-        _check_name("chain", chain.name)
+        check_name("chain", chain.name)
         if chain.name in names:
             raise WalletError(f"the chain {chain.name} has the name of a function or another chain")
         names.add(chain.name)

@@ -85,11 +85,12 @@ def _checker(shape: Shape) -> Callable[[Any], bool]:
 
 
 class Record:
-    """One kind of record, with the shape of each of its keys."""
+    """One kind of record, as KIND or KIND/VERSION, with the shape of each of its keys."""
 
     def __init__(self, kind: str, /, **shapes: Shape) -> None:
+        kind, _, version = kind.partition("/")
         self._kind = f"wallet/{kind}/"
-        self.type = f"{self._kind}1"
+        self.type = self._kind + (version or "1")
         self._fits = _checker(shapes)
         self._start = cbor2.dumps("type") + cbor2.dumps(self.type)
 
@@ -115,6 +116,13 @@ class Record:
         if not (self.describes(data) and self._fits(keys)):
             raise Refused(what, f"its keys or values are not those of {self.type}")
         return keys
+
+
+def split(data: bytes, size: int, what: str) -> tuple[bytes, ...]:
+    """The items of `size` bytes that were joined into `data`."""
+    if len(data) % size:
+        raise Refused(what, "it is malformed")
+    return tuple(data[start : start + size] for start in range(0, len(data), size))
 
 
 def frame(record: bytes) -> bytes:

@@ -1,18 +1,10 @@
 """Reads what is in clear in a message, so that a node can find the trustlet for it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from wallet._formats.messages import (
-    BUNDLE,
-    CALL,
-    INTERMEDIATE,
-    POLICY,
-    PROVISION,
-    REQUEST,
-    WITHDRAWAL,
-)
-from wallet._formats.records import Refused, decode_exact, unframe
+from wallet._formats.messages import BUNDLE, CALL, INTERMEDIATE, REQUEST
+from wallet._formats.records import unframe
 
 
 @dataclass(frozen=True)
@@ -22,9 +14,10 @@ class Route:
     app: bytes
     # A function's or a chain's.
     name: str
-    # Of a bundle: the measurements.
+    # Of a bundle: the measurements, and its `bundle_id`.
     zygote: bytes | None = None
     function: bytes | None = None
+    bundle: bytes | None = None
     # Of a request: the policy digest, and the caller's timeout if it has one.
     policy: bytes | None = None
     timeout_ms: int | None = None
@@ -39,7 +32,8 @@ def route(message: bytes, what: str = "request") -> Route:
     head, _ = unframe(message, what)
     if BUNDLE.describes(head):
         keys = BUNDLE.decode(head, "function bundle")
-        return Route(keys["app"], keys["name"], keys["zygote"], keys["function"])
+        stage = keys["name"], keys["zygote"], keys["function"]
+        return Route(keys["app"], *stage, bundle_id(keys["key"], *stage))
     kind = next((kind for kind in (CALL, INTERMEDIATE) if kind.describes(head)), REQUEST)
     keys = kind.decode(head, what)
     return Route(
@@ -57,42 +51,6 @@ def is_intermediate(answer: bytes) -> bool:
     return INTERMEDIATE.describes(bytes(answer[2:64]))
 
 
-@dataclass(frozen=True)
-class Outline:
-    """What a node needs to know of a provision or a withdrawal."""
-
-    app: bytes
-    version: int
-    # Each one's measurements of zygote and code. A withdrawal has None.
-    functions: dict[str, tuple[bytes, bytes]] | None = None
-    # The function of each stage of each chain.
-    chains: dict[str, list[str]] = field(default_factory=dict)
-    # The functions that need the I/O trustlet.
-    with_secrets: frozenset[str] = frozenset()
-
-
-def outline(message: bytes) -> Outline:
-    """Nothing is verified here, so it counts only once the monitor has taken `message`."""
-    what = "policy"
-    match decode_exact(message[1:], what):
-        case [_, _, bytes(record), _] if WITHDRAWAL.describes(record):
-            keys = WITHDRAWAL.decode(record, what)
-            return Outline(hashlib.sha384(keys["signer"]).digest(), keys["version"])
-        case [_, _, bytes(record), _]:
-            policy = POLICY.decode(PROVISION.decode(record, what)["policy"], what)
-        case _:
-            raise Refused(what, "it is not a signed record")
-    names = [function["name"] for function in policy["functions"]]
-    places = (stage["function"] for chain in policy["chains"] for stage in chain["stages"])
-    if any(place >= len(names) for place in places):
-        raise Refused(what, "a chain names a function that the policy does not have")
-    return Outline(
-        hashlib.sha384(policy["signer"]).digest(),
-        policy["version"],
-        {each["name"]: (each["zygote"], each["function"]) for each in policy["functions"]},
-        {
-            chain["name"]: [names[stage["function"]] for stage in chain["stages"]]
-            for chain in policy["chains"]
-        },
-        frozenset(function["name"] for function in policy["functions"] if function["secrets"]),
-    )
+def bundle_id(key: bytes, name: str, zygote: bytes, function: bytes) -> bytes:
+    """Equal for the bundles that can stand in for each other. `key` is the app key's hash."""
+    return hashlib.sha384(key + zygote + function + name.encode()).digest()

@@ -3,13 +3,14 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wallet._artifacts.built import BuiltApp
 from wallet._client.app import App
 from wallet._client.remote import RemoteNode
 from wallet._errors import WalletError
+from wallet._formats.policy import Access
 from wallet._node import RunningNode
 from wallet._provider.provider import Provider
 from wallet._storage import location
@@ -23,17 +24,30 @@ class Trial:
     app: App
     keys: Path
 
+    def hand_over(self, app_file: Path) -> None:
+        """Saves the app file and, beside it with the suffix .caller, the credential."""
+        assert self.app._caller
+        self.app.save(app_file)
+        self.app._caller.save(app_file.with_suffix(".caller"))
+
 
 @contextmanager
 def deployed(built: BuiltApp, node: RunningNode, remote: RemoteNode) -> Iterator[Trial]:
-    """`built` on `node` as a new app, whose keys and stored data are gone after the block."""
+    """`built` on `node` as a new app, whose keys and stored data are gone after the block.
+
+    Its caller is its provider, and so sees all that it prints.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        provider = Provider(folder, test_root=node.test_root, keys=Path(folder, "app.key"))
+        provider = Provider(
+            folder, test_root=node.test_root, keys=Path(folder, "app.key"), throwaway=True
+        )
         provider.app_file = Path(folder, "wallet.app")
         note("attesting the monitor and provisioning it")
         app = None
         try:
-            app = provider.deploy(remote, build=built)
+            # Each request shows how the import went, and the first is to show what a start costs.
+            shown = replace(built, access=Access(logs="caller", share_zygote=True))
+            app = provider.deploy(remote, build=shown, check_imports=False)
             yield Trial(app, provider.keys)
         finally:
             # A node that is gone has lost the app too, and the block's own error says more.

@@ -1,9 +1,9 @@
-"""The function of an app's I/O trustlets. It has no code: its archive holds the app's secrets."""
+"""The function of an app's I/O trustlets. It has no code, and its archive no secret's value."""
 
 import hmac
 import io
 import json
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -12,76 +12,59 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 
 from wallet._artifacts.archive import File, pack
-from wallet._artifacts.built import BuiltApp, BuiltFunction
 from wallet._formats import crypto
 from wallet._formats.messages import IO_FUNCTION
+from wallet._formats.policy import Rule
 from wallet._provider.provisioning import app_secret
 
 _FILE = "secrets.json"
 _MEMORY = 256 << 20
 # Only to start: in a request, the deadline is that of the function that it serves.
-_SECONDS = 300
+_MILLISECONDS = 300_000
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Wallet I/O trustlet")])
 # Only a rotation ends it. The last is the date that RFC 5280 gives for "never".
 _VALID = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 
-@dataclass(frozen=True)
-class Completed:
-    """All of an app's functions, and the `authority` of its policy."""
-
-    functions: dict[str, BuiltFunction]
-    authority: bytes = b""
-
-
-def complete(built: BuiltApp, app_key: crypto.PrivateKey) -> Completed:
-    """Adds the I/O trustlet's function if `built`, which has its values, needs it.
-
-    The same arguments give the same bytes. The authority's key makes their public hash unguessable.
-    """
-    if built.io is None:
-        return Completed(built.functions)
-    assert built.io.values is not None
-    keys = crypto.Schedule(app_secret(app_key), b"")
-    certificate, key = _authority(keys.derive(b"authority key"))
-    users = [function for function in built.functions.values() if function.secrets is not None]
-    hosts = {pattern.rpartition(":")[0] for function in users for pattern in function.network}
+def archive(
+    rules: Sequence[Rule], grants: Mapping[str, Collection[str]], app_key: crypto.PrivateKey
+) -> tuple[bytes, bytes]:
+    """Its archive, and the `authority` of the policy. The same arguments give the same bytes."""
+    certificate, key = _authority(_derive(app_key, b"authority key"))
+    hosts = {each.rpartition(":")[0] for rule in rules if rule.secrets for each in rule.network}
     contents = {
-        "version": 1,
+        "version": 2,
         "authority": {"certificate": certificate.decode(), "key": key.decode()},
         "hosts": sorted(host for host in hosts if "*" not in host),
-        "secrets": [
-            {
-                "name": secret.name,
-                "handle": _handle(keys.derive(b"handle key"), secret.name),
-                "value": built.io.values[secret.name],
-                "hosts": secret.hosts,
-                "operations": secret.operations,
-                "headers": secret.headers,
-                "functions": [each.name for each in users if secret.name in (each.secrets or ())],
-            }
-            for secret in built.io.secrets
-        ],
+        "grants": grants,
     }
-    archive = io.BytesIO()
-    pack({_FILE: File(json.dumps(contents).encode())}, archive)
-    function = BuiltFunction(
+    packed = io.BytesIO()
+    pack({_FILE: File(json.dumps(contents).encode())}, packed)
+    return packed.getvalue(), certificate
+
+
+def rule(zygote: bytes, archive: bytes) -> Rule:
+    return Rule(
         IO_FUNCTION,
-        built.io.zygote,
-        archive.getvalue(),
+        zygote,
+        crypto.digest(archive),
         entry=False,
-        memory=_MEMORY,
-        timeout=_SECONDS,
         request=1,
         reply=1,
         object=1,
+        memory=_MEMORY,
+        deadline=_MILLISECONDS,
         processes=2,
     )
-    return Completed(built.functions | {IO_FUNCTION: function}, certificate)
 
 
-def _handle(key: bytes, name: str) -> str:
-    return f"wallet-secret-{hmac.digest(key, name.encode(), 'sha384')[:16].hex()}"
+def handle(app_key: crypto.PrivateKey, name: str) -> str:
+    digest = hmac.digest(_derive(app_key, b"handle key"), name.encode(), "sha384")
+    return f"wallet-secret-{digest[:16].hex()}"
+
+
+def _derive(app_key: crypto.PrivateKey, label: bytes) -> bytes:
+    return crypto.Schedule(app_secret(app_key), b"").derive(label)
 
 
 def _authority(seed: bytes) -> tuple[bytes, bytes]:

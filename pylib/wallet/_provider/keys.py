@@ -1,23 +1,73 @@
-"""A provider's private keys, and the version of its latest policy."""
+"""A provider's key file: the app's private keys, its callers, and its latest roster."""
 
+import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wallet._errors import WalletError
+from wallet._attestation.platform import Platform
+from wallet._client.app import App, Epochs
+from wallet._client.caller import Caller, certify
+from wallet._errors import VerificationError, WalletError
 from wallet._formats import crypto
-from wallet._formats.chain import Chain
-from wallet._formats.policy import AppLimits, Policy, Rule
+from wallet._formats.messages import ID
 from wallet._formats.records import Record, Refused
+from wallet._formats.released import KEYS_1
+from wallet._provider import roster
+from wallet._provider.roster import MAX_REVOKED, Lineup, Roster
 from wallet._system import files
 from wallet._system.locks import locked
 
-# `policy` is the digest of the policy with that `version`, or empty after a withdrawal.
-_KEYS = Record("keys", signer=48, app_key=48, storage_key=32, version=int, policy=bytes)
+# The name of the provider's own credential.
+OWN_CALLER = "provider"
+MAX_EPOCHS = 256
+_MAX_SIZE = 64 << 20
+_KEYS = Record(
+    "keys/2",
+    signer=48,
+    app_key=48,
+    storage_key=32,
+    version=int,
+    roster=bytes,
+    platform=bytes,
+    epochs={"storage": [int], "state": [int]},
+    callers=[{"id": ID, "name": str, "functions": [str]}],
+    revoked=[ID],
+)
 _WHAT = "key file"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """All that a switch changes."""
+
+    app_key: crypto.PrivateKey
+    lineup: Lineup = field(default_factory=Lineup)
+    epochs: Epochs = field(default_factory=Epochs)
+    # The widest whose monitors may have been given the app key.
+    platform: Platform | None = None
+
+    def rotated(self, epoch: int) -> "Standing":
+        """With a new app key, which no release has yet, and new keys for what is stored."""
+        if max(len(self.epochs.storage), len(self.epochs.state)) >= MAX_EPOCHS:
+            raise WalletError(
+                f"the app's keys have {MAX_EPOCHS} epochs: `wallet storage reencrypt` closes some"
+            )
+        epochs = Epochs((epoch, *self.epochs.storage), (epoch, *self.epochs.state))
+        return Standing(crypto.generate_key(), replace(self.lineup, releases=()), epochs)
+
+
+@dataclass(frozen=True)
+class Certified:
+    """A credential that was given out. Its key is not kept."""
+
+    name: str
+    id: str
+    functions: list[str] | None
+    revoked: bool
 
 
 class Keys:
@@ -25,82 +75,176 @@ class Keys:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.revoked: set[bytes] = set()
+        self._callers: list[Certified] = []
+        # The highest version that has been used, and that of the roster behind `standing`.
+        self._version = self._settled = 0
+        self._roster = b""
         if not path.exists():
-            self.signer, self.app_key = crypto.generate_key(), crypto.generate_key()
-            # Rotation leaves it alone, or stored data could no longer be read.
+            self.signer, self.standing = crypto.generate_key(), Standing(crypto.generate_key())
+            # It names stored objects, so nothing replaces it.
             self.storage_key = os.urandom(32)
-            self._version, self._policy = 0, b""
-            self._save()
+            self.save()
             return
         if path.stat().st_mode & 0o077:
             raise WalletError(f"others can use the {_WHAT} {path}: run `chmod 600` on it")
-        what = f"{_WHAT} {path}"
-        keys = _KEYS.decode(files.read(path, _WHAT), what)
-        try:
-            self.signer = crypto.private_key(keys["signer"])
-            self.app_key = crypto.private_key(keys["app_key"])
-        except ValueError:
-            raise Refused(what, "it does not hold P-384 keys") from None
-        self.storage_key = keys["storage_key"]
-        self._version, self._policy = keys["version"], keys["policy"]
+        self._load(files.read(path, _WHAT, _MAX_SIZE), f"{_WHAT} {path}")
 
     @property
     def app(self) -> bytes:
         return crypto.digest(crypto.public_bytes(self.signer))
 
     @property
-    def state_key(self) -> bytes:
-        """The root of sealed state. It lasts as long as the app's id, whatever is rotated."""
-        return crypto.Schedule(crypto.private_bytes(self.signer), b"").derive(b"state key")
+    def app_key(self) -> crypto.PrivateKey:
+        return self.standing.app_key
 
-    def is_latest(self, policy: Policy) -> bool:
-        """Whether no update, rotation or withdrawal has followed `policy`."""
-        return policy.digest == self._policy
+    @property
+    def epochs(self) -> tuple[int, ...]:
+        return self.standing.epochs.storage
 
-    def predates_rotation(self, policy: Policy) -> bool:
-        """Whether `policy` shows that the app key was replaced after this file was written."""
-        own = crypto.public_bytes(self.app_key)
-        return policy.version > self._version and policy.app_key != own
+    @property
+    def state_epochs(self) -> tuple[int, ...]:
+        return self.standing.epochs.state
 
-    def rotate(self) -> None:
-        """Replaces the app key. The next policy saves the new one."""
-        self.app_key = crypto.generate_key()
+    @property
+    def log_key(self) -> crypto.PrivateKey:
+        """Opens the app's records. No node gets its private half."""
+        return crypto.key_from_seed(self.derive(b"log key"))
 
-    def policy(
-        self,
-        rules: tuple[Rule, ...],
-        chains: tuple[Chain, ...],
-        limits: AppLimits,
-        authority: bytes = b"",
-    ) -> Policy:
-        """The policy with these contents. An unchanged one keeps its version and its app files."""
-        signer, app_key = crypto.public_bytes(self.signer), crypto.public_bytes(self.app_key)
-        policy = Policy(signer, self._version or 1, app_key, rules, chains, limits, authority)
-        if not self.is_latest(policy):
-            policy = replace(policy, version=self._next_version())
-            self._version, self._policy = policy.version, policy.digest
-            self._save()
-        return policy
+    def derive(self, label: bytes) -> bytes:
+        """A secret that only the signer gives, so that any backup of this file has it."""
+        return crypto.Schedule(crypto.private_bytes(self.signer), b"").derive(label)
 
-    def withdraw(self) -> int:
-        """A version above that of every policy so far, and below that of the next."""
-        self._version, self._policy = self._next_version(), b""
-        self._save()
+    def storage_keys(self) -> bytes:
+        """What a function with storage gets: the key of names, then each open epoch's key."""
+        return self.storage_key + self._ring(self.epochs, b"storage key", self.storage_key)
+
+    def state_keys(self) -> bytes:
+        """The root of sealed state in each open epoch."""
+        return self._ring(self.state_epochs, b"state key", self.derive(b"state key"))
+
+    def _ring(self, epochs: Sequence[int], label: bytes, first: bytes) -> bytes:
+        numbers = (epoch.to_bytes(8) for epoch in epochs)
+        return b"".join(n + (self.derive(label + n) if any(n) else first) for n in numbers)
+
+    def reserve(self) -> int:
+        """A version above every one so far, for one roster."""
+        # With the clock as a floor, a key file from a backup still makes a newer one.
+        self._version = max(self._version + 1, int(time.time()))
+        self.save()
         return self._version
 
-    def _next_version(self) -> int:
-        # With the clock as a floor, a key file from a backup still makes a newer policy.
-        return max(self._version + 1, int(time.time()))
+    def commit(self, standing: Standing, version: int) -> bytes:
+        """Makes `standing` the app's, and gives its signed roster."""
+        self.standing, self._settled = standing, version
+        self._roster = self._sign(standing.lineup, version)
+        self.save()
+        return self._roster
 
-    def _save(self) -> None:
+    def withdrawal(self) -> bytes:
+        """A roster that clears one monitor, and leaves the app's standing as it is."""
+        return self._sign(Lineup(), self.reserve())
+
+    def learn(self, apps: Sequence[App], rosters: Sequence[bytes]) -> bool:
+        """Catches up with what another copy of this file has signed since it was made.
+
+        Says whether that includes a rotation, whose key this copy then lacks.
+        """
+        is_stale, own = False, crypto.public_bytes(self.app_key)
+        for app in sorted(apps, key=lambda app: app._issued):
+            self._version = max(self._version, app._issued)
+            if app._issued > self._settled:
+                is_stale |= app._policy.app_key != own
+                self.standing = replace(self.standing, epochs=app._epochs, platform=app._platform)
+        for signed in rosters:
+            try:
+                found = Roster.verify(signed, crypto.public_bytes(self.signer))
+            except VerificationError:
+                continue
+            self.revoked.update(found.revoked)
+            self._version = max(self._version, found.version)
+            if found.version > self._settled and not found.is_withdrawal:
+                try:
+                    self.standing = replace(self.standing, lineup=found.lineup(self.app_key))
+                    self._roster, self._settled = signed, found.version
+                except VerificationError:
+                    is_stale = True
+        return is_stale
+
+    def own_caller(self) -> Caller:
+        """The provider's credential. Revoking it brings the next."""
+        seeds = (self.derive(b"caller %d" % number) for number in itertools.count())
+        callers = (certify(self.signer, OWN_CALLER, seed=seed) for seed in seeds)
+        return next(each for each in callers if bytes.fromhex(each.id) not in self.revoked)
+
+    def callers(self) -> list[Certified]:
+        own = Certified(OWN_CALLER, self.own_caller().id, None, revoked=False)
+        return [
+            own,
+            *(replace(c, revoked=bytes.fromhex(c.id) in self.revoked) for c in self._callers),
+        ]
+
+    def add_caller(self, name: str, functions: Sequence[str]) -> Caller:
+        """The credential is on record only once this has been saved."""
+        if any(each.name == name and not each.revoked for each in self.callers()):
+            raise WalletError(
+                f"the app has a caller {name} already: revoke it, or take another name"
+            )
+        caller = certify(self.signer, name, functions)
+        self._callers.append(Certified(name, caller.id, caller.functions, revoked=False))
+        return caller
+
+    def revoke(self, ids: Sequence[bytes]) -> None:
+        if len(self.revoked.union(ids)) > MAX_REVOKED:
+            raise WalletError(f"an app can revoke {MAX_REVOKED} credentials in all")
+        self.revoked.update(ids)
+        self.save()
+
+    def save(self) -> None:
         record = _KEYS.encode(
             signer=crypto.private_bytes(self.signer),
             app_key=crypto.private_bytes(self.app_key),
             storage_key=self.storage_key,
             version=self._version,
-            policy=self._policy,
+            roster=self._roster,
+            platform=self.standing.platform.record if self.standing.platform else b"",
+            epochs=self.standing.epochs.encode(),
+            callers=[
+                {"id": bytes.fromhex(each.id), "name": each.name, "functions": each.functions or []}
+                for each in self._callers
+            ],
+            revoked=sorted(self.revoked),
         )
         files.write(self._path, record, _WHAT, mode=0o600)
+
+    def _load(self, data: bytes, what: str) -> None:
+        is_first = KEYS_1.describes(data)
+        keys = (KEYS_1 if is_first else _KEYS).decode(data, what)
+        try:
+            self.signer = crypto.private_key(keys["signer"])
+            self.standing = Standing(crypto.private_key(keys["app_key"]))
+        except ValueError:
+            raise Refused(what, "it does not hold P-384 keys") from None
+        self.storage_key, self._version = keys["storage_key"], keys["version"]
+        if is_first:
+            self._settled = self._version
+            return
+        lineup, self._roster = Lineup(), keys["roster"]
+        if self._roster:
+            latest = Roster.verify(self._roster, crypto.public_bytes(self.signer))
+            lineup, self._settled = latest.lineup(self.app_key), latest.version
+        platform = Platform.decode(keys["platform"], what) if keys["platform"] else None
+        self.standing = Standing(self.app_key, lineup, Epochs.decode(keys["epochs"]), platform)
+        self.revoked = set(keys["revoked"])
+        self._callers = [
+            Certified(each["name"], each["id"].hex(), each["functions"] or None, revoked=False)
+            for each in keys["callers"]
+        ]
+
+    def _sign(self, lineup: Lineup, version: int) -> bytes:
+        signer = crypto.public_bytes(self.signer)
+        keys = self.app_key, self.storage_keys(), self.state_keys()
+        return crypto.sign(self.signer, roster.encode(signer, version, lineup, self.revoked, *keys))
 
 
 @contextmanager

@@ -1,12 +1,13 @@
-"""The provider's messages: bundles, provisions and withdrawals."""
+"""The provider's messages about one release: bundles and provisions."""
 
 import os
 
 from wallet._client.evidence import Attested
 from wallet._formats import crypto
-from wallet._formats.messages import ACKNOWLEDGEMENT, BUNDLE, PROVISION, WITHDRAWAL
+from wallet._formats.messages import ACKNOWLEDGEMENT, BUNDLE, PROVISION
+from wallet._formats.outlines import unverified
 from wallet._formats.policy import Policy, Rule
-from wallet._formats.records import NONCE, Refused, frame
+from wallet._formats.records import DIGEST, NONCE, Refused, frame, split
 
 _WHAT = "acknowledgement"
 
@@ -22,31 +23,28 @@ def body_key(app_key: crypto.PrivateKey, head: bytes) -> bytes:
 
 def bundle(app: bytes, app_key: crypto.PrivateKey, rule: Rule, archive: bytes) -> bytes:
     """A function's `archive`, sealed for the monitors that hold `app_key`."""
-    head = BUNDLE.encode(app=app, **rule.stage, nonce=os.urandom(NONCE))
+    key = crypto.digest(crypto.public_bytes(app_key))
+    head = BUNDLE.encode(app=app, key=key, **rule.stage, nonce=os.urandom(NONCE))
     return crypto.seal_stream(body_key(app_key, head), archive, frame(head))
 
 
 def provision(
-    monitor: Attested,
-    policy: Policy,
-    app_key: crypto.PrivateKey,
-    storage_key: bytes,
-    state_key: bytes,
+    monitor: Attested, version: int, policy: Policy, app_key: crypto.PrivateKey, log_key: bytes
 ) -> bytes:
-    """The record that gives `policy` and the three keys to `monitor`, and to no other."""
-    keys = crypto.private_bytes(app_key) + storage_key + state_key
-    wrapped = crypto.wrap(monitor.sealing_key, policy.digest, keys)
-    return PROVISION.encode(monitor=monitor.id, policy=policy.record, keys=wrapped)
+    """The record that stages `policy` on `monitor` and no other, for the roster `version`."""
+    wrapped = crypto.wrap(monitor.sealing_key, policy.digest, crypto.private_bytes(app_key))
+    return PROVISION.encode(
+        monitor=monitor.id, version=version, policy=policy.record, key=wrapped, log_key=log_key
+    )
 
 
-def withdrawal(signer: bytes, version: int) -> bytes:
-    """The record that withdraws every policy up to `version`."""
-    return WITHDRAWAL.encode(signer=signer, version=version)
+def confirm(acknowledgement: bytes, monitor: Attested, message: bytes) -> tuple[bytes, ...]:
+    """Checks that `monitor` itself carried out the signed `message`.
 
-
-def confirm(acknowledgement: bytes, monitor: Attested, record: bytes) -> None:
-    """Checks that `monitor` itself says that it carried out `record`."""
+    After a roster, gives the digests of the releases that serve there.
+    """
     signed = crypto.Signed(acknowledgement, _WHAT)
     answer = ACKNOWLEDGEMENT.decode(signed.verify(monitor.signing_key), _WHAT)
-    if answer["message"] != crypto.digest(record):
+    if answer["message"] != crypto.digest(unverified(message, _WHAT)):
         raise Refused(_WHAT, "the monitor answered another message")
+    return split(answer["serving"], DIGEST, _WHAT)

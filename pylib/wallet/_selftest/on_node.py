@@ -141,7 +141,7 @@ class NodeChecks:
                 f"waive = {list(WAIVERS)}\n"
                 f'[functions.{_NAME}]\npath = "function.py"\n'
             )
-            provider = Provider(folder, test_root=root, keys=folder / "app.key")
+            provider = Provider(folder, test_root=root, keys=folder / "app.key", throwaway=True)
             try:
                 app = provider.deploy(self._remote)
                 with Client(self._remote, app, root) as client:

@@ -10,10 +10,14 @@ from wallet._errors import WalletError
 DEFAULT_NAME = "default"
 
 
+def location(*parts: str) -> Path:
+    """The path `parts` under WALLET_HOME, by default ~/.wallet."""
+    return Path(expanduser(os.environ.get("WALLET_HOME") or "~/.wallet"), *parts).absolute()
+
+
 def home(*parts: str) -> Path:
-    """The folder `parts` under WALLET_HOME (by default ~/.wallet), created if need be."""
-    root = Path(expanduser(os.environ.get("WALLET_HOME") or "~/.wallet")).absolute()
-    folder = root.joinpath(*parts)
+    """The folder `parts` under WALLET_HOME, created if need be."""
+    root, folder = location(), location(*parts)
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)

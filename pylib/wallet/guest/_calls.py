@@ -4,17 +4,42 @@ import math
 import time
 from collections.abc import Callable
 
-from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._errors import (
+    Busy,
+    CallerRefused,
+    OutcomeUnknown,
+    Replayed,
+    StaleApp,
+    Unavailable,
+    VerificationError,
+    WalletError,
+)
 from wallet.guest._device import MAX_ANSWER, Answer, Cause, Device, Op, Status
+from wallet.guest._records import Records
 
 # Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
 _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
-# Refusals that say nothing against the message: deploying or connecting again mends them.
-_PASSING = (Cause.UNKNOWN_APP, Cause.UNKNOWN_CHANNEL)
+_REFUSALS = {
+    # These two say nothing against the message: deploying or connecting again mends them.
+    Cause.UNKNOWN_APP: Unavailable,
+    Cause.UNKNOWN_CHANNEL: Unavailable,
+    Cause.STALE: StaleApp,
+    Cause.CALLER: CallerRefused,
+    Cause.REPLAYED: Replayed,
+}
 # Limits of the monitor's that deleting a process relieves.
 _FULL = (Cause.HEAP_FULL, Cause.TOO_MANY_HANDLES)
 _WITH_OUTPUT = frozenset(
-    (Op.INFO, Op.ATTEST_MONITOR, Op.LOAD_POLICY, Op.OPEN_CHANNEL, Op.ATTEST, Op.INVOKE, Op.RUN)
+    (
+        Op.INFO,
+        Op.ATTEST_MONITOR,
+        Op.LOAD_POLICY,
+        Op.OPEN_CHANNEL,
+        Op.ATTEST,
+        Op.JOURNAL,
+        Op.INVOKE,
+        Op.RUN,
+    )
 )
 # Every request needs these, and Python 3.11 is slow to look up a member of an enum.
 INVOKE, _DONE = Op.INVOKE, Status.DONE
@@ -33,6 +58,7 @@ class Calls:
     def __init__(self, device: Device, reclaim: Callable[[bytes | None], bool]) -> None:
         self._device = device
         self._reclaim = reclaim
+        self.records = Records()
 
     def make(
         self,
@@ -104,10 +130,8 @@ class Calls:
 
 
 def _error(answer: Answer) -> WalletError:
-    if answer.status is Status.REFUSED and answer.cause in _PASSING:
-        return Unavailable(answer.message)
     if answer.status is Status.REFUSED:
-        return VerificationError(answer.message)
+        return _REFUSALS.get(answer.cause, VerificationError)(answer.message)
     if answer.status is Status.NO_SUCH_HANDLE:
         return Deleted(f"it has been deleted: {answer.message}")
     if answer.status is Status.BUSY:

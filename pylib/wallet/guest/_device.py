@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from wallet._errors import Unavailable, WalletError
 
-VERSION = 1
+VERSION = 2
 MAX_ANSWER = 16 << 10
 # Calls with no more room than this reuse their memory.
 _REUSED_ROOM = 2 << 20
@@ -36,6 +36,7 @@ class Op(enum.IntEnum):
     DELETE = 13
     PARK = 14
     RELEASE = 15
+    JOURNAL = 16
 
 
 class Status(enum.IntEnum):
@@ -64,6 +65,9 @@ class Cause(enum.IntEnum):
     TOO_MANY_HANDLES = 5
     APP_MEMORY_FULL = 6
     TOO_MANY_REQUESTS = 7
+    STALE = 8
+    CALLER = 9
+    REPLAYED = 10
 
 
 class Info(NamedTuple):
@@ -99,7 +103,8 @@ REPLY = {
     "written": "Q",
     "stage": "I",
     "link": "I",
-    "message": "220s",
+    "message": "216s",
+    "record": "I",
     "cause": "I",
 }
 _REQUEST, _REPLY = (struct.Struct("=" + "".join(part.values())) for part in (REQUEST, REPLY))
@@ -121,6 +126,8 @@ class Answer:
     stage: int = 0
     link: int = 0
     cause: Cause = Cause.OTHER
+    # The journal's record of a request that has ended.
+    record: bytes = b""
 
 
 class _Frame:
@@ -169,13 +176,24 @@ class Device:
         except OSError as error:
             raise WalletError(f"the call did not reach the monitor: {error.strerror}") from error
         reply = _REPLY.unpack_from(call, _REPLY_OFFSET)
-        status, resume, value, written, stage, link, text, cause = reply
+        status, resume, value, written, stage, link, text, split, cause = reply
         message = text.partition(b"\0")[0].decode(errors="replace") if status else ""
-        output = memory[_COPIED : _COPIED + written]
+        record, output = (
+            memory[_COPIED : _COPIED + split],
+            memory[_COPIED + split : _COPIED + written],
+        )
         if room <= _REUSED_ROOM:
             self._frames.append(frame)
         return Answer(
-            _STATUSES[status], resume != 0, value, output, message, stage, link, _CAUSES[cause]
+            _STATUSES[status],
+            resume != 0,
+            value,
+            output,
+            message,
+            stage,
+            link,
+            _CAUSES[cause],
+            record,
         )
 
     def close(self) -> None:

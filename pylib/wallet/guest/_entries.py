@@ -40,32 +40,28 @@ class _Starts:
                 raise
 
 
-class Runtime:
-    """A zygote's image if the node has it, and the zygote if it is loaded."""
+class Stock:
+    """A zygote's image, if the node has it."""
 
     def __init__(self, measurement: bytes, image: Image | None) -> None:
         self.measurement = measurement
         self.image = image
         self.damaged = False
-        self.zygote: Zygote | None = None
-        self.users = 0
-        self._starting = _Starts()
+        self._pulling = _Starts()
 
-    def load(self, calls: Calls, pull: Pull | None) -> Zygote:
-        """The zygote. Of several threads, one pulls and starts it and the others wait."""
-        with self._starting.turn():
+    def fetch(self, pull: Pull | None) -> Image:
+        """Of several threads, one pulls it and the others wait."""
+        with self._pulling.turn():
             if self.image is None:
                 assert pull
                 image = pull(self.measurement)
                 image.check(self.measurement)
                 self.image = image
-            if self.zygote is None:
-                self.zygote = Zygote(calls, self.image, lambda: setattr(self, "damaged", True))
-            return self.zygote
+            return self.image
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, loaded: bool) -> dict[str, Any]:
         image = self.image
-        state = "loaded" if self.zygote else "stored" if image else "absent"
+        state = "loaded" if loaded else "stored" if image else "absent"
         return {
             "measurement": self.measurement.hex(),
             "state": "damaged" if self.damaged else state,
@@ -73,13 +69,35 @@ class Runtime:
         }
 
 
+class Runtime:
+    """One start of a zygote, for one app or for those that share it."""
+
+    def __init__(self, stock: Stock) -> None:
+        self.stock = stock
+        self.zygote: Zygote | None = None
+        self.users = 0
+        self._starting = _Starts()
+
+    def load(self, calls: Calls, pull: Pull | None) -> Zygote:
+        """The zygote. Of several threads, one starts it and the others wait."""
+        with self._starting.turn():
+            if self.zygote is None:
+                image = self.stock.fetch(pull)
+                self.zygote = Zygote(calls, image, lambda: setattr(self.stock, "damaged", True))
+            return self.zygote
+
+
 class Function:
     """A bundle, and its snapshot and trustlets if it is warm."""
 
-    def __init__(self, bundle: bytes, head: Route, zygote: bytes) -> None:
+    def __init__(self, bundle: bytes, head: Route, share_zygote: bool) -> None:
+        assert head.zygote
         self.bundle = bundle
         self.head = head
-        self.zygote = zygote
+        self.zygote = head.zygote
+        # The app whose own zygote it needs, if it does not share one.
+        self.owner = None if share_zygote else head.app
+        self.replaced = False
         self.snapshot: Snapshot | None = None
         self.idle = Idle()
         self.users = 0
@@ -88,10 +106,10 @@ class Function:
         self.starts = dict.fromkeys(STARTS, 0)
         self._starting = _Starts()
 
-    def load(self, zygote: Zygote) -> Snapshot:
+    def load(self, zygote: Zygote, release: int) -> Snapshot:
         with self._starting.turn():
             if self.snapshot is None:
-                self.snapshot = zygote._create_snapshot(self.bundle, self.head.app)
+                self.snapshot = zygote._create_snapshot(self.bundle, self.head.app, release)
             return self.snapshot
 
     def unload(self) -> None:

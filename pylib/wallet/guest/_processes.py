@@ -94,7 +94,9 @@ class Trustlet(Process):
             if self._relay:
                 self._close_relay()
         self._keeps_state = answer.value != 0
-        length = len(answer.output)
+        if answer.record and self._app:
+            self._calls.records.add(self._app, answer.record)
+        length = len(answer.record) + len(answer.output)
         self._room = length + length // 8 if length <= _MOST_ROOM_GUESSED else 0
         return answer.output
 
@@ -185,9 +187,11 @@ class Zygote(Process):
                 self._snapshots[sealed] = self._create_snapshot(sealed)
             return self._snapshots[sealed].create_trustlet([link._links[0] for link in links])
 
-    def _create_snapshot(self, bundle: bytes, app: bytes | None = None) -> Snapshot:
-        """`app` saves reading the bundle's head again."""
-        handle = self._calls.make(Op.CREATE_FUNCTION, self._handle, bundle).value
+    def _create_snapshot(
+        self, bundle: bytes, app: bytes | None = None, release: int = 0
+    ) -> Snapshot:
+        """`app` saves reading the bundle's head again. `release` is a version, or 0 for any."""
+        handle = self._calls.make(Op.CREATE_FUNCTION, self._handle, bundle, argument=release).value
         snapshot = Snapshot(self._calls, handle, self)
         snapshot._app = app or route(bundle).app  # which the monitor has found authentic
         snapshot._run_to_ready_point()

@@ -5,21 +5,18 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import takewhile
 from typing import Any
 
 from wallet._errors import Unavailable, WalletError
-from wallet._formats.messages import IO_FUNCTION
-from wallet._formats.routing import Outline, Route, route
+from wallet._formats.routing import Route, route
 from wallet.guest._calls import Calls, Deleted, Reserve
+from wallet.guest._catalog import Catalog
 from wallet.guest._device import Op
-from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start
+from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start, Stock
 from wallet.guest._idle import Links
 from wallet.guest._image import Image
 from wallet.guest._processes import Snapshot, Trustlet
 
-MAX_BUNDLES = 4096
-MAX_BUNDLE_BYTES = 1 << 30  # all of them together
 _SETTLE_SECONDS = 5
 _SPARE_POOL_BYTES = 128 << 20
 
@@ -27,7 +24,7 @@ _Entered = list[tuple[Function, Runtime]]
 
 
 class Scheduler:
-    """What has been deployed, and what of it is loaded. Threads may share it.
+    """What of the catalog is loaded. Threads may share it.
 
     Everything stays loaded until the monitor is short of memory, and nothing is evicted while it
     has users. `_lock` guards the tables and the counts, and is never held while a process runs.
@@ -38,72 +35,54 @@ class Scheduler:
         self.pull: Pull | None = None  # asked on a cold start for an image that is not here
         self._calls = calls
         self._lock = threading.RLock()
-        self._runtimes: dict[bytes, Runtime] = {}
-        self._apps: dict[bytes, dict[str, Function]] = {}
-        self._outlines: dict[bytes, Outline] = {}
-        self._bundles = self._bundle_bytes = 0
+        self._catalog = Catalog()
+        self._stocks: dict[bytes, Stock] = {}
         # What is loaded or loading, least recently used first. Replaced entries stay until idle.
         self._warm: OrderedDict[Function, Runtime] = OrderedDict()
         self._loaded: OrderedDict[Runtime, None] = OrderedDict()
+        # The same runtimes, by their image and the app that owns them.
+        self._runtimes: dict[tuple[Stock, bytes | None], Runtime] = {}
         self._starts = dict.fromkeys(STARTS, 0)
         self._evictions = 0
 
+    @contextmanager
+    def catalog(self) -> Iterator[Catalog]:
+        """What has been deployed, for whatever leaves its functions as they are."""
+        with self._lock:
+            yield self._catalog
+
+    def change(self, edit: Callable[[Catalog], list[Function]]) -> None:
+        """Has `edit` change the catalog, and unloads what is no longer needed."""
+        with self._lock:
+            for function in edit(self._catalog):
+                function.replaced = True
+                self._evict_function(function)
+
     def has_zygote(self, measurement: bytes) -> bool:
-        runtime = self._runtimes.get(measurement)
-        return runtime is not None and runtime.image is not None and not runtime.damaged
+        stock = self._stocks.get(measurement)
+        return stock is not None and stock.image is not None and not stock.damaged
 
     def add_zygote(self, image: Image, measurement: bytes) -> bool:
         """Whether it has taken the image, which it does unless it has a sound one."""
         image.check(measurement)
         with self._lock:
             if is_new := not self.has_zygote(measurement):
-                self._replace_runtime(measurement, image)
+                self._replace_stock(measurement, image)
             return is_new
 
     def drop_unused_zygotes(self, chosen: Callable[[bytes], bool] = lambda _: True) -> None:
         """Forget the images that no function needs, of those whose measurements are `chosen`."""
         with self._lock:
-            needed = {function.zygote for function in self._functions()}
-            for measurement in filter(chosen, self._runtimes.keys() - needed):
-                self._evict_runtime(self._runtimes.pop(measurement))
+            needed = {function.zygote for function in self._catalog.functions()}
+            for measurement in filter(chosen, self._stocks.keys() - needed):
+                self._evict_stock(self._stocks.pop(measurement))
 
-    def add_function(self, bundle: bytes) -> None:
-        head = route(bundle, "function bundle")
-        if head.zygote is None:
-            raise WalletError("this is a request, not a function's bundle")
+    def lacking(self, head: Route) -> str | None:
+        """The first function of a request that lacks its bundle, or any way to its zygote."""
         with self._lock:
-            old = self._apps.get(head.app, {}).get(head.name)
-            if old and old.bundle == bundle:
-                return
-            size = self._bundle_bytes + len(bundle) - len(old.bundle if old else b"")
-            if self._bundles + (old is None) > MAX_BUNDLES or size > MAX_BUNDLE_BYTES:
-                raise Unavailable(
-                    f"a node holds {MAX_BUNDLES} functions, of {MAX_BUNDLE_BYTES >> 20} MiB in all"
-                )
-            if old:
-                self._remove(old)
-            self._apps.setdefault(head.app, {})[head.name] = Function(bundle, head, head.zygote)
-            self._bundles += 1
-            self._bundle_bytes += len(bundle)
-
-    def keep_functions(self, app: bytes, wanted: Callable[[Route], bool]) -> None:
-        """Forget the bundles of `app` whose heads are not `wanted`."""
-        with self._lock:
-            for function in list(self._apps.get(app, {}).values()):
-                if not wanted(function.head):
-                    self._remove(function)
-
-    def bundle_sizes(self, app: bytes) -> dict[str, int]:
-        with self._lock:
-            return {name: len(each.bundle) for name, each in self._apps.get(app, {}).items()}
-
-    def can_start(self, app: bytes, name: str) -> bool:
-        """Whether the function's bundle is here, and its zygote is too or can be pulled."""
-        outline = self._outlines.get(app)
-        if outline and name in outline.with_secrets and not self.can_start(app, IO_FUNCTION):
-            return False
-        function = self._apps.get(app, {}).get(name)
-        return function is not None and (self.has_zygote(function.zygote) or bool(self.pull))
+            functions, _, missing = self._catalog.stages(head)
+        lost = (each for each in functions if not (self.pull or self.has_zygote(each.zygote)))
+        return next((each.head.name for each in lost), missing)
 
     @contextmanager
     def serve(
@@ -119,13 +98,15 @@ class Scheduler:
         return the answer after this has ended turns `roll_back` off: the next request then does it.
         """
         head = head or route(request)
-        entered, start = self._enter(head)
+        entered, release, start = self._enter(head)
         first, trustlet = entered[0][0], None
         snapshots: list[Snapshot] = []
         answer = None
         try:
             for function, runtime in entered:
-                snapshot = function.snapshot or function.load(runtime.load(self._calls, self.pull))
+                snapshot = function.snapshot or function.load(
+                    runtime.load(self._calls, self.pull), release
+                )
                 snapshots.append(snapshot)
             links = tuple(snapshots[1:])
             with self._lock:
@@ -144,17 +125,10 @@ class Scheduler:
                     if function.snapshot is snapshot and not snapshot.exists():
                         function.unload()
             raise Unavailable(
-                f"{head.name} is no longer deployed here: its policy was replaced or withdrawn"
+                f"{head.name} is no longer deployed here: its release was retired"
             ) from error
         finally:
             self._leave(entered, tuple(snapshots[1:]), trustlet, roll_back or answer is None)
-
-    def set_outline(self, outline: Outline) -> None:
-        """Note which functions an app's requests need beside the one that they name."""
-        with self._lock:
-            self._outlines.pop(outline.app, None)
-            if outline.chains or outline.with_secrets:
-                self._outlines[outline.app] = outline
 
     def forget_channel(self, channel: bytes) -> None:
         """Drop the state that functions keep for a channel that has been closed."""
@@ -169,12 +143,15 @@ class Scheduler:
         """
         with self._lock:
             for function in list(self._warm):
-                if self._apps.get(function.head.app, {}).get(function.head.name) is function:
-                    function.trim()
-                else:
+                if function.replaced:
                     self._evict_function(function)
-            for runtime in self._loaded.keys() - self._runtimes.values():
-                self._evict_runtime(runtime)
+                else:
+                    function.trim()
+            needed = {(each.zygote, each.owner) for each in self._catalog.functions()}
+            for (stock, owner), runtime in list(self._runtimes.items()):
+                is_spare = owner and (stock.measurement, owner) not in needed
+                if is_spare or self._stocks.get(stock.measurement) is not stock:
+                    self._evict_runtime(runtime)
         self._calls.make(Op.RELEASE, argument=_SPARE_POOL_BYTES)
 
     def evict(self, zygotes: bool) -> None:
@@ -215,37 +192,25 @@ class Scheduler:
     def describe(self) -> dict[str, Any]:
         """Each zygote and function, requests by how they started, and evictions for memory."""
         with self._lock:
+            loaded = {runtime.stock for runtime in self._loaded if runtime.zygote}
             return {
-                "zygotes": [runtime.describe() for runtime in self._runtimes.values()],
-                "functions": [function.describe() for function in self._functions()],
+                "zygotes": [stock.describe(stock in loaded) for stock in self._stocks.values()],
+                "functions": [function.describe() for function in self._catalog.functions()],
                 "starts": dict(self._starts),
                 "evictions": self._evictions,
             }
 
-    def _stages(self, head: Route) -> list[Function]:
-        """What can run here of a request: each function once, up to the first that is missing."""
-        outline = self._outlines.get(head.app)
-        chain = outline and outline.chains.get(head.name)
-        names = chain[head.position :] if chain else [head.name]
-        deployed = self._apps.get(head.app, {})
-        here = list(takewhile(deployed.__contains__, names))
-        # A channel ends in one monitor, so its calls cannot be handed on.
-        if not here or (head.channel and here != names):
-            missing = names[len(here)] if names else "a stage past its end"
-            raise Unavailable(f"the request names {missing}, which is not deployed here")
-        if outline and not outline.with_secrets.isdisjoint(here):
-            if IO_FUNCTION not in deployed:
-                raise Unavailable(f"{head.name} needs {IO_FUNCTION}, which is not deployed here")
-            here.append(IO_FUNCTION)
-        return [deployed[name] for name in dict.fromkeys(here)]
-
-    def _enter(self, head: Route) -> tuple[_Entered, Start]:
-        """Become a user of each function that the request needs."""
+    def _enter(self, head: Route) -> tuple[_Entered, int, Start]:
+        """Become a user of each function that the request needs. Also gives its release."""
         with self._lock:
+            functions, release, missing = self._catalog.stages(head)
+            # A channel ends in one monitor, so its calls cannot be handed on.
+            if not functions or (missing and head.channel):
+                raise Unavailable(f"the request needs {missing}, which is not deployed here")
             entered = []
-            for function in self._stages(head):
+            for function in functions:
                 runtime = self._warm.get(function)
-                if runtime is None or runtime.damaged:
+                if runtime is None or runtime.stock.damaged:
                     runtime = self._attach(function)
                 entered.append((function, runtime))
             slowest: Start = "warm"
@@ -263,7 +228,7 @@ class Scheduler:
                     slowest = min(slowest, start, key=STARTS.index)
                 function.starts[start] += 1
             self._starts[slowest] += 1
-            return entered, slowest
+            return entered, release, slowest
 
     def _leave(
         self, entered: _Entered, links: Links, trustlet: Trustlet | None, roll_back: bool
@@ -284,44 +249,37 @@ class Scheduler:
                     runtime.users -= 1
 
     def _attach(self, function: Function) -> Runtime:
-        """Enter `function` among the warm, under a runtime that is not damaged."""
-        runtime = self._runtimes.get(function.zygote)
-        if self.pull and (runtime is None or runtime.damaged):
-            runtime = self._replace_runtime(function.zygote, None)
-        if runtime is None or runtime.damaged or function.users:
+        """Enter `function` among the warm, under an image that is not damaged."""
+        stock = self._stocks.get(function.zygote)
+        if self.pull and (stock is None or stock.damaged):
+            stock = self._replace_stock(function.zygote, None)
+        if stock is None or stock.damaged or function.users:
             raise Unavailable(
                 f"the zygote of {function.head.name} is missing or damaged: deploy again"
             )
         function.unload()
+        runtime = self._runtimes.setdefault((stock, function.owner), Runtime(stock))
         self._warm[function], self._loaded[runtime] = runtime, None
         return runtime
 
-    def _functions(self) -> list[Function]:
-        return [function for app in self._apps.values() for function in app.values()]
-
-    def _remove(self, function: Function) -> None:
-        app = self._apps[function.head.app]
-        del app[function.head.name]
-        if not app:
-            del self._apps[function.head.app]
-        self._bundles -= 1
-        self._bundle_bytes -= len(function.bundle)
-        self._evict_function(function)
-
-    def _replace_runtime(self, measurement: bytes, image: Image | None) -> Runtime:
-        old = self._runtimes.get(measurement)
+    def _replace_stock(self, measurement: bytes, image: Image | None) -> Stock:
+        old = self._stocks.get(measurement)
         if old and not old.damaged:  # it has no image yet, and functions may be waiting under it
             old.image = image
             return old
         if old:
-            self._evict_runtime(old)
-        runtime = self._runtimes[measurement] = Runtime(measurement, image)
-        return runtime
+            self._evict_stock(old)
+        stock = self._stocks[measurement] = Stock(measurement, image)
+        return stock
 
     def _evict_function(self, function: Function) -> None:
         if not function.users:
             function.unload()
             self._warm.pop(function, None)
+
+    def _evict_stock(self, stock: Stock) -> None:
+        for runtime in [runtime for runtime in self._loaded if runtime.stock is stock]:
+            self._evict_runtime(runtime)
 
     def _evict_runtime(self, runtime: Runtime) -> None:
         if runtime.users:
@@ -332,3 +290,4 @@ class Scheduler:
             runtime.zygote.delete()
         runtime.zygote = None
         self._loaded.pop(runtime, None)
+        self._runtimes = {key: each for key, each in self._runtimes.items() if each is not runtime}

@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from wallet import Client, Provider, Unavailable
+from wallet import Client, Provider, Unavailable, WalletError
 from wallet.guest import Monitor
 
 LIMITS_KEY = "/tmp/limits.key"
@@ -104,3 +104,17 @@ def _available() -> int:
     kib = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
     waiting = re.findall(r"count: +(\d+)", Path("/proc/zoneinfo").read_text())
     return kib + 4 * sum(map(int, waiting)) >> 10
+
+
+def try_past_the_agent(requests: list[bytes], hellos: list[bytes]) -> list[str]:
+    """What the monitor itself says to each, with the files `image` and `bundle`."""
+    with Monitor() as monitor:
+        trustlet = monitor.create_zygote("image").create_trustlet(Path("bundle").read_bytes())
+        attempts = [(trustlet.invoke, each) for each in requests]
+        answers = []
+        for send, message in [*attempts, *((monitor.open_channel, each) for each in hellos)]:
+            try:
+                answers.append(f"accepted: {send(message)!r}")
+            except WalletError as error:
+                answers.append(f"{type(error).__name__}: {error}")
+        return answers

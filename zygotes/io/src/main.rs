@@ -10,6 +10,8 @@ use std::io::Read;
 use wallet_io::{App, Device, Server, Vault};
 
 const HEAP_ROOM: usize = 8 << 20;
+/// More than a roster has.
+const MAX_BRIEFING: usize = 256 << 10;
 
 fn main() -> Result<(), Box<dyn Error>> {
     // glibc then keeps this much heap mapped, and a trustlet keeps its pages between requests.
@@ -24,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     File::open("/dev/wallet/function")?;
 
     let app = App::parse(&fs::read("/function/secrets.json")?, &roots)?;
-    let mut briefing = [0; 128];
+    let mut briefing = vec![0; MAX_BRIEFING];
     let length = request.read(&mut briefing)?;
 
     let vault = Vault::new(app, briefing.get(1..length).ok_or("there is no briefing")?)?;

@@ -56,9 +56,6 @@ pub struct Secret {
     /// If there are any, the only headers that it may stand in. In lower case.
     #[serde(default)]
     headers: Vec<String>,
-    /// The functions that may use a declared secret.
-    #[serde(default)]
-    pub functions: Vec<String>,
 }
 
 impl Secret {

@@ -1,5 +1,6 @@
 //! The secrets within one request's reach: the app's own, and those that its caller sent.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::rc::Rc;
 
@@ -21,25 +22,26 @@ struct File {
     version: u32,
     authority: Authority,
     hosts: Vec<String>,
-    secrets: Vec<Secret>,
+    /// The names of the provider's secrets that each function may use.
+    grants: BTreeMap<String, Vec<String>>,
 }
 
 /// What is the same for every request, and so is made before the snapshot.
 pub struct App {
     tls: Tls,
-    declared: Vec<Rc<Secret>>,
+    grants: BTreeMap<String, Vec<String>>,
 }
 
 impl App {
     /// From `secrets.json`, and the certificates in PEM that the app trusts.
     pub fn parse(json: &[u8], roots: &[u8]) -> std::result::Result<Self, Box<dyn Error>> {
         let file: File = serde_json::from_slice(json)?;
-        if file.version != 1 {
+        if file.version != 2 {
             return Err("secrets.json has an unknown version".into());
         }
         Ok(Self {
             tls: Tls::new(&file.authority, roots, &file.hosts)?,
-            declared: file.secrets.into_iter().map(Rc::new).collect(),
+            grants: file.grants,
         })
     }
 }
@@ -51,25 +53,34 @@ pub struct Vault {
     inputs: Vec<Rc<Secret>>,
     input_key: [u8; 32],
     function: String,
+    /// The names of the declared secrets that it may use.
+    granted: Vec<String>,
 }
 
 impl Vault {
-    /// `briefing` is the monitor's word of which request and function this is.
-    pub fn new(app: App, briefing: &[u8]) -> std::result::Result<Self, Box<dyn Error>> {
-        let (key, function) = briefing.split_first_chunk().ok_or("it is too short")?;
+    /// `briefing` is the monitor's word of which function and request this is, and has the
+    /// provider's secrets as they are now.
+    pub fn new(mut app: App, briefing: &[u8]) -> std::result::Result<Self, Box<dyn Error>> {
+        let (function, rest) = briefing
+            .split_first_chunk::<64>()
+            .ok_or("it is too short")?;
+        let (key, secrets) = rest.split_first_chunk().ok_or("it is too short")?;
+        let function = str::from_utf8(function)?.trim_end_matches('\0');
+        let secrets: Vec<Secret> = serde_json::from_slice(secrets)?;
         Ok(Self {
             tls: app.tls,
-            declared: app.declared,
+            declared: secrets.into_iter().map(Rc::new).collect(),
             inputs: Vec::new(),
             input_key: *key,
-            function: str::from_utf8(function)?.into(),
+            function: function.into(),
+            granted: app.grants.remove(function).unwrap_or_default(),
         })
     }
 
     /// The declared secrets that the function may use.
     pub(crate) fn granted(&self) -> impl Iterator<Item = &Rc<Secret>> {
         let declared = self.declared.iter();
-        declared.filter(|secret| secret.functions.contains(&self.function))
+        declared.filter(|secret| self.granted.contains(&secret.name))
     }
 
     /// All of the app's secrets, and then the caller's that have been used.

@@ -93,7 +93,7 @@ class Stage:
         folder.mkdir(parents=True)
         keeper = self._cleanup.enter_context(_Keeper(self._node, folder))
         deployed = self._cleanup.enter_context(trial.deployed(built, self._node, keeper))
-        deployed.app.save(folder / "wallet.app")
+        deployed.hand_over(folder / "wallet.app")
         zygotes = {name: function.zygote for name, function in built.functions.items()}
         for name, zygote in (
             zygotes | ({IO_FUNCTION: built.io.zygote} if built.io else {})

@@ -9,13 +9,13 @@ from typing import Any
 
 import cbor2
 
-from wallet._client.app import App
 from wallet._errors import WalletError
 from wallet._lab import visit
 from wallet._lab.sebs import in_guest
 from wallet._lab.sebs.timing import Run
 from wallet._node import RunningNode, state
 from wallet._node.shelf import LocalNode
+from wallet._node.trial import Trial
 
 _IN_GUEST = ("sebs/__init__.py", "sebs/in_guest.py", "sebs/timing.py")
 
@@ -36,12 +36,14 @@ class Handover(LocalNode):
     def add_function(self, bundle: bytes) -> None:
         self._order["bundle"] = bundle
 
-    def timed(self, app: App, name: str, events: Sequence[Any], start: str | None) -> list[Run]:
+    def timed(
+        self, deployed: Trial, name: str, events: Sequence[Any], start: str | None
+    ) -> list[Run]:
         """As `timing.timed`, in the guest."""
         order = self._order | {"name": name, "events": events, "start": start}
         output, errors = io.BytesIO(), io.BytesIO()
         with tempfile.TemporaryDirectory() as folder:
-            app.save(Path(folder, in_guest.APP))
+            deployed.hand_over(Path(folder, in_guest.APP))
             Path(folder, in_guest.ORDER).write_bytes(cbor2.dumps(order))
             status = self.execute(
                 visit.pack(Path(folder), in_guest.__name__, _IN_GUEST),

@@ -1,7 +1,7 @@
 """Times a function through the guest library, with no HTTP. `handover` runs this in the guest.
 
-The working folder holds the app file and the order. The runs, or the cause of a failure, go to
-standard output in CBOR.
+The working folder holds the app file, its credential and the order. The runs, or the cause of a
+failure, go to standard output in CBOR.
 """
 
 import sys
@@ -49,7 +49,10 @@ class _Node(Monitor):
 
 def _runs(order: dict[str, Any]) -> list[Run]:
     image = _CountingImage(range(*order["place"]))
-    with _Node() as node, Client(node, App.load(APP)) as client:
+    with (
+        _Node() as node,
+        Client(node, App.load(APP), caller=Path(APP).with_suffix(".caller")) as client,
+    ):
         node.scheduler.add_zygote(image, order["zygote"])
         node.add_function(order["bundle"])
         return [

@@ -66,7 +66,7 @@ def checked(
         events = [case.event_for(HOST_NAME, port, number) for number in range(options.repeat + 1)]
         runs: Iterable[Run]
         if isinstance(remote, Handover):
-            runs = remote.timed(deployed.app, name, events, options.start)
+            runs = remote.timed(deployed, name, events, options.start)
         else:
             client = stack.enter_context(Client(remote, deployed.app, node.test_root))
             runs = timed(client, remote, name, events, options.start)

@@ -47,12 +47,14 @@ class Caller:
     """A user of one app, with an open channel."""
 
     def __init__(self, monitor: Monitor, app: Path) -> None:
-        self._client = Client(monitor, App.load(app))
-        self._channel = self._client._open_channel()
+        self._client = Client(monitor, App.load(app), caller=app.with_suffix(".caller"))
+        self._policy, self._sessions = self._client.app._policy, self._client._pinned[1]
+        self._channel = self._sessions.of(monitor).channel()
 
     def seal(self, name: str, event: Any = None, receipt: bool = False) -> Request:
-        draft = Draft(self._client._policy, name, event, None)
-        return draft.call(self._client._appraiser, self._channel, receipt)
+        draft = Draft(self._policy, self._policy.plan(name), event, None)
+        sequence = self._channel.next_sequence()
+        return draft.call(self._sessions.appraiser, self._channel, sequence, receipt)
 
     def one_shot(self, name: str, event: Any = None) -> Request:
         return self._client.seal(name, event)

@@ -1,0 +1,122 @@
+"""An app's roster: the releases that serve, and the revocations, keys and secrets of them all."""
+
+import json
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from wallet._errors import WalletError
+from wallet._formats import crypto
+from wallet._formats.messages import ID, ROSTER, ROSTER_KEYS
+from wallet._formats.records import DIGEST, NONCE, split
+from wallet._provider.io_function import handle
+from wallet._provider.provisioning import app_secret
+
+MAX_REVOKED = 4096
+MAX_SECRET_BYTES = 128 << 10
+_WHAT = "roster"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A release that serves, by its policy's digest and version, and the secrets that it uses."""
+
+    digest: bytes
+    version: int
+    secrets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The releases, the current one first. Each secret has its value and its uses."""
+
+    releases: tuple[Listed, ...] = ()
+    secrets: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        # Each also has a handle, and the keys of its own JSON.
+        if len(json.dumps(self.secrets)) + 64 * len(self.secrets) > MAX_SECRET_BYTES:
+            raise WalletError(
+                f"the secrets of an app's releases take at most {MAX_SECRET_BYTES >> 10} KiB in all"
+            )
+
+    def only(self, releases: Collection[Listed], values: dict[str, Any] | None = None) -> "Lineup":
+        """With these releases, and only the secrets that they use. `values` replace old ones."""
+        known = self.secrets | (values or {})
+        used = sorted({name for release in releases for name in release.secrets})
+        if missing := [name for name in used if name not in known]:
+            raise WalletError(
+                f"no release that serves uses the secret {missing[0]}, so its value is gone: "
+                "deploy that release from its source"
+            )
+        return Lineup(tuple(releases), {name: known[name] for name in used})
+
+
+@dataclass(frozen=True)
+class Roster:
+    """One that the app's own signer has signed."""
+
+    version: int
+    revoked: tuple[bytes, ...]
+    is_withdrawal: bool
+    _keys: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def verify(cls, signed: bytes, signer: bytes) -> "Roster":
+        keys = ROSTER.decode(crypto.Signed(signed, _WHAT).verify(signer), _WHAT)
+        return cls(keys["version"], split(keys["revoked"], ID, _WHAT), not keys["releases"], keys)
+
+    def lineup(self, app_key: crypto.PrivateKey) -> Lineup:
+        """Raises VerificationError if the roster is sealed for another app key."""
+        if self.is_withdrawal:
+            return Lineup()
+        plain = crypto.open_stream(_key(app_key, self._keys["nonce"]), self._keys["sealed"], _WHAT)
+        keys = ROSTER_KEYS.decode(bytes(plain), _WHAT)
+        digests = split(self._keys["releases"], DIGEST, _WHAT)
+        releases = (
+            Listed(digest, noted["version"], tuple(noted["secrets"]))
+            for digest, noted in zip(digests, json.loads(keys["notes"]), strict=True)
+        )
+        secrets = {secret.pop("name"): secret for secret in json.loads(keys["secrets"])}
+        for secret in secrets.values():
+            del secret["handle"]
+        return Lineup(tuple(releases), secrets)
+
+
+def encode(
+    signer: bytes,
+    version: int,
+    lineup: Lineup,
+    revoked: Collection[bytes],
+    app_key: crypto.PrivateKey,
+    storage: bytes,
+    state: bytes,
+) -> bytes:
+    """The record. With no release it is a withdrawal, and holds no key."""
+    nonce, sealed = os.urandom(NONCE), b""
+    if lineup.releases:
+        notes = [{"version": each.version, "secrets": each.secrets} for each in lineup.releases]
+        secrets = [
+            {"name": name, "handle": handle(app_key, name), **secret}
+            for name, secret in lineup.secrets.items()
+        ]
+        keys = ROSTER_KEYS.encode(
+            notes=json.dumps(notes).encode(),
+            storage=storage,
+            state=state,
+            secrets=json.dumps(secrets).encode(),
+        )
+        sealed = crypto.seal_stream(_key(app_key, nonce), keys)
+    return ROSTER.encode(
+        signer=signer,
+        version=version,
+        releases=b"".join(release.digest for release in lineup.releases),
+        revoked=b"".join(sorted(revoked)),
+        nonce=nonce,
+        sealed=sealed,
+    )
+
+
+def _key(app_key: crypto.PrivateKey, nonce: bytes) -> bytes:
+    return crypto.Schedule(app_secret(app_key), nonce).derive(b"roster")

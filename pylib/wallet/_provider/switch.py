@@ -1,0 +1,175 @@
+"""Makes a release the current one on several nodes, or leaves the earlier ones as they were."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from wallet._attestation.platform import Platform
+from wallet._client.app import App, issue
+from wallet._errors import WalletError
+from wallet._formats import crypto
+from wallet._formats.policy import MAX_ALL_EARLIER, MAX_EARLIER, MAX_RELEASES, Policy
+from wallet._formats.records import Refused
+from wallet._provider.contents import Contents, check_placeable
+from wallet._provider.estate import Estate
+from wallet._provider.keys import Standing
+from wallet._provider.roster import Listed
+from wallet._provider.sites import Site
+from wallet._system.progress import note, note_failure
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What is to be current, and how it gets there."""
+
+    contents: Contents
+    platform: Platform
+    # Secrets that are not named here keep their values.
+    values: dict[str, dict[str, Any]]
+    rotate_key: bool = False
+    retire_earlier: bool = False
+    check_imports: bool = True
+
+
+class Switch:
+    """One attempt on `sites`, which have been surveyed. `apps` are the app's files so far."""
+
+    def __init__(self, estate: Estate, sites: Sequence[Site], apps: list[App], wish: Wish) -> None:
+        self._estate, self._keys, self._sites, self._wish = estate, estate.keys, sites, wish
+        self._apps, self._previous = apps, next(iter(apps), None)
+        self._before = self._keys.standing
+        earlier = [self._before.platform, self._previous._platform if self._previous else None]
+        narrowed = any(each.widenings(wish.platform) for each in earlier if each)
+        self.rotates = wish.rotate_key or narrowed
+        if narrowed and not wish.rotate_key:
+            note("the app accepts fewer platforms than it did, so its key is being rotated")
+
+    def run(self) -> App:
+        keys, wish = self._keys, self._wish
+        for site in self._sites:
+            check_placeable(wish.contents, site.only)
+            site.attest(wish.platform)
+        if not self.rotates:
+            # On disk before these monitors get the key, whether or not the switch follows.
+            keys.standing = self._before = replace(self._before, platform=wish.platform)
+        version = keys.reserve()
+        policy, after = self._plan(version)
+        app = issue(keys.signer, policy, wish.platform, self._previous, after.epochs, version)
+        waiting = Path(f"{self._estate.app_file}.next")
+        switched: list[Site] = []
+        try:
+            for site in self._sites:
+                self._stage(site, policy, after, version)
+            # Whatever needs room on this machine's disk comes before the switch.
+            self._estate.history.keep(policy, wish.contents)
+            app._caller = self._estate.own_caller()
+            app.save(waiting)
+            for site in self._sites:
+                site.node.add_app_file(keys.app, bytes(app))
+            roster = keys.commit(after, version)
+            for site in self._sites:
+                switched.append(site)
+                if site.order(roster)[:1] != (policy.digest,):
+                    raise Refused("acknowledgement", f"{site.name} has lost the staged release")
+            _rename(waiting, self._estate.app_file)
+        except BaseException:
+            self._undo(switched, after)
+            raise
+        finally:
+            with suppress(OSError):
+                waiting.unlink()
+        self._estate.history.prune([release.digest for release in after.lineup.releases])
+        return app
+
+    def _plan(self, version: int) -> tuple[Policy, Standing]:
+        """The policy and the standing. An unchanged release keeps its version and its app files."""
+        wish, signer = self._wish, crypto.public_bytes(self._keys.signer)
+        base = self._before.rotated(version) if self.rotates else self._before
+        policy = wish.contents.policy(signer, version, base.app_key, _earlier(self._apps))
+        serving = base.lineup.releases
+        if (
+            serving
+            and (same := replace(policy, version=serving[0].version)).digest == serving[0].digest
+        ):
+            policy, serving = same, serving[1:]
+        current = Listed(policy.digest, policy.version, wish.contents.secrets)
+        releases = [current] if wish.retire_earlier else [current, *serving][:MAX_RELEASES]
+        lineup = base.lineup.only(releases, wish.values)
+        return policy, replace(base, lineup=lineup, platform=wish.platform)
+
+    def _stage(self, site: Site, policy: Policy, after: Standing, version: int) -> None:
+        new = site.stage(policy, self._wish.contents, after.app_key, version)
+        if self._wish.check_imports:
+            site.try_imports(policy, new)
+        self._restage(site, after.lineup.releases[1:], after.app_key, version)
+
+    def _restage(
+        self, site: Site, releases: Sequence[Listed], app_key: crypto.PrivateKey, version: int
+    ) -> None:
+        """Gives a node the earlier releases that it lacks. That they are missing stops nothing."""
+        for release in releases:
+            try:
+                if kept := self._estate.history.find(release.digest):
+                    site.stage(*kept, app_key, version)
+                elif release.digest not in site.serving:
+                    raise WalletError("its files are on the machine that deployed it")
+            except WalletError as error:
+                note_failure(f"release {release.version} may not serve on {site.name}", error)
+
+    def _undo(self, switched: Sequence[Site], after: Standing) -> None:
+        """Leaves the earlier releases serving, on each node that answers."""
+        keys, before = self._keys, self._before
+        if keys.standing is not before:
+            # Something may have been stored in a new epoch. And a caller that follows the app may
+            # have pinned the new release, so that stays too if it can.
+            releases = before.lineup.releases
+            if switched and releases and not self.rotates:
+                releases = tuple(dict.fromkeys([*releases, after.lineup.releases[0]]))
+            lineup = after.lineup.only(releases[:MAX_RELEASES], before.lineup.secrets)
+            keys.standing = before = replace(before, lineup=lineup, epochs=after.epochs)
+            try:
+                self._switch_back(switched, before)
+            except WalletError as error:
+                if switched:
+                    note_failure("the switch could not be undone, so deploy again", error)
+        for site in self._sites:
+            with suppress(WalletError):
+                site.node.unstage(keys.app)
+                if not (before.lineup.releases or site.serving or site in switched):
+                    site.node.load_policy(keys.withdrawal())
+
+    def _switch_back(self, switched: Sequence[Site], before: Standing) -> None:
+        version = self._keys.reserve()
+        roster = self._keys.commit(before, version)
+        for site in switched:
+            try:
+                site.survey()
+                self._restage(site, before.lineup.releases, before.app_key, version)
+                if self._previous and before.lineup.releases:
+                    site.node.add_app_file(self._keys.app, bytes(self._previous))
+                site.order(roster)
+            except WalletError as error:
+                note_failure(f"{site.name} may have switched, so deploy again", error)
+
+
+def _earlier(apps: Sequence[App]) -> dict[str, tuple[bytes, ...]]:
+    """Each function's measurements in files of format 1, whose state was sealed to its code."""
+    found: list[tuple[str, bytes]] = []
+    for app in apps:
+        if app._policy.released:
+            found += [(r.name, r.zygote + r.function) for r in app._policy.rules + app._retired]
+        found += [(rule.name, code) for rule in app._policy.rules for code in rule.earlier]
+    earlier: dict[str, tuple[bytes, ...]] = {}
+    for name, code in islice(dict.fromkeys(found), MAX_ALL_EARLIER):
+        earlier[name] = (*earlier.get(name, ()), code)[:MAX_EARLIER]
+    return earlier
+
+
+def _rename(waiting: Path, app_file: Path) -> None:
+    try:
+        waiting.replace(app_file)
+    except OSError as error:
+        raise WalletError(f"cannot write the app file {app_file}: {error.strerror}") from error
