@@ -1,8 +1,8 @@
 //! For tests only: serves this crate on standard input and output, with predictable keys.
 //!
 //! `tests/testkit/stand_ins/host_monitor.py` is the other end. Commands and answers are CBOR
-//! arrays of byte strings, each array after its length in 8 bytes. An answer starts with an error
-//! message, empty if none.
+//! arrays of byte strings, each array after its length in 8 bytes. An answer starts with an error's
+//! name and its message, both empty if there is none.
 
 #[path = "../tests/support/parts.rs"]
 mod parts;
@@ -13,7 +13,7 @@ use minicbor::bytes::{ByteSlice, ByteVec};
 use parts::Parts;
 use seeded::Seeded;
 use std::io::{self, Read, Write};
-use wallet_protocol::{Error, Function, Part, PendingReply, Protocol, Status};
+use wallet_protocol::{Binding, Entry, Error, Function, Part, PendingReply, Protocol, Status};
 
 struct Driver {
     protocol: Protocol,
@@ -32,6 +32,16 @@ impl Driver {
         } = self;
         let mut body = Vec::new();
         let number = |bytes: &[u8]| u64::from_be_bytes(bytes.try_into().unwrap()) as usize;
+        let long = |bytes: &[u8]| number(bytes) as u64;
+        let status = |code, public| {
+            let public = long(public);
+            [
+                Status::Ok,
+                Status::FunctionError { public },
+                Status::Killed,
+                Status::HandedOn,
+            ][number(code)]
+        };
         let word = |number: u64| number.to_be_bytes().to_vec();
         Ok(match *command {
             [b"report_data", nonce] => {
@@ -51,12 +61,17 @@ impl Driver {
             [b"attest_function", nonce, handle] => {
                 vec![protocol.attest_function(nonce, &functions[number(handle)])?]
             }
-            [b"load_policy", message] => vec![protocol.load_policy(message)?.acknowledgement],
+            [b"attest_journal", query] => vec![protocol.attest_journal(query)?],
+            [b"load_policy", message, room] => vec![
+                protocol
+                    .load_policy(message, number(room) == 1, random)?
+                    .acknowledgement,
+            ],
             [b"open_channel", message] => vec![protocol.open_channel(message, random)?],
             [b"allows", handle] => vec![vec![protocol.allows(&functions[number(handle)]).into()]],
-            [b"storage_key", handle] => Vec::from_iter(
+            [b"storage_keys", handle] => Vec::from_iter(
                 protocol
-                    .storage_key(&functions[number(handle)])
+                    .storage_keys(&functions[number(handle)])
                     .map(|key| key.to_vec()),
             ),
             [b"handles", handle] => {
@@ -66,29 +81,42 @@ impl Driver {
                 let function = &functions[number(handle)];
                 vec![pending.as_ref().unwrap().briefing(function)?.to_vec()]
             }
-            [b"open_bundle", zygote, mut bundle] => {
+            [b"open_bundle", zygote, version, mut bundle] => {
                 let zygote = zygote.try_into().unwrap();
-                functions.push(protocol.open_bundle(zygote, &mut bundle, &mut body)?);
+                functions.push(protocol.open_bundle(
+                    zygote,
+                    long(version),
+                    &mut bundle,
+                    &mut body,
+                )?);
                 vec![word(functions.len() as u64 - 1), body]
             }
-            [b"state_key", handle, by_name] => Vec::from_iter(
-                protocol
-                    .state_key(&functions[number(handle)], number(by_name) == 1)
-                    .map(|key| key.to_vec()),
-            ),
-            // Answers with the timeout, the first stage, and each part after its number, if any.
-            [b"open_request", mut request, ref handles @ ..] => {
+            [b"state_keys", handle, binding] => {
+                let binding = [Binding::Code, Binding::Name, Binding::EarlierCode][number(binding)];
+                let ring = protocol.state_keys(&functions[number(handle)], binding);
+                Vec::from_iter(ring.map(|ring| ring.to_vec()))
+            }
+            // Answers with the timeout, the first stage, whether it is a trial, the request's id,
+            // its caller, and each part after its number, if any.
+            [b"open_request", now_ms, mut request, ref handles @ ..] => {
                 let offered = |listed: &Function| {
                     handles
                         .iter()
                         .any(|handle| functions[number(handle)] == *listed)
                 };
                 let mut parts = Parts::default();
-                let opened =
-                    pending.insert(protocol.open_request(offered, &mut request, &mut parts)?);
+                let opened = pending.insert(protocol.open_request(
+                    offered,
+                    long(now_ms),
+                    &mut request,
+                    &mut parts,
+                )?);
                 let mut answer = vec![
                     word(opened.timeout_ms().unwrap_or(0)),
                     word(opened.first() as u64),
+                    word(opened.is_trial().into()),
+                    opened.id().into(),
+                    opened.caller().as_str().into(),
                 ];
                 for (part, bytes) in parts.0 {
                     answer.push(match part {
@@ -111,12 +139,37 @@ impl Driver {
                 vec![live.map(|value| value as u8).collect()]
             }
             [b"spend", milliseconds] => {
-                pending.as_mut().unwrap().spend(number(milliseconds) as u64);
+                pending.as_mut().unwrap().spend(long(milliseconds));
                 Vec::new()
             }
-            [b"seal_reply", status, ran, mut output, mut logs] => {
+            [b"cite", read] => {
+                pending.as_mut().unwrap().cite(read.try_into().unwrap());
+                Vec::new()
+            }
+            [
+                b"seal_record",
+                code,
+                public,
+                time,
+                duration,
+                mut output,
+                mut logs,
+            ] => {
+                let pending = pending.as_ref().unwrap();
+                let entry = Entry {
+                    status: status(code, public),
+                    time_ms: long(time),
+                    duration_ms: long(duration),
+                };
+                let length =
+                    pending.record_length(entry, output.len() as u64, logs.len() as u64)?;
+                protocol.seal_record(pending, entry, &mut output, &mut logs, &mut body)?;
+                assert_eq!(body.len() as u64, length);
+                vec![body]
+            }
+            [b"seal_reply", code, public, ran, mut output, mut logs] => {
                 let (pending, ran) = (pending.as_ref().unwrap(), number(ran));
-                let status = [Status::Ok, Status::FunctionError, Status::Killed][number(status)];
+                let status = status(code, public);
                 let length =
                     pending.reply_length(status, ran, output.len() as u64, logs.len() as u64)?;
                 protocol.seal_reply(
@@ -152,7 +205,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             .ok_or("usage: driver SEED")?
             .parse()?,
     );
-    let protocol = Protocol::new(&mut random)?;
+    let protocol = Protocol::new(&mut random);
     let mut driver = Driver {
         protocol,
         random,
@@ -165,15 +218,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         input.read_exact(&mut message)?;
         let command: Vec<&ByteSlice> = minicbor::decode(&message).map_err(|e| e.to_string())?;
         let command: Vec<&[u8]> = command.iter().map(|word| &word[..]).collect();
-        let (error, words) = match driver.serve(&command) {
-            Ok(words) => ("", words),
-            Err(error) => (error.message(), Vec::new()),
+        let answer = match driver.serve(&command) {
+            Ok(words) => [vec![Vec::new(); 2], words].concat(),
+            Err(error) => vec![format!("{error:?}").into(), error.message().into()],
         };
-        let answer: Vec<ByteVec> = [error.into()]
-            .into_iter()
-            .chain(words)
-            .map(Vec::into)
-            .collect();
+        let answer: Vec<ByteVec> = answer.into_iter().map(Vec::into).collect();
         let answer = minicbor::to_vec(answer).map_err(|e| e.to_string())?;
         output.write_all(&(answer.len() as u64).to_be_bytes())?;
         output.write_all(&answer)?;

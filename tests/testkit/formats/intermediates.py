@@ -6,7 +6,16 @@ from wallet._formats import crypto, messages
 from wallet._formats.records import DIGEST, Record, frame, unframe
 from wallet._provider.provisioning import body_key
 
-CONTENTS = Record("contents", request=DIGEST, values=[int], logs=int, proofs=int, salt=32)
+CONTENTS = Record(
+    "contents/2",
+    request=DIGEST,
+    caller=64,
+    caller_id=messages.ID,
+    values=[int],
+    logs=int,
+    proofs=int,
+    salt=32,
+)
 
 
 def split_proofs(framed):
@@ -22,6 +31,8 @@ class Opened:
     head: dict
     secret: bytes
     request: bytes
+    caller: bytes
+    caller_id: bytes
     values: list
     logs: bytes
     proofs: list
@@ -39,13 +50,19 @@ class Opened:
         assert len(rest) == contents["proofs"]
         keys = messages.INTERMEDIATE.decode(head, "intermediate")
         carried = (parts[:-1], parts[-1], split_proofs(rest), contents["salt"])
-        return cls(keys, body[:32], contents["request"], *carried)
+        return cls(
+            keys,
+            body[:32],
+            *(contents[key] for key in ("request", "caller", "caller_id")),
+            *carried,
+        )
 
     def seal(self, app_key, lengths=None, **head):
         """With `head` changed, and with `lengths` in place of the true ones."""
         head = messages.INTERMEDIATE.encode(**{**self.head, **head})
         proofs = b"".join(map(frame, self.proofs))
         true = {"values": [*map(len, self.values)], "logs": len(self.logs), "proofs": len(proofs)}
-        contents = CONTENTS.encode(request=self.request, **(true | (lengths or {})), salt=self.salt)
+        whose = {"request": self.request, "caller": self.caller, "caller_id": self.caller_id}
+        contents = CONTENTS.encode(**whose, **(true | (lengths or {})), salt=self.salt)
         body = b"".join([self.secret, frame(contents), *self.values, self.logs, proofs])
         return crypto.seal_stream(body_key(app_key, head), body, frame(head))
