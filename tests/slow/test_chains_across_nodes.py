@@ -20,6 +20,7 @@ CHECKER = """
 """
 TWICE = """
     version = 1
+    logs = "caller"
     secrets.PASSWORD.operations = ["compare"]
     functions.here.secrets = ["PASSWORD"]
     functions.there.secrets = ["PASSWORD"]

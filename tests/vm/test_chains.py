@@ -27,6 +27,7 @@ FILES = {
     "describe.js": "exports.handler = (event) => ({ node: event });",
     "wallet.toml": """
         version = 1
+        logs = "caller"
         [functions]
         same = { path = "stages.py", handler = "stages.same", max_object = "1M" }
         double = { path = "stages.py", handler = "stages.double", entry = false }

@@ -11,7 +11,7 @@ import pytest
 from testkit.apps import WALLET, wallet
 from testkit.functions.one_function import invoke, returning
 from testkit.homes import own_home
-from wallet import App, Client, Provider, Unavailable, VerificationError, _node
+from wallet import App, Client, Provider, StaleApp, Unavailable, VerificationError, _node
 from wallet._system.home import home
 
 WALK_THROUGH = Path(__file__).parents[2] / "docs/providers.md"
@@ -29,7 +29,9 @@ def test_an_app_is_updated_rotated_and_withdrawn(node, tmp_path):
     returning(folder, 2)
     wallet("deploy", *on_node)
     assert invoke(node.url, current) == 2
-    assert "policy" in invoke(node.url, first, status=1)
+    assert invoke(node.url, first) == 1
+    wallet("retire", *on_node)
+    assert "get the current app file" in invoke(node.url, first, status=1)
 
     second = App.load(current)
     wallet("deploy", *on_node, "--rotate-key")
@@ -39,7 +41,7 @@ def test_an_app_is_updated_rotated_and_withdrawn(node, tmp_path):
     with node.remote() as remote:
         old, new = (Client(remote, app, node.test_root).seal("f", 0) for app in (second, third))
         assert new.open(remote.invoke(new.data)).value == 2
-        with pytest.raises(VerificationError, match="policy"):
+        with pytest.raises(StaleApp):
             remote.invoke(old.data)
         bundle = Provider(folder, keys=keys).build().functions["f"]
         wallet("withdraw", *on_node)

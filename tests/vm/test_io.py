@@ -58,6 +58,7 @@ def ports(node):
 def folder(ports, tmp_path_factory):
     settings = f"""
         version = 1
+        logs = "caller"
         [functions.granted]
         network = ["{HOST_NAME}:{ports[0]}", "listed.invalid:443"]
         storage = true

@@ -11,6 +11,7 @@ from wallet import Client, FunctionError, Provider, Unavailable
 
 FILES = {
     "wallet.toml": """version = 1
+logs = "caller"
 [limits]
 memory = "96M"
 requests = 2

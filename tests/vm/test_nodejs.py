@@ -49,6 +49,7 @@ FUNCTIONS = {
     "missing.js": "exports.main = () => 1;",
     "wallet.toml": """
         version = 1
+        logs = "caller"
         [functions]
         cases.path = "cases.js"
         module.path = "module.js"

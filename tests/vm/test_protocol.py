@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.calls import sealed_call
 from testkit.formats.amd_evidence import changed
 from wallet import (
     AsyncClient,
@@ -18,12 +19,12 @@ from wallet import (
     WalletError,
     _node,
 )
-from wallet._client.request import Draft
 from wallet._formats.manifest import read_manifest
 from wallet._node import logs
 
 FILES = {
     "wallet.toml": """version = 1
+logs = "caller"
 [functions.echo]
 path = "echo.py"
 [functions.small]
@@ -116,9 +117,8 @@ def test_the_caller_s_timeout_and_the_reply_limit_hold(client):
     assert client.invoke("small", bytes(1021)).value == bytes(1021)
 
 
-def test_a_changed_request_or_reply_is_refused_and_a_call_runs_once(remote, app, client):
-    client.connect()
-    call = Draft(app._policy, "echo", 1, None).call(client._appraiser, client._channel, True)
+def test_a_changed_request_or_reply_is_refused_and_a_request_runs_once(remote, client):
+    call = sealed_call(client, "echo", 1)
     for request in (client.seal("echo", 1), call):
         for data in [*sample(request.data, 12), request.data[:-1]]:
             with pytest.raises(WalletError, match="request"):
@@ -128,15 +128,8 @@ def test_a_changed_request_or_reply_is_refused_and_a_call_runs_once(remote, app,
             with pytest.raises(VerificationError, match=r"^reply refused"):
                 request.open(data)
         assert request.open(reply).value == 1
-    with pytest.raises(VerificationError, match="replay"):
-        remote.invoke(call.data)
-
-
-def test_a_replayed_one_shot_request_gets_a_fresh_reply(remote, client):
-    request = client.seal("echo", 1)
-    first, second = remote.invoke(request.data), remote.invoke(request.data)
-    assert request.open(first).value == request.open(second).value == 1
-    assert first[100:132] != second[100:132]
+        with pytest.raises(VerificationError, match="replay"):
+            remote.invoke(request.data)
 
 
 def test_a_changed_bundle_is_refused(remote, provider, client):
@@ -153,13 +146,14 @@ def test_a_changed_bundle_is_refused(remote, provider, client):
 def test_a_changed_or_withdrawn_policy_is_refused(node, remote, tmp_path):
     provider, spy = provider_of(tmp_path, node), mock.Mock(wraps=remote)
     provider.deploy(spy)
-    [provision] = spy.load_policy.call_args.args
-    for data in sample(provision, 6):
+    provision, roster = (call.args[0] for call in spy.load_policy.call_args_list)
+    for data in (*sample(provision, 6), *sample(roster, 6)):
         with pytest.raises(VerificationError, match="policy refused"):
             remote.load_policy(data)
     provider.withdraw(remote)
-    with pytest.raises(VerificationError, match="its withdrawal"):
-        remote.load_policy(provision)
+    for message in (provision, roster):
+        with pytest.raises(VerificationError, match="its withdrawal"):
+            remote.load_policy(message)
 
 
 def test_a_receipt_outlives_its_monitor_and_its_code(node, remote, tmp_path):
@@ -173,14 +167,13 @@ def test_a_receipt_outlives_its_monitor_and_its_code(node, remote, tmp_path):
             manifest = read_manifest(file)
         image = changed(build.zygotes["echo"].read_bytes(), manifest.offset(0))
         doomed.add_zygote(write(tmp_path, {"image": image}) / "image", manifest.measurement)
-        client = Client(doomed, provider.deploy(spy), root)
         with pytest.raises(VerificationError, match="zygote"):
-            client.invoke("echo", 1)
-        provider.deploy(spy)
+            provider.deploy(spy)
+        client = Client(doomed, provider.deploy(spy), root)
         client.invoke("echo", {"n": 1}).receipt.save(receipt)
 
     with pytest.raises(VerificationError, match="another monitor"):
-        remote.load_policy(*spy.load_policy.call_args.args)
+        remote.load_policy(*spy.load_policy.call_args_list[0].args)
     write(tmp_path / "app", {"echo.py": "def handler(event):\n    return 2\n"})
     app = provider.deploy(remote, rotate_key=True)
     assert Client(remote, app, root).invoke("echo", 1).value == 2

@@ -29,6 +29,7 @@ VALUES = {
 BEARER = {"Authorization": "Bearer ${API_KEY}"}
 SETTINGS = """
     version = 1
+    logs = "caller"
     tls.roots = ["root.pem"]
     [secrets]
     API_KEY = {{ hosts = ["{api}"] }}

@@ -5,7 +5,7 @@ import os
 import struct
 import time
 
-from wallet.guest._device import Answer, Device, Op, Status
+from wallet.guest._device import VERSION, Answer, Device, Op, Status
 
 from testkit.guest.kernel import WALLET, Kernel
 from testkit.guest.linux import physical_pages
@@ -52,11 +52,11 @@ class Caller(Kernel):
         struct.pack_into("<4Q", self.pages, self.place(self.out_list), target, *self._addresses[5:])
         input = input or (self.in_list, 0, len(data))
         output = output or (self.out_list, 0, 4 * 4096)
-        struct.pack_into("<2I11Q", self.pages, 0, 1, op, handle, argument, *input, *output, 0, 0, 0)
+        struct.pack_into("<2I11Q", self.pages, 0, VERSION, op, handle, argument, *input, *output, 0, 0, 0)
 
     def send(self) -> RawAnswer:
         assert self.svsm(WALLET, 0, self.call_page)[0] == 0
-        status, _, _, written, message = struct.unpack_from("<IIQQ8x220s", self.pages, 0x100)
+        status, _, _, written, message = struct.unpack_from("<IIQQ8x216s", self.pages, 0x100)
         output = self.pages[self.place(self.output) :][:written]
         return Status(status).name, output, message.rstrip(b"\0").decode()
 
