@@ -2,5 +2,5 @@
 
 
 def handler(event):
-    print("greeting", event)  # goes to the caller, inside the sealed reply
+    print("greeting", event)  # `wallet run` shows this; once deployed, nobody reads it
     return {"greeting": f"Hello, {event.get('name', 'world')}!"}

@@ -15,6 +15,9 @@ from wallet._build.firmware import CHECKOUT
 from wallet._client.receipt import Proved
 from wallet._client.request import Request, Result
 from wallet._local import runtime
+from wallet._provider.journal import Gap, Journal, Record
+from wallet._provider.keys import Certified
+from wallet._provider.management import Management, Release
 from wallet._provider.provider import Build, Rollout
 from wallet.guest._device import Info
 
@@ -26,7 +29,10 @@ EXPORTED = {
     name: getattr(module, name) for module in (wallet, guest, testing) for name in module.__all__
 }
 # Users get these from a call, or as an argument, and never import them.
-HANDED_OUT = (Build, Info, Proved, Request, Result, Rollout, Verified)
+HANDED_OUT = (
+    *(Info, Proved, Request, Result, Verified),
+    *(Build, Certified, Gap, Journal, Management, Record, Release, Rollout),
+)
 CLASSES = {
     cls.__name__: cls
     for cls in (
