@@ -17,10 +17,10 @@ from pathlib import Path
 
 import pytest
 from soak import mix
+from testkit.calls import sealed_call
 from testkit.guest import library
 from testkit.machines import in_guest
 from wallet import Client, Provider
-from wallet._client.request import Draft
 
 HERE = Path(__file__).parent
 REQUESTS = int(os.environ.get("SOAK_REQUESTS", 100_000))
@@ -31,8 +31,7 @@ KILL_OWNER_EVERY = 10  # rounds
 
 
 def seal(client, case):
-    draft = Draft(client._policy, case.name, case.event, case.options["timeout"])
-    return draft.call(client._appraiser, client._open_channel(), case.options["receipt"])
+    return sealed_call(client, case.name, case.event, **case.options)
 
 
 def through_the_agent(client, cases):

@@ -102,7 +102,7 @@ def test_a_failure_ends_the_chain_and_names_its_stage(client):
 
 def test_a_stage_is_no_entry_point(client, monkeypatch):
     # A client that pins the true policy and ignores it.
-    policy = client._policy
+    policy = client.app._policy
     monkeypatch.setitem(policy.entries, "double", Plan("double", (policy.functions["double"],)))
     with pytest.raises(VerificationError, match="not an entry point"):
         client.invoke("double", 1)

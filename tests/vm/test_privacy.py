@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.calls import channel_of
 from testkit.guest import library
 from testkit.machines.hostile_host import find, readers
 from testkit.machines.in_guest import call
@@ -139,9 +140,7 @@ def test_a_hostile_guest_gets_no_call_accepted_and_sees_no_marker(node, tmp_path
             *["CallerRefused"] * 6,
         ]
         # A replayed hello opens a channel, whose secret only the caller's own key unwraps.
-        assert client._pinned[1].of(tapped).channel().secret not in tapped.open_channel(
-            last["open_channel"]
-        )
+        assert channel_of(client).secret not in tapped.open_channel(last["open_channel"])
 
         with provider.manage(tapped) as managed:
             records = list(managed.journal().records())
