@@ -3,6 +3,6 @@
 const { state } = require('wallet');
 
 exports.handler = ({ token }) => {
-  const visits = (token ? JSON.parse(state.unseal(token, 'name')).visits : 0) + 1;
-  return { visits, token: state.seal(Buffer.from(JSON.stringify({ visits })), 'name') };
+  const visits = (token ? JSON.parse(state.unseal(token)).visits : 0) + 1;
+  return { visits, token: state.seal(Buffer.from(JSON.stringify({ visits }))) };
 };

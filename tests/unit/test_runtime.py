@@ -205,8 +205,9 @@ def test_state_that_was_tampered_with_is_refused(functions, name):
     cases += [
         (sealed + b"\0", "code", "was changed"),
         (sealed[:8] + b"n" + sealed[9:], "name", "was changed"),
-        (flipped(7), "code", "version 1"),
-        (b"", "code", "version 1"),
+        (flipped(7), "code", "a format that"),
+        (sealed[:7] + b"\1" + sealed[8:], "code", "was changed"),
+        (b"", "code", "a format that"),
         (sealed, "name", "not sealed with bind='name'"),
         (sealed, "app", 'bind is "code" or "name"'),
         ("text", "code", "state is bytes"),

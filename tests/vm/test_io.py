@@ -125,7 +125,7 @@ def test_a_destination_that_the_node_does_not_allow_is_refused_by_name(client):
 
 
 def test_a_function_without_the_right_gets_no_storage(client):
-    assert client.invoke("granted", ["use_devices"]).value == [32, 0]
+    assert client.invoke("granted", ["use_devices"]).value == [32 + 8 + 32, 0]
     assert client.invoke("bare", ["use_devices"]).value == [None, errno.EACCES]
     with pytest.raises(FunctionError, match="need `storage = true` in wallet"):
         client.invoke("bare", ["read", "secret"])

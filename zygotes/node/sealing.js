@@ -26,6 +26,11 @@ class Sealer {
     this.#ring = ring;
   }
 
+  /** From an app's storage keys as a monitor gives them: that of names, and then a ring. */
+  static of(keys) {
+    return new Sealer(keys.subarray(0, KEY), new Map(readRing(keys.subarray(KEY))));
+  }
+
   /** What the node knows `name` by: a token for each of its prefixes. */
   path(name) {
     if (name.some((part) => typeof part !== 'string')) {
@@ -41,6 +46,13 @@ class Sealer {
     const token = (_, last) =>
       crypto.createHmac('sha384', this.#nameKey).update(encode(name.slice(0, last + 1))).digest();
     return name.map(token).map((digest) => digest.toString('hex', 0, TOKEN)).join('/');
+  }
+
+  /** How a receipt says that `path` was read at `version`. */
+  citation(path, version) {
+    const digest = crypto.createHmac('sha384', this.#nameKey).update(`\0cited ${path}`).digest();
+    const mark = version ? crypto.createHash('sha256').update(version).digest() : digest;
+    return Buffer.concat([digest.subarray(0, 32), mark.subarray(-16)]);
   }
 
   /** The stored form of `data` in pieces, under a key that is used only this once. */
@@ -111,6 +123,14 @@ function header(stored) {
   return { format, epoch, version: rest.toString('hex', 0, VERSION), salt, length };
 }
 
+/** Each `[epoch, key]`. */
+function readRing(data) {
+  return Array.from({ length: data.length / (EPOCH + KEY) }, (_, index) => {
+    const entry = data.subarray(index * (EPOCH + KEY));
+    return [entry.readBigUInt64BE(), entry.subarray(EPOCH, EPOCH + KEY)];
+  });
+}
+
 function derive(key, salt, purpose) {
   return Buffer.from(crypto.hkdfSync('sha384', key, salt, `wallet/storage/${purpose}`, KEY));
 }
@@ -133,4 +153,4 @@ function chunks(data, size) {
   });
 }
 
-module.exports = { IntegrityError, Sealer };
+module.exports = { IntegrityError, Sealer, readRing };

@@ -5,7 +5,9 @@ const fs = require('node:fs');
 
 const sealing = require('./sealing');
 
-const MAGIC = Buffer.from('WALLETK\x01'); // the last byte is the version
+const MAGIC = Buffer.from('WALLETK'); // then the format's version, and the binding
+const BINDINGS = ['code', 'name'];
+// A stored object's version would tell whoever holds the state when it was sealed.
 const NO_VERSION = '0'.repeat(32);
 
 /** The bytes are not state that this function sealed with that binding. */
@@ -13,30 +15,39 @@ class IntegrityError extends Error {
   name = 'IntegrityError';
 }
 
-/** `data`, for this very code alone or for any function of the app that has this one's name. */
-function seal(data, bind = 'code') {
+/** `data`, for any function of the app that has this one's name, or for this very code alone. */
+function seal(data, bind = 'name') {
   const plain = asBuffer(data);
+  check(bind);
   const pieces = sealerFor(bind).seal(['state', bind], plain, NO_VERSION);
-  return Buffer.concat([MAGIC, Buffer.from(bind[0]), ...pieces]);
+  return Buffer.concat([MAGIC, Buffer.from(`\x02${bind[0]}`), ...pieces]);
 }
 
-/** What `seal` was given, with the same `bind`. It may be older than the latest. */
-function unseal(data, bind = 'code') {
-  const [sealed, sealer] = [asBuffer(data), sealerFor(bind)];
-  if (!sealed.subarray(0, MAGIC.length).equals(MAGIC)) {
-    throw new IntegrityError("this is not sealed state in version 1 of Wallet's format");
+/** What `seal` was given, with that `bind` if one is named. It may be older than the latest. */
+function unseal(data, bind = null) {
+  const sealed = asBuffer(data);
+  if (bind !== null) check(bind);
+  const [version, letter] = sealed.subarray(MAGIC.length, MAGIC.length + 2);
+  const found = BINDINGS.find((name) => name.charCodeAt(0) === letter);
+  if (!sealed.subarray(0, MAGIC.length).equals(MAGIC) || ![1, 2].includes(version) || !found) {
+    throw new IntegrityError('this is not sealed state in a format that this Wallet knows');
   }
-  if (sealed[MAGIC.length] !== bind.charCodeAt(0)) {
+  if (bind && bind !== found) {
     throw new IntegrityError(`this state was not sealed with bind='${bind}'`);
   }
-  try {
-    return sealer.open(sealer.path(['state', bind]), sealed.subarray(MAGIC.length + 1), '').data;
-  } catch (error) {
-    if (!(error instanceof sealing.IntegrityError)) throw error;
-    throw new IntegrityError(
-      `this state was changed, or sealed by another app or a function of another ${bind}`,
-    );
+  // Version 1 bound state to the code by default.
+  const rings = found === 'code' && !bind ? [found, 'earlier'] : [found];
+  for (const sealer of version === 2 ? [sealerFor(found)] : version1Sealers(rings)) {
+    try {
+      return sealer.open(sealer.path(['state', found]), sealed.subarray(MAGIC.length + 2), '').data;
+    } catch (error) {
+      if (!(error instanceof sealing.IntegrityError)) throw error;
+    }
   }
+  throw new IntegrityError(
+    `this state was changed, or sealed by another app or a function of another ${found}, ` +
+      'or under a key epoch that is not open',
+  );
 }
 
 function asBuffer(data) {
@@ -44,12 +55,25 @@ function asBuffer(data) {
   return Buffer.from(data.buffer, data.byteOffset, data.length);
 }
 
-function sealerFor(bind) {
-  if (!['code', 'name'].includes(bind)) {
+function check(bind) {
+  if (!BINDINGS.includes(bind)) {
     throw new RangeError(`bind is "code" or "name", not ${JSON.stringify(bind)}`);
   }
+}
+
+function sealerFor(bind) {
+  // The name of state is no secret, and must not rest on the key of one epoch.
+  return new sealing.Sealer(Buffer.alloc(32), new Map(ring(bind)));
+}
+
+function version1Sealers(rings) {
+  const entries = rings.flatMap(ring).filter(([epoch]) => epoch === 0n);
+  return entries.map(([, key]) => new sealing.Sealer(key));
+}
+
+function ring(name) {
   try {
-    return new sealing.Sealer(fs.readFileSync(`/dev/wallet/state-key-${bind}`));
+    return sealing.readRing(fs.readFileSync(`/dev/wallet/state-key-${name}`));
   } catch (error) {
     if (error.code !== 'EACCES') throw error;
     throw new Error('wallet.state works only during a request, not at import or in the warm-up');

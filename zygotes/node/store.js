@@ -45,10 +45,17 @@ async function change(name, changed, options) {
   return retried(name, async () => {
     const keys = sealer();
     const { data, version: before } = await fetch(keys, 'GET', name);
-    if (ifVersion !== undefined && ifVersion !== before) {
-      throw new ConflictError(`${describe(name)} ${state(before)}`);
+    let overtaken = false;
+    try {
+      if (ifVersion !== undefined && ifVersion !== before) {
+        throw new ConflictError(`${describe(name)} ${state(before)}`);
+      }
+      const version = await put(name, changed(data), before, () => `=${before}`);
+      overtaken = !version;
+      return version;
+    } finally {
+      if (!overtaken) cite(keys, keys.path(name), before);
     }
-    return put(name, changed(data), before, () => `=${before}`);
   });
 }
 
@@ -57,6 +64,7 @@ async function read(name, options) {
   const [exact, atLeast] = given(options, 'version', 'atLeast');
   const keys = sealer();
   const { data, version } = await fetch(keys, 'GET', name);
+  cite(keys, keys.path(name), version);
   const what = `${describe(name)} ${state(version)}`;
   if (exact !== undefined && exact !== version) {
     throw new VersionError(`${what}, and ${exact || 'none'} is demanded`);
@@ -72,6 +80,7 @@ async function read(name, options) {
 async function versionOf(name) {
   const keys = sealer();
   const { version } = await fetch(keys, 'HEAD', name);
+  cite(keys, keys.path(name), version);
   return version;
 }
 
@@ -79,12 +88,14 @@ async function versionOf(name) {
 async function readAll(folder) {
   const keys = sealer();
   const [root, what, seen] = [keys.path(folder), `something in ${describe(folder)}`, new Set()];
+  cite(keys, `${root}/`, '');
   return (await remote.objects('SCAN', root)).map(({ path, stored }) => {
     if (!PATH.test(path) || !path.startsWith(`${root}/`) || seen.has(path)) {
       throw new IntegrityError(`${what} is listed twice, or belongs elsewhere`);
     }
     seen.add(path);
     const opened = keys.open(path, stored, what);
+    cite(keys, path, opened.version);
     return opened;
   });
 }
@@ -117,6 +128,11 @@ async function retried(name, attempt) {
   throw new ConflictError(`${describe(name)} was changed by others during ${MAX_TRIES} tries`);
 }
 
+/** Has the request's receipt say what the function is told of. */
+function cite(keys, path, version) {
+  fs.writeFileSync(`${DEVICE}/cite`, keys.citation(path, version), { flag: 'r+' });
+}
+
 function state(version) {
   return version ? `is at version ${version}` : 'does not exist';
 }
@@ -128,7 +144,7 @@ function describe([kind, ...parts]) {
 /** Made for each operation, since keys come only with a request, and can change. */
 function sealer() {
   try {
-    return new Sealer(fs.readFileSync(`${DEVICE}/storage-key`));
+    return Sealer.of(fs.readFileSync(`${DEVICE}/storage-key`));
   } catch (error) {
     if (error.code !== 'EACCES') throw error;
     throw new Error(

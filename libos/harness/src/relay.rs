@@ -49,11 +49,18 @@ impl Relay {
             }
             Kind::StateKey => {
                 let given = self.key(&format!("state-{}", header.argument));
-                reply = given.unwrap_or_else(|| vec![header.argument as u8; 32]);
+                let epoch_0 = || [&[0; 8][..], &[!header.argument as u8; 32]].concat();
+                reply = given.unwrap_or_else(epoch_0);
                 0
             }
             Kind::StorageKey => {
                 reply = self.key("storage")?;
+                0
+            }
+            Kind::Cite => {
+                self.storage.as_ref()?;
+                let digits: String = data.iter().map(|byte| format!("{byte:02x}")).collect();
+                eprintln!("cited: {digits}");
                 0
             }
             Kind::ConnectStorage => {

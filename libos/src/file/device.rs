@@ -25,14 +25,22 @@ pub enum Device {
     Context,
     /// Opening it makes a [`net::RawRelay`].
     Relay,
-    /// The app's storage key, if the function's policy grants storage.
+    /// The app's storage keys, if the function's policy grants storage.
     StorageKey,
-    /// The key of the function's sealed state, which follows its name or else its measurement.
-    StateKey {
-        by_name: bool,
-    },
+    /// Keys of the function's sealed state.
+    StateKey(Binding),
+    /// Opening it makes a [`Citations`].
+    Cite,
     /// Opening it makes an [`Alias`].
     Reseed,
+}
+
+/// What the keys of sealed state follow, as [`Kind::StateKey`] numbers it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Binding {
+    Code = 0,
+    Name = 1,
+    EarlierCode = 2,
 }
 
 impl Device {
@@ -46,9 +54,10 @@ impl Device {
             Self::Context => Body::Stream(Rc::new(Context(kernel.request))),
             Self::Relay => Body::Stream(Rc::new(net::RawRelay::new(kernel))),
             Self::StorageKey => Body::Text(net::key(kernel, Kind::StorageKey, 0)?),
-            Self::StateKey { by_name } => {
-                Body::Text(net::key(kernel, Kind::StateKey, by_name.into())?)
+            Self::StateKey(binding) => {
+                Body::Text(net::key(kernel, Kind::StateKey, binding as u64)?)
             }
+            Self::Cite => Body::Stream(Rc::new(Citations(kernel))),
             Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),
         })
@@ -98,6 +107,18 @@ impl Stream for Context {
         let context = self.0.context.get();
         let name = context.caller.split(|&byte| byte == 0).next();
         Ok(to.put(&context.request)? + to.put(name.unwrap_or_default())?)
+    }
+}
+
+/// Each write is one entry for the receipt's list of the stored objects that were read.
+struct Citations(&'static Kernel);
+
+impl Stream for Citations {
+    fn write(&self, from: &mut dyn Source) -> Result<usize> {
+        const LENGTH: usize = 48;
+        ensure(from.left() == LENGTH, EINVAL)?;
+        net::cite(self.0, &from.take_up_to(LENGTH)?)?;
+        Ok(LENGTH)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The fixed tree that lies over the image's root: /dev, /proc, /sys and the mount points.
 
 use super::{Node, archive, proc};
-use crate::file::{Device, Stream, Terminals};
+use crate::file::{Binding, Device, Stream, Terminals};
 use crate::prelude::*;
 
 /// In a path, any process id, file descriptor or terminal.
@@ -50,14 +50,16 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev", "wallet", Kind::Folder),
     ("/dev", "zero", Kind::Device(Device::Zero)),
     ("/dev/pts", NUMBER, Kind::Terminal(Terminals::open_slave)),
+    ("/dev/wallet", "cite", Kind::Device(Device::Cite)),
     ("/dev/wallet", "context", Kind::Device(Device::Context)),
     ("/dev/wallet", "function", Kind::Device(Device::Function)),
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
     ("/dev/wallet", "relay", Kind::Device(Device::Relay)),
     ("/dev/wallet", "request", Kind::Device(Device::Request)),
     ("/dev/wallet", "reseed", Kind::Device(Device::Reseed)),
-    ("/dev/wallet", "state-key-code", Kind::Device(Device::StateKey { by_name: false })),
-    ("/dev/wallet", "state-key-name", Kind::Device(Device::StateKey { by_name: true })),
+    ("/dev/wallet", "state-key-code", Kind::Device(Device::StateKey(Binding::Code))),
+    ("/dev/wallet", "state-key-earlier", Kind::Device(Device::StateKey(Binding::EarlierCode))),
+    ("/dev/wallet", "state-key-name", Kind::Device(Device::StateKey(Binding::Name))),
     ("/dev/wallet", "storage-key", Kind::Device(Device::StorageKey)),
     ("/proc", NUMBER, Kind::Folder),
     ("/proc", "cpuinfo", Kind::Text(proc::cpuinfo)),

@@ -21,8 +21,8 @@ pub use options::IPV6;
 use queue::Queue;
 pub use queue::{Ancillary, Received};
 pub use raw_relay::RawRelay;
-pub use relay::key;
 use relay::{Relay, Remote};
+pub use relay::{cite, key};
 use wallet_libos_pal::io;
 
 use crate::prelude::*;

@@ -73,9 +73,19 @@ fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<
     answer.unwrap_or(Err(EACCES))
 }
 
-/// A key that the monitor holds for the function.
+/// Keys that the monitor holds for the function.
 pub fn key(kernel: &Kernel, kind: Kind, argument: u64) -> Result<Vec<u8>> {
-    Ok(ask(kernel, kind, (0, argument), &[], 64).ok_or(EACCES)??.1)
+    // The longest answer has the key of names, and then 256 epochs with their keys.
+    const ROOM: usize = 32 + 256 * (8 + 32);
+    Ok(ask(kernel, kind, (0, argument), &[], ROOM)
+        .ok_or(EACCES)??
+        .1)
+}
+
+/// Has the monitor put `citation` in the request's receipt.
+pub fn cite(kernel: &Kernel, citation: &[u8]) -> Result<()> {
+    ask(kernel, Kind::Cite, (0, 0), citation, 0).ok_or(EACCES)??;
+    Ok(())
 }
 
 impl Relay {

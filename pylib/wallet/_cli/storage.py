@@ -11,11 +11,12 @@ from typing import Any, BinaryIO, cast
 import click
 
 from wallet import Provider, _node
-from wallet._cli import json_values
+from wallet._cli import citations, json_values
 from wallet._errors import WalletError
 from wallet._sealed_store import tables as items_of
 from wallet._sealed_store.objects import Objects, object_name
 from wallet._sealed_store.sealing import Name, Opened
+from wallet._sealed_store.versions import check as check_versions
 from wallet._storage import location
 from wallet._storage.provider import Data
 
@@ -108,6 +109,17 @@ def version(data: Data, bucket: str, key: str) -> None:
 
 @_command
 @click.argument("bucket")
+@click.argument("key")
+@click.option("--version", metavar="VERSION", help="By default the stored one. '' is for none.")
+def cite(data: Data, bucket: str, key: str, version: str | None) -> None:
+    """Print what `wallet verify` shows for a request that has read KEY."""
+    check_versions(version)
+    name = object_name(bucket, key)
+    click.echo(_citation(data, name, data.store().version(name) if version is None else version))
+
+
+@_command
+@click.argument("bucket")
 @click.argument("folder", default="")
 def ls(data: Data, bucket: str, folder: str) -> None:
     """Check each object in BUCKET, or in its FOLDER, and print its size and key."""
@@ -136,8 +148,9 @@ def tables(data: Data) -> None:
 @click.argument("primary", required=False)
 @click.argument("secondary", required=False)
 @click.option("--versions", is_flag=True, help="Start each line with the item's version.")
+@click.option("--cite", is_flag=True, help="Start it with what `wallet verify` shows for the item.")
 def items(
-    data: Data, table: str, primary: str | None, secondary: str | None, versions: bool
+    data: Data, table: str, primary: str | None, secondary: str | None, versions: bool, cite: bool
 ) -> None:
     """Print the items of TABLE, or those with these keys, as lines of JSON.
 
@@ -148,8 +161,13 @@ def items(
         found = data.store().read_all(name, _item)
     else:
         found = [(name, *data.store().read(name, items_of.decode))]
-    for _, item, version in sorted(found, key=lambda each: items_of.order(each[0])):
-        click.echo(f"{version}  " * versions + json_values.dump(item))
+    for name, item, version in sorted(found, key=lambda each: items_of.order(each[0])):
+        columns = [_citation(data, name, version)] * cite + [version] * versions
+        click.echo("  ".join([*columns, json_values.dump(item)]))
+
+
+def _citation(data: Data, name: Name, version: str) -> str:
+    return citations.show(data.sealer.citation(data.sealer.path(name), version))
 
 
 def _item(opened: Opened) -> tuple[Name, items_of.Item, str]:

@@ -47,8 +47,6 @@ class _PlainSealer:
     """Stands in for the `Sealer` of `wallet.state`."""
 
     def __init__(self, bind: str) -> None:
-        if bind not in api.state._BINDINGS:
-            _real_sealer(bind)  # which refuses it
         self._stamp = services.state_stamp(bind)
 
     def path(self, name: sealing.Name) -> str:
@@ -64,8 +62,7 @@ class _PlainSealer:
         return path, [data]
 
 
-_real_sealer = api.state._sealer
-vars(api.state)["_sealer"] = _PlainSealer
+vars(api.state).update(_sealer=_PlainSealer, _version_1_sealers=lambda *_: [])
 vars(api.secrets)["_ask"] = services.ask_vault
 vars(_app_store)["STORE"] = Store(lambda: sealing.Sealer(bytes(32)), Memory(services.stored))
 

@@ -8,6 +8,7 @@ import hashlib
 import hmac
 import itertools
 import os
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ CHUNK = 64 << 10
 MAX_NAME = 2048
 _KEY, _TAG, _TOKEN, _NAME_LENGTH = 32, 16, 16, 2
 _NAME_PADDING = 256
+_RING_ENTRY = struct.Struct(f">Q{_KEY}s")
 
 # The parts of a name, such as ("object", bucket, folder, file).
 Name = tuple[str, ...]
@@ -48,6 +50,11 @@ class Sealer:
         self._name_key = _derive(key, b"", "1 name")
         self._ring = {0: key} if ring is None else ring
         self.epoch = max(self._ring)
+
+    @classmethod
+    def of(cls, keys: bytes) -> "Sealer":
+        """From an app's storage keys as a monitor gives them: that of names, and then a ring."""
+        return cls(keys[:_KEY], dict(read_ring(keys[_KEY:])))
 
     def path(self, name: Name) -> str:
         """What the node knows `name` by: a token for each of its prefixes."""
@@ -119,6 +126,11 @@ class Sealer:
         bound = f" {header.epoch} {header.version}" if header.format > 1 else ""
         purpose = f"{header.format} object {path}{bound}"
         return AESGCM(_derive(self._ring[header.epoch], header.salt, purpose))
+
+
+def read_ring(data: bytes) -> list[tuple[int, bytes]]:
+    """Each epoch, and its key."""
+    return list(_RING_ENTRY.iter_unpack(data))
 
 
 def _derive(key: bytes, salt: bytes, purpose: str) -> bytes:

@@ -23,7 +23,7 @@ class Data:
         if not key_file.exists():
             raise WalletError(f"the key file {key_file} does not exist: `wallet deploy` makes it")
         with open_keys(key_file) as keys:
-            return cls(keys.app, Sealer(keys.storage_key), location)
+            return cls(keys.app, Sealer.of(keys.storage_keys()), location)
 
     def store(self) -> Store:
         return Store(lambda: self.sealer, locations.backend(self.location, self.app))

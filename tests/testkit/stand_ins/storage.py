@@ -17,6 +17,14 @@ KEY, APP = bytes(range(32)), b"a" * 48
 SEALER = Sealer(KEY)
 
 
+def ring(keys):
+    """The keys of these epochs, as a monitor gives them."""
+    return b"".join(epoch.to_bytes(8) + key for epoch, key in keys.items())
+
+
+STORAGE_KEYS = {"storage": KEY + ring({0: KEY})}
+
+
 def connect(place, app=APP):
     """A stream to a service of its own, as the guest would open it."""
     ours, theirs = socket.socketpair()
@@ -41,7 +49,7 @@ def file_of(root, key):
 
 
 @contextmanager
-def for_the_harness(place, keys):
+def for_the_harness(place, keys=STORAGE_KEYS):
     """The host harness's options for the data at `place`. `keys` has the monitor's answers."""
 
     def relay(outer, *_):

@@ -1,15 +1,17 @@
 """Python and Node.js functions on the same data, in their real runtimes on the host harness."""
 
+import hashlib
+import re
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from testkit.functions.host_harness import program
+from testkit.functions.host_harness import program, serve
 from testkit.functions.storage_calls import RUNTIMES, call, functions, run
-from testkit.stand_ins.storage import KEY, direct_store, file_of, for_the_harness
+from testkit.stand_ins.storage import SEALER, direct_store, file_of, for_the_harness
 from wallet._sealed_store import versions
-from wallet._sealed_store.objects import Objects
-from wallet._sealed_store.tables import Tables
+from wallet._sealed_store.objects import Objects, object_name
+from wallet._sealed_store.tables import Tables, item_name
 
 ITEM = ("t", ("user", "ann"), ("n", 1))
 both = pytest.mark.parametrize("runtime", RUNTIMES)
@@ -17,7 +19,7 @@ both = pytest.mark.parametrize("runtime", RUNTIMES)
 
 @pytest.fixture
 def options(tmp_path):
-    with for_the_harness(tmp_path, {"storage": KEY}) as given:
+    with for_the_harness(tmp_path) as given:
         yield given
 
 
@@ -33,7 +35,7 @@ def test_rivals_in_both_runtimes_lose_no_field_and_no_count(place):
         return run(runtime, options, *(each for step in steps for each in step))[1::2]
 
     functions(), program()
-    with for_the_harness(place, {"storage": KEY}) as options, ThreadPoolExecutor(4) as pool:
+    with for_the_harness(place) as options, ThreadPoolExecutor(4) as pool:
         counts = [n for each in pool.map(work, RUNTIMES * 2, range(4)) for n in each]
     assert sorted(counts) == [*range(1, 33)]
     fields = {f"{number}.{n}": n for number in range(4) for n in range(8)}
@@ -106,3 +108,28 @@ def test_items_have_versions_conditions_and_counters(runtime, options, tmp_path)
     for cause, result in zip(refused, run(runtime, options, *refused.values()), strict=True):
         assert cause in result
     assert tables.get(*ITEM) == item | {"new": True, "big": (1 << 53) + 1, "down": -3}
+
+
+@both
+def test_all_that_a_function_learns_of_is_cited(runtime, options, tmp_path):
+    objects, tables = Objects(direct_store(tmp_path)), Tables(direct_store(tmp_path))
+    file, item = objects.write("b", "k", b""), tables.insert(*ITEM, {})
+    of_file = SEALER.citation(SEALER.path(object_name("b", "k")), file)
+    of_item = SEALER.citation(SEALER.path(item_name(*ITEM)), item)
+    of_none = SEALER.citation(SEALER.path(object_name("b", "none")), "")
+    of_query = SEALER.citation(f"{SEALER.path(item_name(*ITEM[:2]))}/", "")
+    cases = [
+        (call("files.read", "b", "k"), [of_file]),
+        (call("files.read", "b", "k", version=item), [of_file]),
+        (call("files.version", "b", "k"), [of_file]),
+        (call("files.read", "b", "none"), [of_none]),
+        (call("tables.query", *ITEM[:2]), [of_query, of_item]),
+        (call("tables.update", *ITEM, {}, if_version=file), [of_item]),
+        (call("tables.increment", *ITEM, "count"), [of_item]),
+        (call("files.write", "b", "k", b""), []),
+    ]
+    _, log = serve(functions()[runtime], [each for each, _ in cases], options=options)
+    assert re.findall(r"cited: (\w+)", log) == [c.hex() for _, cited in cases for c in cited]
+    # Whoever is given the version can check it, and others see only noise.
+    assert of_file[32:] == hashlib.sha256(file.encode()).digest()[16:]
+    assert len({each[32:] for each in (of_none, of_query, bytes(48))}) == 3

@@ -259,7 +259,7 @@ def test_the_command_puts_in_and_takes_out_what_a_function_does(tmp_path):
     options = ("--keys", tmp_path / "app.key", "--storage", tmp_path / "storage")
     assert "`wallet deploy` makes it" in wallet("storage", "ls", "b", *options, status=1).stderr
     with open_keys(tmp_path / "app.key") as keys:
-        function = Objects(store(tmp_path / "storage", keys.app, Sealer(keys.storage_key)))
+        function = Objects(store(tmp_path / "storage", keys.app, Sealer.of(keys.storage_keys())))
     wallet("storage", "put", "b", "in", tmp_path / "function.py", *options)
     put(function, "out", hashlib.sha256(function.download_stream("b", "in")).hexdigest().encode())
     wallet("storage", "rm", "b", "in", *options)

@@ -20,7 +20,7 @@ from wallet._sealed_store.sealing import CHUNK, IntegrityError
 from wallet._sealed_store.tables import Tables
 from wallet._sealed_store.versions import ConflictError, VersionError
 from wallet._storage import location
-from wallet._storage.provider import open_store
+from wallet._storage.provider import Data, open_store
 from wallet.testing import UnprotectedWallet
 
 ITEM = ("t", ("user", "ann"), ("n", 1))
@@ -257,3 +257,18 @@ def test_the_command_shows_and_demands_versions(app):
     assert "is not at" in command("put", "b", "k", "-", "--if-version", first, status=1)[0]
     assert command("get", "b", "k", "--at-least", first) == ["second"]
     assert "is demanded" in command("get", "b", "k", "--version", first, status=1)[0]
+
+
+def test_the_command_prints_what_a_function_cites(app, tmp_path):
+    data, command, cited = Data.of(tmp_path / "app.key", str(tmp_path / "storage")), app[1], []
+    function = store(data.location, data.app, data.sealer, cite=cited.append)
+    first = Objects(function).write("b", "k", b"")
+    Tables(function).insert(*ITEM, {})
+    Objects(function).read("b", "k")
+    Objects(function).version("b", "none")
+    Tables(function).get(*ITEM)
+    printed = [command("cite", "b", "k"), command("cite", "b", "none")]
+    printed += [command("items", "t", "--cite")[0].split()[:1]]
+    assert printed == [[f"{each[:32].hex()}:{each[32:].hex()}"] for each in cited]
+    Objects(function).write("b", "k", b"")
+    assert command("cite", "b", "k", "--version", first) == printed[0] != command("cite", "b", "k")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from testkit.functions.storage_calls import RUNTIMES, call, run
-from testkit.stand_ins.storage import KEY, direct_store, file_of, for_the_harness
+from testkit.stand_ins.storage import direct_store, file_of, for_the_harness, ring
 from wallet._sealed_store.objects import Objects
 from wallet._sealed_store.sealing import IntegrityError
 from wallet._sealed_store.tables import Tables
@@ -19,6 +19,7 @@ FILES = {"letters/é.txt": b"Dear Ann", "long": bytes(range(256)) * 256}
 ITEM = ("t", ("user", "ann"), ("n", 1))
 FIELDS = {"user": "ann", "n": 1, "count": 7, "raw": b"\0", "price": 1.5}
 CODE_KEY, NAME_KEY = b"c" * 32, b"n" * 32
+KEPT = [b"kept by python", b"kept by node"]
 both = pytest.mark.parametrize("runtime", RUNTIMES)
 
 
@@ -51,7 +52,7 @@ def test_an_objects_version_is_below_any_new_one_and_cannot_be_changed(folder):
 def test_a_function_reads_and_changes_them(runtime, folder):
     objects = Objects(direct_store(folder))
     versions = {key: objects.version("b", key) for key in FILES}
-    with for_the_harness(folder, {"storage": KEY}) as options:
+    with for_the_harness(folder) as options:
         *results, written = run(
             runtime,
             options,
@@ -66,9 +67,29 @@ def test_a_function_reads_and_changes_them(runtime, folder):
     assert Tables(direct_store(folder)).get(*ITEM) == FIELDS | {"count": 8}
 
 
+def unsealed(runtime, folder, kind, *bind, code=CODE_KEY, earlier=(), epoch=0):
+    """What each runtime had sealed, or why it does not open."""
+    keys = {"state-0": ring({9: bytes(32), epoch: code}), "state-1": ring({epoch: NAME_KEY})}
+    keys["state-2"] = b"".join(ring({0: key}) for key in earlier)
+    calls = [call("state.unseal", sealed(f"{by}-{kind}"), *bind) for by in RUNTIMES]
+    with for_the_harness(folder, keys) as options:
+        return run(runtime, options, *calls)
+
+
 @both
-def test_sealed_state_opens(runtime, tmp_path):
-    calls = [call("state.unseal", sealed(f"{by}-default")) for by in RUNTIMES]
-    calls += [call("state.unseal", sealed(f"{by}-name"), "name") for by in RUNTIMES]
-    with for_the_harness(tmp_path, {"state-0": CODE_KEY, "state-1": NAME_KEY}) as options:
-        assert run(runtime, options, *calls) == [b"kept by python", b"kept by node"] * 2
+def test_sealed_state_opens_in_the_same_code(runtime, tmp_path):
+    for case in (["default"], ["default", "code"], ["name"], ["name", "name"]):
+        assert unsealed(runtime, tmp_path, *case) == KEPT
+
+
+@both
+def test_sealed_state_opens_in_a_later_release_that_lists_the_earlier_one(runtime, tmp_path):
+    others = [bytes([number]) * 32 for number in range(63)]
+    later = {"code": b"l" * 32, "earlier": [*others, CODE_KEY]}
+    assert unsealed(runtime, tmp_path, "default", **later) == KEPT
+    for refused in (
+        unsealed(runtime, tmp_path, "default", "code", **later),
+        unsealed(runtime, tmp_path, "default", code=b"l" * 32, earlier=others),
+        unsealed(runtime, tmp_path, "name", epoch=1),
+    ):
+        assert all(each.startswith("IntegrityError: this state was changed") for each in refused)

@@ -1,4 +1,4 @@
-"""The app's stored data as a trustlet reaches it: through two files in /dev/wallet."""
+"""The app's stored data as a trustlet reaches it: through files in /dev/wallet."""
 
 import socket
 
@@ -15,12 +15,17 @@ _DEVICE = "/dev/wallet"
 def _sealer() -> Sealer:
     try:
         with open(f"{_DEVICE}/storage-key", "rb", buffering=0) as file:
-            return Sealer(file.readall())
+            return Sealer.of(file.readall())
     except PermissionError:
         raise PermissionError(
             "storage needs `storage = true` in wallet.toml, and works only during a request, "
             "not while the function is imported"
         ) from None
+
+
+def _cite(citation: bytes) -> None:
+    with open(f"{_DEVICE}/cite", "wb", buffering=0) as file:
+        file.write(citation)
 
 
 def _connect() -> socket.socket:
@@ -31,7 +36,7 @@ def _connect() -> socket.socket:
 
 
 _REMOTE = Remote(_connect)
-STORE = Store(_sealer, _REMOTE)
+STORE = Store(_sealer, _REMOTE, _cite)
 
 
 def disconnect() -> None:

@@ -25,5 +25,5 @@ def _connect() -> socket.socket:
 class storage:
     @staticmethod
     def get_instance() -> Objects:
-        sealer = Sealer(bytes.fromhex(_ACCESS["key"]))
+        sealer = Sealer.of(bytes.fromhex(_ACCESS["key"]))
         return Objects(Store(lambda: sealer, Remote(_connect)))

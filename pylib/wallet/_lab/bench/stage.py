@@ -127,5 +127,5 @@ class Stage:
         case.upload(open_store(deployed.keys, self._node.storage))
         # The app lasts only for this command, so the guest may as well have its storage key.
         with open_keys(deployed.keys) as keys:
-            storage = {"app_id": keys.app.hex(), "key": keys.storage_key.hex()}
+            storage = {"app_id": keys.app.hex(), "key": keys.storage_keys().hex()}
         self._plan[benchmark.name] |= {"event": case.event, "input": case.origin, **storage}

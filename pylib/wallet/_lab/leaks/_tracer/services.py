@@ -28,7 +28,7 @@ def install(storage: bool) -> None:
         return import_module("_wallet.store.sealing").Sealer(key)
 
     sys.modules |= {"wallet": api} | {f"wallet.{name}": getattr(api, name) for name in api.__all__}
-    vars(api.state)["_sealer"] = sealer
+    vars(api.state).update(_sealer=sealer, _version_1_sealers=lambda *_: [])
     vars(api.secrets)["_operate"] = _operate
     if storage:
         module = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
