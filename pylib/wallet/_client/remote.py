@@ -97,7 +97,7 @@ class RemoteNode:
             return
         try:
             with open(image, "rb") as file:
-                self._ask("PUT", path, file, token=True, what="a zygote image")
+                self._send_zygote(path, file)
         except OSError as error:
             raise WalletError(f"cannot send the zygote image {image}: {error.strerror}") from error
 
@@ -199,6 +199,10 @@ class RemoteNode:
                         return data[0]
                     (stdout if kind == api.STDOUT else stderr)(data)
         raise OutcomeUnknown(f"the node at {self.url} stopped before the command did")
+
+    def _send_zygote(self, path: str, image: IO[bytes]) -> None:
+        """A node on this machine has a quicker way."""
+        self._ask("PUT", path, image, token=True, what="a zygote image")
 
     def _operate(self, method: str, path: str, seconds: float) -> dict[str, Any]:
         with self._exchange(method, path, b"", seconds, Unavailable, token=True) as response:
