@@ -25,18 +25,21 @@ const SERVERS: [(&str, u16, bool); 4] = [
     ("other.test", 443, true),
 ];
 
-fn app() -> App {
+fn vault() -> Vault {
     static KEY: LazyLock<String> = LazyLock::new(|| {
         KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
             .unwrap()
             .serialize_pem()
     });
-    let secret = json!({
+    let grants = json!({"f": ["KEY"]});
+    let file = json!({"version": 2, "authority": {"key": *KEY}, "hosts": [], "grants": grants});
+    let secrets = json!([{
         "name": "KEY", "handle": HANDLE, "value": VALUE, "hosts": ["api.test:443"],
-        "operations": ["header", "url", "body", "sigv4", "jwt-sign"], "functions": ["f"],
-    });
-    let file = json!({"version": 1, "authority": {"key": *KEY}, "hosts": [], "secrets": [secret]});
-    App::parse(file.to_string().as_bytes(), b"").unwrap()
+        "operations": ["header", "url", "body", "sigv4", "jwt-sign"],
+    }]);
+    let app = App::parse(file.to_string().as_bytes(), b"").unwrap();
+    // The function's name with its padding, and a key of zeros.
+    Vault::new(app, format!("{:\0<96}{secrets}", "f").as_bytes()).unwrap()
 }
 
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
@@ -80,7 +83,7 @@ libfuzzer_sys::fuzz_target!(init: plant(seeds()), |input: &[u8]| {
     let server = usize::from(first) % SERVERS.len();
     let (host, port, tls) = SERVERS[server];
     let host = host.into();
-    let vault = &mut Vault::new(app(), &[&[0; 32][..], b"f"].concat()).unwrap();
+    let vault = &mut vault();
     let mut filter = Filter::new(Destination { host, port, tls });
     for step in steps.split(|&it| it == STEP) {
         let Some((letter, text)) = step.split_first() else {

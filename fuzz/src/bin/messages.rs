@@ -19,10 +19,12 @@ mod support;
 use std::cell::RefCell;
 
 use support::{Parts, Seeded, Session};
-use wallet_model::tenant::{FUNCTIONS, NAMES, Tenant, order, plan, seal_body};
-use wallet_model::wire::Item::{Bytes, Number, Text};
-use wallet_model::wire::{derive, envelope, field, frame, hash, record, unframe, unseal};
-use wallet_protocol::{Error, PendingReply, Protocol, Status};
+use wallet_model::caller::{Address, Caller, Channel};
+use wallet_model::journal;
+use wallet_model::tenant::{FUNCTIONS, NAMES, Readers, Release, Roster, Tenant, Terms};
+use wallet_model::tenant::{archive, plan, roster_keys, seal_body};
+use wallet_model::wire::{bytes_of, envelope, field, frame, hash, unframe};
+use wallet_protocol::{Entry, Error, PendingReply, Protocol, Status};
 
 const COSTLY: u8 = 32;
 const VECTORS: &str = include_str!("../../../tests/vectors/session.txt");
@@ -35,13 +37,18 @@ const BUNDLE: u8 = 3;
 const CALL: u8 = 4;
 const INTERMEDIATE: u8 = 5;
 const NETWORK: u8 = 6;
-const RAW: u8 = 7;
+const ROSTER_KEYS: u8 = 7;
+const CERTIFICATE: u8 = 8;
+const PASS: u8 = 9;
+const RAW: u8 = 10;
 
 /// The monitor of the test vectors, with one more app, which has chains.
 struct Node {
     protocol: Protocol,
     tenant: Tenant,
-    channel: wallet_model::tenant::Channel,
+    release: Release,
+    caller: Caller,
+    channel: Channel,
     /// Inputs use up sequence numbers and withdraw apps, so a node is replaced after so many.
     life: u32,
 }
@@ -50,24 +57,60 @@ thread_local! {
     static NODE: RefCell<Node> = RefCell::new(Node::new());
 }
 
+fn load(protocol: &Protocol, message: &[u8]) -> Result<(), Error> {
+    (protocol.load_policy(message, true, &mut Seeded(3))).map(drop)
+}
+
+/// The roster under which `policy` alone serves.
+fn roster(version: u64, policy: &[u8]) -> Roster {
+    Roster {
+        version,
+        releases: vec![hash(policy)],
+        revoked: vec![[1; 16], [2; 16]],
+        secrets: b"[]".into(),
+    }
+}
+
+fn deploy(protocol: &Protocol, evidence: &[u8], by: &Tenant, policy: &[u8]) -> Result<(), Error> {
+    load(protocol, &by.provision(evidence, 1, policy))?;
+    load(protocol, &by.roster(&roster(1, policy)))
+}
+
+/// What a signed record signs.
+fn payload(signed: &[u8]) -> Vec<u8> {
+    // Its tag, its array, and both headers come first. The signature has a head of two bytes.
+    let start = 8 + if signed[8] == 0x58 { 2 } else { 3 };
+    signed[start..signed.len() - 98].to_vec()
+}
+
 impl Node {
     fn new() -> Self {
-        let (
-            Session {
-                protocol,
-                mut random,
-                ..
-            },
-            tenant,
-        ) = (Session::start(), Tenant::new(1));
-        let provision = tenant.provision(&support::vector("evidence"), &tenant.policy);
-        protocol.load_policy(&provision).unwrap();
-        let welcome = protocol.open_channel(&tenant.hello(), &mut random).unwrap();
+        let (protocol, tenant) = (Session::start().protocol, Tenant::new(1));
+        let release = tenant.release(Terms {
+            logs: Readers::Provider,
+            has_new: true,
+            ..Terms::default()
+        });
+        let evidence = support::vector("evidence");
+        deploy(&protocol, &evidence, &tenant, &release.policy).unwrap();
+        let caller = Caller::certified(&tenant, "caller", &Vec::from_iter(0..NAMES.len()), false);
+        let hello = caller.hello(&tenant, &evidence);
+        let welcome = protocol.open_channel(&hello, &mut Seeded(1 << 20)).unwrap();
         Self {
-            channel: tenant.channel(&welcome),
+            channel: Channel::new(&tenant, &hello, &welcome),
             protocol,
             tenant,
+            release,
+            caller,
             life: 4096,
+        }
+    }
+
+    fn address(&self, name: usize) -> Address<'_> {
+        Address {
+            tenant: &self.tenant,
+            policy: &self.release.digest,
+            name: NAMES[name],
         }
     }
 
@@ -78,13 +121,19 @@ impl Node {
         let costly = hash(bytes)[0].is_multiple_of(COSTLY);
         let (head, body) = unframe(bytes).unwrap_or((bytes, &[]));
         match kind {
-            ORDER if costly => drop(protocol.load_policy(&tenant.key.sign(bytes))),
-            ORDER => assert!(protocol.load_policy(&envelope(bytes, &[])).is_err()),
-            POLICY => match protocol.load_policy(&envelope(&order(&[0; 48], bytes, &[]), &[])) {
+            ORDER if costly => drop(load(protocol, &tenant.key.sign(bytes))),
+            ORDER => assert!(load(protocol, &envelope(bytes, &[])).is_err()),
+            POLICY => match load(
+                protocol,
+                &envelope(&tenant.order(&[0; 48], 1, bytes, &[]), &[]),
+            ) {
                 Err(Error::PolicySignature) if costly => self.try_policy(bytes),
                 refused => assert!(refused.is_err()),
             },
-            CHANNEL => drop(protocol.open_channel(bytes, &mut Seeded(1))),
+            CHANNEL => {
+                let _ = protocol.open_channel(bytes, &mut Seeded(1));
+                let _ = protocol.attest_journal(bytes);
+            }
             BUNDLE => self.bundle(&tenant.seal_as_app(head, body)),
             CALL => {
                 let sealed = seal_body(&self.channel.secret, head, body);
@@ -92,9 +141,28 @@ impl Node {
             }
             INTERMEDIATE => serve(protocol, &tenant.seal_as_app(head, body), costly),
             NETWORK => patterns(bytes),
+            ROSTER_KEYS if costly => {
+                let later = roster((5000 - self.life).into(), &self.release.policy);
+                let _ = load(
+                    protocol,
+                    &tenant.key.sign(&tenant.roster_around(&later, bytes)),
+                );
+            }
+            CERTIFICATE if costly => {
+                let caller = self.caller.showing(tenant.key.sign(bytes));
+                let request = caller.one_shot(self.address(0), self.life.into(), b"input");
+                serve(protocol, &request.message, true);
+            }
+            PASS if costly => {
+                let request = self.address(0).one_shot(self.life.into(), |_| bytes.into());
+                // No pass but one that the caller signed for this very request may open it.
+                let (request, parts) = (&mut &request.message[..], &mut Parts::default());
+                assert!(protocol.open_request(|_| true, 0, request, parts).is_err());
+            }
+            ROSTER_KEYS | CERTIFICATE | PASS => {}
             _ if bytes.len() > 500 && !costly => {}
             _ => {
-                let _ = protocol.load_policy(bytes);
+                let _ = load(protocol, bytes);
                 let _ = protocol.attest_monitor(bytes, |_| None::<Vec<u8>>);
                 self.bundle(bytes);
                 serve(protocol, bytes, costly);
@@ -103,42 +171,40 @@ impl Node {
     }
 
     fn bundle(&self, bundle: &[u8]) {
-        let mut archive = Vec::new();
-        let opened =
-            (self.protocol).open_bundle(&self.tenant.zygote, &mut { bundle }, &mut archive);
+        let (zygote, mut archive) = (&self.release.terms.zygote, Vec::new());
+        let opened = (self.protocol).open_bundle(zygote, 0, &mut { bundle }, &mut archive);
         assert!(archive.len() <= bundle.len());
         assert!(opened.is_err() || opened.unwrap().measurement == hash(&archive));
     }
 
-    /// Loads a policy that parses on a monitor of its own, and calls a chain of it.
+    /// Deploys a policy that parses on a monitor of its own, and calls a chain of it.
     fn try_policy(&self, policy: &[u8]) {
-        let protocol = Protocol::new(&mut Seeded(0)).unwrap();
+        let protocol = Protocol::new(&mut Seeded(0));
         let evidence = protocol.attest_monitor(&[0; 32], |_| Some([0])).unwrap();
-        if protocol
-            .load_policy(&self.tenant.provision(&evidence, policy))
-            .is_err()
-        {
+        if deploy(&protocol, &evidence, &self.tenant, policy).is_err() {
             return;
         }
         let chain = policy
             .windows(7)
             .rposition(|key| key == b"\xA3\x64name\x63");
         let name = field(&policy[chain.unwrap_or(0)..], "name").and_then(|mut it| it.str().ok());
-        let fields = [
-            ("app", Bytes(&self.tenant.id)),
-            ("policy", Bytes(&hash(policy))),
-            ("name", Text(name.unwrap_or_default())),
-            ("timeout", Number(0)),
-        ];
-        let head = record("wallet/request/1", &fields);
-        serve(&protocol, &self.tenant.one_shot(&head, b"input"), true);
+        let to = Address {
+            tenant: &self.tenant,
+            policy: &hash(policy),
+            name: name.unwrap_or_default(),
+        };
+        serve(
+            &protocol,
+            &self.caller.one_shot(to, 0, b"input").message,
+            true,
+        );
     }
 }
 
 /// Opens a request and, if that is cheap or `costly` is allowed, answers it.
 fn serve(protocol: &Protocol, request: &[u8], costly: bool) {
     let mut parts = Parts::default();
-    let opened = protocol.open_request(|_| true, &mut { request }, &mut parts);
+    let opened = protocol.open_request(|_| true, 0, &mut { request }, &mut parts);
     assert!(parts.0.iter().map(|part| part.1.len()).sum::<usize>() <= request.len());
     if let Ok(pending) = opened {
         let live = pending.live_values(pending.first()).count();
@@ -151,6 +217,16 @@ fn serve(protocol: &Protocol, request: &[u8], costly: bool) {
 
 fn answer(protocol: &Protocol, pending: &PendingReply, value: &[u8]) -> Vec<u8> {
     let (next, length, mut sealed) = (pending.first() + 1, value.len() as u64, Vec::new());
+    let public = hash(value)[1].into();
+    let entry = Entry {
+        status: Status::FunctionError { public },
+        time_ms: length,
+        duration_ms: public,
+    };
+    (protocol.seal_record(pending, entry, &mut { value }, &mut { value }, &mut sealed)).unwrap();
+    let expected = pending.record_length(entry, length, length);
+    assert_eq!(expected, Ok(sealed.drain(..).len() as u64));
+
     let (logs, random) = (&mut { value }, &mut Seeded(2));
     let expected = if next < pending.stages().len() && pending.channel().is_none() {
         let mut values: Vec<_> = pending.live_values(next).map(|_| value).collect();
@@ -159,7 +235,7 @@ fn answer(protocol: &Protocol, pending: &PendingReply, value: &[u8]) -> Vec<u8> 
             .unwrap();
         pending.intermediate_length(next, lengths, length)
     } else {
-        let (status, output) = (Status::FunctionError, &mut { value });
+        let (status, output) = (entry.status, &mut { value });
         (protocol.seal_reply(pending, status, next, output, logs, &mut sealed, random)).unwrap();
         pending.reply_length(status, next, length, length)
     };
@@ -187,28 +263,52 @@ fn patterns(bytes: &[u8]) {
     }
 }
 
-fn seeds(node: &Node) -> Vec<Vec<u8>> {
+fn seeds() -> Vec<Vec<u8>> {
+    // A node of its own, since making the seeds uses them up.
+    let node = &Node::new();
     let Node {
         protocol,
         tenant,
+        release,
+        caller,
         channel,
         ..
     } = node;
-    let mut seeds = vec![(POLICY, tenant.policy.clone()), (CHANNEL, tenant.hello())];
+    let (evidence, pass) = (support::vector("evidence"), caller.pass(&[0; 48]));
+    let call = channel.call(node.address(0), b"");
+    let mut seeds = vec![
+        (POLICY, release.policy.clone()),
+        (
+            ORDER,
+            payload(&tenant.provision(&evidence, 2, &release.policy)),
+        ),
+        (ORDER, payload(&tenant.roster(&roster(2, &release.policy)))),
+        (ROSTER_KEYS, roster_keys(b"[]")),
+        (CERTIFICATE, payload(bytes_of(&pass, "certificate"))),
+        (PASS, frame(&pass)),
+        (CHANNEL, Caller::anonymous().hello(tenant, &evidence)),
+        (CHANNEL, channel.cancel(&call).0),
+        (CHANNEL, journal::query(tenant)),
+    ];
     let mut framed =
-        |kind, head: Vec<u8>, body: &[u8]| seeds.push((kind, [&frame(&head), body].concat()));
-    for (at, name) in NAMES.iter().enumerate() {
-        framed(CALL, tenant.call_head(at, channel), b"input");
+        |kind, head: &[u8], body: &[u8]| seeds.push((kind, [&frame(head), body].concat()));
+    for at in 0..NAMES.len() {
+        let call = channel.call(node.address(at), b"");
+        framed(CALL, unframe(&call.message).unwrap().0, b"input");
         if at < FUNCTIONS {
-            framed(BUNDLE, tenant.bundle_head(at), name.as_bytes());
+            framed(
+                BUNDLE,
+                &tenant.bundle_head(&release.terms.zygote, at),
+                &archive(at),
+            );
         }
-        let mut message = tenant.one_shot(&tenant.head("wallet/request/1", at, &[]), b"input");
+        let mut message = caller.one_shot(node.address(at), 0, b"input").message;
         for _ in 1..plan(at).len() {
-            let opened = protocol.open_request(|_| true, &mut &message[..], &mut Parts::default());
+            let opened =
+                protocol.open_request(|_| true, 0, &mut &message[..], &mut Parts::default());
             message = answer(protocol, &opened.unwrap(), b"value");
-            let (head, body) = unframe(&message).unwrap();
-            let key = derive(&tenant.secret(), &hash(head), b"body");
-            framed(INTERMEDIATE, head.to_vec(), &unseal(&key, body));
+            let (head, body) = tenant.open_as_app(&message);
+            framed(INTERMEDIATE, head, &body);
         }
     }
     for (name, value) in (VECTORS.lines().filter(|line| !line.starts_with('#')))
@@ -217,16 +317,10 @@ fn seeds(node: &Node) -> Vec<Vec<u8>> {
         let value = hex::decode(value).unwrap();
         match name {
             "policy" => seeds.push((POLICY, value)),
-            "hello" | "probe" | "close" => seeds.push((CHANNEL, value)),
-            "provision" | "chain_provision" | "update" | "withdrawal" => {
-                let payload = value
-                    .iter()
-                    .position(|byte| matches!(byte, 0xA3 | 0xA4))
-                    .unwrap();
-                seeds.extend([
-                    (ORDER, value[payload..value.len() - 98].to_vec()),
-                    (RAW, value),
-                ]);
+            "hello" | "probe" | "close" | "cancel" | "query" => seeds.push((CHANNEL, value)),
+            "provision" | "chain_provision" | "roster" | "update" | "update_roster"
+            | "withdrawal" => {
+                seeds.extend([(ORDER, payload(&value)), (RAW, value)]);
             }
             "bundle" | "one_shot" | "call" | "bare_call" | "chain_intermediate" => {
                 seeds.push((RAW, value))
@@ -244,7 +338,7 @@ fn seeds(node: &Node) -> Vec<Vec<u8>> {
         .collect()
 }
 
-libfuzzer_sys::fuzz_target!(init: wallet_fuzz::plant(NODE.with_borrow(seeds)), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: wallet_fuzz::plant(seeds()), |input: &[u8]| {
     if let Some((kind, bytes)) = input.split_first() {
         NODE.with_borrow_mut(|node| {
             node.life -= 1;

@@ -1,5 +1,6 @@
 //! What each handle ought to hold, and what each of its runs ought to start from and see.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use wallet_abi::PAGE_SIZE;
@@ -8,15 +9,18 @@ use wallet_abi::io::{self, Kind};
 use wallet_abi::pal::{FREE_ADDRESS, INPUT_ADDRESS, INPUT_STRIDE, MAX_INPUTS, Span};
 use wallet_dispatch::{Job, Stop};
 use wallet_paging::{Fault, Ram};
-use wallet_protocol::Digest;
 
+use crate::caller::Sent;
+use crate::deploying::TRIAL;
 use crate::tenant::{IO, KEEP, MAX_VALUE, PAY};
-use crate::wire::{derive, field, hash, unframe, unseal};
 
 /// Ring 3 works on this many pages at each of these addresses, and writes at these offsets.
 pub const ARENA_PAGES: u64 = 12;
 pub const ARENAS: [u64; 2] = [0x1F_C000, FREE_ADDRESS];
 pub const OFFSETS: [u64; 3] = [0, 2048, 4088];
+
+/// More of an output or a log than any answer has room for.
+const MOST_READ: u64 = 256 << 10;
 
 /// Whoever wrote a word: a snapshot, a stage, or a request's user.
 pub type Author = u16;
@@ -109,9 +113,22 @@ pub struct Value {
 #[derive(Clone)]
 pub struct Request {
     pub app: usize,
+    pub release: usize,
+    pub caller: usize,
+    pub name: usize,
+    /// Each caller has one.
     pub channel: Option<usize>,
-    pub secret: Vec<u8>,
-    pub head: Digest,
+    /// Whether its sender lacks the key of the certificate that it shows.
+    pub forged: bool,
+    pub sent: Sent,
+    /// Whether the monitor has taken or cancelled this message, or a copy of it.
+    pub spent: Rc<Cell<bool>>,
+    /// The stage that it starts at.
+    pub position: usize,
+    /// What its stages have printed.
+    pub logs: Vec<u8>,
+    /// How many bytes of a failure are meant for the caller, and all of them.
+    pub failure: Option<(u64, Vec<u8>)>,
     pub plan: Vec<(usize, Vec<u64>)>,
     pub values: Vec<Value>,
 }
@@ -124,22 +141,12 @@ impl Request {
             .map(|stage| stage.0)
     }
 
-    /// Checks that a reply is authentic and, if it reports success, the last stage's. Says if so.
-    pub fn check_reply(&self, reply: &[u8]) -> bool {
-        let (head, body) = unframe(reply).unwrap();
-        let label = [&b"reply"[..], &hash(head)].concat();
-        let body = unseal(&derive(&self.secret, &self.head, &label), body);
-        let (outcome, rest) = unframe(&body).unwrap();
-        let [status, length] = ["status", "output"].map(|key| field(outcome, key)?.u64().ok());
-        if status == Some(0) {
-            assert_eq!(self.remaining().count(), 0, "a stage was left out");
-            let output = &rest[..length.unwrap() as usize];
-            assert!(
-                output == self.values.last().unwrap().bytes,
-                "the reply is wrong"
-            );
+    /// The longest output that it can be answered with.
+    pub fn most(&self) -> u64 {
+        match self.caller {
+            TRIAL => MOST_READ,
+            _ => MAX_VALUE,
         }
-        status == Some(0)
     }
 }
 
@@ -294,7 +301,13 @@ impl Process {
             }
             (Stop::Finished(outcome), Some(request)) => {
                 let Span { address, length } = outcome.output;
-                let passes = outcome.failed == 0 && length <= MAX_VALUE;
+                let text = |span: Span| {
+                    read(ram, job, span.address, span.length.min(MOST_READ)).unwrap_or_default()
+                };
+                request.logs.extend(text(outcome.log));
+                request.failure =
+                    (outcome.failed.checked_sub(1)).map(|public| (public, text(outcome.output)));
+                let passes = outcome.failed == 0 && length <= request.most();
                 let bytes = passes
                     .then(|| read(ram, job, address, length).ok())
                     .flatten();

@@ -8,11 +8,10 @@ use wallet_abi::call::{Op, Status};
 use zerocopy::IntoBytes;
 
 use crate::World;
-use crate::expected::{Process, Request, Role, Value, stamp};
+use crate::expected::{Process, Role};
 use crate::ram::BLOCKS;
-use crate::tenant::{self, CHUNKS, FUNCTIONS, IO, KEEP, NAMES, PAY, SECRET, seal_body};
+use crate::tenant::{self, CHUNKS, FUNCTIONS, IO, KEEP, NEW, PAY};
 use crate::vcpu::{Answer, MAX_ROOM, Vcpu};
-use crate::wire::{field, frame, hash, unframe};
 use crate::world::Handle;
 
 const CPUS: usize = 3;
@@ -26,10 +25,16 @@ impl World {
         let dice = &self.dice;
         let trustlet = || self.pick(|it| it.role == Role::Trustlet);
         match dice.byte() {
-            0..110 => self.go_on(
+            0..100 => self.go_on(
                 cpu,
                 self.pick(|it| it.request.is_some() || it.is_starting()),
             ),
+            100..103 => self.stage(cpu),
+            103..106 => self.switch(cpu),
+            106 => self.send_again(cpu),
+            107 => self.cancel(cpu),
+            108 => self.greet(cpu),
+            109 => self.query_journal(cpu, dice.below(2) as usize),
             110..180 => self.invoke(
                 cpu,
                 self.pick(|it| it.role == Role::Trustlet && !it.is_busy()),
@@ -43,8 +48,8 @@ impl World {
             226..230 => self.create_zygote(cpu),
             230..236 => {
                 let zygote = self.pick(|it| it.role == Role::Zygote);
-                let (app, function) = (dice.one_in(4).into(), dice.below(FUNCTIONS as u64));
-                self.create_function(cpu, zygote, app, function as usize);
+                let function = dice.pick(&[NEW, dice.below(FUNCTIONS as u64) as usize]);
+                self.create_function(cpu, zygote, dice.one_in(4).into(), function);
             }
             236..242 => self.donate(cpu, dice.below(BLOCKS + 1)),
             242..248 => drop(self.call(cpu, Op::Release, [0, dice.below(4) << 21], &[], None)),
@@ -56,6 +61,7 @@ impl World {
                     Op::Attest,
                     Op::OpenChannel,
                     Op::LoadPolicy,
+                    Op::Journal,
                 ];
                 self.call(
                     cpu,
@@ -81,7 +87,7 @@ impl World {
         }
     }
 
-    fn find(&self, handle: u64) -> Option<Handle> {
+    pub(crate) fn find(&self, handle: u64) -> Option<Handle> {
         self.live.borrow().get(&handle).cloned()
     }
 
@@ -98,7 +104,12 @@ impl World {
             return vcpu.prepare(op, numbers, input, MAX_ROOM).serve();
         }
         let no_handle = [Op::Info, Op::Donate, Op::Release, Op::CreateZygote];
-        let of_protocol = [Op::AttestMonitor, Op::LoadPolicy, Op::OpenChannel];
+        let of_protocol = [
+            Op::AttestMonitor,
+            Op::LoadPolicy,
+            Op::OpenChannel,
+            Op::Journal,
+        ];
         let named = !no_handle.contains(&op) && !of_protocol.contains(&op);
         let stale = named && self.find(numbers[0]).is_none();
         let vcpu = vcpu.prepare(
@@ -126,7 +137,13 @@ impl World {
     }
 
     /// A call that needs its process to itself. None unless it got that far.
-    fn claim(&self, cpu: usize, op: Op, handle: u64, input: &[u8]) -> Option<(Handle, Answer)> {
+    pub(crate) fn claim(
+        &self,
+        cpu: usize,
+        op: Op,
+        handle: u64,
+        input: &[u8],
+    ) -> Option<(Handle, Answer)> {
         let unrelated = || self.call(cpu, op, [handle, 0], input, None);
         let Some(process) = self.find(handle) else {
             unrelated();
@@ -183,6 +200,7 @@ impl World {
                 .find(zygote)
                 .expect("a child outlives its parent's handle");
             assert!(parent.borrow().role == Role::Zygote);
+            assert!(self.standing(app).lists(function), "no release lists it");
             let sealed = parent.borrow().sealed.clone();
             let process = Process {
                 role: Role::Function(function),
@@ -247,103 +265,6 @@ impl World {
         self.admit(&answer, trustlet);
     }
 
-    /// A new request: mostly one that a trustlet of `app` with the function `own` can serve.
-    fn compose(&self, app: usize, own: usize) -> (Vec<u8>, Request) {
-        let dice = &self.dice;
-        let app = if dice.one_in(16) { 1 - app } else { app };
-        let name = dice.pick(&[
-            own,
-            own,
-            own,
-            own,
-            FUNCTIONS,
-            FUNCTIONS + 1,
-            FUNCTIONS + 1,
-            dice.below(NAMES.len() as u64) as usize,
-        ]);
-        let (user, tenant) = (self.new_author(), &self.apps[app].tenant);
-        let bytes = stamp(user).repeat(dice.pick(&[1, 0, 20, 600, 1024]));
-        let channel =
-            (!dice.one_in(if name < FUNCTIONS { 32 } else { 6 })).then(|| dice.one_in(3).into());
-        let (head, secret, message);
-        if let Some(channel) = channel.map(|at: usize| &self.apps[app].channels[at]) {
-            (head, secret) = (tenant.call_head(name, channel), channel.secret.clone());
-            message = [frame(&head), seal_body(&secret, &head, &bytes)].concat();
-        } else {
-            (head, secret) = (tenant.head("wallet/request/1", name, &[]), SECRET.to_vec());
-            message = tenant.one_shot(&head, &bytes);
-        }
-        let values = vec![Value {
-            bytes,
-            offset: 0,
-            authors: vec![user],
-        }];
-        let (head, plan) = (hash(&head), tenant::plan(name));
-        (
-            message,
-            Request {
-                app,
-                channel,
-                secret,
-                head,
-                plan,
-                values,
-            },
-        )
-    }
-
-    fn invoke(&self, cpu: usize, handle: u64) {
-        let process = self.find(handle).unwrap_or_default();
-        let own = process
-            .borrow()
-            .origins
-            .first()
-            .map_or(0, |origin| origin.0);
-        let app = process.borrow().app.unwrap_or(0);
-        let earlier = |list: &RefCell<Vec<_>>, odds| {
-            let list = list.borrow();
-            (!list.is_empty() && self.dice.one_in(odds)).then(|| self.dice.pick(&list))
-        };
-        let replayed = earlier(&self.taken, 16);
-        let is_replay = replayed.is_some();
-        let earlier = replayed.or_else(|| earlier(&self.handed_on, 6));
-        let (message, request) = earlier.unwrap_or_else(|| self.compose(app, own));
-
-        let idle = !process.borrow().is_busy();
-        if idle && process.borrow().role == Role::Trustlet {
-            process.borrow_mut().request = Some(request.clone());
-        }
-        let answer = self.claim(cpu, Op::Invoke, handle, &message).map(|it| it.1);
-        let Some(answer) = answer.filter(|it| it.is(Status::Done) || it.reply.resume == 1) else {
-            if idle {
-                process.borrow_mut().request = None;
-            }
-            return self.count(if is_replay {
-                "replay refused"
-            } else {
-                "request refused"
-            });
-        };
-        assert!(
-            idle && !is_replay && request.app == app && request.plan[0].0 != IO,
-            "a request is taken that must not be"
-        );
-        let linked = |function| process.borrow().origins.iter().any(|it| it.0 == function);
-        let needed = if request.channel.is_some() {
-            usize::MAX
-        } else {
-            1
-        };
-        assert!(
-            request.remaining().take(needed).all(linked),
-            "a request lacks a link"
-        );
-        if request.channel.is_some() {
-            self.taken.borrow_mut().push((message, request));
-        }
-        self.conclude(&process, &answer);
-    }
-
     /// Gives a process what it last asked for, and runs it.
     pub(crate) fn go_on(&self, cpu: usize, handle: u64) {
         let last = self
@@ -365,7 +286,7 @@ impl World {
         }
     }
 
-    fn conclude(&self, process: &Handle, answer: &Answer) {
+    pub(crate) fn conclude(&self, process: &Handle, answer: &Answer) {
         let mut process = process.borrow_mut();
         if !answer.is(Status::Done) {
             return;
@@ -373,7 +294,7 @@ impl World {
             return assert!(process.sealed.is_some(), "a snapshot is ready too soon");
         }
         let (request, run) = process.retire();
-        let mut request = request.expect("an answer to no request");
+        let request = request.expect("an answer to no request");
         let keeps = answer.reply.value == 1;
         assert!(
             !keeps || request.plan[0].0 == KEEP,
@@ -383,21 +304,7 @@ impl World {
             process.kept = keeps.then(|| (request.channel.unwrap(), run.unwrap()));
             self.count(if keeps { "state kept" } else { "state dropped" });
         }
-        if answer.spoilt {
-            return;
-        }
-        if field(unframe(&answer.output).unwrap().0, "position").is_some() {
-            assert!(request.channel.is_none(), "a call leaves its monitor");
-            request.values.iter_mut().for_each(|value| value.offset = 0);
-            self.handed_on
-                .borrow_mut()
-                .push((answer.output.clone(), request));
-            self.count("chain handed on");
-        } else if request.check_reply(&answer.output) {
-            self.count(
-                ["function served", "line served", "", "fan served"][request.plan.len() - 1],
-            );
-        }
+        self.check_answer(request, answer);
     }
 
     fn roll_back(&self, cpu: usize, op: Op, handle: u64) {
@@ -426,18 +333,8 @@ impl World {
         }
     }
 
-    fn withdraw(&self, cpu: usize) {
-        let (vcpu, message) = (Vcpu::new(self, cpu, None), self.apps[1].tenant.withdrawal());
-        assert!(
-            vcpu.prepare(Op::LoadPolicy, [0, 0], &message, MAX_ROOM)
-                .serve()
-                .is(Status::Done)
-        );
-        self.forget(|_, process| process.app == Some(1));
-    }
-
     /// Drops the handles that are `gone`, and their descendants, whose handles are higher.
-    fn forget(&self, gone: impl Fn(u64, &Process) -> bool) {
+    pub(crate) fn forget(&self, gone: impl Fn(u64, &Process) -> bool) {
         let mut removed = Vec::new();
         self.live.borrow_mut().retain(|&handle, process| {
             let process = process.borrow();

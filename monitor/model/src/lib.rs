@@ -8,15 +8,22 @@
 //! - No frame changes while another vCPU's TLB holds it. TLBs forget nothing until flushed.
 //! - A request starts from its snapshot, and a stage gets its inputs and nothing beside them.
 //! - Ring 3 never sees what it was not given, nor the guest what ring 3 wrote.
-//! - Stale, busy and foreign handles are refused, and so is a replayed call.
+//! - Stale, busy and foreign handles are refused, and so is a replayed or cancelled request.
+//! - A request runs only if its release serves and the roster admits its caller.
+//! - Each answer has a record, and errors and logs reach only the readers that the release names.
 //! - No byte of an input is read twice, no frame is lost, and an app's charges add up.
 
 #![forbid(unsafe_code)]
 
+mod answers;
+pub mod caller;
+mod deploying;
 mod dice;
 mod expected;
 mod guest;
+pub mod journal;
 mod ram;
+mod requests;
 mod ring3;
 pub mod tenant;
 mod vcpu;

@@ -143,12 +143,12 @@ impl<'a> Ring3<'a> {
                 } else if dice.one_in(2) {
                     io::Kind::ConnectStorage as u32
                 } else {
-                    dice.below(17) as u32
+                    dice.below(18) as u32
                 },
                 socket: dice.pick(&[0, 1, 255, 256]),
                 argument: dice.pick(&[443, 443, 53, 0, 1, 65536 + 443]),
             },
-            data: if dice.one_in(2) { self.span() } else { name },
+            data: dice.pick(&[self.span(), name, Span { length: 48, ..name }, name]),
             answer: self.span(),
         };
         let request = Step::Store(ARGUMENT, request.as_bytes().to_vec());
@@ -170,9 +170,12 @@ impl<'a> Ring3<'a> {
             return vec![Step::Call(Op::Ready, [0, inputs, 0, 0])];
         }
         let outcome = Outcome {
-            failed: dice.one_in(12).into(),
+            failed: match dice.one_in(6) {
+                true => dice.pick(&[1, 1, 9, 101, 5000, u64::MAX]),
+                false => 0,
+            },
             output: self.span(),
-            log: if dice.one_in(3) {
+            log: if dice.one_in(2) {
                 self.span()
             } else {
                 Span::default()

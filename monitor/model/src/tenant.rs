@@ -1,6 +1,4 @@
-//! An app's provider and users: one policy, and the messages that go with it.
-
-use std::cell::Cell;
+//! An app's provider: its functions, its releases and the messages that deploy them.
 
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::image::{CHUNK_SIZE, Header, IMAGE_MAGIC, IMAGE_VERSION, Segment};
@@ -9,10 +7,10 @@ use wallet_protocol::Digest;
 use zerocopy::IntoBytes;
 
 use crate::wire::Item::{Bytes, Flag, List, Map, Number, Text};
-use crate::wire::{Item, Key, bytes_of, derive, frame, hash, record, seal, wrap};
+use crate::wire::{Key, bytes_of, derive, frame, hash, record, seal, unframe, unseal, wrap};
 
 /// Each of the first [`FUNCTIONS`] is a function, and the others are chains.
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 10] = [
     "a",
     "b",
     "c",
@@ -20,21 +18,27 @@ pub const NAMES: [&str; 9] = [
     "net",
     "pay",
     "wallet.io",
+    "new",
     "line",
     "fan",
 ];
-pub const FUNCTIONS: usize = 7;
+pub const FUNCTIONS: usize = 8;
 /// The function that may keep state, and the one with network and storage rights.
 pub const KEEP: usize = 3;
 pub const NET: usize = 4;
 /// One with those rights and secrets, and its I/O trustlet, which alone is no entry point.
 pub const PAY: usize = 5;
 pub const IO: usize = 6;
+/// One that only some releases list.
+pub const NEW: usize = 7;
+pub const LINE: usize = 8;
 /// The limit of an input, an object and a reply.
 pub const MAX_VALUE: u64 = 40 << 10;
 pub const CHUNKS: u64 = 2;
-/// The secret of each one-shot request.
-pub const SECRET: [u8; 32] = [9; 32];
+pub const AUTHORITY: &[u8] = b"a certificate";
+/// What each roster has for functions with storage, and as the only epoch of sealed state.
+pub const STORAGE_KEYS: [u8; 72] = [1; 72];
+pub const STATE_EPOCH: [u8; 40] = [2; 40];
 
 /// Each stage's function, and the values that it takes.
 pub fn plan(name: usize) -> Vec<(usize, Vec<u64>)> {
@@ -70,25 +74,75 @@ pub fn manifest() -> Vec<u8> {
     header.as_bytes().iter().copied().chain(digests).collect()
 }
 
-pub struct Channel {
-    pub id: Vec<u8>,
-    pub secret: Vec<u8>,
-    sequence: Cell<u64>,
+pub fn archive(function: usize) -> Vec<u8> {
+    format!("the code of {}", NAMES[function]).into()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readers {
+    Nobody,
+    Provider,
+    Caller,
+}
+
+/// What one release has differently from another.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub version: u64,
+    pub zygote: Digest,
+    pub public: bool,
+    pub logs: Readers,
+    pub share_zygote: bool,
+    /// Of the whole app.
+    pub memory: u64,
+    /// Whether it lists [`NEW`].
+    pub has_new: bool,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            version: 1,
+            zygote: hash(&manifest()),
+            public: false,
+            logs: Readers::Nobody,
+            share_zygote: true,
+            memory: 3 << 20,
+            has_new: false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Release {
+    pub terms: Terms,
+    pub policy: Vec<u8>,
+    pub digest: Digest,
+}
+
+#[derive(Clone, Default)]
+pub struct Roster {
+    pub version: u64,
+    pub releases: Vec<Digest>,
+    pub revoked: Vec<[u8; 16]>,
+    pub secrets: Vec<u8>,
 }
 
 pub struct Tenant {
     pub id: Digest,
-    pub zygote: Digest,
-    pub policy: Vec<u8>,
-    pub digest: Digest,
-    /// The signer, the app key and each user's key.
+    /// The signer, the app key, the log key and each caller's key for a channel.
     pub key: Key,
 }
 
 impl Tenant {
     pub fn new(seed: u8) -> Self {
-        let (key, zygote) = (Key::new(seed), hash(&manifest()));
-        let measurements = NAMES.map(|name| hash(name.as_bytes()));
+        let key = Key::new(seed);
+        let id = hash(&key.public);
+        Self { id, key }
+    }
+
+    pub fn release(&self, terms: Terms) -> Release {
+        let measurements: Vec<_> = (0..FUNCTIONS).map(|at| hash(&archive(at))).collect();
         let function = |at: usize| {
             let patterns = ["example.com:443", "*.example.org:*", "10.0.0.1:53"];
             let network = patterns
@@ -97,7 +151,7 @@ impl Tenant {
                 .map(Text);
             Map(vec![
                 ("name", Text(NAMES[at])),
-                ("zygote", Bytes(&zygote)),
+                ("zygote", Bytes(&terms.zygote)),
                 ("function", Bytes(&measurements[at])),
                 ("entry", Flag(at != IO)),
                 ("memory", Number(if at == 2 { 256 << 10 } else { 1 << 20 })),
@@ -110,6 +164,7 @@ impl Tenant {
                 ("storage", Flag(matches!(at, NET | PAY))),
                 ("keep_state", Flag(at == KEEP)),
                 ("secrets", Flag(at == PAY)),
+                ("earlier", Bytes(&[])),
             ])
         };
         let stage = |(function, inputs): (usize, Vec<u64>)| {
@@ -127,57 +182,87 @@ impl Tenant {
                 ("stages", stages),
             ])
         };
+        let functions = (0..FUNCTIONS).filter(|&at| at != NEW || terms.has_new);
         let policy = record(
-            "wallet/policy/1",
+            "wallet/policy/2",
             &[
-                ("signer", Bytes(&key.public)),
-                ("version", Number(1)),
-                ("app_key", Bytes(&key.public)),
-                ("authority", Bytes(b"a certificate")),
-                ("memory", Number(3 << 20)),
+                ("signer", Bytes(&self.key.public)),
+                ("version", Number(terms.version)),
+                ("app_key", Bytes(&self.key.public)),
+                ("authority", Bytes(AUTHORITY)),
+                ("public", Flag(terms.public)),
+                ("logs", Text(&format!("{:?}", terms.logs).to_lowercase())),
+                ("share_zygote", Flag(terms.share_zygote)),
+                ("memory", Number(terms.memory)),
                 ("requests", Number(4)),
-                ("functions", List((0..FUNCTIONS).map(function).collect())),
+                ("functions", List(functions.map(function).collect())),
                 (
                     "chains",
                     List((FUNCTIONS..NAMES.len()).map(chain).collect()),
                 ),
             ],
         );
-        Self {
-            id: hash(&key.public),
-            zygote,
+        Release {
+            terms,
             digest: hash(&policy),
             policy,
-            key,
         }
     }
 
-    /// A provision of `policy` for the monitor that gave `evidence`.
-    pub fn provision(&self, evidence: &[u8], policy: &[u8]) -> Vec<u8> {
-        let keys = ["signing_key", "sealing_key"].map(|key| bytes_of(evidence, key));
-        let secrets = [&self.key.scalar[..], &[1; 32], &[2; 32]].concat();
-        let wrapped = wrap(keys[1], &hash(policy), &secrets);
-        self.key
-            .sign(&order(&hash(&keys.concat()), policy, &wrapped))
+    /// Stages `policy` for the roster of this `version`, on the monitor that gave `evidence`.
+    pub fn provision(&self, evidence: &[u8], version: u64, policy: &[u8]) -> Vec<u8> {
+        let sealing_key = bytes_of(evidence, "sealing_key");
+        let wrapped = wrap(sealing_key, &hash(policy), &self.key.scalar);
+        (self.key).sign(&self.order(&monitor_id(evidence), version, policy, &wrapped))
     }
 
-    pub fn withdrawal(&self) -> Vec<u8> {
-        let fields = [("signer", Bytes(&self.key.public)), ("version", Number(2))];
-        self.key.sign(&record("wallet/withdrawal/1", &fields))
+    /// What a provision signs.
+    pub fn order(&self, monitor: &Digest, version: u64, policy: &[u8], key: &[u8]) -> Vec<u8> {
+        let fields = [
+            ("monitor", Bytes(monitor)),
+            ("version", Number(version)),
+            ("policy", Bytes(policy)),
+            ("key", Bytes(key)),
+            ("log_key", Bytes(&self.key.public)),
+        ];
+        record("wallet/provision/2", &fields)
     }
 
-    /// A function's archive is its name.
-    pub fn bundle_head(&self, function: usize) -> Vec<u8> {
+    pub fn roster(&self, roster: &Roster) -> Vec<u8> {
+        (self.key).sign(&self.roster_around(roster, &roster_keys(&roster.secrets)))
+    }
+
+    /// What a roster signs, with `keys` under its seal.
+    pub fn roster_around(&self, roster: &Roster, keys: &[u8]) -> Vec<u8> {
+        let nonce = &hash(keys)[..32];
+        let sealed = seal(&derive(&self.secret(), &hash(nonce), b"roster"), keys);
+        let fields = [
+            ("signer", Bytes(&self.key.public)),
+            ("version", Number(roster.version)),
+            ("releases", Bytes(roster.releases.as_flattened())),
+            ("revoked", Bytes(roster.revoked.as_flattened())),
+            ("nonce", Bytes(nonce)),
+            ("sealed", Bytes(&sealed)),
+        ];
+        record("wallet/roster/1", &fields)
+    }
+
+    pub fn bundle_head(&self, zygote: &Digest, function: usize) -> Vec<u8> {
         record(
-            "wallet/bundle/1",
+            "wallet/bundle/2",
             &[
                 ("app", Bytes(&self.id)),
+                ("key", Bytes(&hash(&self.key.public))),
                 ("name", Text(NAMES[function])),
-                ("zygote", Bytes(&self.zygote)),
-                ("function", Bytes(&hash(NAMES[function].as_bytes()))),
+                ("zygote", Bytes(zygote)),
+                ("function", Bytes(&hash(&archive(function)))),
                 ("nonce", Bytes(&[0; 32])),
             ],
         )
+    }
+
+    pub fn bundle(&self, zygote: &Digest, function: usize) -> Vec<u8> {
+        self.seal_as_app(&self.bundle_head(zygote, function), &archive(function))
     }
 
     /// A bundle or an intermediate.
@@ -185,63 +270,33 @@ impl Tenant {
         [frame(head), seal_body(&self.secret(), head, body)].concat()
     }
 
+    /// The head and the body of an intermediate.
+    pub fn open_as_app<'a>(&self, message: &'a [u8]) -> (&'a [u8], Vec<u8>) {
+        let (head, body) = unframe(message).unwrap();
+        let key = derive(&self.secret(), &hash(head), b"body");
+        (head, unseal(&key, body))
+    }
+
     pub fn secret(&self) -> [u8; 32] {
         derive(&self.key.scalar, &hash(&[]), b"app secret")
     }
-
-    pub fn one_shot(&self, head: &[u8], body: &[u8]) -> Vec<u8> {
-        let wrapped = wrap(&self.key.public, &hash(head), &SECRET);
-        [frame(head), wrapped, seal_body(&SECRET, head, body)].concat()
-    }
-
-    pub fn hello(&self) -> Vec<u8> {
-        let fields = [("app", Bytes(&self.id)), ("key", Bytes(&self.key.public))];
-        record("wallet/hello/1", &fields)
-    }
-
-    pub fn channel(&self, welcome: &[u8]) -> Channel {
-        let hello = hash(&self.hello());
-        Channel {
-            id: bytes_of(welcome, "channel").to_vec(),
-            secret: self.key.unwrap_secret(&hello, bytes_of(welcome, "secret")),
-            sequence: Cell::new(0),
-        }
-    }
-
-    /// The head of a record of type `kind` that asks for the entry point `name`.
-    pub fn head(&self, kind: &str, name: usize, more: &[(&str, Item)]) -> Vec<u8> {
-        let common = [
-            ("app", Bytes(&self.id)),
-            ("policy", Bytes(&self.digest)),
-            ("name", Text(NAMES[name])),
-            ("timeout", Number(100_000)),
-        ];
-        record(kind, &[&common, more].concat())
-    }
-
-    /// The head of the channel's next call.
-    pub fn call_head(&self, name: usize, channel: &Channel) -> Vec<u8> {
-        channel.sequence.update(|sequence| sequence + 1);
-        let more = [
-            ("channel", Bytes(&channel.id)),
-            ("sequence", Number(channel.sequence.get())),
-            ("nonce", Bytes(&[0; 32])),
-            ("receipt", Flag(false)),
-        ];
-        self.head("wallet/call/1", name, &more)
-    }
 }
 
-/// What a provision signs.
-pub fn order(monitor: &Digest, policy: &[u8], keys: &[u8]) -> Vec<u8> {
+pub fn roster_keys(secrets: &[u8]) -> Vec<u8> {
     let fields = [
-        ("monitor", &monitor[..]),
-        ("policy", policy),
-        ("keys", keys),
+        ("notes", Bytes(&[])),
+        ("storage", Bytes(&STORAGE_KEYS)),
+        ("state", Bytes(&STATE_EPOCH)),
+        ("secrets", Bytes(secrets)),
     ];
-    record(
-        "wallet/provision/1",
-        &fields.map(|(key, value)| (key, Bytes(value))),
+    record("wallet/roster-keys/1", &fields)
+}
+
+pub fn monitor_id(evidence: &[u8]) -> Digest {
+    hash(
+        &["signing_key", "sealing_key"]
+            .map(|key| bytes_of(evidence, key))
+            .concat(),
     )
 }
 

@@ -36,6 +36,8 @@ pub struct Answer {
     pub output: Vec<u8>,
     /// Whether the monitor may have seen another call than the one meant.
     pub spoilt: bool,
+    /// How many provisions and rosters had been carried out when the input was last read.
+    pub moment: usize,
 }
 
 impl Answer {
@@ -66,11 +68,12 @@ pub struct Vcpu<'a> {
     heap_is_full: Cell<bool>,
     spoilt: Cell<bool>,
     input_read: Cell<usize>,
+    moment: Cell<usize>,
 }
 
 impl<'a> Vcpu<'a> {
     pub fn new(world: &'a World, cpu: usize, target: Option<Handle>) -> Self {
-        let (race, heap_is_full, spoilt, input_read) = Default::default();
+        let (race, heap_is_full, spoilt, input_read, moment) = Default::default();
         let pages = RefCell::new(vec![0; (END - CALL) as usize]);
         Self {
             world,
@@ -81,6 +84,7 @@ impl<'a> Vcpu<'a> {
             heap_is_full,
             spoilt,
             input_read,
+            moment,
         }
     }
 
@@ -173,6 +177,7 @@ impl<'a> Vcpu<'a> {
             reply,
             output,
             spoilt,
+            moment: self.moment.get(),
         }
     }
 
@@ -213,8 +218,10 @@ impl Platform for Vcpu<'_> {
     fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Denied> {
         let place = self.locate(address, bytes.len())?;
         bytes.copy_from_slice(&self.pages.borrow()[place]);
-        self.input_read
-            .update(|read| read + usize::from(address >= INPUT) * bytes.len());
+        if address >= INPUT {
+            self.input_read.update(|read| read + bytes.len());
+            self.moment.set(self.world.moment());
+        }
         Ok(())
     }
 

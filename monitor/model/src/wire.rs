@@ -65,6 +65,10 @@ pub fn bytes_of<'a>(message: &'a [u8], key: &str) -> &'a [u8] {
     field(message, key).unwrap().bytes().unwrap()
 }
 
+pub fn number_of(message: &[u8], key: &str) -> u64 {
+    field(message, key).unwrap().u64().unwrap()
+}
+
 pub fn frame(record: &[u8]) -> Vec<u8> {
     [&(record.len() as u16).to_be_bytes(), record].concat()
 }

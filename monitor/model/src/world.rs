@@ -11,32 +11,30 @@ use wallet_core::Monitor;
 use zerocopy::FromBytes;
 
 use crate::Dice;
+use crate::deploying::{App, Standing};
 use crate::expected::{Author, Process, Request, Role};
 use crate::ram::{BLOCKS, Watched};
-use crate::tenant::{self, CHUNKS, Channel, FUNCTIONS, NAMES, Tenant};
+use crate::tenant::{self, CHUNKS, NEW};
 use crate::vcpu::{MAX_ROOM, Vcpu};
 
 pub type Handle = Rc<RefCell<Process>>;
-
-pub struct App {
-    pub tenant: Tenant,
-    pub bundles: Vec<Vec<u8>>,
-    pub channels: Vec<Channel>,
-}
 
 pub struct World {
     pub(crate) dice: Dice,
     pub(crate) ram: &'static Watched,
     pub(crate) random: RefCell<Rng>,
     pub(crate) apps: Vec<App>,
+    /// What the monitor ought to hold of each app, after each provision or roster of this play.
+    pub(crate) history: RefCell<Vec<[Standing; 2]>>,
+    pub(crate) evidence: Vec<u8>,
     pub(crate) manifest: Vec<u8>,
     /// Nobody misbehaves while the first snapshots are made.
     pub(crate) founding: Cell<bool>,
     pub(crate) live: RefCell<BTreeMap<u64, Handle>>,
     pub(crate) last_handle: Cell<u64>,
-    /// Intermediates, and calls that have been taken.
+    /// Intermediates, and requests that have been sent.
     pub(crate) handed_on: RefCell<Vec<(Vec<u8>, Request)>>,
-    pub(crate) taken: RefCell<Vec<(Vec<u8>, Request)>>,
+    pub(crate) sent: RefCell<Vec<(Vec<u8>, Request)>>,
     /// The last of the first snapshots, and the frames that they hold.
     pub(crate) founded: (u64, u64),
     /// The pages of the longest request for which the first app then has room.
@@ -52,19 +50,21 @@ thread_local! {
 }
 
 impl World {
-    /// A provisioned monitor with a zygote, each function of one app, and one of another.
+    /// A provisioned monitor with a zygote, the functions of one app, and one of another.
     pub fn new(seed: u64) -> Self {
         let mut world = Self {
             dice: Dice::default(),
             ram: RAM.with(|ram| *ram),
             random: Rng::with_seed(seed).into(),
             apps: Vec::new(),
+            history: vec![Default::default()].into(),
+            evidence: Vec::new(),
             manifest: tenant::manifest(),
             founding: true.into(),
             live: RefCell::default(),
             last_handle: 0.into(),
             handed_on: RefCell::default(),
-            taken: RefCell::default(),
+            sent: RefCell::default(),
             founded: (0, 0),
             room: 0,
             authors: 0.into(),
@@ -72,9 +72,10 @@ impl World {
             monitor: OnceCell::new(),
         };
         let monitor = Monitor::new(&Vcpu::new(&world, 0, None), world.ram);
-        world.monitor = monitor.unwrap().into();
-        let evidence = world.ask(Op::AttestMonitor, [0, 0], &[0; 32]);
-        world.apps = [1, 2].map(|seed| world.deploy(seed, &evidence)).into();
+        world.monitor = monitor.into();
+        world.evidence = world.ask(Op::AttestMonitor, [0, 0], &[0; 32]);
+        world.apps = [1, 2].map(App::new).into();
+        (0..2).for_each(|app| world.deploy(app));
         world.found();
         let info = world.info();
         world.founded = (world.last_handle.get(), info.pool_pages - info.free_pages);
@@ -98,22 +99,6 @@ impl World {
         !busy
     }
 
-    fn deploy(&self, seed: u8, evidence: &[u8]) -> App {
-        let tenant = Tenant::new(seed);
-        self.ask(
-            Op::LoadPolicy,
-            [0, 0],
-            &tenant.provision(evidence, &tenant.policy),
-        );
-        let bundle = |at: usize| tenant.seal_as_app(&tenant.bundle_head(at), NAMES[at].as_bytes());
-        let channel = |_| tenant.channel(&self.ask(Op::OpenChannel, [0, 0], &tenant.hello()));
-        App {
-            bundles: (0..FUNCTIONS).map(bundle).collect(),
-            channels: (0..2).map(channel).collect(),
-            tenant,
-        }
-    }
-
     fn found(&self) {
         let mut choices = [0; 4096];
         self.random.borrow_mut().fill(&mut choices);
@@ -126,15 +111,12 @@ impl World {
             self.ask(Op::FillZygote, [1, number], &tenant::chunk(number));
         }
         self.go_on(0, 1);
-        for (app, function) in (0..FUNCTIONS).map(|at| (0, at)).chain([(1, 0)]) {
+        for (app, function) in (0..NEW).map(|at| (0, at)).chain([(1, 0)]) {
             self.create_function(0, 1, app, function);
             self.go_on(0, self.last_handle.get());
         }
         let sealed = |process: &&Handle| process.borrow().sealed.is_some();
-        assert_eq!(
-            self.live.borrow().values().filter(sealed).count(),
-            FUNCTIONS + 2
-        );
+        assert_eq!(self.live.borrow().values().filter(sealed).count(), NEW + 2);
         self.founding.set(false);
     }
 
@@ -164,9 +146,12 @@ impl World {
             "the handles are not the model's"
         );
 
+        (0..2).for_each(|app| self.query_journal(0, app));
         self.delete_above(last);
         self.handed_on.take();
-        self.taken.take();
+        self.sent.take();
+        self.history
+            .replace_with(|all| all.split_off(all.len() - 1));
         let (info, intact) = (self.info(), self.live.borrow().len() as u64 == last);
         assert!(
             !intact || info.pool_pages - info.free_pages == frames,

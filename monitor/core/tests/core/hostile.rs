@@ -5,10 +5,11 @@ use wallet_abi::call::{Call, Op, Status};
 use wallet_abi::pal::{COMMON_BASE, COMMON_END, FREE_ADDRESS, INPUT_ADDRESS, Outcome, Span};
 use wallet_abi::{PAGE_SIZE, io};
 use wallet_dispatch::{Stop, Violation};
+use wallet_model::tenant::{NET, archive};
 use zerocopy::IntoBytes;
 
+use crate::app::manifest;
 use crate::machine::{GUEST, GUEST_SIZE, Machine, chunk};
-use crate::support::vector;
 
 fn awkward(rng: &mut Rng) -> u64 {
     let edges = [
@@ -38,7 +39,10 @@ fn stop(rng: &mut Rng) -> Stop {
     };
     let (first, second) = (span(), span());
     let header = io::Header {
-        kind: rng.u32(..13),
+        kind: match rng.bool() {
+            true => io::Kind::ConnectStorage as u32,
+            false => rng.u32(..18),
+        },
         socket: rng.u32(..300),
         argument: awkward(rng),
     };
@@ -48,7 +52,7 @@ fn stop(rng: &mut Rng) -> Stop {
         2 => Stop::NeedFrames(rng.u64(..700)),
         3 => Stop::Killed(Violation::CalledHost),
         4..6 => Stop::Finished(Outcome {
-            failed: rng.u64(..2),
+            failed: rng.choice([0, 0, 0, 1, 100, u64::MAX]).unwrap(),
             output: first,
             log: second,
         }),
@@ -63,11 +67,11 @@ fn stop(rng: &mut Rng) -> Stop {
 
 fn call(machine: &Machine, rng: &mut Rng, handles: &[u64]) -> Call {
     let (op, input) = match rng.u8(..23) {
-        0 => (Op::CreateZygote, vector("manifest")),
-        1 => (Op::CreateFunction, vector("bundle")),
+        0 => (Op::CreateZygote, manifest()),
+        1 => (Op::CreateFunction, machine.bundle(NET)),
         2..4 => (Op::CreateTrustlet, vec![]),
         4 => (Op::FillZygote, chunk(0)),
-        5..8 => (Op::Invoke, vector("one_shot")),
+        5..8 => (Op::Invoke, machine.one_shot(NET).message),
         8 => (Op::Rollback, vec![]),
         9 if rng.u8(..4) == 0 => (Op::Delete, vec![]),
         10 => (Op::Donate, vec![]),
@@ -79,7 +83,8 @@ fn call(machine: &Machine, rng: &mut Rng, handles: &[u64]) -> Call {
         ),
         _ => (Op::Run, vec![0; rng.usize(..40)]),
     };
-    let mut call = machine.prepare(op, *rng.choice(handles).unwrap(), &input, rng.u64(..30_000));
+    let room = rng.u64(..30_000) >> rng.choice([0, 0, 0, 5]).unwrap();
+    let mut call = machine.prepare(op, *rng.choice(handles).unwrap(), &input, room);
     if rng.u8(..3) == 0 {
         let value = awkward(rng);
         let field = rng.usize(..size_of::<Call>() / 8) * 8;
@@ -123,7 +128,7 @@ fn no_sequence_of_calls_panics_or_loses_a_page() {
         let info = machine.info();
         assert_eq!(info.free_pages, info.pool_pages, "seed {seed}");
         assert!(
-            !machine.ram.holds_data() && !machine.guest_holds(&vector("archive")),
+            !machine.ram.holds_data() && !machine.guest_holds(&archive(NET)),
             "seed {seed}"
         );
     }

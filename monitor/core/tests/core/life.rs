@@ -3,11 +3,14 @@
 use wallet_abi::call::{Call, Cause, Clock, Op, Status};
 use wallet_abi::pal::{COMMON_BASE, FREE_ADDRESS, FUNCTION_ADDRESS, INPUT_ADDRESS};
 use wallet_dispatch::Stop;
+use wallet_model::caller::Caller;
+use wallet_model::tenant::{NET, Terms, archive};
+use wallet_model::wire::{Item::Bytes, record};
 use wallet_paging::{Access, Fault};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::app::{INPUT, manifest};
 use crate::machine::{Machine, chunk};
-use crate::support::vector;
 
 const SECRET: &[u8] = b"a secret of this request";
 
@@ -15,14 +18,14 @@ const SECRET: &[u8] = b"a secret of this request";
 fn a_function_and_its_input_reach_only_their_own_process() {
     let (machine, [zygote, ..]) = Machine::warm();
     machine.then(|machine, job| {
-        assert_eq!(machine.received(job, FUNCTION_ADDRESS), vector("archive"));
+        assert_eq!(machine.received(job, FUNCTION_ADDRESS), archive(NET));
         Stop::Ready
     });
-    let function = machine.ready(Op::CreateFunction, zygote, "bundle");
+    let function = machine.ready(Op::CreateFunction, zygote, &machine.bundle(NET));
     let trustlet = machine.call(Op::CreateTrustlet, function, &[]).value();
     for _ in 0..2 {
         machine.then(|machine, job| {
-            assert_eq!(machine.received(job, INPUT_ADDRESS), vector("input"));
+            assert_eq!(machine.received(job, INPUT_ADDRESS), INPUT);
             let left = job
                 .state
                 .memory
@@ -42,7 +45,7 @@ fn a_function_and_its_input_reach_only_their_own_process() {
                 .is_empty()
         );
     }
-    for secret in [&vector("archive"), &vector("input"), SECRET] {
+    for secret in [&archive(NET), INPUT, SECRET] {
         assert!(!machine.guest_holds(secret));
     }
 }
@@ -65,12 +68,12 @@ fn a_rollback_keeps_the_snapshots_pages_that_were_written_and_nothing_that_was_i
     let free = machine.info().free_pages;
     for rollback in [true, false, true] {
         machine.then(|machine, job| {
-            let mut bytes = vector("archive");
+            let mut bytes = archive(NET);
             let memory = &mut job.state.memory;
             memory
                 .read(machine.ram, FUNCTION_ADDRESS, &mut bytes)
                 .unwrap();
-            assert_eq!(bytes, vector("archive"));
+            assert_eq!(bytes, archive(NET));
             let mut editor = memory.edit(machine.ram, &mut job.free);
             editor.write(FUNCTION_ADDRESS, SECRET).unwrap();
             machine
@@ -91,7 +94,7 @@ fn a_rollback_keeps_the_snapshots_pages_that_were_written_and_nothing_that_was_i
 #[test]
 fn a_trustlet_goes_with_any_of_its_links() {
     let (machine, [zygote, function, plain]) = Machine::warm();
-    let link = machine.ready(Op::CreateFunction, zygote, "bundle");
+    let link = machine.ready(Op::CreateFunction, zygote, &machine.bundle(NET));
     let create = |links: &[u64]| machine.call(Op::CreateTrustlet, function, links.as_bytes());
     create(&[zygote]).expect(Status::Invalid);
     create(&[plain]).expect(Status::Invalid);
@@ -154,7 +157,7 @@ fn deleting_a_zygote_under_a_running_trustlet_returns_every_page_afterwards() {
             .memory
             .read(machine.ram, FUNCTION_ADDRESS, &mut bytes)
             .unwrap();
-        assert_eq!(bytes, vector("archive")[..8]);
+        assert_eq!(bytes, archive(NET)[..8]);
         Stop::SliceOver
     });
     machine.invoke(trustlet).expect(Status::Again);
@@ -219,14 +222,14 @@ fn a_chunk_is_asked_for_checked_and_kept_once() {
 #[test]
 fn any_changed_byte_of_a_manifest_keeps_the_function_off_it() {
     let (machine, _) = Machine::warm();
-    for offset in 0..vector("manifest").len() {
-        let mut manifest = vector("manifest");
+    for offset in 0..manifest().len() {
+        let mut manifest = manifest();
         manifest[offset] ^= 1;
         let mut answer = machine.call(Op::CreateZygote, 0, &manifest);
         if answer.is(Status::Done) {
             let zygote = answer.value();
             machine.call(Op::Run, zygote, &[]).value();
-            answer = machine.call(Op::CreateFunction, zygote, &vector("bundle"));
+            answer = machine.call(Op::CreateFunction, zygote, &machine.bundle(NET));
             machine.call(Op::Delete, zygote, &[]).value();
         }
         assert!(
@@ -241,9 +244,7 @@ fn any_changed_byte_of_a_manifest_keeps_the_function_off_it() {
 #[test]
 fn a_zygote_is_not_told_the_time_and_a_function_does_not_tell_why_it_failed() {
     let (machine, [zygote, ..]) = Machine::warm();
-    let other = machine
-        .call(Op::CreateZygote, 0, &vector("manifest"))
-        .value();
+    let other = machine.call(Op::CreateZygote, 0, &manifest()).value();
     machine.then(|machine, job| {
         assert_eq!((job.clock, job.slice_ns), (Clock::default(), 25_000_000));
         machine.finish(job, b"no such module")
@@ -259,11 +260,11 @@ fn a_zygote_is_not_told_the_time_and_a_function_does_not_tell_why_it_failed() {
         b"no such module"
     );
     machine
-        .call(Op::CreateFunction, other, &vector("bundle"))
+        .call(Op::CreateFunction, other, &machine.bundle(NET))
         .expect(Status::Invalid);
 
     let function = machine
-        .call(Op::CreateFunction, zygote, &vector("bundle"))
+        .call(Op::CreateFunction, zygote, &machine.bundle(NET))
         .value();
     machine.then(|machine, job| machine.finish(job, SECRET));
     machine.call(Op::Run, function, &[]).expect(Status::Failed);
@@ -285,13 +286,15 @@ fn a_sealed_process_never_runs_again() {
 #[test]
 fn a_request_that_has_ended_is_answered_without_running_again() {
     let (machine, [.., trustlet]) = Machine::warm();
+    machine.dispatch_us.set(0);
     machine.then(|machine, job| machine.finish(job, &[7; 30_000]));
     machine.then(|_, _| panic!("it ran"));
     let reply = machine.invoke(trustlet).expect(Status::NeedBuffer).reply;
     assert_eq!(reply.resume, 1);
     machine.invoke(trustlet).expect(Status::Invalid);
     let answer = machine.send(machine.prepare(Op::Run, trustlet, &[], reply.value));
-    assert_eq!(answer.expect(Status::Done).reply.written, reply.value);
+    // It asks for as much more as the two times in the record can grow by.
+    assert_eq!(answer.expect(Status::Done).reply.written, reply.value - 16);
     machine.call(Op::Run, trustlet, &[]).expect(Status::Invalid);
 }
 
@@ -301,7 +304,7 @@ fn a_trustlet_neither_sleeps_nor_runs_past_its_deadline() {
     machine.then(|_, _| Stop::Sleep(u64::MAX));
     machine.then(|_, _| panic!("it ran"));
     let nanoseconds = machine.invoke(trustlet).expect(Status::Sleep).reply.value;
-    assert!(nanoseconds <= 300_000_000_000);
+    assert!(nanoseconds <= 60_000_000_000);
     machine.now_ms.set(1 + nanoseconds / 1_000_000);
     assert!(
         !machine
@@ -315,12 +318,10 @@ fn a_trustlet_neither_sleeps_nor_runs_past_its_deadline() {
 #[test]
 fn the_pool_grows_when_the_guest_is_asked_to_donate() {
     let machine = Machine::provisioned();
-    let refusal = machine.call(Op::CreateZygote, 0, &vector("manifest"));
+    let refusal = machine.call(Op::CreateZygote, 0, &manifest());
     assert_eq!(refusal.expect(Status::NeedMemory).reply.resume, 0);
     machine.donate(0).value();
-    let zygote = machine
-        .call(Op::CreateZygote, 0, &vector("manifest"))
-        .value();
+    let zygote = machine.call(Op::CreateZygote, 0, &manifest()).value();
     machine.then(|_, _| Stop::NeedFrames(600));
     machine.call(Op::Run, zygote, &[]).expect(Status::Again);
     assert_eq!(
@@ -348,9 +349,7 @@ fn a_withdrawal_deletes_the_apps_processes_and_their_pages() {
     let (machine, [zygote, _, trustlet]) = Machine::warm();
     machine.then(|_, _| Stop::SliceOver);
     machine.invoke(trustlet).expect(Status::Again);
-    machine
-        .call(Op::LoadPolicy, 0, &vector("withdrawal"))
-        .value();
+    machine.switch(&machine.app, &[]).value();
     let info = machine.info();
     assert_eq!((info.zygotes, info.functions, info.trustlets), (1, 0, 0));
     machine.call(Op::Delete, zygote, &[]).value();
@@ -358,19 +357,33 @@ fn a_withdrawal_deletes_the_apps_processes_and_their_pages() {
 }
 
 #[test]
-fn a_refusal_has_a_cause_only_if_deploying_or_connecting_mends_it() {
+fn a_refusal_has_a_cause_only_if_its_sender_can_act_on_it() {
     let (machine, [zygote, _, trustlet]) = Machine::warm();
     let refused =
         |op, handle, input: &[u8]| machine.call(op, handle, input).expect(Status::Refused);
-    refused(Op::Invoke, trustlet, &vector("call")).because(Cause::UnknownChannel);
-    let mut damaged = vector("one_shot");
+    let channel = machine.connect(&machine.app.caller);
+    let close = record("wallet/close/1", &[("channel", Bytes(&channel.id))]);
+    machine.call(Op::OpenChannel, 0, &close).value();
+    let call = machine.seal_call(&channel, &machine.app.current(), NET);
+    refused(Op::Invoke, trustlet, &call.message).because(Cause::UnknownChannel);
+    let mut damaged = machine.one_shot(NET).message;
     *damaged.last_mut().unwrap() ^= 1;
     refused(Op::Invoke, trustlet, &damaged).because(Cause::Other);
-    machine
-        .call(Op::LoadPolicy, 0, &vector("withdrawal"))
-        .value();
-    refused(Op::OpenChannel, 0, &vector("hello")).because(Cause::UnknownApp);
-    refused(Op::CreateFunction, zygote, &vector("bundle")).because(Cause::UnknownApp);
+    let (first, other) = (
+        machine.app.current(),
+        machine.app.tenant.release(Terms::default()),
+    );
+    let anonymous = machine.seal_one_shot(&Caller::anonymous(), &first, NET);
+    refused(Op::Invoke, trustlet, &anonymous.message).because(Cause::Caller);
+    let stale = machine.seal_one_shot(&machine.app.caller, &other, NET);
+    refused(Op::Invoke, trustlet, &stale.message).because(Cause::Stale);
+    let twice = machine.one_shot(NET).message;
+    machine.call(Op::Invoke, trustlet, &twice).value();
+    refused(Op::Invoke, trustlet, &twice).because(Cause::Replayed);
+    machine.switch(&machine.app, &[]).value();
+    let hello = (machine.app.caller).hello(&machine.app.tenant, &machine.evidence);
+    refused(Op::OpenChannel, 0, &hello).because(Cause::UnknownApp);
+    refused(Op::CreateFunction, zygote, &machine.bundle(NET)).because(Cause::UnknownApp);
 }
 
 #[test]

@@ -3,29 +3,33 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
+use fastrand::Rng;
 use wallet_abi::call::{
     Buffer, Call, Cause, Clock, Info, Op, REPLY_OFFSET, Reply, Status, VERSION,
 };
-use wallet_abi::pal::{FREE_ADDRESS, Outcome, Span};
+use wallet_abi::pal::{FREE_ADDRESS, Inputs, Outcome, Span};
 use wallet_abi::{LARGE_PAGE_SIZE, PAGE_SIZE};
 use wallet_core::{Denied, Monitor, Platform};
 use wallet_dispatch::{Job, Stop};
+use wallet_model::tenant::{NET, Terms};
 use wallet_paging::mock::MockRam;
 use wallet_paging::{Block, Protection};
-use wallet_protocol::Random;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::support::{Seeded, vector};
+use crate::app::{App, manifest, terms};
 
 /// The guest can donate the blocks below this address, and uses the memory from here on.
 pub const GUEST: u64 = 2 * LARGE_PAGE_SIZE;
 pub const GUEST_SIZE: u64 = 1 << 20;
 const INPUT: u64 = GUEST + (128 << 10);
 const OUTPUT: u64 = GUEST + (512 << 10);
+const INPUTS: u64 = FREE_ADDRESS + (1 << 20);
 
 type Action = Box<dyn FnOnce(&Machine, &mut Job) -> Stop>;
 
 pub struct Machine {
+    pub app: App,
+    pub evidence: Vec<u8>,
     pub ram: &'static MockRam,
     pub guest: RefCell<Vec<u8>>,
     pub free_heap: Cell<usize>,
@@ -36,7 +40,7 @@ pub struct Machine {
     /// What the next dispatches do. Once it is empty, they stop at a ready point.
     script: RefCell<VecDeque<Action>>,
     donated: RefCell<Vec<u64>>,
-    random: RefCell<Seeded>,
+    random: RefCell<Rng>,
     monitor: Option<Monitor>,
 }
 
@@ -72,6 +76,18 @@ impl Answer {
         assert_eq!(self.reply.cause, cause as u32, "{}", self.message());
     }
 
+    /// The record of a request, and its reply or intermediate.
+    #[track_caller]
+    pub fn parts(&self) -> (&[u8], &[u8]) {
+        assert!(
+            self.is(Status::Done),
+            "status {}: {}",
+            self.reply.status,
+            self.message()
+        );
+        self.output.split_at(self.reply.record as usize)
+    }
+
     #[track_caller]
     pub fn value(self) -> u64 {
         self.expect(Status::Done).reply.value
@@ -83,9 +99,15 @@ pub fn chunk(number: u8) -> Vec<u8> {
 }
 
 impl Machine {
-    /// An attested monitor with the vectors' policy and an empty pool.
+    /// An attested monitor with one release and an empty pool.
     pub fn provisioned() -> Self {
+        Self::serving(terms())
+    }
+
+    fn serving(terms: Terms) -> Self {
         let mut machine = Self {
+            app: App::new(1),
+            evidence: Vec::new(),
             ram: Box::leak(Box::new(MockRam::new((GUEST / PAGE_SIZE) as usize))),
             guest: RefCell::new(vec![0; GUEST_SIZE as usize]),
             free_heap: Cell::new(usize::MAX),
@@ -94,29 +116,31 @@ impl Machine {
             tsc: Cell::new(0),
             script: RefCell::default(),
             donated: RefCell::default(),
-            random: RefCell::new(Seeded(0)),
+            random: Rng::with_seed(0).into(),
             monitor: None,
         };
-        machine.monitor = Monitor::new(&machine, machine.ram);
-        machine.call(Op::AttestMonitor, 0, &vector("nonce")).value();
-        machine
-            .call(Op::LoadPolicy, 0, &vector("provision"))
-            .value();
+        machine.monitor = Some(Monitor::new(&machine, machine.ram));
+        machine.evidence = machine.call(Op::AttestMonitor, 0, &[0; 32]).output;
+        machine.deploy(&machine.app, terms);
         machine
     }
 
-    /// With a pool, and the handles of a zygote, its function snapshot and a trustlet.
+    /// With a pool, and the handles of a zygote, its snapshot of [`NET`] and a trustlet.
     pub fn warm() -> (Self, [u64; 3]) {
-        let machine = Self::provisioned();
+        Self::warm_with(terms())
+    }
+
+    pub fn warm_with(terms: Terms) -> (Self, [u64; 3]) {
+        let machine = Self::serving(terms);
         machine.donate(0).value();
-        let zygote = machine.ready(Op::CreateZygote, 0, "manifest");
-        let function = machine.ready(Op::CreateFunction, zygote, "bundle");
+        let zygote = machine.ready(Op::CreateZygote, 0, &manifest());
+        let function = machine.ready(Op::CreateFunction, zygote, &machine.bundle(NET));
         let trustlet = machine.call(Op::CreateTrustlet, function, &[]).value();
         (machine, [zygote, function, trustlet])
     }
 
-    pub fn ready(&self, op: Op, parent: u64, input: &str) -> u64 {
-        let handle = self.call(op, parent, &vector(input)).value();
+    pub fn ready(&self, op: Op, parent: u64, input: &[u8]) -> u64 {
+        let handle = self.call(op, parent, input).value();
         self.call(Op::Run, handle, &[]).value();
         handle
     }
@@ -136,7 +160,7 @@ impl Machine {
     }
 
     pub fn invoke(&self, trustlet: u64) -> Answer {
-        self.call(Op::Invoke, trustlet, &vector("one_shot"))
+        self.call(Op::Invoke, trustlet, &self.one_shot(NET).message)
     }
 
     pub fn info(&self) -> Info {
@@ -171,6 +195,23 @@ impl Machine {
             .read(self.ram, address, &mut bytes)
             .unwrap();
         bytes
+    }
+
+    /// A ready point with room for the [`Inputs`] of each request.
+    pub fn await_inputs(&self, job: &mut Job) -> Stop {
+        let mut editor = job.state.memory.edit(self.ram, &mut job.free);
+        editor.put(INPUTS, &[0], Protection::READ_WRITE).unwrap();
+        job.state.context.registers.rsi = INPUTS;
+        Stop::Ready
+    }
+
+    pub fn inputs(&self, job: &Job) -> Inputs {
+        let mut inputs = Inputs::default();
+        (job.state
+            .memory
+            .read(self.ram, INPUTS, inputs.as_mut_bytes()))
+        .unwrap();
+        inputs
     }
 
     pub fn finish(&self, job: &mut Job, output: &[u8]) -> Stop {
@@ -291,8 +332,8 @@ impl Platform for Machine {
         self.tsc.get()
     }
 
-    fn report(&self, _: &[u8; 64]) -> Option<Vec<u8>> {
-        Some(vector("report"))
+    fn report(&self, data: &[u8; 64]) -> Option<Vec<u8>> {
+        Some(data.to_vec())
     }
 
     fn random(&self, bytes: &mut [u8]) {

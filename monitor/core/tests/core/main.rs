@@ -1,10 +1,10 @@
-//! The monitor's calls on the host, with the protocol's test vectors and a scripted gate.
+//! The monitor's calls on the host, with the model's provider and callers, and a scripted gate.
 
+mod answers;
+mod app;
 mod hostile;
 mod life;
 mod machine;
 mod relay;
+mod releases;
 mod secrets;
-#[allow(dead_code, reason = "only its vectors and randomness are used here")]
-#[path = "../../../protocol/tests/support/mod.rs"]
-mod support;

@@ -1,16 +1,20 @@
-//! What of a trustlet's I/O reaches the guest. The vectors' policy has storage,
+//! What of a trustlet's I/O reaches the guest. The function has storage,
 //! `example.com:443` and `*.example.org:*`.
 
 use wallet_abi::call::{Op, Status};
 use wallet_abi::io::{FORBIDDEN, Header, Kind, Request};
 use wallet_abi::pal::{FREE_ADDRESS, Span};
 use wallet_dispatch::Stop;
+use wallet_model::tenant::{NET, STORAGE_KEYS};
 use zerocopy::IntoBytes;
 
 use crate::machine::Machine;
-use crate::support::vector;
 
-pub fn ask(machine: &Machine, kind: Kind, argument: u64, data: &'static [u8]) -> Header {
+/// For an answer.
+const ROOM: usize = 128;
+
+pub fn ask(machine: &Machine, kind: Kind, argument: u64, data: &[u8]) -> Header {
+    let data = data.to_vec();
     let header = Header {
         kind: kind as u32,
         socket: 3,
@@ -20,11 +24,11 @@ pub fn ask(machine: &Machine, kind: Kind, argument: u64, data: &'static [u8]) ->
         job.state.context.registers.rax = FORBIDDEN;
         let answer = Span {
             address: FREE_ADDRESS,
-            length: 64,
+            length: ROOM as u64,
         };
         Stop::Io(Request {
             header,
-            data: machine.place(job, data),
+            data: machine.place(job, &data),
             answer,
         })
     });
@@ -86,7 +90,7 @@ fn an_answer_is_owed_and_cut_to_its_room() {
         .expect(Status::NeedBuffer);
     let answer = machine.call(Op::Run, trustlet, &[]).expect(Status::Io);
     assert_eq!(answer.output, [header.as_bytes(), b"data"].concat());
-    expect_answer(&machine, vec![9; 64]);
+    expect_answer(&machine, vec![9; ROOM]);
     machine
         .call(Op::Run, trustlet, &[9; 5000])
         .expect(Status::Sleep);
@@ -97,18 +101,18 @@ fn the_storage_key_comes_from_the_monitor_and_not_the_guest() {
     let (machine, [.., trustlet]) = Machine::warm();
     ask(&machine, Kind::StorageKey, 0, b"-");
     machine.invoke(trustlet).expect(Status::Again);
-    expect_answer(&machine, [vec![0; 8], vector("storage_key")].concat());
+    expect_answer(&machine, [&[0; 8][..], &STORAGE_KEYS].concat());
     machine
         .call(Op::Run, trustlet, &[9; 40])
         .expect(Status::Sleep);
-    assert!(!machine.guest_holds(&vector("storage_key")));
+    assert!(!machine.guest_holds(&STORAGE_KEYS[..32]));
 }
 
 #[test]
 fn there_is_no_io_before_the_snapshot() {
     let (machine, [zygote, ..]) = Machine::warm();
     let function = machine
-        .call(Op::CreateFunction, zygote, &vector("bundle"))
+        .call(Op::CreateFunction, zygote, &machine.bundle(NET))
         .value();
     ask(&machine, Kind::ConnectTcp, 443, b"example.com");
     assert!(

@@ -3,25 +3,27 @@
 use wallet_abi::PAGE_SIZE;
 use wallet_abi::call::{Cause, Op, Status};
 use wallet_abi::io::{FORBIDDEN, Header, Kind, Request};
-use wallet_abi::pal::{FREE_ADDRESS, INPUT_ADDRESS, Span, ZEROS};
+use wallet_abi::pal::{Context, FREE_ADDRESS, INPUT_ADDRESS, Span, ZEROS};
 use wallet_dispatch::{Job, Stop};
+use wallet_model::caller::Sent;
+use wallet_model::tenant::{AUTHORITY, IO, PAY, Terms};
+use wallet_model::wire::{derive, hash};
 use wallet_paging::{Pages, Protection};
 use zerocopy::IntoBytes;
 
+use crate::app::{INPUT, SECRETS, padded, terms};
 use crate::machine::{Answer, Machine};
 use crate::relay::{ask, expect_answer};
-use crate::support::vector;
 
 /// Allowed by a wildcard, so that the guest does not have it from the policy.
 const HOST: &[u8] = b"unseen.example.org";
 
 /// The handles of a zygote, the function with secrets and the I/O trustlet's function.
 fn deployed() -> (Machine, [u64; 3]) {
-    let (machine, [zygote, ..]) = Machine::warm();
-    let provision = vector("secrets_provision");
-    machine.call(Op::LoadPolicy, 0, &provision).value();
-    let function = machine.ready(Op::CreateFunction, zygote, "bundle");
-    let io = machine.ready(Op::CreateFunction, zygote, "secrets_io_bundle");
+    let memory = 1 << 20;
+    let (machine, [zygote, ..]) = Machine::warm_with(Terms { memory, ..terms() });
+    let function = machine.ready(Op::CreateFunction, zygote, &machine.bundle(PAY));
+    let io = machine.ready(Op::CreateFunction, zygote, &machine.bundle(IO));
     machine.dispatch_us.set(1);
     (machine, [zygote, function, io])
 }
@@ -34,7 +36,7 @@ fn linked() -> (Machine, u64) {
 }
 
 fn invoke(machine: &Machine, trustlet: u64) -> Answer {
-    machine.call(Op::Invoke, trustlet, &vector("secrets_one_shot"))
+    machine.call(Op::Invoke, trustlet, &machine.one_shot(PAY).message)
 }
 
 /// The function connects, and its I/O trustlet starts and waits for that request.
@@ -44,7 +46,12 @@ fn connect(machine: &Machine) -> Header {
     header
 }
 
-fn expect_forbidden(machine: &Machine) {
+fn briefing(request: &Sent, secrets: &[u8]) -> Vec<u8> {
+    let key = derive(&request.secret, &request.head, b"secret input");
+    [&padded("pay")[..], &key, secrets].concat()
+}
+
+pub fn expect_forbidden(machine: &Machine) {
     machine.then(|_, job| {
         assert_eq!(job.state.context.registers.rax, FORBIDDEN);
         Stop::Sleep(1)
@@ -83,24 +90,24 @@ fn only_the_io_trustlet_gets_the_key_of_the_request_and_each_starts_clean() {
     let (machine, trustlet) = linked();
     let free = machine.info().free_pages;
     for _ in 0..2 {
+        let sent = machine.one_shot(PAY);
+        let expected = briefing(&sent, SECRETS);
         machine.then(|machine, job| {
-            let key = &vector("secrets_briefing")[..32];
-            assert!(!holds(machine, job, INPUT_ADDRESS, key));
+            assert_eq!(machine.received(job, INPUT_ADDRESS), INPUT);
             Stop::Sleep(1)
         });
-        invoke(&machine, trustlet).expect(Status::Sleep);
+        (machine.call(Op::Invoke, trustlet, &sent.message)).expect(Status::Sleep);
         ask(&machine, Kind::Secrets, 0, b"{}");
-        machine.then(|machine, job| {
-            let briefing = machine.received(job, INPUT_ADDRESS);
-            assert_eq!(briefing, vector("secrets_briefing"));
+        machine.then(move |machine, job| {
+            assert_eq!(machine.received(job, INPUT_ADDRESS), expected);
             assert!(!holds(machine, job, FREE_ADDRESS, b"left behind"));
             machine.place(job, b"left behind");
             Stop::Sleep(1)
         });
         machine.call(Op::Run, trustlet, &[]).expect(Status::Sleep);
         machine.call(Op::Rollback, trustlet, &[]).value();
+        assert!(!machine.guest_holds(&briefing(&sent, b"")[64..]) && !machine.guest_holds(SECRETS));
     }
-    assert!(!machine.guest_holds(&vector("secrets_briefing")[..32]));
     machine.call(Op::Park, trustlet, &[]).value();
     assert_eq!(machine.info().free_pages, free);
 }
@@ -114,6 +121,7 @@ fn the_io_trustlet_has_the_network_of_its_function_and_none_of_its_keys() {
         (Kind::StorageKey, b"-"),
         (Kind::StateKey, b"-"),
         (Kind::Handles, b"-"),
+        (Kind::Cite, &[1; 48]),
         (Kind::Secrets, b"-"),
         (Kind::StartTls, HOST),
     ] {
@@ -167,13 +175,14 @@ fn without_the_link_that_the_policy_lists_there_is_no_io() {
 #[test]
 fn an_import_gets_its_handles_and_nothing_else() {
     let (machine, [zygote, ..]) = deployed();
-    let function = (machine.call(Op::CreateFunction, zygote, &vector("bundle"))).value();
+    let function = (machine.call(Op::CreateFunction, zygote, &machine.bundle(PAY))).value();
     for kind in [Kind::Handles, Kind::StorageKey, Kind::Secrets] {
         ask(&machine, kind, 0, b"-");
         machine.call(Op::Run, function, &[]).expect(Status::Again);
         match kind {
             Kind::Handles => {
-                expect_answer(&machine, [vec![0; 8], vector("secrets_handles")].concat());
+                let key = derive(&machine.app.tenant.secret(), &hash(&[]), b"handle key");
+                expect_answer(&machine, [&[0; 8][..], &key, AUTHORITY].concat());
             }
             _ => expect_forbidden(&machine),
         }
@@ -283,4 +292,49 @@ fn an_answer_waits_for_room_in_the_memory_of_its_app() {
         .because(Cause::AppMemoryFull);
     machine.call(Op::Park, hog, &[]).value();
     machine.call(Op::Run, trustlet, &[]).expect(Status::Sleep);
+}
+
+#[test]
+fn a_request_in_flight_keeps_its_secrets_and_the_next_gets_the_new_ones() {
+    const CHANGED: &[u8] = b"the secrets, changed";
+    let (machine, trustlet) = linked();
+    let (app, first) = (&machine.app, machine.app.current());
+    for secrets in [SECRETS, CHANGED] {
+        let sent = machine.one_shot(PAY);
+        machine.then(|_, _| Stop::Sleep(1));
+        (machine.call(Op::Invoke, trustlet, &sent.message)).expect(Status::Sleep);
+        app.secrets.replace(CHANGED.into());
+        machine.switch(app, &[&first]).value();
+
+        ask(&machine, Kind::Secrets, 0, b"{}");
+        let expected = briefing(&sent, secrets);
+        machine.then(move |machine, job| {
+            assert_eq!(machine.received(job, INPUT_ADDRESS), expected);
+            Stop::Sleep(1)
+        });
+        machine.call(Op::Run, trustlet, &[]).expect(Status::Sleep);
+        machine.call(Op::Rollback, trustlet, &[]).value();
+    }
+}
+
+#[test]
+fn an_io_trustlet_gets_no_context() {
+    let (machine, [zygote, function, _]) = deployed();
+    machine.then(Machine::await_inputs);
+    let io = machine.ready(Op::CreateFunction, zygote, &machine.bundle(IO));
+    let trustlet = (machine.call(Op::CreateTrustlet, function, io.as_bytes())).value();
+    let trial = machine.connect(&machine.app.trial);
+    let call = machine.seal_call(&trial, &machine.app.current(), PAY);
+    for sent in [machine.one_shot(PAY), call] {
+        ask(&machine, Kind::Secrets, 0, b"{}");
+        machine.then(|machine, job| {
+            let inputs = machine.inputs(job);
+            assert_eq!(inputs.count, 1);
+            assert_eq!(inputs.context.as_bytes(), Context::default().as_bytes());
+            Stop::Sleep(1)
+        });
+        let paused = machine.call(Op::Invoke, trustlet, &sent.message);
+        assert_eq!(paused.expect(Status::Sleep).reply.link, 1);
+        machine.call(Op::Rollback, trustlet, &[]).value();
+    }
 }

@@ -30,11 +30,16 @@ fn handle(index: usize) -> String {
 
 fn secret(value: &str, operations: &[&str]) -> Value {
     let hosts = ["api.test:443", "*.wild.test:*"];
-    json!({"value": value, "hosts": hosts, "operations": operations, "functions": ["pay"]})
+    json!({"value": value, "hosts": hosts, "operations": operations})
 }
 
 /// The vault of the function `pay`, in an app that declares `secrets`.
 fn vault(secrets: &[Value]) -> Vault {
+    vault_granting("pay", secrets)
+}
+
+/// The same, in an app that grants them all to `function`.
+fn vault_granting(function: &str, secrets: &[Value]) -> Vault {
     let mut secrets = secrets.to_vec();
     for (index, secret) in secrets.iter_mut().enumerate() {
         secret["name"] = format!("KEY{index}").into();
@@ -43,9 +48,16 @@ fn vault(secrets: &[Value]) -> Vault {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let key = BASE64_STANDARD.encode(key.serialize_der());
     let key = format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n");
-    let file = json!({"version": 1, "authority": {"key": key}, "hosts": [], "secrets": secrets});
+    let names: Vec<_> = secrets.iter().map(|secret| &secret["name"]).collect();
+    let grants = json!({function: names});
+    let file = json!({"version": 2, "authority": {"key": key}, "hosts": [], "grants": grants});
     let app = App::parse(file.to_string().as_bytes(), b"").unwrap();
-    Vault::new(app, &[&INPUT_KEY[..], b"pay"].concat()).unwrap()
+    let (name, secrets) = (format!("{:\0<64}", "pay"), json!(secrets).to_string());
+    Vault::new(
+        app,
+        &[name.as_bytes(), &INPUT_KEY, secrets.as_bytes()].concat(),
+    )
+    .unwrap()
 }
 
 /// The handle of a caller's secret, in the request whose key is `key`.

@@ -135,9 +135,10 @@ fn some_places_take_no_secret() {
 
 #[test]
 fn a_handle_is_for_one_app_function_and_request() {
-    let mut withheld = secret(VALUE, SENDING);
-    withheld["functions"] = json!(["refund"]);
-    let mut wire = Wire::new(&[withheld]);
+    let mut wire = Wire {
+        vault: vault_granting("refund", &[secret(VALUE, SENDING)]),
+        ..Wire::usual()
+    };
     let own = input("4242 4242", SENDING, INPUT_KEY);
     assert!(wire.send(post("", &own)).ends_with("\r\n4242 4242"));
     for (handle, cause) in [

@@ -40,16 +40,19 @@ impl World {
             Authority::new("Root"),
         );
         let file = json!({
-            "version": 1,
+            "version": 2,
             "authority": {"certificate": app.certificate(), "key": app.key()},
             "hosts": [API],
-            "secrets": [{
-                "name": "KEY", "handle": HANDLE, "value": VALUE, "hosts": [format!("{API}:443")],
-                "operations": ["header"], "headers": [], "functions": ["f"],
-            }],
+            "grants": {"f": ["KEY"]},
         });
+        let secrets = json!([{
+            "name": "KEY", "handle": HANDLE, "value": VALUE, "hosts": [format!("{API}:443")],
+            "operations": ["header"], "headers": [],
+        }]);
+        // The function's name with its padding, and a key of zeros.
+        let briefing = format!("{:\0<96}{secrets}", "f");
         let parsed = App::parse(file.to_string().as_bytes(), root.certificate().as_bytes());
-        let vault = Vault::new(parsed.unwrap(), &[&[0; 32][..], b"f"].concat()).unwrap();
+        let vault = Vault::new(parsed.unwrap(), briefing.as_bytes()).unwrap();
         let mut network = Network::default();
         for host in [API, OTHER] {
             network.hosts.insert(host.into(), Some(root.server(host)));
