@@ -50,7 +50,12 @@ impl PendingReply {
     /// name, the key of the secrets in this request's event, and the provider's secrets.
     pub fn briefing(&self, function: &Function) -> Result<Zeroizing<Vec<u8>>, Error> {
         let key = self.schedule.derive(&[b"secret input"])?;
-        let parts = [function.name.padded(), key.as_slice(), &self.roster.secrets];
+        // A staged release may have another app key than the one that the secrets are sealed for.
+        let secrets = match self.trial {
+            true => b"[]".as_slice(),
+            false => &self.roster.secrets,
+        };
+        let parts = [function.name.padded(), key.as_slice(), secrets];
         Ok(parts.concat().into())
     }
 }

@@ -52,7 +52,7 @@ _MARKERS = {
 # And a small file with one of these, whatever its name. The last two start Wallet's records.
 _CONTENTS = (
     (re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY"), "holds a private key"),
-    (re.compile(rb"\A.dtype.wallet/keys/"), "holds a private key"),
+    (re.compile(rb"\A.dtype.wallet/(locked-)?keys/"), "holds a private key"),
     (re.compile(rb"\A.{1,16}dtype.wallet/(app|receipt-file)/", re.DOTALL), "Wallet's own"),
 )
 _SMALL_SIZE = 256 << 10

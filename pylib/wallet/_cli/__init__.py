@@ -36,6 +36,7 @@ _COMMANDS: dict[str, tuple[str, str]] = {
     "retire": ("releases", "End an app's earlier releases."),
     "rollback": ("releases", "Make an earlier release current again."),
     "caller": ("caller", "Give out and revoke the credentials of an app's callers."),
+    "keys": ("keys", "Encrypt, back up and restore an app's key file."),
     "app": ("app", "Show or fetch an app file, or read an app's logs and usage."),
     "withdraw": ("apps", "Ask a node's monitor to wipe an app's key and policy."),
     "invoke": ("invoke", "Call a deployed function or chain, and verify the result."),

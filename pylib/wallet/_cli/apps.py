@@ -67,8 +67,6 @@ def deploy(
         before = rollout.serving
         app = deploying.provision(rollout, targets)
         serving, state = rollout.serving, rollout.state
-    known = deploying.Known(app.id)
-    known.update(added=named)
     if local := targets[0].local():  # a cluster's nodes are alike
         for function in built.functions.values():
             if not only or function.name in only:
@@ -77,11 +75,11 @@ def deploy(
     if not before and not app.public:
         note("the app is private: `wallet caller add` makes a credential for each other caller")
     if ended := [str(version) for version in before if version not in serving]:
-        why = "" if retire_earlier or rollout.rotated else f", as {MAX_RELEASES} serve at most"
+        why = f", as {MAX_RELEASES} serve at most" if len(serving) == MAX_RELEASES else ""
         note(f"retired {', '.join(ended)}{why}: who pinned that needs the new app file")
     if before:
         note_serving(serving)
-    if left := {deploying.name(each) for each in known.all()} - set(map(deploying.name, named)):
+    if left := {each.name for each in provider.addresses()} - set(map(deploying.name, named)):
         note(f"not deployed this time to {', '.join(sorted(left))}")
     if rollout.rotated:
         note("give users the new app file, and deploy again to every other node that is to stay")
@@ -98,17 +96,27 @@ def deploy(
 @path_argument
 @places.node_option
 @places.cluster_option
+@click.option("--forget", is_flag=True, help="It is gone for good: only stop counting on it.")
 @keys_option
 @places.test_root_option
 def withdraw(
-    path: Path, node: str | None, cluster: str | None, keys: Path | None, test_root: Path | None
+    path: Path,
+    node: str | None,
+    cluster: str | None,
+    forget: bool,
+    keys: Path | None,
+    test_root: Path | None,
 ) -> None:
     """Ask the node's monitor to wipe the key and the policy of the app at PATH."""
     place, provider = places.choose(node, cluster, test_root), Provider(path, keys=keys)
-    known = deploying.Known(provider.id)
+    if forget:
+        provider.forget(deploying.name(place))
+        note(f"forgot {deploying.name(place)}. If it does run, only `--rotate-key` shuts it out")
+        return
     targets = place.targets()
     confirmed = deploying.on_each(targets, partial(deploying.withdraw, provider))
     note(_ONLY_ROTATION)
     if len(confirmed) < len(targets):
         sys.exit(1)
-    known.update(removed=[place])
+    if cluster in [each.name for each in provider.addresses()]:
+        provider.forget(cluster)

@@ -57,7 +57,7 @@ def manages(command: Callable[..., None]) -> Callable[..., None]:
 def managed(
     provider: Provider, nodes: tuple[str, ...], cluster: str | None, test_root: Path | None
 ) -> Iterator[Management]:
-    known = deploying.Known(provider.id).all()
+    known = deploying.known(provider)
     named = known
     if nodes or cluster or not known:
         named = places.choose_all(nodes, cluster, test_root)

@@ -1,6 +1,5 @@
-"""Deploys to, withdraws from and manages several nodes, and remembers which an app is on."""
+"""Deploys to, withdraws from and manages several nodes."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,15 +9,13 @@ from wallet._client.app import App
 from wallet._client.evidence import EMULATED, load_test_root
 from wallet._errors import WalletError
 from wallet._fleet.targets import Cluster, Target
+from wallet._provider.known import Address
 from wallet._provider.management import Management
 from wallet._provider.provider import Provider, Rollout
 from wallet._provider.sites import Place
-from wallet._system import files
-from wallet._system.home import home
 from wallet._system.progress import note, note_failure
 
 _T = TypeVar("_T")
-_WHAT = "list of nodes"
 Named = Target | Cluster
 
 
@@ -39,7 +36,9 @@ def on_each(targets: Sequence[Target], act: Callable[[Target], _T]) -> dict[Targ
 
 def connected(target: Target, stack: ExitStack) -> Place:
     remote, root = stack.enter_context(target.connect())
-    return Place(remote, root, target.only)
+    given = str(target.test_root.absolute()) if target.test_root else None
+    address = Address(target.cluster or target.node, bool(target.cluster), given, target.only)
+    return Place(remote, root, target.only, address)
 
 
 def provision(rollout: Rollout, targets: Sequence[Target]) -> App:
@@ -55,17 +54,21 @@ def report(rollout: Rollout, app: App, places: Sequence[Place]) -> None:
     for place in places:
         names, url = (
             ", ".join(place.functions or rollout.built.functions),
-            getattr(place.node, "url", ""),
+            _url(place),
         )
         note(f"deployed {names} to {url} as app {app.id[:16]}, policy version {app.version}")
     if any(load_test_root(place.test_root) for place in places):
         note(f"a test root was trusted, for {EMULATED}")
 
 
+def _url(place: Place) -> str:
+    return str(getattr(place.node, "url", ""))
+
+
 def withdraw(provider: Provider, target: Target) -> None:
-    with target.connect() as (remote, root):
-        provider.withdraw(remote, test_root=root)
-    note(f"a monitor that answered at {remote.url} has confirmed the withdrawal")
+    with ExitStack() as stack:
+        provider.withdraw(place := connected(target, stack))
+    note(f"a monitor that answered at {_url(place)} has confirmed the withdrawal")
 
 
 @contextmanager
@@ -79,7 +82,8 @@ def managed(provider: Provider, named: Sequence[Named]) -> Iterator[Management]:
                 places += [connected(target, stack) for target in each.targets()]
             except WalletError as error:
                 lost[name(each)] = error
-        with provider.manage(places) as app:
+        # A program may have named by its URL a node that a command knows by its name.
+        with provider.manage(list({_url(place): place for place in places}.values())) as app:
             app.failures |= lost
             yield app
 
@@ -88,32 +92,9 @@ def name(named: Named) -> str:
     return named.cluster if isinstance(named, Cluster) else named.node
 
 
-class Known:
-    """The nodes and clusters that this machine has deployed an app to, and that still have it."""
-
-    def __init__(self, app: str) -> None:
-        self._file = home("releases", app[:32]) / "nodes.json"
-
-    def all(self) -> list[Named]:
-        listed = json.loads(files.read(self._file, _WHAT)) if self._file.exists() else []
-        return [
-            (Cluster if each["cluster"] else Target)(
-                each["name"],
-                each["test_root"] and Path(each["test_root"]),
-                each["only"] and tuple(each["only"]),
-            )
-            for each in listed
-        ]
-
-    def update(self, added: Sequence[Named] = (), removed: Sequence[Named] = ()) -> None:
-        gone = {name(each) for each in (*added, *removed)}
-        listed = [
-            {
-                "name": name(each),
-                "cluster": isinstance(each, Cluster),
-                "test_root": each.test_root and str(each.test_root.absolute()),
-                "only": each.only,
-            }
-            for each in (*(old for old in self.all() if name(old) not in gone), *added)
-        ]
-        files.write(self._file, json.dumps(listed).encode(), _WHAT)
+def known(provider: Provider) -> list[Named]:
+    """Where this machine has deployed the app."""
+    return [
+        (Cluster if cluster else Target)(name, Path(root) if root else None, only)
+        for name, cluster, root, only in provider.addresses()
+    ]

@@ -29,6 +29,8 @@ class Target:
     only: Collection[str] | None = None
     # Another's gateway gave the address, which earns it none of our local rights or trust.
     foreign: bool = False
+    # As the user named the cluster that it is a node of, if any.
+    cluster: str | None = None
 
     def targets(self) -> list["Target"]:
         return [self]
@@ -77,7 +79,9 @@ class Cluster:
         url, root = self._resolve()
         if not (listed := listed_nodes(url)):
             raise Unavailable(f"the cluster at {url} has no node that is up")
-        return [Target(each.url, self.test_root, self.only, foreign=not root) for each in listed]
+        return [
+            Target(each.url, self.test_root, self.only, not root, self.cluster) for each in listed
+        ]
 
     def _resolve(self) -> tuple[str, Path | None]:
         """Its URL, and its nodes' test root if they all boot on this machine."""

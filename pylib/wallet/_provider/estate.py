@@ -8,6 +8,7 @@ from wallet._client.caller import Caller, own_file
 from wallet._errors import VerificationError, WalletError
 from wallet._provider.history import History
 from wallet._provider.keys import Keys
+from wallet._provider.known import Known
 from wallet._provider.sites import Site
 from wallet._system.home import home
 
@@ -18,8 +19,8 @@ class Estate:
     def __init__(self, keys: Keys, key_file: Path, app_file: Path, throwaway: bool) -> None:
         self._locked: Keys | None = keys
         self._key_file, self.app_file, self._throwaway = key_file, app_file, throwaway
-        self.folder = None if throwaway else home("releases", keys.app.hex()[:32])
-        self.history = History(self.folder, keys.derive(b"history key"))
+        folder = None if throwaway else home("releases", keys.app.hex()[:32])
+        self.history, self.known = History(folder, keys.derive(b"history key")), Known(folder)
 
     @property
     def keys(self) -> Keys:

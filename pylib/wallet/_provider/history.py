@@ -66,6 +66,11 @@ class History:
         found = (self.find(bytes.fromhex(file.stem)) for file in kept)
         return sorted((each[0] for each in found if each), key=lambda policy: -policy.version)
 
+    def drop(self, digest: bytes) -> None:
+        """Forgets a release that never became current, so that no rollback returns to it."""
+        if self._folder:
+            self._file(digest, "release").unlink(missing_ok=True)
+
     def prune(self, serving: Collection[bytes]) -> None:
         kept = sorted(self.policies(), key=lambda policy: policy.digest not in serving)[:MAX_KEPT]
         needed = {policy.digest for policy in kept}

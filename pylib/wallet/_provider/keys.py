@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from wallet._formats.messages import ID
 from wallet._formats.records import Record, Refused
 from wallet._formats.released import KEYS_1
 from wallet._provider import roster
+from wallet._provider.passphrase import LOCKED, Lock, unlock
 from wallet._provider.roster import MAX_REVOKED, Lineup, Roster
 from wallet._system import files
 from wallet._system.locks import locked
@@ -34,6 +35,8 @@ _KEYS = Record(
     roster=bytes,
     platform=bytes,
     epochs={"storage": [int], "state": [int]},
+    withheld=[int],
+    withdrawn=bool,
     callers=[{"id": ID, "name": str, "functions": [str]}],
     revoked=[ID],
 )
@@ -49,14 +52,19 @@ class Standing:
     epochs: Epochs = field(default_factory=Epochs)
     # The widest whose monitors may have been given the app key.
     platform: Platform | None = None
+    # Epochs of rotations that were undone. They may hold data, and are not for this app key.
+    withheld: tuple[int, ...] = ()
+    # Whether the app has been withdrawn from a node since it was last deployed.
+    withdrawn: bool = False
 
     def rotated(self, epoch: int) -> "Standing":
         """With a new app key, which no release has yet, and new keys for what is stored."""
-        if max(len(self.epochs.storage), len(self.epochs.state)) >= MAX_EPOCHS:
+        if max(len(self.epochs.storage), len(self.epochs.state)) + len(self.withheld) >= MAX_EPOCHS:
             raise WalletError(
                 f"the app's keys have {MAX_EPOCHS} epochs: `wallet storage reencrypt` closes some"
             )
-        epochs = Epochs((epoch, *self.epochs.storage), (epoch, *self.epochs.state))
+        new = (epoch, *self.withheld)
+        epochs = Epochs((*new, *self.epochs.storage), (*new, *self.epochs.state))
         return Standing(crypto.generate_key(), replace(self.lineup, releases=()), epochs)
 
 
@@ -73,22 +81,28 @@ class Certified:
 class Keys:
     """The key file's contents. Each change is on disk before a message that rests on it exists."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, passphrase: str | None = None, data: bytes = b"") -> None:
+        """From `data` if there is any, which is then only said to be of `path`."""
         self._path = path
+        self.lock: Lock | None = None
         self.revoked: set[bytes] = set()
         self._callers: list[Certified] = []
         # The highest version that has been used, and that of the roster behind `standing`.
         self._version = self._settled = 0
         self._roster = b""
-        if not path.exists():
+        # Whether the file had format 1 when it was read.
+        self.is_first = False
+        if not data and not path.exists():
+            self.lock = Lock(passphrase) if passphrase else None
             self.signer, self.standing = crypto.generate_key(), Standing(crypto.generate_key())
             # It names stored objects, so nothing replaces it.
             self.storage_key = os.urandom(32)
             self.save()
             return
-        if path.stat().st_mode & 0o077:
+        if not data and path.stat().st_mode & 0o077:
             raise WalletError(f"others can use the {_WHAT} {path}: run `chmod 600` on it")
-        self._load(files.read(path, _WHAT, _MAX_SIZE), f"{_WHAT} {path}")
+        record, self.lock = unlock(data or read(path), path, passphrase)
+        self._load(record, f"{_WHAT} {path}")
 
     @property
     def app(self) -> bytes:
@@ -201,6 +215,9 @@ class Keys:
         self.save()
 
     def save(self) -> None:
+        self.write(self._path, self.lock)
+
+    def write(self, path: Path, lock: Lock | None) -> None:
         record = _KEYS.encode(
             signer=crypto.private_bytes(self.signer),
             app_key=crypto.private_bytes(self.app_key),
@@ -209,13 +226,18 @@ class Keys:
             roster=self._roster,
             platform=self.standing.platform.record if self.standing.platform else b"",
             epochs=self.standing.epochs.encode(),
+            withheld=list(self.standing.withheld),
+            withdrawn=self.standing.withdrawn,
             callers=[
                 {"id": bytes.fromhex(each.id), "name": each.name, "functions": each.functions or []}
                 for each in self._callers
             ],
             revoked=sorted(self.revoked),
         )
-        files.write(self._path, record, _WHAT, mode=0o600)
+        files.write(path, lock.seal(self.app, record) if lock else record, _WHAT, mode=0o600)
+        # A power cut must not take back the file's name, nor that of a folder made for it.
+        for folder in path.absolute().parents[:3]:
+            _sync(folder)
 
     def _load(self, data: bytes, what: str) -> None:
         is_first = KEYS_1.describes(data)
@@ -227,14 +249,21 @@ class Keys:
             raise Refused(what, "it does not hold P-384 keys") from None
         self.storage_key, self._version = keys["storage_key"], keys["version"]
         if is_first:
-            self._settled = self._version
+            self._settled, self.is_first = self._version, True
             return
         lineup, self._roster = Lineup(), keys["roster"]
         if self._roster:
             latest = Roster.verify(self._roster, crypto.public_bytes(self.signer))
             lineup, self._settled = latest.lineup(self.app_key), latest.version
         platform = Platform.decode(keys["platform"], what) if keys["platform"] else None
-        self.standing = Standing(self.app_key, lineup, Epochs.decode(keys["epochs"]), platform)
+        self.standing = Standing(
+            self.app_key,
+            lineup,
+            Epochs.decode(keys["epochs"]),
+            platform,
+            tuple(keys["withheld"]),
+            keys["withdrawn"],
+        )
         self.revoked = set(keys["revoked"])
         self._callers = [
             Certified(each["name"], each["id"].hex(), each["functions"] or None, revoked=False)
@@ -247,9 +276,37 @@ class Keys:
         return crypto.sign(self.signer, roster.encode(signer, version, lineup, self.revoked, *keys))
 
 
+def _sync(folder: Path) -> None:
+    try:
+        with ExitStack() as stack, suppress(PermissionError):  # then it is not one that was made
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            os.fsync(descriptor)
+    except OSError as error:
+        raise WalletError(f"cannot sync the folder {folder}: {error.strerror}") from error
+
+
+def read(path: Path) -> bytes:
+    if not (data := files.read(path, _WHAT, _MAX_SIZE)):
+        raise Refused(f"{_WHAT} {path}", "it is empty")
+    return data
+
+
+def app_of(path: Path) -> bytes | None:
+    """The id of the app whose key file is `path`, if it is one. No passphrase is needed."""
+    try:
+        data = read(path)
+        return (
+            LOCKED.decode(data, _WHAT)["app"]
+            if LOCKED.describes(data)
+            else Keys(path, data=data).app
+        )
+    except WalletError:
+        return None
+
+
 @contextmanager
-def open_keys(path: Path) -> Iterator[Keys]:
-    """The keys in `path`, made if need be. No other process uses them meanwhile."""
+def holding(path: Path) -> Iterator[None]:
+    """No other process uses the key file `path` during the block."""
     with ExitStack() as stack:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -257,4 +314,11 @@ def open_keys(path: Path) -> Iterator[Keys]:
             stack.enter_context(locked(path.with_name(f"{path.name}.wallet-lock")))
         except OSError as error:
             raise WalletError(f"cannot lock the {_WHAT} {path}: {error.strerror}") from error
-        yield Keys(path)
+        yield
+
+
+@contextmanager
+def open_keys(path: Path, passphrase: str | None = None) -> Iterator[Keys]:
+    """The keys in `path`, made if need be."""
+    with holding(path):
+        yield Keys(path, passphrase)

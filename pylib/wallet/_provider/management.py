@@ -92,14 +92,12 @@ class Management:
         """Deploys a kept release again under a higher version: by default the one before this."""
         self._require_all("the rollback was not started, and not acknowledged")
         current = self._apps[0]
-        others = [each for each in self._estate.history.policies() if each != current._policy]
-        serving = self._estate.keys.standing.lineup.releases
-        if version is None and len(serving) > 1:
-            version = serving[1].version
+        if version == current.version:
+            raise WalletError(f"{version} is the current release")
         wanted = [
-            p
-            for p in others
-            if p.version == version or (not version and p.version < current.version)
+            policy
+            for policy in self._estate.history.policies()
+            if (policy.version == version if version else policy.version < current.version)
         ]
         if not wanted or not (kept := self._estate.history.find(wanted[0].digest)):
             which = f"earlier release {version}" if version else "earlier release"
@@ -168,4 +166,7 @@ class Management:
     def _require_all(self, what: str) -> None:
         if self.failures or not self._sites:
             causes = "; ".join(f"{name}: {error}" for name, error in self.failures.items())
-            raise Unavailable(f"{what} by every node: {causes or 'none was given'}")
+            raise Unavailable(
+                f"{what} by every node: {causes or 'none was given'}. For one that is gone for "
+                "good, see `wallet withdraw --forget`"
+            )

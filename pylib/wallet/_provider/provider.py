@@ -14,16 +14,17 @@ from wallet._client.evidence import TestRoot
 from wallet._client.node import Node
 from wallet._errors import VerificationError, WalletError
 from wallet._formats import crypto
-from wallet._provider import builder, provisioning
+from wallet._provider import builder, provisioning, whereabouts
 from wallet._provider.contents import Contents, secret_values
 from wallet._provider.estate import Estate
-from wallet._provider.keys import Certified, open_keys
+from wallet._provider.keys import Certified, Keys, holding, open_keys, read
+from wallet._provider.known import Address
 from wallet._provider.management import Management
+from wallet._provider.passphrase import Lock
 from wallet._provider.roster import Lineup
 from wallet._provider.sites import Place, Places, Site, sites
 from wallet._provider.switch import Switch, Wish
 from wallet._system import files
-from wallet._system.home import home
 
 
 class Superseded(WalletError):
@@ -47,8 +48,8 @@ class Provider:
     """The owner of the app at `path`: a file with a handler, or a folder.
 
     The app's identity is its key file, `keys`. By default that is under WALLET_HOME and goes with
-    the app's absolute path. `test_root` is as for Client. A `throwaway` app leaves no releases and
-    no credential in WALLET_HOME.
+    the app's absolute path. `test_root` is as for Client. `passphrase` opens an encrypted key file,
+    and encrypts a new one. A `throwaway` app leaves no releases and no credential in WALLET_HOME.
     """
 
     def __init__(
@@ -57,29 +58,27 @@ class Provider:
         *,
         test_root: TestRoot = None,
         keys: files.StrPath | None = None,
+        passphrase: str | None = None,
         throwaway: bool = False,
     ) -> None:
         self._path = Path(path).resolve()
         if self._path.name == "wallet.toml":
             self._path = self._path.parent
         self._test_root, self._throwaway = test_root, throwaway
-        place = crypto.digest(os.fsencode(self._path)).hex()[:32]
-        self.keys = Path(keys).resolve() if keys else home("apps") / f"{place}.key"
+        self._passphrase = passphrase
+        self.keys = Path(keys).resolve() if keys else whereabouts.key_file(self._path)
         # A lone function is not a project: nothing is written beside it.
         is_project = (self._path / "wallet.toml").is_file()
-        self.app_file = self._path / APP_FILE if is_project else home("apps") / f"{place}.app"
-
-    @property
-    def id(self) -> str:
-        """The app's id, in hex."""
-        with self._estate() as estate:
-            return estate.keys.app.hex()
+        self.app_file = (
+            self._path / APP_FILE if is_project else whereabouts.usual(self._path, ".app")
+        )
 
     def build(self) -> Build:
         """Builds the source as it is now. The bundles are valid until the key is rotated."""
         built = with_values(builder.build(self._path))
         contents = Contents.of(built)
-        with open_keys(self.keys) as keys:
+        with self._estate(create=True) as estate:
+            keys = estate.keys
             rules = contents.policy(crypto.public_bytes(keys.signer), 1, keys.app_key, {}).rules
             bundles = {rule.name: contents.bundle(keys.app, keys.app_key, rule) for rule in rules}
         return Build({rule.name: contents.image(rule.zygote) for rule in rules}, bundles, built)
@@ -159,7 +158,19 @@ class Provider:
         with self._estate() as estate:
             return estate.keys.callers()
 
-    def withdraw(self, node: Node | str, *, test_root: TestRoot = None) -> None:
+    def addresses(self) -> list[Address]:
+        """The nodes and clusters that this machine has deployed the app to, and that have it."""
+        with self._estate() as estate:
+            return estate.known.all()
+
+    def forget(self, name: str) -> None:
+        """Takes a node or cluster that is gone for good off the `addresses`."""
+        with self._estate() as estate:
+            if name not in [each.name for each in estate.known.all()]:
+                raise WalletError(f"this machine has no record of the app on {name}")
+            estate.known.update(removed=[name])
+
+    def withdraw(self, node: Node | str | Place, *, test_root: TestRoot = None) -> None:
         """Ends every release on `node`, and returns once a monitor has confirmed it.
 
         That speaks only for the monitor that answered: a hostile host can have another one answer,
@@ -170,7 +181,13 @@ class Provider:
             [site] = sites(node, test_root or self._test_root, keys, stack)
             site.survey()
             apps = estate.apps([site])
-            roster = keys.commit(replace(keys.standing, lineup=Lineup()), keys.reserve())
+            names = [each.name for each in site.addresses]
+            keys.standing = replace(keys.standing, withdrawn=True)
+            if all(each.name in names for each in estate.known.all()):
+                # With its last node, the app's releases end for good.
+                roster = keys.commit(replace(keys.standing, lineup=Lineup()), keys.reserve())
+            else:
+                roster = keys.withdrawal()
             # It holds no secret, so it goes even to a monitor that the app no longer accepts.
             answer = site.node.load_policy(roster)
             try:
@@ -181,12 +198,57 @@ class Provider:
             except WalletError as error:
                 message = f"the withdrawal was sent, but is not confirmed: {error}"
                 raise VerificationError(message) from error
+            # A cluster has further nodes.
+            estate.known.update(removed=[each.name for each in site.addresses if not each.cluster])
+
+    def set_passphrase(self, passphrase: str | None) -> None:
+        """Encrypts the key file from now on, or with None leaves it in clear."""
+        with self._estate() as estate:
+            estate.keys.lock = None if passphrase is None else Lock(passphrase)
+            estate.keys.save()
+        self._passphrase = passphrase
+
+    def export_keys(self, output: files.StrPath, passphrase: str) -> None:
+        """Writes the keys to the new file `output`, encrypted under `passphrase`."""
+        if os.path.lexists(output):
+            raise WalletError(f"{output} exists already")
+        with self._estate() as estate:
+            estate.keys.write(Path(output), Lock(passphrase))
+
+    def import_keys(self, backup: files.StrPath) -> None:
+        """Makes a copy of `backup` the key file, unless there is one."""
+        keys = Keys(Path(backup), self._passphrase, read(Path(backup)))
+        if self.app_file.exists() and App.load(self.app_file).id != keys.app.hex():
+            raise WalletError(f"{backup} is of another app than {self.app_file}")
+        with holding(self.keys):
+            if self.keys.exists():
+                raise WalletError(f"{self.keys} exists, and may be newer: move it away first")
+            keys.write(self.keys, keys.lock)
+        whereabouts.remember(self._path, self.keys)
+
+    def _check_is_new(self) -> None:
+        """An app file without its keys must not quietly become another app's."""
+        with suppress(VerificationError):
+            if self.app_file.exists():
+                id = App.load(self.app_file).id
+                found = "".join(
+                    f" Its keys are in {each}."
+                    for each in whereabouts.matching(bytes.fromhex(id))[:1]
+                )
+                raise WalletError(
+                    f"{self.app_file} is of the app {id[:16]}, but there is no key file "
+                    f"{self.keys}.{found} Name that app's key file with --keys, restore it with "
+                    "`wallet keys import`, or delete the app file to start a new app"
+                )
 
     @contextmanager
     def _estate(self, *, create: bool = False) -> Iterator[Estate]:
-        if not (create or self.keys.exists()):
-            raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
-        with open_keys(self.keys) as keys:
+        if not self.keys.exists():
+            self._check_is_new()
+            if not create:
+                raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
+        with open_keys(self.keys, self._passphrase) as keys:
+            whereabouts.remember(self._path, self.keys)
             estate = Estate(keys, self.keys, self.app_file, self._throwaway)
             try:
                 yield estate
@@ -226,8 +288,9 @@ class Rollout:
 
     def is_latest(self, app: App) -> bool:
         """Whether no update, rotation or withdrawal has followed `app`."""
-        current = self._estate.keys.standing.lineup.releases[:1]
-        return [release.digest for release in current] == [app._policy.digest]
+        standing = self._estate.keys.standing
+        current = [release.digest for release in standing.lineup.releases[:1]]
+        return current == [app._policy.digest] and not standing.withdrawn
 
     def deploy(
         self, node: Places, *, test_root: TestRoot = None, functions: Collection[str] | None = None

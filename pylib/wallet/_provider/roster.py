@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from wallet._errors import WalletError
 from wallet._formats import crypto
 from wallet._formats.messages import ID, ROSTER, ROSTER_KEYS
+from wallet._formats.policy import Access
 from wallet._formats.records import DIGEST, NONCE, split
 from wallet._provider.io_function import handle
 from wallet._provider.provisioning import app_secret
@@ -25,6 +26,7 @@ class Listed:
     digest: bytes
     version: int
     secrets: tuple[str, ...] = ()
+    access: Access = field(default_factory=Access)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Roster:
         keys = ROSTER_KEYS.decode(bytes(plain), _WHAT)
         digests = split(self._keys["releases"], DIGEST, _WHAT)
         releases = (
-            Listed(digest, noted["version"], tuple(noted["secrets"]))
+            Listed(digest, noted["version"], tuple(noted["secrets"]), Access(**noted["access"]))
             for digest, noted in zip(digests, json.loads(keys["notes"]), strict=True)
         )
         secrets = {secret.pop("name"): secret for secret in json.loads(keys["secrets"])}
@@ -96,7 +98,10 @@ def encode(
     """The record. With no release it is a withdrawal, and holds no key."""
     nonce, sealed = os.urandom(NONCE), b""
     if lineup.releases:
-        notes = [{"version": each.version, "secrets": each.secrets} for each in lineup.releases]
+        notes = [
+            {"version": each.version, "secrets": each.secrets, "access": asdict(each.access)}
+            for each in lineup.releases
+        ]
         secrets = [
             {"name": name, "handle": handle(app_key, name), **secret}
             for name, secret in lineup.secrets.items()

@@ -1,8 +1,9 @@
 """One node as a provider works on it."""
 
+import os
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wallet._attestation.platform import Platform
 from wallet._client.app import App
@@ -19,6 +20,7 @@ from wallet._formats.routing import bundle_id
 from wallet._provider import provisioning
 from wallet._provider.contents import Contents, placed
 from wallet._provider.keys import OWN_CALLER, Keys
+from wallet._provider.known import Address
 from wallet._system.progress import note, note_logs, step
 
 
@@ -29,6 +31,8 @@ class Place:
     node: Node | str
     test_root: TestRoot = None
     functions: Collection[str] | None = None
+    # How its provider named it, if not by its URL.
+    address: Address | None = None
 
 
 Places = Node | str | Place | Sequence[Node | str | Place]
@@ -41,13 +45,22 @@ class Site:
         self.node = connect(place.node, cleanup)
         self.name = str(getattr(self.node, "url", "the node"))
         self.only = [place.functions] if isinstance(place.functions, str) else place.functions
-        self._test_root, self._keys = place.test_root, keys
+        self._test_root, self._keys, self._address = place.test_root, keys, place.address
         self.roster = b""
         self.serving: list[bytes] = []
         self.app: App | None = None
         self._bundles: set[bytes] = set()
         self.appraiser: Appraiser
         self.monitor: Attested
+
+    @property
+    def addresses(self) -> list[Address]:
+        """How to reach it again, unless it is a Monitor of this process."""
+        if self._address or not isinstance(url := getattr(self.node, "url", None), str):
+            return [self._address] if self._address else []
+        root = self._test_root
+        path = None if root is None or isinstance(root, bytes) else os.path.abspath(root)
+        return [Address(url, False, path, self.only)]
 
     def survey(self) -> None:
         held = HOLDINGS.decode(self.node.holdings(self._keys.app), "the node's holdings")
@@ -120,6 +133,4 @@ def sites(places: Places, test_root: TestRoot, keys: Keys, cleanup: ExitStack) -
     """`test_root` is for the places that have none."""
     listed = places if isinstance(places, Sequence) and not isinstance(places, str) else [places]
     given = (each if isinstance(each, Place) else Place(each) for each in listed)
-    return [
-        Site(Place(p.node, p.test_root or test_root, p.functions), keys, cleanup) for p in given
-    ]
+    return [Site(replace(p, test_root=p.test_root or test_root), keys, cleanup) for p in given]

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from wallet._attestation.platform import Platform
 from wallet._client.app import App, issue
 from wallet._errors import WalletError
 from wallet._formats import crypto
-from wallet._formats.policy import MAX_ALL_EARLIER, MAX_EARLIER, MAX_RELEASES, Policy
+from wallet._formats.policy import MAX_ALL_EARLIER, MAX_EARLIER, MAX_RELEASES, Access, Policy
 from wallet._formats.records import Refused
 from wallet._provider.contents import Contents, check_placeable
 from wallet._provider.estate import Estate
 from wallet._provider.keys import Standing
 from wallet._provider.roster import Listed
 from wallet._provider.sites import Site
+from wallet._system import files
 from wallet._system.progress import note, note_failure
 
 
@@ -44,6 +44,8 @@ class Switch:
         earlier = [self._before.platform, self._previous._platform if self._previous else None]
         narrowed = any(each.widenings(wish.platform) for each in earlier if each)
         self.rotates = wish.rotate_key or narrowed
+        if self._keys.is_first and not apps:
+            note(f"without its old {estate.app_file}, state that the app has sealed will not open")
         if narrowed and not wish.rotate_key:
             note("the app accepts fewer platforms than it did, so its key is being rotated")
 
@@ -58,29 +60,25 @@ class Switch:
         version = keys.reserve()
         policy, after = self._plan(version)
         app = issue(keys.signer, policy, wish.platform, self._previous, after.epochs, version)
-        waiting = Path(f"{self._estate.app_file}.next")
         switched: list[Site] = []
         try:
             for site in self._sites:
                 self._stage(site, policy, after, version)
             # Whatever needs room on this machine's disk comes before the switch.
             self._estate.history.keep(policy, wish.contents)
+            self._estate.known.update([each for site in self._sites for each in site.addresses])
             app._caller = self._estate.own_caller()
-            app.save(waiting)
-            for site in self._sites:
-                site.node.add_app_file(keys.app, bytes(app))
-            roster = keys.commit(after, version)
-            for site in self._sites:
-                switched.append(site)
-                if site.order(roster)[:1] != (policy.digest,):
-                    raise Refused("acknowledgement", f"{site.name} has lost the staged release")
-            _rename(waiting, self._estate.app_file)
+            with files.staged(self._estate.app_file, bytes(app), "app file"):
+                for site in self._sites:
+                    site.node.add_app_file(keys.app, bytes(app))
+                roster = keys.commit(after, version)
+                for site in self._sites:
+                    switched.append(site)
+                    if site.order(roster)[:1] != (policy.digest,):
+                        raise Refused("acknowledgement", f"{site.name} has lost the staged release")
         except BaseException:
             self._undo(switched, after)
             raise
-        finally:
-            with suppress(OSError):
-                waiting.unlink()
         self._estate.history.prune([release.digest for release in after.lineup.releases])
         return app
 
@@ -95,10 +93,16 @@ class Switch:
             and (same := replace(policy, version=serving[0].version)).digest == serving[0].digest
         ):
             policy, serving = same, serving[1:]
-        current = Listed(policy.digest, policy.version, wish.contents.secrets)
-        releases = [current] if wish.retire_earlier else [current, *serving][:MAX_RELEASES]
+        current = Listed(policy.digest, policy.version, wish.contents.secrets, policy.access)
+        staying = []
+        for earlier in () if wish.retire_earlier else serving:
+            if why := _exposure(earlier.access, policy.access):
+                note(f"release {earlier.version} {why}, so it ends with this switch")
+            else:
+                staying.append(earlier)
+        releases = [current, *staying][:MAX_RELEASES]
         lineup = base.lineup.only(releases, wish.values)
-        return policy, replace(base, lineup=lineup, platform=wish.platform)
+        return policy, replace(base, lineup=lineup, platform=wish.platform, withdrawn=False)
 
     def _stage(self, site: Site, policy: Policy, after: Standing, version: int) -> None:
         new = site.stage(policy, self._wish.contents, after.app_key, version)
@@ -123,18 +127,27 @@ class Switch:
         """Leaves the earlier releases serving, on each node that answers."""
         keys, before = self._keys, self._before
         if keys.standing is not before:
-            # Something may have been stored in a new epoch. And a caller that follows the app may
-            # have pinned the new release, so that stays too if it can.
-            releases = before.lineup.releases
-            if switched and releases and not self.rotates:
+            # A caller that follows the app may have pinned the new release, so it stays if it can.
+            releases, access = before.lineup.releases, self._wish.contents.access
+            is_wider = any(_exposure(access, each.access) for each in releases)
+            if switched and releases and not (self.rotates or is_wider):
                 releases = tuple(dict.fromkeys([*releases, after.lineup.releases[0]]))
             lineup = after.lineup.only(releases[:MAX_RELEASES], before.lineup.secrets)
-            keys.standing = before = replace(before, lineup=lineup, epochs=after.epochs)
+            before = replace(before, lineup=lineup)
+            if self.rotates and switched:
+                # The old app key must open nothing that was stored under the new one.
+                new = (after.epochs.storage[0], *before.withheld)
+                before = replace(before, withheld=new)
+                note("the key is NOT rotated, and what was just stored opens only once it is")
+            keys.standing = before
             try:
                 self._switch_back(switched, before)
             except WalletError as error:
                 if switched:
                     note_failure("the switch could not be undone, so deploy again", error)
+        if (attempt := after.lineup.releases[0]) not in self._before.lineup.releases:
+            with suppress(OSError):
+                self._estate.history.drop(attempt.digest)
         for site in self._sites:
             with suppress(WalletError):
                 site.node.unstage(keys.app)
@@ -155,6 +168,15 @@ class Switch:
                 note_failure(f"{site.name} may have switched, so deploy again", error)
 
 
+def _exposure(earlier: Access, current: Access) -> str | None:
+    """What a provider has just stopped giving away, and an earlier release still would."""
+    if earlier.public > current.public:
+        return "is public"
+    if earlier.logs == "caller" != current.logs:
+        return "shows callers its logs and source"
+    return "shares its zygote" if earlier.share_zygote > current.share_zygote else None
+
+
 def _earlier(apps: Sequence[App]) -> dict[str, tuple[bytes, ...]]:
     """Each function's measurements in files of format 1, whose state was sealed to its code."""
     found: list[tuple[str, bytes]] = []
@@ -166,10 +188,3 @@ def _earlier(apps: Sequence[App]) -> dict[str, tuple[bytes, ...]]:
     for name, code in islice(dict.fromkeys(found), MAX_ALL_EARLIER):
         earlier[name] = (*earlier.get(name, ()), code)[:MAX_EARLIER]
     return earlier
-
-
-def _rename(waiting: Path, app_file: Path) -> None:
-    try:
-        waiting.replace(app_file)
-    except OSError as error:
-        raise WalletError(f"cannot write the app file {app_file}: {error.strerror}") from error

@@ -52,7 +52,9 @@ class Caller(Kernel):
         struct.pack_into("<4Q", self.pages, self.place(self.out_list), target, *self._addresses[5:])
         input = input or (self.in_list, 0, len(data))
         output = output or (self.out_list, 0, 4 * 4096)
-        struct.pack_into("<2I11Q", self.pages, 0, VERSION, op, handle, argument, *input, *output, 0, 0, 0)
+        struct.pack_into(
+            "<2I11Q", self.pages, 0, VERSION, op, handle, argument, *input, *output, 0, 0, 0
+        )
 
     def send(self) -> RawAnswer:
         assert self.svsm(WALLET, 0, self.call_page)[0] == 0
