@@ -14,8 +14,10 @@ pub const VERSION: u32 = 2;
 pub const REPLY_OFFSET: u64 = 0x100;
 /// The longest buffer that a call may name.
 pub const MAX_BUFFER: u64 = 1 << 30;
-/// The longest input of a call that carries neither image chunks, a bundle nor a request.
-pub const MAX_MESSAGE: u64 = 256 << 10;
+/// The longest input of [`Op::LoadPolicy`].
+pub const MAX_POLICY_MESSAGE: u64 = 256 << 10;
+/// The longest nonce, query or message about a channel.
+pub const MAX_MESSAGE: u64 = 16 << 10;
 /// An output buffer of this size holds the answer to any call but [`Op::Invoke`] and [`Op::Run`].
 pub const MAX_ANSWER: u64 = 16 << 10;
 /// See [`Op::CreateTrustlet`].
@@ -123,7 +125,7 @@ pub enum Cause {
     UnknownApp = 1,
     /// [`Status::Refused`]: the channel is not open. Opening another mends that.
     UnknownChannel = 2,
-    /// [`Status::Busy`]: another vCPU holds the handle, for about a time slice.
+    /// [`Status::Busy`]: another vCPU holds the handle, or loads a policy, for about a time slice.
     HandleInUse = 3,
     /// [`Status::Busy`]: the monitor's own memory is full. Deleting any process relieves it.
     HeapFull = 4,

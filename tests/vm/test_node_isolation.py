@@ -115,6 +115,6 @@ def test_the_monitor_wipes_what_it_frees(node):
     marker = secrets.token_bytes(32)
     with node.remote() as remote, pytest.raises(VerificationError):
         # The monitor copies it to its heap, and refuses it without reading that far.
-        remote.open_channel(bytes(100_000) + marker + bytes(100_000))
+        remote.load_policy(bytes(100_000) + marker + bytes(100_000))
     # Any copy that is left is the guest's own.
     assert all(readers(node, address) for address in find(node, marker))

@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Buffer, MAX_BUFFER, MAX_MESSAGE, Status};
+use wallet_abi::call::{Buffer, MAX_BUFFER, Status};
 use wallet_protocol::{Aborted, Sink, Source};
 use zerocopy::IntoBytes;
 
@@ -44,10 +44,10 @@ impl<'a> GuestBuffer<'a> {
         self.done
     }
 
-    /// All the rest of a short message.
-    pub fn read_message(&mut self) -> Result<Vec<u8>, Halt> {
-        if self.remaining() > MAX_MESSAGE {
-            return Err(Halt::invalid("the message is longer than 256 KiB"));
+    /// All the rest of a message, which may have `most` bytes.
+    pub fn read_message(&mut self, most: u64) -> Result<Vec<u8>, Halt> {
+        if self.remaining() > most {
+            return Err(Halt::refused("message refused: it is too long"));
         }
         let mut message = vec![0; self.remaining() as usize];
         self.read(&mut message)?;

@@ -6,16 +6,17 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use spin::Mutex;
 use wallet_abi::PAGE_SIZE;
-use wallet_abi::call::{Call, Info, MAX_LINKS, MAX_RELEASED, Op, REPLY_OFFSET, Reply, VERSION};
+use wallet_abi::call::{Call, Cause, Info, Op, REPLY_OFFSET, Reply, VERSION};
+use wallet_abi::call::{MAX_LINKS, MAX_MESSAGE, MAX_POLICY_MESSAGE, MAX_RELEASED};
 use wallet_paging::Ram;
-use wallet_protocol::{Protocol, Source};
+use wallet_protocol::{Error, Protocol, Source};
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use crate::answer::Halt;
 use crate::buffer::GuestBuffer;
 use crate::image::Image;
 use crate::instance::Turn;
-use crate::platform::{RELEASE_RESERVE, Random, require_heap};
+use crate::platform::{HEAP_FULL, RELEASE_RESERVE, Random, require_heap};
 use crate::pool::Pool;
 use crate::process::{Process, Role};
 use crate::table::Table;
@@ -28,6 +29,8 @@ pub struct Monitor {
     pool: Arc<Pool>,
     table: Mutex<Table>,
     ledger: Mutex<Ledger>,
+    /// One provision or roster at a time, since each takes up to 1 MiB of the heap while it is read.
+    loading: Mutex<()>,
 }
 
 impl Monitor {
@@ -38,6 +41,7 @@ impl Monitor {
             pool: Arc::new(Pool::new(ram)),
             table: Mutex::default(),
             ledger: Mutex::default(),
+            loading: Mutex::default(),
         }
     }
 
@@ -127,22 +131,14 @@ impl Monitor {
             Op::Info => output.write_answer(self.info(platform).as_bytes())?,
             Op::Donate => self.pool.donate(platform, call.argument)?,
             Op::AttestMonitor => {
-                let nonce = input.read_message()?;
+                let nonce = input.read_message(MAX_MESSAGE)?;
                 output.write_answer(
                     &protocol.attest_monitor(&nonce, |data| platform.report(data))?,
                 )?;
             }
-            Op::LoadPolicy => {
-                let (message, room) = (
-                    input.read_message()?,
-                    platform.heap_has_room(RELEASE_RESERVE),
-                );
-                let change = protocol.load_policy(&message, room, &mut Random(platform))?;
-                self.delete_disallowed(&change.app);
-                output.write_answer(&change.acknowledgement)?;
-            }
+            Op::LoadPolicy => output.write_answer(&self.load_policy(platform, input)?)?,
             Op::OpenChannel => {
-                let hello = input.read_message()?;
+                let hello = input.read_message(MAX_MESSAGE)?;
                 output.write_answer(&protocol.open_channel(&hello, &mut Random(platform))?)?;
             }
             Op::CreateZygote => {
@@ -170,18 +166,37 @@ impl Monitor {
                 output.write_answer(self.pool.release(platform, keep, most).as_bytes())?;
             }
             Op::Attest => {
-                let (process, nonce) = (target()?, input.read_message()?);
+                let (process, nonce) = (target()?, input.read_message(MAX_MESSAGE)?);
                 output.write_answer(&match process.function() {
                     Some(function) => protocol.attest_function(&nonce, function)?,
                     None => protocol.attest_zygote(&nonce, &process.image.measurement)?,
                 })?;
             }
             Op::Journal => {
-                output.write_answer(&protocol.attest_journal(&input.read_message()?)?)?
+                output.write_answer(&protocol.attest_journal(&input.read_message(MAX_MESSAGE)?)?)?
             }
             Op::Delete => self.delete(call.handle)?,
         }
         Ok(0)
+    }
+
+    /// Gives the acknowledgement.
+    fn load_policy(
+        &self,
+        platform: &dyn Platform,
+        input: &mut GuestBuffer,
+    ) -> Result<Vec<u8>, Halt> {
+        let busy = Halt::busy(Cause::HandleInUse, "another vCPU is loading a policy");
+        let _alone = self.loading.try_lock().ok_or(busy)?;
+        let message = input.read_message(MAX_POLICY_MESSAGE)?;
+        let room = platform.heap_has_room(RELEASE_RESERVE);
+        let change = match (self.protocol).load_policy(&message, room, &mut Random(platform)) {
+            // Idle processes may be what fills the heap, and the guest can delete those.
+            Err(Error::TooManyApps) if !room => return Err(HEAP_FULL),
+            change => change?,
+        };
+        self.delete_disallowed(&change.app);
+        Ok(change.acknowledgement)
     }
 
     fn create_trustlet(&self, function: u64, links: &mut GuestBuffer) -> Result<u64, Halt> {
@@ -206,7 +221,7 @@ impl Monitor {
             .function()
             .is_some_and(|function| !self.protocol.allows(function))
         {
-            return Err(wallet_protocol::Error::FunctionOutdated.into());
+            return Err(Error::FunctionOutdated.into());
         }
         table.insert(parents, &process)
     }

@@ -12,8 +12,10 @@ use crate::answer::Halt;
 /// progress on every vCPU, and for those that make room, so no allocation can fail.
 const HEAP_RESERVE: usize = 8 << 20;
 
-/// A release is staged only while this much is free, so that apps cannot crowd out requests.
+/// An app gets more of the heap only while this much is free, so that apps cannot crowd out requests.
 pub(crate) const RELEASE_RESERVE: usize = 2 * HEAP_RESERVE;
+
+pub(crate) const HEAP_FULL: Halt = Halt::busy(Cause::HeapFull, "the monitor's own memory is full");
 
 /// The guest named memory that is not its own to name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +46,8 @@ pub trait Platform {
 }
 
 pub(crate) fn require_heap(platform: &dyn Platform) -> Result<(), Halt> {
-    let full = Halt::busy(Cause::HeapFull, "the monitor's own memory is full");
     let room = platform.heap_has_room(HEAP_RESERVE);
-    room.then_some(()).ok_or(full)
+    room.then_some(()).ok_or(HEAP_FULL)
 }
 
 /// A platform as the protocol's source of randomness.

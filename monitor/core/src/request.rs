@@ -239,7 +239,9 @@ impl Request {
             .collect::<Result<_, _>>()?;
         let mut logs = self.values.reader(Part::Logs)?;
         let lengths = values.iter().map(Source::remaining);
-        let sealed = match pending.intermediate_length(next, lengths, logs.remaining()) {
+        let length = pending.intermediate_length(next, lengths, logs.remaining());
+        // Asked first, since a record without its answer would be a gap in the journal.
+        let sealed = match step.protocol.may_hand_on(pending).and(length) {
             Ok(length) => {
                 self.record(Verdict::HandedOn, &[][..], logs.clone(), length, step)?;
                 let (output, random) = (&mut *step.output, &mut Random(step.turn.platform));

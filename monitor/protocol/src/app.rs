@@ -104,6 +104,7 @@ impl App {
                 return Err(Error::TooManyReleases);
             }
             self.staged.push(release);
+            self.seen.reserve();
         }
         Ok(())
     }
@@ -133,10 +134,10 @@ impl App {
         if sealed.version >= self.staged_for {
             self.staged.clear();
         }
-        if serving.is_empty() {
+        (self.latest, self.roster, self.serving) = (latest, Arc::new(roster), serving);
+        if !self.is_held() {
             self.seen.forget_all();
         }
-        (self.latest, self.roster, self.serving) = (latest, Arc::new(roster), serving);
         Ok(())
     }
 }

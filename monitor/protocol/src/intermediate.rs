@@ -160,6 +160,12 @@ impl PendingReply {
 }
 
 impl Protocol {
+    /// Fails as [`Self::seal_intermediate`] would if the release of `pending` has been retired.
+    pub fn may_hand_on(&self, pending: &PendingReply) -> Result<(), Error> {
+        let release = self.state.lock().serving(&pending.to);
+        release.map(drop).map_err(|_| Error::IntermediateOutdated)
+    }
+
     /// Hands a one-shot request on before its stage `next`. `values` are its live values, in order.
     ///
     /// [`Error::IntermediateTooLarge`] and [`Error::IntermediateOutdated`] come before anything is

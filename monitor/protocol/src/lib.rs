@@ -66,8 +66,10 @@ pub mod limits {
     pub const RELEASES: usize = 4;
     /// Revoked callers of one app.
     pub const REVOKED: usize = 4096;
-    /// Open epochs of the key for sealed state.
+    /// Open epochs of the key for sealed state, and again of that for storage.
     pub const EPOCHS: usize = 256;
+    /// Bytes by which a roster may outgrow the last one that came while the monitor had room.
+    pub const ROSTER_GROWTH: usize = 8 << 10;
     /// Functions and chains that one certificate names.
     pub const GRANTED: u64 = 16;
     /// One-shot requests and intermediates of one app that are remembered.

@@ -48,7 +48,8 @@ impl<'a> Provision<'a> {
 impl Protocol {
     /// Carries out a provision or a roster. On an error nothing has changed.
     ///
-    /// Without `room` it takes only a roster, so that revoking and withdrawing always work.
+    /// Without `room` it takes no provision, and a roster only if that has grown by little. So
+    /// apps cannot fill the monitor's memory, and can still revoke and withdraw.
     pub fn load_policy(
         &self,
         message: &[u8],
@@ -57,7 +58,7 @@ impl Protocol {
     ) -> Result<PolicyChange, Error> {
         let signed = Signed::parse(message).ok_or(Error::PolicyMalformed)?;
         let (app, serving) = match Sealed::parse(signed.payload) {
-            Some(roster) => self.switch(&signed, &roster)?,
+            Some(roster) => self.switch(&signed, &roster, room)?,
             None if room => (self.stage(&signed, random)?, Vec::new()),
             None => return Err(Error::TooManyApps),
         };
@@ -99,13 +100,20 @@ impl Protocol {
     }
 
     /// Gives the app, and the digests of the releases that serve now.
-    fn switch(&self, signed: &Signed, sealed: &Sealed) -> Result<(Digest, Vec<Digest>), Error> {
+    fn switch(
+        &self,
+        signed: &Signed,
+        sealed: &Sealed,
+        room: bool,
+    ) -> Result<(Digest, Vec<Digest>), Error> {
         if !signed.is_by(&sealed.signer) {
             return Err(Error::PolicySignature);
         }
         let app = hash(&[&sealed.signer]);
         let releases = self.state.lock().listed(&app, sealed);
-        let roster = releases.first().map(|it| sealed.open(it)).transpose()?;
+        let allowance = (self.state.lock().app(&app)).map_or(0, |app| app.roster.allowance);
+        let open = |release: &Arc<_>| sealed.open(release, (!room).then_some(allowance));
+        let roster = releases.first().map(open).transpose()?;
         let serving = releases.iter().map(|it| it.policy.digest).collect();
         (self.state.lock()).switch(app, sealed, roster.unwrap_or_default(), releases)?;
         Ok((app, serving))

@@ -17,6 +17,9 @@ use zeroize::Zeroizing;
 /// An epoch's number, and then its key.
 pub(crate) type Epoch = [u8; 8 + 32];
 
+/// The key of objects' names, and each epoch. They are copied under the lock.
+const MOST_STORAGE: usize = 32 + limits::EPOCHS * size_of::<Epoch>();
+
 /// A roster as it arrives.
 pub(crate) struct Sealed<'a> {
     pub signer: PublicKey,
@@ -40,6 +43,8 @@ pub(crate) struct Roster {
     pub state: Zeroizing<Vec<Epoch>>,
     /// For I/O trustlets. The monitor never reads it.
     pub secrets: Zeroizing<Vec<u8>>,
+    /// The size that a later roster may have, however little room the monitor has by then.
+    pub allowance: usize,
 }
 
 impl Roster {
@@ -64,8 +69,15 @@ impl<'a> Sealed<'a> {
         })
     }
 
-    /// Opens it with the app key of `release`.
-    pub fn open(&self, release: &Release) -> Result<Roster, Error> {
+    /// Opens it with the app key of `release`. A monitor that is short of room holds it to the
+    /// `allowance` of the roster in force.
+    pub fn open(&self, release: &Release, allowance: Option<usize>) -> Result<Roster, Error> {
+        let size = size_of_val(self.revoked).saturating_add(self.sealed.len());
+        let allowance = allowance.unwrap_or(size.saturating_add(limits::ROSTER_GROWTH));
+        let allowance = allowance.max(limits::ROSTER_GROWTH);
+        if size > allowance {
+            return Err(Error::TooManyApps);
+        }
         let key = release.derive(&hash(&[&self.nonce]), b"roster")?;
         let (mut sealed, mut plain) = (self.sealed, Zeroizing::new(Vec::new()));
         stream::open(
@@ -81,9 +93,13 @@ impl<'a> Sealed<'a> {
             Some(Roster {
                 version: self.version,
                 revoked: self.revoked.into(),
-                storage: reader.bytes("storage")?.to_vec().into(),
+                storage: (reader.bytes("storage"))
+                    .filter(|keys| keys.len() <= MOST_STORAGE)?
+                    .to_vec()
+                    .into(),
                 state: reader.packed("state", limits::EPOCHS)?.to_vec().into(),
                 secrets: reader.bytes("secrets")?.to_vec().into(),
+                allowance,
             })
         });
         roster.ok_or(Error::PolicyMalformed)

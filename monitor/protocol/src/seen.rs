@@ -1,10 +1,10 @@
 //! The one-shot requests and intermediates that an app has run here, so that none runs twice.
 
 use crate::{Digest, Error, crypto::hash, limits};
-use alloc::collections::BTreeSet;
+use alloc::collections::VecDeque;
 
 /// How far a request's time may be ahead of the guest's clock. That clock is not trusted: this only
-/// keeps one caller from raising the floor over everybody's requests.
+/// keeps one caller from raising the floor over everybody's requests for longer.
 const AHEAD_MS: u64 = 300_000;
 
 /// One run of a request from one of its stages on. Stamps sort by the time that the request bears.
@@ -24,29 +24,38 @@ impl Stamp {
 
 #[derive(Default)]
 pub(crate) struct Seen {
-    latest: BTreeSet<Stamp>,
+    /// In rising order.
+    latest: VecDeque<Stamp>,
     /// The greatest stamp that was forgotten. Whatever is not above it may have run.
     floor: Option<Stamp>,
 }
 
 impl Seen {
+    /// Takes all the memory that it can come to need, so that no request makes it grow.
+    pub fn reserve(&mut self) {
+        (self.latest).reserve_exact(limits::SEEN.saturating_sub(self.latest.len()));
+    }
+
     /// Uses `stamp` up.
     pub fn take(&mut self, stamp: Stamp) -> Result<(), Error> {
         if Some(stamp) <= self.floor {
             return Err(Error::RequestTooOld);
         }
-        if !self.latest.insert(stamp) {
-            return Err(Error::RequestReplayed);
-        }
-        if self.latest.len() > limits::SEEN {
-            self.floor = self.latest.pop_first();
+        let place = (self.latest.binary_search(&stamp).err()).ok_or(Error::RequestReplayed)?;
+        if self.latest.len() < limits::SEEN {
+            self.latest.insert(place, stamp);
+        } else if let Some(place) = place.checked_sub(1) {
+            self.floor = self.latest.pop_front();
+            self.latest.insert(place, stamp);
+        } else {
+            self.floor = Some(stamp);
         }
         Ok(())
     }
 
     /// Frees its memory, and still refuses all that it has taken.
     pub fn forget_all(&mut self) {
-        self.floor = core::mem::take(&mut self.latest).pop_last().or(self.floor);
+        self.floor = core::mem::take(&mut self.latest).pop_back().or(self.floor);
     }
 }
 
@@ -62,6 +71,7 @@ mod tests {
     #[test]
     fn nothing_is_taken_twice_however_much_is_forgotten() {
         let (mut seen, mut taken, mut seed) = (Seen::default(), Vec::new(), 1_u64);
+        seen.reserve();
         for number in 0..4 * limits::SEEN as u64 {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
             // Callers' clocks differ, so requests come out of order.
@@ -72,13 +82,24 @@ mod tests {
                 seen.take(taken[(seed >> 20) as usize % taken.len()])
                     .is_err()
             );
-            assert!(seen.latest.len() <= limits::SEEN);
+            assert_eq!(seen.latest.capacity(), limits::SEEN);
         }
         assert_eq!(seen.take(taken[0]), Err(Error::RequestTooOld));
         seen.forget_all();
         seen.forget_all();
         assert!(taken.into_iter().all(|stamp| seen.take(stamp).is_err()));
         assert_eq!(seen.take(stamp(1 << 20, 0)), Ok(()));
+    }
+
+    #[test]
+    fn a_stamp_that_is_forgotten_at_once_is_not_taken_twice() {
+        let mut seen = Seen::default();
+        for number in 0..limits::SEEN as u64 {
+            assert_eq!(seen.take(stamp(2, number)), Ok(()));
+        }
+        assert_eq!(seen.take(stamp(1, 0)), Ok(()));
+        assert_eq!(seen.take(stamp(1, 0)), Err(Error::RequestTooOld));
+        assert!((0..limits::SEEN as u64).all(|number| seen.take(stamp(2, number)).is_err()));
     }
 
     #[test]

@@ -36,6 +36,8 @@ pub struct Machine {
     pub now_ms: Cell<u64>,
     /// How long a dispatch takes. By default it uses up any time slice.
     pub dispatch_us: Cell<u64>,
+    /// What another vCPU does when the monitor next reads a call's input.
+    pub meanwhile: Cell<Option<fn(&Machine)>>,
     tsc: Cell<u64>,
     /// What the next dispatches do. Once it is empty, they stop at a ready point.
     script: RefCell<VecDeque<Action>>,
@@ -113,6 +115,7 @@ impl Machine {
             free_heap: Cell::new(usize::MAX),
             now_ms: Cell::new(1),
             dispatch_us: Cell::new(1_000_000),
+            meanwhile: Cell::new(None),
             tsc: Cell::new(0),
             script: RefCell::default(),
             donated: RefCell::default(),
@@ -296,6 +299,11 @@ fn locate(address: u64, length: usize) -> Result<std::ops::Range<usize>, Denied>
 impl Platform for Machine {
     fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Denied> {
         bytes.copy_from_slice(&self.guest.borrow()[locate(address, bytes.len())?]);
+        if address >= INPUT
+            && let Some(other) = self.meanwhile.take()
+        {
+            other(self);
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod answers;
 mod app;
+mod heap;
 mod hostile;
 mod life;
 mod machine;

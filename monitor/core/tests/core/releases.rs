@@ -2,14 +2,11 @@
 
 use wallet_abi::call::{Cause, Op, Status};
 use wallet_dispatch::Stop;
-use wallet_model::tenant::{NET, NEW, Terms};
+use wallet_model::tenant::{LINE, NET, NEW, Terms};
 use wallet_model::wire::number_of;
 
 use crate::app::{App, manifest, terms};
 use crate::machine::Machine;
-
-/// Enough for requests, and too little for a release.
-const SHORT_HEAP: usize = (16 << 20) - 1;
 
 fn second() -> Terms {
     Terms {
@@ -136,17 +133,17 @@ fn a_request_in_flight_survives_a_switch_and_is_recorded_under_its_own_release()
 }
 
 #[test]
-fn a_short_heap_stages_nothing_and_still_serves_revokes_and_withdraws() {
-    let (machine, [.., trustlet]) = Machine::warm();
-    let (app, first) = (&machine.app, machine.app.current());
-    let next = app.tenant.release(second());
-    machine.free_heap.set(SHORT_HEAP);
-    machine.stage(app, &next).expect(Status::Refused);
-    machine.invoke(trustlet).value();
-    app.revoked.borrow_mut().push(app.caller.id);
-    machine.switch(app, &[&first]).value();
-    (machine.invoke(trustlet).expect(Status::Refused)).because(Cause::Caller);
-    machine.switch(app, &[]).value();
-    machine.free_heap.set(SHORT_HEAP + 1);
-    machine.stage(app, &next).value();
+fn a_chain_whose_release_is_retired_before_it_is_handed_on_has_one_record() {
+    let (machine, [zygote, ..]) = Machine::warm();
+    let function = machine.ready(Op::CreateFunction, zygote, &machine.bundle(0));
+    let trustlet = machine.call(Op::CreateTrustlet, function, &[]).value();
+    let sent = machine.one_shot(LINE);
+    machine.then(|machine, job| machine.finish(job, b"done"));
+    (machine.call(Op::Invoke, trustlet, &sent.message)).expect(Status::Again);
+    machine.deploy(&machine.app, second());
+    machine.call(Op::Run, trustlet, &[]).expect(Status::Again);
+    let answer = machine.call(Op::Run, trustlet, &[]);
+    let cause = sent.open(answer.parts().1).output;
+    assert!(cause.starts_with(b"its release was retired"));
+    assert_eq!(machine.open_record(answer.parts().0).number, 0);
 }

@@ -338,3 +338,17 @@ fn an_io_trustlet_gets_no_context() {
         machine.call(Op::Rollback, trustlet, &[]).value();
     }
 }
+
+#[test]
+fn the_io_trustlet_of_a_trial_gets_none_of_the_providers_secrets() {
+    let (machine, trustlet) = linked();
+    let trial = machine.connect(&machine.app.trial);
+    let sent = machine.seal_call(&trial, &machine.app.current(), PAY);
+    ask(&machine, Kind::Secrets, 0, b"{}");
+    let expected = briefing(&sent, b"[]");
+    machine.then(move |machine, job| {
+        assert_eq!(machine.received(job, INPUT_ADDRESS), expected);
+        Stop::Sleep(1)
+    });
+    (machine.call(Op::Invoke, trustlet, &sent.message)).expect(Status::Sleep);
+}
