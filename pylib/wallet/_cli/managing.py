@@ -21,6 +21,13 @@ keys_option = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The app's key file. By default one in WALLET_HOME that goes with PATH.",
 )
+nodes_option = click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="URL",
+    help="Or a node's name. By default every node that this machine has deployed the app to.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 
 
@@ -28,13 +35,7 @@ def manages(command: Callable[..., None]) -> Callable[..., None]:
     """Adds PATH and the options, and gives `command` the app's `Management` in their place."""
 
     @path_argument
-    @click.option(
-        "--node",
-        "nodes",
-        multiple=True,
-        metavar="URL",
-        help="Or a node's name. By default every node that this machine has deployed the app to.",
-    )
+    @nodes_option
     @places.cluster_option
     @keys_option
     @places.test_root_option
@@ -57,11 +58,17 @@ def manages(command: Callable[..., None]) -> Callable[..., None]:
 def managed(
     provider: Provider, nodes: tuple[str, ...], cluster: str | None, test_root: Path | None
 ) -> Iterator[Management]:
+    with deploying.managed(provider, named_nodes(provider, nodes, cluster, test_root)) as app:
+        yield app
+
+
+def named_nodes(
+    provider: Provider, nodes: tuple[str, ...], cluster: str | None, test_root: Path | None
+) -> list[deploying.Named]:
     known = deploying.known(provider)
     named = known
     if nodes or cluster or not known:
         named = places.choose_all(nodes, cluster, test_root)
     if left := sorted(set(map(deploying.name, known)) - set(map(deploying.name, named))):
         note(f"the app was also deployed to {', '.join(left)}, which this command leaves out")
-    with deploying.managed(provider, named) as app:
-        yield app
+    return named

@@ -12,6 +12,7 @@ import click
 
 from wallet import Provider, _node
 from wallet._cli import citations, json_values
+from wallet._cli.reencrypt import reencrypt
 from wallet._errors import WalletError
 from wallet._sealed_store import tables as items_of
 from wallet._sealed_store.objects import Objects, object_name
@@ -26,6 +27,9 @@ _STANDARD_STREAM = Path("-")
 @click.group()
 def storage() -> None:
     """Reach an app's stored files and tables. They are encrypted and checked on this machine."""
+
+
+storage.add_command(reencrypt)
 
 
 def _command(action: Callable[..., None]) -> click.Command:
@@ -55,7 +59,8 @@ def _command(action: Callable[..., None]) -> click.Command:
             if len(places) > 1:
                 raise WalletError(f"choose with --storage: nodes use {', '.join(sorted(places))}")
             place = places.pop()
-        data = Data.of(Provider(path, keys=keys).keys, location.prepare(place))
+        provider = Provider(path, keys=keys)
+        data = Data.of(provider.keys, location.prepare(place), provider.app_file)
         try:
             action(data, **arguments)
         except (OSError, ValueError) as error:

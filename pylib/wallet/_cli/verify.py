@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from wallet import App
-from wallet._cli import json_values
+from wallet._cli import citations, json_values
 from wallet._cli.report import echo_shortfalls, parse_time
 from wallet._client.receipt import RETIRED, Proved, Receipt
 from wallet._formats import values
@@ -84,6 +84,9 @@ def verify(
         uses += ["secrets"] * stage.secrets
         if uses:
             rows += [("could use", f"{', '.join(uses)}; what came from there is NOT PROVED")]
+    rows += [("read", citations.show(each)) for each in proved.reads]
+    if (more := proved.read_count - len(proved.reads)) > 0:
+        rows += [("read", f"{more} more, hashed into the last entry of a node that had too many")]
     for io in proved.policy.involved(plan)[len(plan.rules) :]:
         rows += [(io.name, io.zygote.hex())]
     for monitor in proved.monitors:
@@ -92,6 +95,8 @@ def verify(
         click.echo(f"  {name:<9} {text}")
     for monitor in proved.monitors:
         echo_shortfalls(monitor)
+    if proved.reads:
+        click.echo("Each `read` is a stored name and its version, which need not be the latest.")
     click.echo("Not proved: when it ran, how often, or that the code is right.")
 
 

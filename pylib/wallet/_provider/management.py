@@ -111,6 +111,10 @@ class Management:
         """Brings each node up to the app's releases, revocations, secrets and epochs."""
         self._announce(self._estate.keys.standing, "the roster")
 
+    def _storage_access(self) -> tuple[bytes, bytes]:
+        """The app's id and its storage keys."""
+        return self._estate.keys.app, self._estate.keys.storage_keys()
+
     def close_epochs(self, state: bool = False) -> None:
         """Closes all but the newest epoch of stored data, and with `state` of sealed state too."""
         keys, app = self._estate.keys, self._apps[0]

@@ -1,15 +1,23 @@
 """Stored objects, items and sealed state open as the code of commit 06ebe3b wrote them.
 
 Never write these files again. storage.tar.gz is a node's folder for `APP` under `KEY`. Each file in
-state/ was sealed by the runtime in its name, with the default binding or by name.
+state/ was sealed by the runtime in its name, with the default binding or by name. state/app/ has a
+made-up app's key file and app file after two releases, and what its two functions sealed by default
+in each, under the keys that the monitor of that commit gave them.
 """
 
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 from testkit.functions.storage_calls import RUNTIMES, call, run
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
 from testkit.stand_ins.storage import direct_store, file_of, for_the_harness, ring
+from wallet import Provider
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
+from wallet._attestation import Tcb
+from wallet._provider import builder
 from wallet._sealed_store.objects import Objects
 from wallet._sealed_store.sealing import IntegrityError
 from wallet._sealed_store.tables import Tables
@@ -93,3 +101,36 @@ def test_sealed_state_opens_in_a_later_release_that_lists_the_earlier_one(runtim
         unsealed(runtime, tmp_path, "name", epoch=1),
     ):
         assert all(each.startswith("IntegrityError: this state was changed") for each in refused)
+
+
+def test_sealed_state_outlasts_an_upgrade_and_the_releases_after_it(tmp_path, monkeypatch):
+    def build(*_, **__):
+        zygote, code = Zygote(tmp_path / "wallet.toml", ZYGOTE), next(releases)
+        functions = {n: BuiltFunction(n, zygote, code, True, 1 << 20, 1.5, 9, 9) for n in RUNTIMES}
+        return BuiltApp(functions, (MONITOR,), Tcb(), None)
+
+    shutil.copytree(RELEASED / "state/app", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "app.keys").chmod(0o600)
+    (tmp_path / "wallet.toml").touch()
+    releases = iter([b"third", b"fourth"])
+    monkeypatch.setattr(builder, "build", build)
+    provider = Provider(tmp_path, test_root=chip().root, keys=tmp_path / "app.keys")
+    with HostMonitor() as host:
+        provider.deploy(host, rotate_key=True)
+        app = provider.deploy(host, retire_earlier=True)
+        for own, other in (RUNTIMES, RUNTIMES[::-1]):
+            handle = host.handle(app._policy.app, own)
+            keys = {
+                f"state-{n}": host.ask("state_keys", handle, n.to_bytes(8))[0] for n in range(3)
+            }
+            cases = (
+                [f"{own}-first"],
+                [f"{own}-second"],
+                [f"{other}-first"],
+                [f"{own}-first", "code"],
+            )
+            calls = [call("state.unseal", sealed(f"app/{name}"), *bind) for name, *bind in cases]
+            with for_the_harness(tmp_path, keys) as options:
+                first, second, *refused = run(own, options, *calls)
+            assert (first, second) == (f"{own}'s first".encode(), f"{own}'s second".encode())
+            assert all("a function of another code" in each for each in refused)
