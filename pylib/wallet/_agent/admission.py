@@ -29,11 +29,8 @@ class Admission:
         """Take a place for a request to an app of `tenant`. Unless this raises, call `leave`."""
         with self._lock:
             self.refuse_if_draining()
-            if len(self._queue) >= MAX_WAITING:
-                raise Busy(f"the node is busy: {MAX_WAITING} requests are waiting")
+            self.refuse_if_full(tenant)
             if tenant:
-                if self._by_tenant[tenant.name] >= tenant.requests:
-                    raise Busy(f"the app is busy: its quota is {tenant.requests} requests at once")
                 self._by_tenant[tenant.name] += 1
             if self.running < MAX_RUNNING:
                 self.running += 1
@@ -63,6 +60,12 @@ class Admission:
         with self._lock:
             self.draining = True
             return self.running + len(self._queue)
+
+    def refuse_if_full(self, tenant: Tenant | None) -> None:
+        if len(self._queue) >= MAX_WAITING:
+            raise Busy(f"the node is busy: {MAX_WAITING} requests are waiting")
+        if tenant and self._by_tenant[tenant.name] >= tenant.requests:
+            raise Busy(f"the app is busy: its quota is {tenant.requests} requests at once")
 
     def refuse_if_draining(self) -> None:
         if self.draining:

@@ -68,10 +68,14 @@ class Deployments:
     def owner(self, app: bytes) -> Tenant | None:
         return self._tenants.get(self._owners.get(app, ""))
 
-    def check_owner(self, app: bytes, tenant: Tenant | None) -> None:
-        """Refuse a tenant what is another's or the operator's. An app that is new is anyone's."""
+    def is_own(self, app: bytes, tenant: Tenant | None) -> bool:
+        """Refuses a tenant what is another's or the operator's. False for an app that is nobody's.
+
+        Any tenant may deploy such an app, but what the node has of it is not theirs until then.
+        """
         if tenant and self._owners.get(app, tenant.name) != tenant.name:
             raise HttpError(403, "another tenant, or the operator, deployed this app")
+        return not tenant or app in self._owners
 
     def load_policy(self, message: bytes, tenant: Tenant | None) -> bytes:
         """The monitor's acknowledgement. Bundles that the message rules out are dropped."""
@@ -155,7 +159,7 @@ class Deployments:
     def _check_order(self, order: Release | Roster, tenant: Tenant) -> None:
         if tenant.name not in self._tenants:
             raise HttpError(401, f"the tenant {tenant.name} has been removed")
-        self.check_owner(order.app, tenant)
+        self.is_own(order.app, tenant)
         if isinstance(order, Roster) and order.app in self._owners:
             return  # it adds nothing to what the tenant holds
         # A withdrawn app counts too, since the monitor remembers it.

@@ -8,6 +8,7 @@ from wallet._agent.server import JSON, PARAMETERS, Endpoint
 from wallet._formats import api
 
 _ERRORS = {
+    "409": "The release no longer serves, or the monitor has had this request before.",
     "422": "A message or image failed a check.",
     "429": "The node is busy. Nothing ran: try again after Retry-After.",
     "4XX": "The request is malformed, too long, or not allowed.",

@@ -12,12 +12,14 @@ from wallet._agent.images import Images
 from wallet._agent.metrics import family, labelled
 from wallet._agent.replies import Replies
 from wallet._agent.server import BYTES, JSON, Endpoint, Exchange, Server
+from wallet._errors import Unavailable
 from wallet._formats import api
-from wallet._formats.messages import PLACE, PLACED, QUERY, RECORDS
+from wallet._formats.messages import HOLDINGS, PLACE, PLACED, QUERY, RECORDS
 from wallet._formats.routing import route
 from wallet.guest import STARTS, Monitor
 
 _PAGE_SIZE = 4096
+_NO_HOLDINGS = HOLDINGS.encode(roster=b"", app=b"", releases=[], bundles=[])
 
 
 class Routes:
@@ -125,7 +127,9 @@ class Routes:
     def _place(self, exchange: Exchange) -> None:
         keys = PLACE.decode(exchange.body(), "question")
         self._admission.refuse_if_draining()
-        exchange.answer(PLACED.encode(whole=self._monitor.place(**keys) is not None, node=""))
+        if whole := self._monitor.place(**keys) is not None:
+            self._admission.refuse_if_full(self._deployments.owner(keys["app"]))
+        exchange.answer(PLACED.encode(whole=whole, node=""))
 
     def _app_file(self, exchange: Exchange, app: str) -> None:
         exchange.answer(self._monitor.app_file(bytes.fromhex(app)))
@@ -196,12 +200,17 @@ class Routes:
         self._deployments.add_function(exchange.body(), exchange.tenant)
         exchange.answer()
 
+    def _is_own(self, exchange: Exchange, app: str) -> bool:
+        return self._deployments.is_own(bytes.fromhex(app), exchange.tenant)
+
     def _own(self, exchange: Exchange, app: str) -> bytes:
-        self._deployments.check_owner(bytes.fromhex(app), exchange.tenant)
+        if not self._is_own(exchange, app):
+            raise Unavailable("the app is not deployed here")
         return bytes.fromhex(app)
 
     def _holdings(self, exchange: Exchange, app: str) -> None:
-        exchange.answer(self._monitor.holdings(self._own(exchange, app)))
+        is_own = self._is_own(exchange, app)  # a first deploy asks too
+        exchange.answer(self._monitor.holdings(bytes.fromhex(app)) if is_own else _NO_HOLDINGS)
 
     def _add_app_file(self, exchange: Exchange, app: str) -> None:
         self._monitor.add_app_file(self._own(exchange, app), exchange.body())

@@ -27,6 +27,7 @@ PARAMETERS = {
     "number": "[0-9]{1,18}",
     "what": "functions|zygotes",
     "function": "[A-Za-z0-9._-]{1,64}",
+    "node": "[A-Za-z0-9._-]{1,64}",
 }
 _PIECE = 1 << 20
 _LINGER_SECONDS = 10

@@ -102,9 +102,10 @@ def _zygote(zygote: dict[str, Any]) -> str:
 def _function(function: dict[str, Any]) -> str:
     trustlets = function["running"] + function["idle_trustlets"]
     state = f"warm with {trustlets} trustlets" if function["warm"] else "not loaded"
+    releases = " and ".join(map(str, function["releases"]))
     return (
         f"{function['app'][:16]}/{function['name']} on {function['zygote'][:16]}: {state}; "
-        f"{_counted(function['starts'])}"
+        f"{_counted(function['starts'])}; in {f'release {releases}' if releases else 'no release'}"
     )
 
 

@@ -96,8 +96,9 @@ class Monitor:
 
     def place(self, app: bytes, policy: bytes, name: str) -> Self | None:
         """This node, if it has every stage of that release's function or chain."""
-        lacking = self.scheduler.lacking(Route(app, name, policy=policy))
         with self.scheduler.catalog() as catalog:
+            catalog.refuse_if_staged(app, policy)
+            lacking = self.scheduler.lacking(Route(app, name, policy=policy))
             if lacking and not catalog.serving(app):
                 raise Unavailable("the app is not deployed here")
         return None if lacking else self

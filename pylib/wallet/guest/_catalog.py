@@ -121,6 +121,22 @@ class Catalog:
         """Those that serve, and then those that are staged."""
         return self._app(id).releases()
 
+    def refuse_if_staged(self, id: bytes, policy: bytes) -> None:
+        """Only a trial reaches such a release, although a caller may have its app file already."""
+        app = self._app(id)
+        if policy in app.staged and policy not in app.serving:
+            raise Unavailable("the release does not serve here yet")
+
+    def versions(self, function: Function) -> list[int]:
+        """Those of the serving releases that have `function`."""
+        app, name = self._app(function.head.app), function.head.name
+        return [
+            release.version
+            for release in app.serving.values()
+            if (listed := release.functions.get(name))
+            and app.functions.get(listed.identity) is function
+        ]
+
     def bundle_sizes(self, id: bytes) -> dict[bytes, int]:
         return {key: len(bundle) for key, (bundle, _) in self._app(id).bundles.items()}
 

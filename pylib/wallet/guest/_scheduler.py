@@ -195,7 +195,10 @@ class Scheduler:
             loaded = {runtime.stock for runtime in self._loaded if runtime.zygote}
             return {
                 "zygotes": [stock.describe(stock in loaded) for stock in self._stocks.values()],
-                "functions": [function.describe() for function in self._catalog.functions()],
+                "functions": [
+                    {**function.describe(), "releases": self._catalog.versions(function)}
+                    for function in self._catalog.functions()
+                ],
                 "starts": dict(self._starts),
                 "evictions": self._evictions,
             }

@@ -9,11 +9,12 @@ import struct
 import threading
 
 from wallet._formats import manifest
-from wallet._formats.messages import BUNDLE, REQUEST
+from wallet._formats.messages import BUNDLE, CALL, RECORD, REQUEST
 from wallet._formats.records import frame, unframe
 from wallet.guest._device import Answer, Cause, Op, Status
 
 APP = b"a" * 48
+APP_KEY = bytes(97)
 _KINDS = (Op.CREATE_ZYGOTE, Op.CREATE_FUNCTION, Op.CREATE_TRUSTLET)
 
 
@@ -31,17 +32,29 @@ def write_image(path, chunks=3, salt=0, start=0):
     return hashlib.sha384(head).digest()
 
 
-def bundle(name, zygote, body=b"", app=APP):
-    head = BUNDLE.encode(app=app, name=name, zygote=zygote, function=bytes(48), nonce=bytes(32))
+def bundle(name, zygote, body=b"", app=APP, code=bytes(48), key=APP_KEY):
+    stage = {"name": name, "zygote": zygote, "function": code}
+    head = BUNDLE.encode(app=app, key=hashlib.sha384(key).digest(), **stage, nonce=bytes(32))
     return frame(head) + body
 
 
-def request(name, body=b"", app=APP):
-    return frame(REQUEST.encode(app=app, policy=bytes(48), name=name, timeout=0)) + body
+def request(name, body=b"", app=APP, policy=bytes(48)):
+    head = REQUEST.encode(app=app, policy=policy, name=name, timeout=0, time=0, nonce=bytes(32))
+    return frame(head) + body
 
 
-def answer(status, value=0, resume=False, output=b"", message="", cause=Cause.OTHER):
-    return Answer(status, resume, value, output, message, cause=cause)
+def call(name, body=b"", app=APP, policy=bytes(48)):
+    """As `request`, but on a channel."""
+    place = {"channel": bytes(16), "sequence": 0, "nonce": bytes(32), "receipt": False}
+    return frame(CALL.encode(app=app, policy=policy, name=name, timeout=0, **place)) + body
+
+
+def record(number, size=0, app=APP):
+    return frame(RECORD.encode(app=app, number=number.to_bytes(8))) + bytes(size)
+
+
+def answer(status, value=0, resume=False, output=b"", message="", cause=Cause.OTHER, **more):
+    return Answer(status, resume, value, output, message, cause=cause, **more)
 
 
 class FakeDevice:

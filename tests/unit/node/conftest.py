@@ -2,6 +2,7 @@ import pytest
 import wallet.guest
 from testkit.stand_ins.agent import TOKEN, running
 from testkit.stand_ins.fake_device import FakeDevice, bundle, write_image
+from testkit.stand_ins.unsigned import App
 from wallet._client.remote import RemoteNode
 
 
@@ -22,6 +23,11 @@ def monitor(device):
 def image(tmp_path):
     """The path and the measurement of a zygote image of 100 chunks."""
     return tmp_path / "image", write_image(tmp_path / "image", chunks=100)
+
+
+@pytest.fixture
+def app(image):
+    return App(1, image[1])
 
 
 @pytest.fixture

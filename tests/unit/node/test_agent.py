@@ -15,11 +15,11 @@ from testkit.stand_ins.fake_device import answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._agent import images, server
 from wallet._client.remote import RemoteNode
-from wallet._errors import Busy
+from wallet._errors import Busy, CallerRefused, Replayed, StaleApp
 from wallet._formats import api
 from wallet._formats.manifest import CHUNK_SIZE
 from wallet._node import shelf
-from wallet.guest._device import Op, Status
+from wallet.guest._device import Cause, Op, Status
 
 
 @pytest.fixture
@@ -83,7 +83,8 @@ def test_an_image_too_large_for_the_store_is_refused(remote, tmp_path, monkeypat
         remote.add_zygote(tmp_path / "other", write_image(tmp_path / "other", salt=1))
 
 
-def test_images_on_the_shelf_do_not_overlap(url, device, tmp_path):
+def test_images_on_the_shelf_do_not_overlap(url, device, tmp_path, monkeypatch):
+    monkeypatch.delattr(images.Images, "upload")
     with shelf.LocalNode(url, tmp_path) as local:
         for salt in (1, 101):
             measurement = write_image(tmp_path / "image", salt=salt)
@@ -99,9 +100,12 @@ def test_images_on_the_shelf_do_not_overlap(url, device, tmp_path):
     ("scripted", "error", "text"),
     [
         (answer(Status.REFUSED, message="request changed"), VerificationError, "request changed"),
+        (answer(Status.REFUSED, message="retired", cause=Cause.STALE), StaleApp, "retired"),
+        (answer(Status.REFUSED, message="revoked", cause=Cause.CALLER), CallerRefused, "revoked"),
+        (answer(Status.REFUSED, message="again", cause=Cause.REPLAYED), Replayed, "again"),
         (answer(Status.NEED_MEMORY), Busy, "out of memory"),
         (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown, "out of memory"),
-        (answer(Status.INVALID, message="\x1b[2Jodd"), WalletError, r"\?\[2Jodd"),
+        (answer(Status.INVALID, message="\x1b[2Jodd"), WalletError, r"\\x1b\[2Jodd"),
         (RuntimeError("a bug"), OutcomeUnknown, "a bug"),
     ],
 )
@@ -114,7 +118,7 @@ def test_errors_keep_their_kind_and_the_agent_goes_on(remote, device, scripted, 
 
 
 def test_an_unknown_function_or_a_malformed_request_is_named(remote):
-    with pytest.raises(Unavailable, match="names g, which is not deployed"):
+    with pytest.raises(Unavailable, match="needs g, which is not deployed"):
         remote.invoke(request("g"))
     with pytest.raises(VerificationError, match="request refused"):
         remote.invoke(b"")

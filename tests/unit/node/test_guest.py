@@ -9,9 +9,10 @@ import pytest
 from testkit.stand_ins.agent import wait_until
 from testkit.stand_ins.fake_device import APP, answer, bundle, request, write_image
 from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
-from wallet._errors import Busy
+from wallet._errors import Busy, CallerRefused, Replayed, StaleApp
 from wallet._formats.manifest import CHUNK_SIZE
-from wallet.guest import Monitor, _calls, _processes, _scheduler
+from wallet._formats.routing import Route
+from wallet.guest import Monitor, _calls, _catalog, _processes
 from wallet.guest._device import Cause, Op, Status
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image
@@ -106,6 +107,10 @@ def test_read_ahead_grows_in_a_sequential_run_and_stops_at_the_end(monitor, devi
         (answer(Status.REFUSED, cause=Cause.UNKNOWN_APP), Unavailable),
         (answer(Status.REFUSED, message="its channel is not open"), VerificationError),
         (answer(Status.REFUSED, message="it was changed"), VerificationError),
+        (answer(Status.REFUSED, cause=Cause.STALE), StaleApp),
+        (answer(Status.REFUSED, cause=Cause.CALLER), CallerRefused),
+        (answer(Status.REFUSED, cause=Cause.REPLAYED), Replayed),
+        (answer(Status.REFUSED, resume=True, cause=Cause.STALE), OutcomeUnknown),
         (answer(Status.NEED_MEMORY, resume=True), OutcomeUnknown),
         (answer(Status.NO_SUCH_HANDLE, resume=True), OutcomeUnknown),
         (answer(Status.REFUSED, resume=True, message="it was changed"), OutcomeUnknown),
@@ -260,9 +265,9 @@ def test_a_function_replaced_while_it_runs_goes_at_the_next_trim(deployed, image
 def test_a_missing_or_damaged_image_is_pulled_on_a_cold_start(monitor, device, image):
     pulled = []
     monitor.add_function(bundle("f", image[1]))
-    assert not monitor.scheduler.can_start(APP, "f")
+    assert monitor.scheduler.lacking(Route(APP, "f")) == "f"
     monitor.scheduler.pull = lambda measurement: pulled.append(measurement) or Image(image[0])
-    assert monitor.scheduler.can_start(APP, "f")
+    assert monitor.scheduler.lacking(Route(APP, "f")) is None
     assert [start(monitor, "f") for _ in range(2)] == ["cold", "warm"]
     device.script[Op.INVOKE] = [answer(Status.NEED_CHUNK)]
     device.script[Op.FILL_ZYGOTE] = [answer(Status.REFUSED, message="zygote chunk changed")]
@@ -274,7 +279,7 @@ def test_a_missing_or_damaged_image_is_pulled_on_a_cold_start(monitor, device, i
 
 
 def test_bundles_past_the_limit_are_refused_and_the_old_one_stays(deployed, image, monkeypatch):
-    monkeypatch.setattr(_scheduler, "MAX_BUNDLE_BYTES", 2000)
+    monkeypatch.setattr(_catalog, "MAX_BUNDLE_BYTES", 2000)
     with pytest.raises(Unavailable, match="in all"):
         deployed.add_function(bundle("f", image[1], bytes(2000)))
     assert deployed.invoke(request("f", b"x")) == b"x"

@@ -5,11 +5,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
 from testkit.stand_ins.agent import TOKEN, raw, wait_until
-from testkit.stand_ins.fake_device import bundle, request
+from testkit.stand_ins.fake_device import APP, bundle, request
 from wallet import OutcomeUnknown, Unavailable, WalletError
 from wallet._agent import admission, replies, server
 from wallet._cli import status
@@ -107,6 +108,8 @@ def test_a_drain_finishes_what_was_admitted_and_refuses_the_rest(agent, remote, 
         assert [agent.http.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
         with pytest.raises(Unavailable, match="shutting down"):
             remote.invoke(request("f"))
+        with pytest.raises(Unavailable, match="shutting down"):
+            remote.place(APP, bytes(48), "f")
     wait_until(lambda: remote.drain() == 0)
 
 
@@ -138,17 +141,25 @@ def test_prometheus_reads_the_metrics(agent, remote):
     assert all(re.sub("_(bucket|sum|count)$", "", name) in manual for name, *_ in found)
 
 
-def test_status_lists_zygotes_functions_and_starts(remote, image):
+def test_status_lists_zygotes_functions_and_starts(remote, image, app):
     remote.add_function(bundle("\x1b[2J", image[1]))
-    remote.invoke(request("f"))
-    wait_until(lambda: under_way(remote) == 0)
-    rows = list(status._activity({"monitor": remote.status(), "agent": remote.contents()}))
-    zygote, app = image[1].hex()[:16], "61" * 8
-    assert rows[3:] == [
-        ("starts", "1 cold, 0 lukewarm, 0 warm"),
+    first = app.deploy(remote, "g")
+    app.deploy(remote, "g", first)
+    for sealed in (request("f"), request("f"), first.request("g")):
+        remote.invoke(sealed)
+        wait_until(lambda: under_way(remote) == 0)
+    report = {"monitor": remote.status(), "agent": remote.contents()}
+    shown = status._describe(mock.Mock(memory=0, gdb=None, emulator_commands=[]), report)
+    rows = [tuple(line.split(maxsplit=1)) for line in shown.splitlines()]
+    zygote, bare, id = image[1].hex()[:16], "61" * 8, app.id.hex()[:16]
+    warm, odd = f"{zygote}: warm with 1 trustlets; 1 cold, 0 lukewarm", r"\x1b[2J"
+    unused = f"{zygote}: not loaded; 0 cold, 0 lukewarm, 0 warm"
+    assert rows[-5:] == [
+        ("starts", "2 cold, 0 lukewarm, 1 warm"),
         ("zygote", f"{zygote} loaded, 6 MiB image"),
-        ("function", f"{app}/f on {zygote}: warm with 1 trustlets; 1 cold, 0 lukewarm, 0 warm"),
-        ("function", rf"{app}/'\x1b[2J' on {zygote}: not loaded; 0 cold, 0 lukewarm, 0 warm"),
+        ("function", f"{bare}/f on {warm}, 1 warm; in no release"),
+        ("function", f"{id}/g on {warm}, 0 warm; in release 8 and 7"),
+        ("function", f"{bare}/{odd} on {unused}; in no release"),
     ]
 
 
@@ -167,7 +178,8 @@ def test_the_description_is_valid_and_true_of_every_route(agent, remote):
     remote.set_tenants([])
     for (method, path), operation in described.items():
         assert f"`{method} {path}`" in MANUAL.read_text()
-        target = path.format(measurement="0" * 96, app="0" * 96, what="zygotes", function="f")
+        digits = "0" * 96
+        target = path.format(measurement=digits, app=digits, what="zygotes", function="f", number=0)
         head = f"{method} {target} HTTP/1.1\nHost: localhost\nContent-Length: "
         text = operation.get("requestBody", {}).get("description", "0")
         over = int(re.search("[0-9]+", text)[0]) + 1
@@ -186,7 +198,7 @@ def test_the_public_port_has_no_operator_and_takes_any_host_name(agent, remote):
         with pytest.raises(WalletError, match="no such route"):
             stranger.drain()
         with pytest.raises(WalletError, match="needs a tenant's token"):
-            stranger.add_function(b"")
+            stranger.add_function(bundle("f", bytes(48)))
     head = "GET /readyz HTTP/1.1\nHost: node.example"
     assert [raw(url, head) for url in (agent.public_url, agent.url)] == [200, 403]
     assert raw(agent.public_url, f"{head}\nOrigin: http://page.example") == 403

@@ -156,7 +156,7 @@ def test_on_hardware_an_empty_certificate_table_sends_the_verifier_to_amd(amd, m
     monkeypatch.setattr(evidence, "datetime", mock.Mock(now=lambda _: genuine.at))
     remote = mock.Mock(**{"certificates.return_value": []})
     remote.attest_monitor = lambda nonce: EVIDENCE.encode(
-        nonce=nonce, signing_key=key, sealing_key=key, report=genuine.report
+        nonce=nonce, signing_key=bytes(32), sealing_key=key, report=genuine.report
     )
     checks = mock.Mock(_remote=remote, _firmware=bytes(48), _node=mock.Mock(test_root=None))
     # The report is another guest's, which shows only once AMD's chain has vouched for it.

@@ -1,74 +1,33 @@
 """Deploy tokens, quotas, and readiness for each app."""
 
 import hashlib
-import runpy
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import cbor2
 import pytest
 from click.testing import CliRunner
 from testkit.stand_ins.agent import TOKEN, raw, running, wait_until
-from testkit.stand_ins.fake_device import APP, answer, bundle, request, write_image
+from testkit.stand_ins.fake_device import APP, answer, bundle, record, request, write_image
+from testkit.stand_ins.unsigned import App
 from wallet import Unavailable, VerificationError, WalletError
 from wallet._agent import deployments, images
 from wallet._cli import main
 from wallet._client.remote import RemoteNode
 from wallet._errors import Busy
 from wallet._fleet.targets import Target
-from wallet._formats import messages, records
+from wallet._formats import api, crypto, messages
 from wallet._formats.api import Tenant
+from wallet._formats.policy import Rule
 from wallet._node import shelf, tenants
+from wallet._provider import provisioning
+from wallet.guest import MAX_BUNDLE_BYTES
 from wallet.guest._device import Op, Status
-
-# By its name, the shape of each record, which a Record does not keep.
-with mock.patch.object(records, "Record", lambda _, /, **shapes: shapes):
-    SHAPES = runpy.run_path(messages.__file__)
-
-
-def filled(shape, **values):
-    """A value of a record's `shape`: zeros, but for `values`."""
-    if isinstance(shape, dict):
-        return {key: values.get(key, filled(inner)) for key, inner in shape.items()}
-    return [] if isinstance(shape, list) else bytes(shape) if isinstance(shape, int) else shape()
-
-
-class App:
-    """A provider's messages, with no signature, which the stand-in for the device accepts."""
-
-    def __init__(self, number, zygote):
-        self.signer, self.zygote = bytes([number]) * 97, zygote
-        self.id = hashlib.sha384(self.signer).digest()
-
-    def policy(self, names, secrets=()):
-        [rule] = SHAPES["POLICY"]["functions"]
-        rules = [filled(rule, name=n, zygote=self.zygote, secrets=n in secrets) for n in names]
-        policy = self._record("POLICY", functions=rules)
-        return self._signed(self._record("PROVISION", policy=policy))
-
-    def withdrawal(self):
-        return self._signed(self._record("WITHDRAWAL"))
-
-    def bundle(self, name, size=0):
-        return bundle(name, self.zygote, bytes(size), app=self.id)
-
-    def _record(self, kind, **values):
-        keys = filled(SHAPES[kind], signer=self.signer, version=7, **values)
-        return getattr(messages, kind).encode(**keys)
-
-    def _signed(self, record):
-        return cbor2.dumps(cbor2.CBORTag(18, [b"", {}, record, b""]))
 
 
 def tenant(name, **quota):
     return Tenant(name, hashlib.sha256(f"{name}'s".encode()).hexdigest(), **quota)
-
-
-@pytest.fixture
-def app(image):
-    return App(1, image[1])
 
 
 @pytest.fixture
@@ -82,54 +41,57 @@ def ada(agent, remote, monkeypatch):
         yield node
 
 
-def test_an_app_is_ready_once_it_has_its_policy_bundles_and_zygote(agent, tmp_path):
+def test_an_app_is_ready_once_it_serves_and_has_its_bundles_and_zygote(agent, tmp_path):
     app = App(1, write_image(tmp_path / "new"))
+    first = app.release("fg")
     with RemoteNode(agent.url) as node:
         for cause, step in (
-            ("not deployed", lambda: node.load_policy(app.policy("fg"))),
-            ("of f, g", lambda: node.add_function(app.bundle("f"))),
+            ("not deployed", lambda: node.load_policy(first.provision())),
+            ("not deployed", lambda: node.load_policy(app.roster(first))),
+            ("of f, g", lambda: node.add_function(first.bundle("f"))),
             ("of f, g", lambda: node.add_zygote(tmp_path / "new", app.zygote)),
-            ("of g", lambda: node.add_function(app.bundle("g"))),
+            ("of g", lambda: node.add_function(first.bundle("g"))),
         ):
             with pytest.raises(Unavailable, match=cause):
                 node.check_ready(app.id.hex())
             step()
+        node.load_policy((second := app.release("fgh")).provision())
         assert agent.http.get(f"/v1/apps/{app.id.hex()}/ready").json() == {"version": 7}
-        node.load_policy(app.policy("fgh"))
+        node.load_policy(app.roster(second, first))
         paths = (f"/v1/apps/{app.id.hex()}/ready{name}" for name in ("", "/f", "/h"))
         assert [agent.http.get(path).status_code for path in paths] == [503, 200, 503]
-        node.load_policy(app.withdrawal())
+        node.load_policy(app.roster())
         with pytest.raises(Unavailable, match="not deployed"):
             node.check_ready(app.id.hex())
 
 
 def test_a_function_with_secrets_is_ready_only_with_the_io_trustlet(agent, remote, app):
-    remote.load_policy(app.policy(["f", "g", messages.IO_FUNCTION], secrets=["f"]))
+    names = ["f", "g", messages.IO_FUNCTION]
+    release = app.deploy(remote, names, only="fg", rules={"f": {"secrets": True}})
     paths = [f"/v1/apps/{app.id.hex()}/ready/{name}" for name in "fg"]
-    for name in "fg":
-        remote.add_function(app.bundle(name))
     assert [agent.http.get(path).status_code for path in paths] == [503, 200]
-    remote.add_function(app.bundle(messages.IO_FUNCTION))
+    remote.add_function(release.bundle(messages.IO_FUNCTION))
     assert agent.http.get(paths[0]).status_code == 200
 
 
-def test_only_a_policy_that_the_monitor_accepts_drops_bundles(remote, device, app):
-    for name in "fg":
-        remote.add_function(app.bundle(name))
+def test_only_a_roster_that_the_monitor_accepts_drops_bundles(remote, device, app):
+    first = app.deploy(remote, "fg")
     device.script[Op.LOAD_POLICY] = [answer(Status.REFUSED, message="forged")]
     with pytest.raises(VerificationError, match="forged"):
-        remote.load_policy(app.withdrawal())
-    remote.load_policy(app.policy("f"))
-    assert remote.invoke(request("f", b"x", app=app.id)) == b"x"
+        remote.load_policy(app.roster())
+    assert remote.invoke(first.request("g", b"x")) == b"x"
+    second = app.deploy(remote, "f", only="")
+    assert remote.invoke(second.request("f", b"x")) == b"x"
     with pytest.raises(Unavailable, match="not deployed"):
-        remote.invoke(request("g", app=app.id))
+        remote.invoke(second.request("g"))
+    assert "g" not in [function["name"] for function in remote.contents()["functions"]]
 
 
 def test_with_tenants_deploying_needs_a_token_and_calling_does_not(agent, ada, app):
     for url in (agent.url, agent.public_url):
         with RemoteNode(url, "eve's") as eve:
             with pytest.raises(WalletError, match="WALLET_TOKEN"):
-                eve.load_policy(app.policy("f"))
+                eve.load_policy(app.release("f").provision())
             assert eve.invoke(request("f", b"x")) == b"x"
     assert (
         raw(agent.url, "GET /v1/status HTTP/1.1\nHost: localhost\nAuthorization: Bearer ada's")
@@ -139,69 +101,165 @@ def test_with_tenants_deploying_needs_a_token_and_calling_does_not(agent, ada, a
 
 def test_a_node_with_tenants_is_closed_before_it_knows_them(monitor, tmp_path, app):
     with running(monitor, tmp_path, closed=True) as agent:
-        assert agent.http.post("/v1/policy", content=app.policy("f")).status_code == 401
+        assert agent.http.post("/v1/policy", content=app.roster()).status_code == 401
         with RemoteNode(agent.url, TOKEN) as operator:
-            operator.load_policy(app.policy("f"))
+            operator.load_policy(app.release("f").provision())
 
 
 def test_a_tenant_cannot_touch_what_is_not_theirs(agent, ada, app, image):
-    ada.load_policy(app.policy("f"))
-    ada.add_function(app.bundle("f"))
+    release = app.deploy(ada, "f")
     with RemoteNode(agent.url, "bob's") as bob:
-        for message in (app.bundle("f", 1), bundle("f", image[1], b"the operator's")):
+        for message in (release.bundle("f", 1), bundle("f", image[1], b"the operator's")):
             with pytest.raises(WalletError, match="not one that bob deployed"):
                 bob.add_function(message)
-        with pytest.raises(WalletError, match="another tenant"):
-            bob.load_policy(app.policy("f"))
+        for message in (release.provision(), app.roster(release), app.roster()):
+            with pytest.raises(WalletError, match="another tenant"):
+                bob.load_policy(message)
         with pytest.raises(VerificationError, match="policy refused"):
             bob.load_policy(b"\0unreadable")
     with pytest.raises(WalletError, match="does not name g"):
-        ada.add_function(app.bundle("g"))
+        ada.add_function(app.release("g").bundle("g"))
 
 
-def test_apps_and_functions_are_counted_and_an_update_replaces(ada, app, device):
+def query(app):
+    return messages.QUERY.encode(app=app, nonce=bytes(32))
+
+
+PROVIDERS_ROUTES = {
+    "holdings": lambda node, release: node.holdings(release.app.id),
+    "records": lambda node, release: node.records(release.app.id, 0),
+    "journal": lambda node, release: node.journal(query(release.app.id)),
+    "app file": lambda node, release: node.add_app_file(release.app.id, release.file),
+    "unstage": lambda node, release: node.unstage(release.app.id),
+}
+
+
+@pytest.mark.parametrize("owner", ["ada's", TOKEN])
+@pytest.mark.parametrize("route", PROVIDERS_ROUTES)
+def test_an_apps_routes_are_for_its_owner_and_the_operator(agent, ada, app, device, owner, route):
+    use, release = PROVIDERS_ROUTES[route], app.release("f")
+    with RemoteNode(agent.url, owner) as node:
+        release.stage(node)
+        device.calls.clear()
+        for token, cause in (("bob's", "another tenant"), ("eve's", "needs a tenant's token")):
+            with RemoteNode(agent.url, token) as other, pytest.raises(WalletError, match=cause):
+                use(other, release)
+        assert not device.calls
+        node.load_policy(app.roster(release))
+        assert node.invoke(release.request("f", b"still staged")) == b"still staged"
+        with RemoteNode(agent.url, TOKEN) as operator:
+            assert use(node, release) == use(operator, release)
+
+
+def test_what_a_removed_tenant_has_left_is_no_other_tenants(agent, remote, ada, app, device):
+    release = app.deploy(ada, "f")
+    device.script[Op.INVOKE] = [answer(Status.DONE, record=record(0))]
+    ada.invoke(release.request("f"))
+    remote.set_tenants([tenant("bob")])
+    with RemoteNode(agent.url, "bob's") as bob:
+        for route in ("records", "journal"):
+            with pytest.raises(Unavailable, match="not deployed"):
+                PROVIDERS_ROUTES[route](bob, release)
+        app.deploy(bob, "f")  # which takes the app's signer
+        assert bob.records(app.id, 0) == [record(0)]
+
+
+def test_a_tenant_cannot_unstage_a_bundle_that_waits_for_its_policy(ada):
+    held = messages.HOLDINGS.decode(ada.holdings(APP), "holdings")
+    assert not any(held[key] for key in ("roster", "app", "releases", "bundles"))
+    with pytest.raises(Unavailable, match="not deployed"):
+        ada.unstage(APP)
+    assert ada.invoke(request("f", b"x")) == b"x"
+
+
+def test_the_app_file_and_placing_need_no_token(agent, ada, app):
+    release = app.deploy(ada, "fg", only="f")
+    with RemoteNode(agent.public_url, "eve's") as eve:
+        assert eve.app_file(app.id) == release.file
+        assert [eve.place(app.id, release.digest, name) for name in "fg"] == [eve, None]
+
+
+def test_apps_and_functions_are_counted_each_app_for_its_largest_release(ada, app, device):
     second, third = App(2, app.zygote), App(3, app.zygote)
-    for message in (app.policy("fgh"), app.policy("fg"), second.policy("f")):
-        ada.load_policy(message)
+    large = app.deploy(ada, "fgh")
+    small = app.deploy(ada, "fg", large)
+    with pytest.raises(WalletError, match="4 functions, and the quota of ada is 3"):
+        second.deploy(ada, "f")
+    ada.load_policy(app.roster(small))
+    second.deploy(ada, "f")
     device.calls.clear()
     with pytest.raises(WalletError, match="4 functions, and the quota of ada is 3"):
-        ada.load_policy(second.policy("fg"))
+        ada.load_policy(second.release("fg").provision())
     with pytest.raises(WalletError, match="3 apps"):
-        ada.load_policy(third.withdrawal())
+        ada.load_policy(third.roster())
     assert not device.calls
-    ada.load_policy(app.withdrawal())
-    ada.load_policy(second.policy("fgh"))
+    ada.load_policy(app.roster())
+    second.deploy(ada, "fgh")
+
+
+def test_a_roster_passes_a_quota_that_has_shrunk(remote, ada, app):
+    release = app.deploy(ada, "fg")
+    remote.set_tenants([tenant("ada", apps=0, functions=0)])
+    ada.load_policy(app.roster(release))
+    ada.load_policy(app.roster())
+    assert remote.contents()["tenants"][0]["use"]["functions"] == 0
+
+
+def test_a_bundle_of_the_largest_archive_fits_a_default_quota(agent, remote, ada, app):
+    name, key = "f" * 64, crypto.generate_key()
+    release = app.release([name], app_key=crypto.public_bytes(key))
+    rule = Rule(name, app.zygote, bytes(48))
+    sealed = provisioning.bundle(app.id, key, rule, bytes(api.MAX_ARCHIVE))
+    with RemoteNode(agent.public_url, "bob's") as bob:
+        bob.load_policy(release.provision())
+        bob.add_function(sealed)
+    assert remote.contents()["tenants"][1]["use"]["size"] == len(sealed)
+    head = "POST /v1/functions HTTP/1.1\nAuthorization: Bearer bob's\nExpect: 100-continue"
+    sizes = (api.MAX_BUNDLE, api.MAX_BUNDLE + 1)
+    assert [raw(agent.public_url, f"{head}\nContent-Length: {n}") for n in sizes] == [100, 413]
 
 
 def test_bundles_and_images_share_the_quota_of_size(agent, remote, ada, app, tmp_path):
-    ada.load_policy(app.policy("fg"))
+    ada.load_policy((release := app.release("fg")).provision())
     for _ in range(2):
-        ada.add_function(app.bundle("f", 700 << 10))
+        ada.add_function(release.bundle("f", 700 << 10))
     used = remote.contents()["tenants"][0]["use"]["size"]
     ada.add_zygote(tmp_path / "a", write_image(tmp_path / "a", salt=1))
     assert remote.contents()["tenants"][0]["use"]["size"] == used + (256 << 10)
     with pytest.raises(WalletError, match="bytes of bundles and images"):
-        ada.add_function(app.bundle("g", 100 << 10))
+        ada.add_function(release.bundle("g", 100 << 10))
     for line in ("POST /v1/functions", f"PUT /v1/zygotes/{'0' * 96}"):
         head = f"{line} HTTP/1.1\nAuthorization: Bearer ada's\nContent-Length: {2 << 20}"
         assert raw(agent.public_url, head) == 403
 
 
-def test_a_tenants_bundle_must_be_the_policys(ada, app):
-    ada.load_policy(app.policy("f"))
+def test_the_bundles_of_all_releases_count_until_they_are_retired(remote, ada, app):
+    first = app.deploy(ada, "f", only="")
+    ada.add_function(first.bundle("f", 700 << 10))
+    second = app.deploy(ada, "f", first, only="", rules={"f": {"function": b"2" * 48}})
+    with pytest.raises(WalletError, match="bytes of bundles and images"):
+        ada.add_function(second.bundle("f", 700 << 10))
+    ada.load_policy(app.roster(second))
+    ada.add_function(sealed := second.bundle("f", 700 << 10))
+    assert remote.contents()["tenants"][0]["use"]["size"] == len(sealed)
+
+
+@pytest.mark.parametrize("wrong", [{"zygote": bytes(48)}, {"code": b"2" * 48}, {"key": b"other"}])
+def test_a_tenants_bundle_must_be_the_policys(ada, app, wrong):
+    ada.load_policy(app.release("f").provision())
     with pytest.raises(WalletError, match="another zygote or code for f"):
-        ada.add_function(bundle("f", bytes(48), app=app.id))
+        ada.add_function(bundle("f", **{"zygote": app.zygote, **wrong}, app=app.id))
 
 
 def test_no_quota_gives_a_tenant_the_whole_store_of_bundles(agent, ada, app, monkeypatch):
-    assert deployments.MAX_TENANT_BUNDLE_BYTES == 256 << 20
+    assert max(MAX_BUNDLE_BYTES // 2, api.MAX_BUNDLE) == deployments.MAX_TENANT_BUNDLE_BYTES
     monkeypatch.setattr(deployments, "MAX_TENANT_BUNDLE_BYTES", 3000)
-    second = App(2, app.zygote)
+    first, second = app.release("f"), App(2, app.zygote).release("f")
     with RemoteNode(agent.url, "bob's") as bob:
-        for each in (app, second):
-            bob.load_policy(each.policy("f"))
+        for each in (first, second):
+            bob.load_policy(each.provision())
         for size in (2000, 2001):  # which replaces the first
-            bob.add_function(app.bundle("f", size))
+            bob.add_function(first.bundle("f", size))
         with pytest.raises(WalletError, match="a tenant's bundles take at most"):
             bob.add_function(second.bundle("f", 2000))
 
@@ -228,8 +286,8 @@ def test_an_image_that_has_run_is_freed_and_one_on_the_shelf_is_not_counted(
     with shelf.LocalNode(agent.url, tmp_path) as local:
         local.add_zygote(path := tmp_path / "new", shelved := write_image(path, 200))
     remote.invoke(request("f"))
-    monitor.scheduler.keep_functions(APP, lambda _: False)
-    old = weakref.ref(monitor.scheduler._runtimes[image[1]].image)
+    monitor.unstage(APP)
+    old = weakref.ref(monitor.scheduler._stocks[image[1]].image)
     monkeypatch.setattr(images.Images, "_room", lambda _: 0 if old() else 1 << 30)
     with pytest.raises(Unavailable, match="has room for 6:"):
         remote.add_zygote(path, write_image(path, 150))
@@ -264,9 +322,8 @@ def test_a_tenant_can_neither_spoil_nor_drop_an_image_that_another_needs(agent, 
 
 
 def test_one_tenants_load_leaves_room_for_others(remote, ada, app, device):
-    ada.load_policy(app.policy("f"))
-    ada.add_function(app.bundle("f"))
-    release, theirs = threading.Event(), request("f", b"x", app=app.id)
+    hers = app.deploy(ada, "f")
+    release, theirs = threading.Event(), hers.request("f", b"x")
     device.script[Op.INVOKE] = [lambda: release.wait(60) and None]
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(ada.invoke, theirs)
@@ -274,6 +331,8 @@ def test_one_tenants_load_leaves_room_for_others(remote, ada, app, device):
         try:
             with pytest.raises(Busy, match="quota is 1 requests"):
                 ada.invoke(theirs)
+            with pytest.raises(Busy, match="quota is 1 requests"):
+                ada.place(app.id, hers.digest, "f")
             assert remote.invoke(request("f", b"y")) == b"y"
         finally:
             release.set()
@@ -283,13 +342,12 @@ def test_one_tenants_load_leaves_room_for_others(remote, ada, app, device):
 
 
 def test_a_removed_tenant_is_served_no_more(remote, ada, app):
-    ada.load_policy(app.policy("f"))
-    ada.add_function(app.bundle("f"))
+    hers = app.deploy(ada, "f")
     remote.set_tenants([])
     with pytest.raises(Unavailable, match="not deployed"):
-        ada.invoke(request("f", app=app.id))
+        ada.invoke(hers.request("f"))
     with pytest.raises(WalletError, match="WALLET_TOKEN"):
-        ada.load_policy(app.policy("f"))
+        ada.load_policy(app.release("f").provision())
 
 
 def test_the_commands_keep_quotas_and_no_token(tmp_path, monkeypatch):
