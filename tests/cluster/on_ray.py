@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -15,14 +14,14 @@ from unittest import mock
 import httpx
 import pytest
 from testkit.apps import foreground, wallet
-from testkit.stand_ins.fake_device import request
+from testkit.stand_ins.fake_device import APP, request
 from testkit.waiting import SECONDS, eventually
 from wallet import OutcomeUnknown, Unavailable
 from wallet._client.gateway import listed_nodes
 from wallet._client.remote import RemoteNode
 from wallet._cluster import state
-from wallet._cluster.plan import RUNNING
-from wallet._cluster.replicas import WAITING
+from wallet._cluster.plan import RUNNING, WAITING
+from wallet._errors import Busy
 from wallet._system.home import home
 
 TESTS = str(Path(__file__).parents[1])
@@ -46,9 +45,22 @@ def cluster(*options):
     assert state.find("default") is None
 
 
-def call(gateway, function, mark=""):
+def place(gateway, function):
+    return gateway.place(APP, bytes(48), function)
+
+
+def send(node, function, mark=""):
     """The name and the process id of the replica that ran it."""
-    return tuple(gateway.invoke(request(function, mark.encode())).decode().split())
+    return tuple(node.invoke(request(function, mark.encode())).decode().split())
+
+
+def call(gateway, function, mark=""):
+    """As a client does it. What runs must be the node that it has a channel with."""
+    node = place(gateway, function)
+    name = node.open_channel(b"").decode()
+    ran = send(node, function, mark)
+    assert ran[0] == name
+    return ran
 
 
 def runs(mark):
@@ -70,8 +82,7 @@ def replaced(gateway, before):
 def stays_where_it_is_warm(gateway, function):
     """True by chance once in a million. On a slow machine Ray may give up on the warm replica."""
     first = call(gateway, function)
-    time.sleep(5)  # for Ray to hear of it
-    return all(call(gateway, function) == first for _ in range(20))
+    return all(way(gateway, function) == first for way in (call, send) * 10)
 
 
 def processes():
@@ -125,17 +136,24 @@ def test_ray_routes_restarts_and_scales():
 
         eventually(lambda: stays_where_it_is_warm(gateway, os.urandom(8).hex()))
         for name in ("default-1", "default-2"):
-            assert {call(gateway, f"only-{name}", name)[0] for _ in range(5)} == {name}
-            assert runs(name) == 5
+            assert {way(gateway, f"only-{name}", name)[0] for way in (call, send) * 5} == {name}
+            assert runs(name) == 10
+        assert place(gateway, "only-elsewhere") is None
         with pytest.raises(Unavailable, match="not deployed here"):
-            call(gateway, "only-elsewhere")
+            send(gateway, "only-elsewhere")
 
-        before = urls(gateway)
-        with pytest.raises(OutcomeUnknown):
-            call(gateway, "crash", "fatal")
-        assert call(gateway, "f")
-        eventually(lambda: replaced(gateway, before))
-        assert runs("fatal") == 1
+        warm, _ = call(gateway, "g")
+        (draining := home() / f"draining-{warm}").touch()
+        assert warm not in {call(gateway, "g")[0] for _ in range(5)}
+        draining.unlink()
+
+        for way in (call, send):
+            before = urls(gateway)
+            with pytest.raises(OutcomeUnknown):
+                way(gateway, "crash", way.__name__)
+            assert all(call(gateway, "f") for _ in range(5))
+            eventually(lambda before=before: replaced(gateway, before))
+            assert runs(way.__name__) == 1
 
         before = urls(gateway)
         call(gateway, "sicken")
@@ -147,13 +165,13 @@ def test_ray_routes_restarts_and_scales():
         for name in drained():
             (home("nodes", name) / "drained").unlink()
         with ThreadPoolExecutor(40) as callers:
-            # More than two replicas take, so that some wait in Ray's queue.
+            # More than one replica takes, and far more than Ray wants two to have.
             calls = [callers.submit(call, gateway, "wait", f"w{n}") for n in range(40)]
             try:
                 eventually(lambda: len(urls(gateway)) == 3)
             finally:
                 (home() / "go").touch()
-            assert len({each.result(SECONDS) for each in calls}) > 1
+            assert max(Counter(each.result(SECONDS) for each in calls).values()) <= RUNNING
         assert [runs(f"w{n}") for n in range(40)] == [1] * 40
 
         [removed] = eventually(drained)
@@ -162,6 +180,40 @@ def test_ray_routes_restarts_and_scales():
         assert removed not in left and {call(gateway, "wait")[0] for _ in range(10)} <= left
     assert len(drained()) == 3
     eventually(ray_has_ended)
+
+
+def test_calls_to_a_full_node_wait_for_it_and_hold_up_no_others():
+    with cluster("--nodes=2") as gateway, ThreadPoolExecutor(2 * RUNNING) as callers:
+        node = place(gateway, "only-default-1")
+        (home() / "runs").touch()
+        calls = [callers.submit(send, node, "wait", "w") for _ in range(2 * RUNNING)]
+        try:
+            eventually(lambda: runs("w") == RUNNING)
+            assert {call(gateway, "wait-not")[0] for _ in range(10)} == {"default-2"}
+            assert node.open_channel(b"") == b"default-1" and runs("w") == RUNNING
+        finally:
+            (home() / "go").touch()
+        assert {each.result(SECONDS)[0] for each in calls} == {"default-1"}
+        assert runs("w") == 2 * RUNNING
+
+        # Room that is kept for calls which never come is Ray's again.
+        for _ in range(RUNNING):
+            place(gateway, "only-default-1")
+        assert call(gateway, "only-default-1")[0] == "default-1"
+
+
+def test_calls_that_wait_for_a_node_that_dies_go_to_no_other():
+    with cluster("--nodes=2") as gateway, ThreadPoolExecutor(RUNNING + 8) as callers:
+        node = place(gateway, "only-default-1")
+        _, process = send(node, "f")
+        calls = [callers.submit(send, node, "wait", "w") for _ in range(RUNNING + 8)]
+        try:
+            eventually(lambda: runs("w") == RUNNING)
+            os.kill(int(process), signal.SIGKILL)
+            errors = Counter(type(each.exception(SECONDS)) for each in calls)
+        finally:
+            (home() / "go").touch()
+        assert (errors, runs("w")) == ({OutcomeUnknown: RUNNING, Unavailable: 8}, RUNNING)
 
 
 def test_a_full_queue_gives_429_and_ctrl_c_lets_it_empty():
@@ -174,13 +226,14 @@ def test_a_full_queue_gives_429_and_ctrl_c_lets_it_empty():
         foreground(command) as (service, url),
     ):
 
-        def send(number):
-            return http.post(f"{url}/v1/invoke", content=request("wait", b"w%d" % number))
+        def post(number):
+            path = "nodes/default-1/invoke" if number % 2 else "invoke"
+            return http.post(f"{url}/v1/{path}", content=request("wait", b"w%d" % number))
 
         (home() / "runs").touch()
-        calls = [callers.submit(send, number) for number in range(RUNNING)]
+        calls = [callers.submit(post, number) for number in range(RUNNING)]
         eventually(lambda: all(runs(f"w{number}") for number in range(RUNNING)))
-        calls += [callers.submit(send, number) for number in range(RUNNING, total)]
+        calls += [callers.submit(post, number) for number in range(RUNNING, total)]
         for refusal in islice(as_completed(calls, SECONDS), surplus):
             assert (refusal.result().status_code, refusal.result().text) == (
                 429,
@@ -188,10 +241,12 @@ def test_a_full_queue_gives_429_and_ctrl_c_lets_it_empty():
             )
             assert refusal.result().headers["Retry-After"] == "1"
         assert len(listed_nodes(url)) == 1
+        with RemoteNode(url) as gateway, pytest.raises(Busy, match="requests waiting"):
+            place(gateway, "f")
 
         os.killpg(service.pid, signal.SIGINT)  # as a terminal does, so Ray gets it too
         eventually(lambda: http.get(f"{url}/readyz").status_code == 503)
-        assert "shutting down" in send(total).text
+        assert "shutting down" in post(total).text
         (home() / "go").touch()
         outcomes = [(each.result().status_code, runs(f"w{n}")) for n, each in enumerate(calls)]
         assert Counter(outcomes) == {(200, 1): RUNNING + WAITING, (429, 0): surplus}

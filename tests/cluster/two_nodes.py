@@ -49,7 +49,7 @@ def watching(command, log):
 class Tally(socketserver.ThreadingTCPServer):
     """Counts the runs of tally/function.py, and holds each up while `go` is clear."""
 
-    daemon_threads = True
+    allow_reuse_address = daemon_threads = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", TALLY_PORT), None)
@@ -149,6 +149,12 @@ def test_the_walk_through_and_the_loss_of_a_node(tmp_path, monkeypatch):
         essay, first = App.load("essay/wallet.app"), monitors(Receipt.load("essay.receipt"))
         assert len(first) == 2
 
+        # A release that the watch's own is to follow.
+        wallet("deploy", "tally", "--cluster", "default")
+        earlier = App.load("tally/wallet.app")
+        with Path("tally/function.py").open("a") as source:
+            print("# The next release.", file=source)
+
         logs = [tmp_path / "essay.log", tmp_path / "tally.log"]
         for log in logs:
             stack.enter_context(watching(f"exec {watch.replace('essay', log.stem)}", log))
@@ -161,6 +167,11 @@ def test_the_walk_through_and_the_loss_of_a_node(tmp_path, monkeypatch):
         eventually(lambda: all(f" to {new.url} as app" in log.read_text() for log in logs))
         with Client(new.url, essay, root) as channel:
             receipt = channel.invoke("analyse", "new").receipt
+        with serving(Tally()):
+            for app in (tally, earlier):
+                with Client(new.url, app, root) as channel:
+                    assert channel.invoke("tally", 3).value == 9
+        assert earlier.version < tally.version
         assert len(second := monitors(receipt) - first) == 1
 
         # A VM ends with its replica, however that ends. The new node is then the only one left.

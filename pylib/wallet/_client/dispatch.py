@@ -9,6 +9,8 @@ from wallet._client.sessions import Sessions
 from wallet._errors import Unavailable, Unreachable, VerificationError, WalletError, summarise
 
 _REFUSALS = (Unavailable, VerificationError)
+# How often a gateway is asked, as the node that it names may fill up or leave before the call.
+_PLACINGS = 3
 
 
 class NotRun(Exception):
@@ -55,19 +57,22 @@ class Dispatcher:
             yield known
             self._places.pop(name, None)
         for node in self._nodes:
-            try:
-                place = node.place(draft.policy.app, draft.policy.digest, name)
-            except _REFUSALS as refusal:
-                refusals.append(refusal)
-                continue
-            if place is None:
-                partial.append(node)
-                continue
-            # A gateway chooses anew for each request, unless a node keeps state for this caller.
-            if place is node or keeps_state:
-                self._places[name] = place
-            yield place
-            self._places.pop(name, None)
+            for _ in range(_PLACINGS):
+                try:
+                    place = node.place(draft.policy.app, draft.policy.digest, name)
+                except _REFUSALS as refusal:
+                    refusals.append(refusal)
+                    break
+                if place is None:
+                    partial.append(node)
+                    break
+                # A gateway chooses anew for each request, unless a node keeps state for us.
+                if place is node or keeps_state:
+                    self._places[name] = place
+                yield place
+                self._places.pop(name, None)
+                if place is node or not isinstance(refusals[-1], Unavailable):
+                    break
 
     def _call(self, node: Node, draft: Draft, sessions: Sessions, receipt: bool) -> Result:
         session = sessions.of(node)

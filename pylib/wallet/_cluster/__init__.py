@@ -1,1 +1,4 @@
-"""Nodes as Ray Serve replicas, behind one address. Only `replica` and `replicas` import Ray."""
+"""Nodes as Ray Serve replicas, behind one address.
+
+Only `chooser`, `replica` and `replicas` import Ray.
+"""

@@ -1,78 +1,67 @@
-"""A cluster's one address. It carries sealed one-shot requests, and holds no key."""
+"""A cluster's one address. It carries sealed messages, and holds no key."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from wallet._agent.openapi import document
 from wallet._agent.server import JSON, Endpoint, Exchange, HttpError, Server
+from wallet._client.app import App
 from wallet._client.remote import TABLES, RemoteNode
-from wallet._cluster.members import Attempt, Member, Router
-from wallet._errors import Busy, OutcomeUnknown, Unavailable, VerificationError, WalletError
+from wallet._cluster.directory import Directory
+from wallet._cluster.holds import Holds
+from wallet._cluster.members import Member, Router
+from wallet._cluster.placing import Placer
+from wallet._errors import Unavailable, WalletError
 from wallet._formats import api
 from wallet._formats.api import MAX_NODES
-from wallet._formats.routing import is_intermediate, route
+from wallet._formats.messages import PLACE, PLACED
+from wallet._formats.routing import route
 
-_MAX_HOPS = 32  # a chain has no more stages
 _ONE_NODE = (
-    "this is a cluster, which takes one-shot requests only: use `--cluster URL` or "
-    "`Client([url], app)`. For a channel, take a node's own address from `wallet cluster status`"
+    "this is a cluster, and a channel ends in one of its nodes: use `--cluster URL` or "
+    "`Client([url], app)`, or take a node's own address from `wallet cluster status`"
 )
 
 
 class Gateway:
-    """Sends a message on only after a node has said that it ran nothing of it."""
+    """Its routes. Whatever runs a function takes its turn in Ray."""
 
     def __init__(self, router: Router) -> None:
         self._router = router
-        # Ray keeps every key that it is asked for, so it hears only of those that a node has run.
-        self._proven: set[str] = set()
+        self._directory = Directory(router)
+        self._placer = Placer(router, self._directory)
+        self._holds = Holds()
+        self._lock = threading.Lock()
         self._tables: dict[bytes, None] = {}
-        self._changed = threading.Condition()
-        self._unfinished = 0
-        self._draining = False
 
     def routes(self) -> list[Endpoint]:
-        v1, get = api.PREFIX, partial(Endpoint, "GET", gives=(JSON,))
-        refuse = partial(Endpoint, "POST", serve=_refuse, limit=api.MAX_MESSAGE)
+        v1, node = api.PREFIX, api.PREFIX + "/nodes/{node}"
+        get = partial(Endpoint, "GET", gives=(JSON,))
+        post = partial(Endpoint, "POST", limit=api.MAX_MESSAGE)
+        run = partial(post, limit=api.MAX_SEALED)
+        # fmt: off
         return [
-            Endpoint(
-                "POST", f"{v1}/invoke", self._invoke, "Run a one-shot request", api.MAX_SEALED
-            ),
+            post(f"{v1}/place", self._place, "Have Ray choose a node that has every stage"),
+            post(f"{node}/attest", self._attest, "Get that node's evidence for a nonce"),
+            post(f"{node}/channel", self._channel, "Open, probe, cancel on or close a channel"),
+            run(f"{node}/invoke", self._call, "Run a sealed request on that node"),
+            run(f"{v1}/invoke", self._invoke, "Run a one-shot request on any nodes"),
+            Endpoint("GET", v1 + "/apps/{app}/file", self._app_file, "Get an app's newest file"),
             get(f"{v1}/nodes", self._list, "List the nodes and their own addresses"),
-            Endpoint(
-                "GET",
-                f"{v1}/certificates",
-                self._certificates,
-                "Get each host's",
-                gives=(api.TABLES,),
-            ),
+            get(f"{v1}/certificates", self._certificates, "Get each host's", gives=(api.TABLES,)),
             get(f"{v1}/openapi.json", _describe, "Get this description"),
             get("/healthz", lambda exchange: exchange.answer_json(True), "Ask whether it answers"),
             get("/readyz", self._ready, "Ask whether it takes requests, and has a node"),
-            refuse(f"{v1}/attest", summary="Always refused: ask a node"),
-            refuse(f"{v1}/channel", summary="Always refused: ask a node"),
+            post(f"{v1}/attest", _refuse, "Always refused: name a node"),
+            post(f"{v1}/channel", _refuse, "Always refused: name a node"),
         ]
-
-    def carry(self, message: bytes) -> tuple[bytes, str | None]:
-        """The sealed reply to `message`, and how its first stage started."""
-        if route(message).channel is not None:
-            raise HttpError(400, _ONE_NODE)
-        answer, start = self._deliver(message)
-        try:
-            for _ in range(_MAX_HOPS):
-                if not is_intermediate(answer):
-                    return answer, start
-                answer, _ = self._deliver(answer)
-            raise WalletError(f"it was handed on more than {_MAX_HOPS} times")
-        except WalletError as error:
-            # Stages have run, so this must not read as "safe to retry".
-            raise OutcomeUnknown(f"{route(message).name} stopped part way: {error}") from error
+        # fmt: on
 
     def members(self) -> list[Member]:
         members = self._router.members()
-        with self._changed:
+        with self._lock:
             # A host's table outlasts its node, whose last replies may still be on their way.
             current = dict.fromkeys(table for each in members for table in each.certificates)
             former = [table for table in self._tables if table not in current]
@@ -80,58 +69,52 @@ class Gateway:
         return members
 
     def drain(self, seconds: float) -> None:
-        """Refuse requests from now on, and give the others up to `seconds` to finish."""
-        with self._changed:
-            self._draining = True
-            self._changed.wait_for(lambda: not self._unfinished, seconds)
+        self._holds.drain(seconds)
 
-    def _deliver(self, message: bytes) -> tuple[bytes, str | None]:
-        head = route(message)
-        key = f"{(head.policy or b'').hex()[:32]}/{head.name}/{head.position}"
-        refusals: list[WalletError] = []
-        for url, answer, start in self._attempts(key, message):
-            if isinstance(answer, bytes):
-                self._proven.add(key)
-                self._router.prefer(key, url)
-                return answer, start
-            if not isinstance(answer, Unavailable | VerificationError):
-                raise answer
-            refusals.append(answer)
-        kind = next(
-            kind
-            for kind in (Busy, Unavailable, VerificationError)
-            if any(isinstance(refusal, kind) for refusal in refusals)
-        )
-        raise kind(f"no node took it: {'; '.join(dict.fromkeys(map(str, refusals)))}")
+    def _place(self, exchange: Exchange) -> None:
+        keys = PLACE.decode(exchange.body(), "question")
+        with self._holds.admitted():
+            if slot := self._placer.place(**keys):
+                self._holds.keep(slot)
+            exchange.answer(PLACED.encode(whole=bool(slot), node=slot.name if slot else ""))
 
-    def _attempts(self, key: str, message: bytes) -> Iterator[Attempt]:
-        """Ray's choice, then each other node: Ray cannot know which of them have the function."""
-        chosen = self._router.send(key if key in self._proven else "", message)
-        yield chosen
-        for member in self.members():
-            if member.url != chosen.url:
-                with RemoteNode(member.url) as node:
-                    outcome = attempt(node, member.url, message)
-                yield outcome
+    def _attest(self, exchange: Exchange, name: str) -> None:
+        self._pass_on(exchange, name, RemoteNode.attest_monitor)
 
-    @contextmanager
-    def _admitted(self) -> Iterator[None]:
-        with self._changed:
-            if self._draining:
-                raise Unavailable("the cluster is shutting down")
-            self._unfinished += 1
+    def _channel(self, exchange: Exchange, name: str) -> None:
+        self._pass_on(exchange, name, RemoteNode.open_channel)
+
+    def _pass_on(
+        self, exchange: Exchange, name: str, ask: Callable[[RemoteNode, bytes], bytes]
+    ) -> None:
+        message = exchange.body()
         try:
-            yield
-        finally:
-            with self._changed:
-                self._unfinished -= 1
-                self._changed.notify_all()
+            answer = ask(self._directory.node(name), message)
+        except WalletError:
+            self._holds.give_up(name)  # or a revoked caller who keeps trying would fill the node
+            raise
+        exchange.answer(answer)
+
+    def _call(self, exchange: Exchange, name: str) -> None:
+        route(message := exchange.body())
+        with self._holds.admitted(name) as slot:
+            if slot is None:
+                self._directory.node(name)  # so that Ray hears of no made-up name
+                slot = self._router.reserve([name])
+            _answer(exchange, *self._placer.send(slot, message))
 
     def _invoke(self, exchange: Exchange) -> None:
-        message = exchange.body()
-        with self._admitted():
-            answer, start = self.carry(message)
-            exchange.answer(answer, {api.START_HEADER: start} if start else None)
+        if route(message := exchange.body()).channel is not None:
+            raise HttpError(400, _ONE_NODE)
+        with self._holds.admitted():
+            _answer(exchange, *self._placer.carry(message))
+
+    def _app_file(self, exchange: Exchange, app: str) -> None:
+        found = self._directory.survey(self._directory.current(), partial(App.fetch, id=app))
+        if not (files := [each for each in found.values() if isinstance(each, App)]):
+            causes = "; ".join(dict.fromkeys(map(str, found.values()))) or "none has answered"
+            raise Unavailable(f"no node gave the app's file: {causes}")
+        exchange.answer(bytes(max(files, key=lambda file: file._issued)))
 
     def _list(self, exchange: Exchange) -> None:
         exchange.answer_json({"nodes": [{"name": m.name, "url": m.url} for m in self.members()]})
@@ -141,18 +124,10 @@ class Gateway:
         exchange.answer(TABLES.encode(tables=list(self._tables)), {"Content-Type": api.TABLES})
 
     def _ready(self, exchange: Exchange) -> None:
-        with self._admitted():
+        with self._holds.admitted():
             if not self.members():
                 raise Unavailable("the cluster has no node that is up")
             exchange.answer_json(True)
-
-
-def attempt(node: RemoteNode, url: str, message: bytes) -> Attempt:
-    """Send `message` to `node`, whose address for callers is `url`."""
-    try:
-        return Attempt(url, node.invoke(message), node.last_start)
-    except WalletError as error:
-        return Attempt(url, error)
 
 
 @contextmanager
@@ -168,6 +143,10 @@ def serving(gateway: Gateway, host: str, port: int, public: bool) -> Iterator[st
             yield f"http://{host}:{server.server_address[1]}"
         finally:
             server.shutdown()
+
+
+def _answer(exchange: Exchange, sealed: bytes, start: str | None) -> None:
+    exchange.answer(sealed, {api.START_HEADER: start} if start else None)
 
 
 def _describe(exchange: Exchange) -> None:

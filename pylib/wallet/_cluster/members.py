@@ -1,7 +1,9 @@
 """What a gateway knows of a node, and what it needs of Ray."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
+from wallet._client.remote import RemoteNode
 from wallet._errors import WalletError
 
 
@@ -14,21 +16,40 @@ class Member(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """What came of giving a message to the node at `url`, once."""
+    """What came of giving a message to a node, once."""
 
-    url: str
     answer: bytes | WalletError
     start: str | None = None
 
 
-class Router(Protocol):
-    """Ray's part. A `key` stands for a function, or for one stage of a chain."""
+class Slot(Protocol):
+    """Room for one message on the node `name`. It counts in Ray's load until one of these ends."""
 
-    def send(self, key: str, message: bytes) -> Attempt:
-        """Give `message` to one node, by preference one that has run `key`."""
+    name: str
+
+    def send(self, message: bytes) -> Attempt: ...
+
+    def release(self) -> None: ...
+
+
+class Router(Protocol):
+    """Ray's part."""
+
+    def reserve(self, among: Collection[str] = (), preferred: Collection[str] = ()) -> Slot:
+        """Wait for room on one of the nodes `among`, by default any.
+
+        Raises Busy if the queue is full or too slow, and Unavailable if they have all left.
+        """
+
+    def addresses(self) -> dict[str, str]:
+        """The URL of each node that the latest `reserve` knew of. This asks nobody."""
 
     def members(self) -> list[Member]:
         """The nodes that are up."""
 
-    def prefer(self, key: str, url: str) -> None:
-        """Note that the node at `url` has run `key`."""
+
+def attempt(node: RemoteNode, message: bytes) -> Attempt:
+    try:
+        return Attempt(node.invoke(message), node.last_start)
+    except WalletError as error:
+        return Attempt(error)

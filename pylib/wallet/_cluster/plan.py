@@ -9,6 +9,8 @@ from wallet import _node
 # A replica's requests at once: more than one tenant's default quota, and fewer than a node runs,
 # which leaves room for its channels.
 RUNNING = 24
+# In Ray's queue, for all replicas.
+WAITING = 128
 
 Boot = Callable[[_node.Settings, str], AbstractContextManager[_node.RunningNode]]
 

@@ -7,17 +7,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import ray
-from ray import serve
 
 from wallet import _node
-from wallet._cluster.gateway import attempt
-from wallet._cluster.members import Attempt, Member
+from wallet._cluster.members import Attempt, Member, attempt
 from wallet._cluster.plan import RUNNING, ClusterPlan
 from wallet._errors import Unavailable, WalletError
 from wallet._node import logs
 from wallet._node.state import AlreadyUp
-
-_WARM_KEYS = 1024
 
 
 class Replica:
@@ -30,23 +26,25 @@ class Replica:
         # The kernel kills QEMU when the thread that started it ends, as these do only with us.
         self._node = self._threads.submit(self._boot).result()
         self._remote = self._cleanup.enter_context(self._node.remote())
-        url = self._node.public_url or self._node.url
-        self._member = Member(self._node.name, url, tuple(self._remote.certificates()))
+        name, url = self._node.name, self._node.public_url or self._node.url
+        if plan.settings.public and plan.address:  # each machine numbers its own nodes
+            name += f".{ray.get_runtime_context().get_node_id()[:8]}"
+        self._member = Member(name, url, tuple(self._remote.certificates()))
         self._cleanup.callback(self._node.drain, plan.grace)
 
     def __del__(self) -> None:
         self._cleanup.close()
 
     async def invoke(self, message: bytes) -> Attempt:
-        call = self._threads.submit(attempt, self._remote, self._member.url, message)
+        call = self._threads.submit(attempt, self._remote, message)
         return await asyncio.wrap_future(call)
 
     async def describe(self) -> Member:
         return self._member
 
-    async def prefer(self, key: str, url: str) -> None:
-        if url == self._member.url:
-            await self._warm(key)
+    async def record_replica_metadata(self) -> dict[str, str]:
+        """Ray asks once, and shows it to the gateway's `Chooser`."""
+        return {"name": self._member.name, "url": self._member.url}
 
     async def check_health(self) -> None:
         try:
@@ -57,10 +55,6 @@ class Replica:
             # Its replacement takes over its name and its logs.
             cause = f"node {self._node.name} has failed: {error}\n{logs.last_lines(self._node)}"
             raise Unavailable(cause) from None
-
-    @serve.multiplexed(max_num_models_per_replica=_WARM_KEYS)  # type: ignore[untyped-decorator]
-    async def _warm(self, key: str) -> None:
-        """Has Ray prefer this replica for `key`. The node has done the loading."""
 
     def _boot(self) -> _node.RunningNode:
         settings = replace(self._plan.settings, port=0)

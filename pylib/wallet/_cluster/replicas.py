@@ -7,26 +7,56 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Coroutine, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray import serve
 from ray.exceptions import RayError
+from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import BackPressureError, RayServeException, ReplicaUnavailableError
 
+from wallet._cluster.chooser import Chooser, Wish
 from wallet._cluster.members import Attempt, Member
-from wallet._cluster.plan import RUNNING, ClusterPlan
+from wallet._cluster.plan import RUNNING, WAITING, ClusterPlan
 from wallet._cluster.replica import Replica
 from wallet._errors import Busy, OutcomeUnknown, Unavailable, WalletError
 
-WAITING = 128
 _WAIT_SECONDS = 120
 _HEALTH_SECONDS = 3
 _LISTING_SECONDS = 1  # how long one is reused
 _ANSWER_SECONDS = 10
 _LOGGING = {"log_level": "WARNING", "enable_access_log": False}
+_T = TypeVar("_T")
+
+
+class _Slot:
+    """One that Ray has reserved, and that stays so until `held` is closed on `loop`."""
+
+    def __init__(self, handle: Any, selection: Any, held: AsyncExitStack) -> None:
+        self.name: str = selection.replica_metadata["name"]
+        self._handle, self._selection, self._held = handle, selection, held
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, message: bytes) -> Attempt:
+        return _run(self._send(message), self._loop)
+
+    def release(self) -> None:
+        _run(self._held.aclose(), self._loop)
+
+    async def _send(self, message: bytes) -> Attempt:
+        # Not `handle.remote`: if a replica dies before its acceptance has come back, that sends
+        # the request to another, though the first may have run it. `dispatch` sends once.
+        async with self._held:
+            try:
+                outcome: Attempt = await self._handle.dispatch(self._selection, message)
+            except ReplicaUnavailableError:  # raised in place of sending
+                return Attempt(Unavailable(f"the node {self.name} has left the cluster"))
+            except (RayError, RayServeException) as error:
+                cause = f"the replica that had the request was lost: {type(error).__name__}"
+                return Attempt(OutcomeUnknown(cause))
+            return outcome
 
 
 class Replicas:
@@ -37,7 +67,10 @@ class Replicas:
         self._listing = threading.Lock()
         self._members: list[Member] = []
         self._listed = -math.inf
-        self._preferred: set[tuple[str, str]] = set()
+        self._addresses: dict[str, str] = {}
+        # A slot outlasts the request that has reserved it, so it cannot be on that one's thread.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     @contextmanager
     def deployed(self, plan: ClusterPlan) -> Iterator[None]:
@@ -55,38 +88,39 @@ class Replicas:
         finally:
             serve.delete(name)
 
-    def send(self, key: str, message: bytes) -> Attempt:
+    def reserve(self, among: Collection[str] = (), preferred: Collection[str] = ()) -> _Slot:
         if self._handle is None:
             raise Unavailable("the cluster is starting")
-        return asyncio.run(self._send(key, message))
+        slot = _run(self._reserve(Wish(among, preferred, self._note)), self._loop)
+        if among and slot.name not in among:
+            slot.release()
+            raise Unavailable(f"the node {' and '.join(among)} has left the cluster")
+        return slot
 
-    async def _send(self, key: str, message: bytes) -> Attempt:
-        # Not `handle.remote`: if a replica dies before its acceptance has come back, that sends
-        # the request to another, though the first may have run it. `dispatch` sends once.
-        handle = self._handle.options(method_name="invoke", multiplexed_model_id=key)
-        async with AsyncExitStack() as slot:
-            try:
-                async with asyncio.timeout(_WAIT_SECONDS):
-                    replica = await slot.enter_async_context(handle.choose_replica())
-            except BackPressureError:
-                raise Busy(f"the cluster is busy, with {WAITING} requests waiting") from None
-            except TimeoutError:
-                raise Busy(f"no node had room for the request in {_WAIT_SECONDS} s") from None
-            except (RayError, RayServeException) as error:
-                raise Unavailable(f"Ray gave no node: {type(error).__name__}") from error
-            try:
-                outcome: Attempt = await handle.dispatch(replica, message)
-            except ReplicaUnavailableError:  # raised in place of sending
-                return Attempt("", Unavailable("the node that Ray chose has left"))
-            except (RayError, RayServeException) as error:
-                cause = f"the replica that had the request was lost: {type(error).__name__}"
-                raise OutcomeUnknown(cause) from error
-            return outcome
+    async def _reserve(self, wish: Wish) -> _Slot:
+        handle = self._handle.options(method_name="invoke", multiplexed_model_id=wish.queue)
+        held = AsyncExitStack()
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                selection = await held.enter_async_context(handle.choose_replica(wish))
+        except BackPressureError:
+            raise Busy(f"the cluster is busy, with {WAITING} requests waiting") from None
+        except TimeoutError:
+            raise Busy(f"no node had room for the request in {_WAIT_SECONDS} s") from None
+        except (RayError, RayServeException) as error:
+            raise Unavailable(f"Ray gave no node: {type(error).__name__}") from error
+        return _Slot(handle, selection, held)
+
+    def addresses(self) -> dict[str, str]:
+        return self._addresses
+
+    def _note(self, addresses: dict[str, str]) -> None:
+        self._addresses = addresses
 
     def members(self) -> list[Member]:
         with self._listing:
             if time.monotonic() - self._listed > _LISTING_SECONDS:
-                answers = self._ask_all("describe")
+                answers = self._describe_all()
                 members = {each for each in answers if isinstance(each, Member)}
                 # A replica with no free slot answers late, but it has not left.
                 if any(isinstance(each, TimeoutError) for each in answers):
@@ -94,16 +128,11 @@ class Replicas:
                 self._members, self._listed = sorted(members), time.monotonic()
             return self._members
 
-    def prefer(self, key: str, url: str) -> None:
-        if (key, url) not in self._preferred:
-            self._preferred.add((key, url))
-            threading.Thread(target=self._ask_all, args=("prefer", key, url), daemon=True).start()
-
-    def _ask_all(self, method: str, *arguments: object) -> list[object]:
+    def _describe_all(self) -> list[object]:
         """Each replica's answer, or its error."""
         if self._handle is not None:
             with suppress(RayError, RayServeException):  # there is no replica
-                asked = self._handle.broadcast(method, *arguments)
+                asked = self._handle.broadcast("describe")
                 try:
                     return list(asked.results(timeout_s=_ANSWER_SECONDS, return_exceptions=True))
                 except TimeoutError as error:
@@ -143,6 +172,10 @@ def connected(plan: ClusterPlan) -> Iterator[None]:
                 shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _run(work: Coroutine[Any, Any, _T], loop: asyncio.AbstractEventLoop) -> _T:
+    return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+
 def _options(plan: ClusterPlan) -> dict[str, Any]:
     settings = plan.settings
     scale: dict[str, Any] = {"num_replicas": plan.nodes}
@@ -156,6 +189,7 @@ def _options(plan: ClusterPlan) -> dict[str, Any]:
         **scale,
         "name": "node",
         "ray_actor_options": needs if plan.address else {"num_cpus": 0},
+        "request_router_config": RequestRouterConfig(request_router_class=Chooser),
         "max_ongoing_requests": RUNNING,
         "max_queued_requests": WAITING,
         "max_constructor_retry_count": 3,

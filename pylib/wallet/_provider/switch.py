@@ -53,7 +53,12 @@ class Switch:
         keys, wish = self._keys, self._wish
         for site in self._sites:
             check_placeable(wish.contents, site.only)
-            site.attest(wish.platform)
+            try:
+                site.attest(wish.platform)
+            except WalletError:
+                if len(self._sites) > 1:
+                    note(f"the node at {site.name} failed, so no node gets the release")
+                raise
         if not self.rotates:
             # On disk before these monitors get the key, whether or not the switch follows.
             keys.standing = self._before = replace(self._before, platform=wish.platform)
