@@ -97,7 +97,7 @@ pub mod limits {
     /// Channels. One more evicts the least recently used.
     pub const CHANNELS: usize = 2048;
     /// Bytes of a policy.
-    pub const POLICY: usize = 160 << 10;
+    pub const POLICY: usize = 192 << 10;
     /// Bytes of a caller's pass.
     pub const PASS: usize = 2 << 10;
     /// Bytes of a message's head.
