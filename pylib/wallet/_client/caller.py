@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import cbor2
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from wallet._errors import WalletError
@@ -24,7 +25,7 @@ _CREDENTIAL = Record("credential", signer=PUBLIC_KEY, certificate=bytes, key=32)
 # With these words, builds and secret scanners know the file for what it is.
 _BEGIN, _END = (f"-----{edge} WALLET CALLER PRIVATE KEY-----" for edge in ("BEGIN", "END"))
 # Every pass is as long as the longest, or its length would tell the guest whose it is.
-_PASS_SIZE = 1792
+_PASS_SIZE = 1794
 
 
 class Caller:
@@ -83,7 +84,8 @@ class Caller:
     def _pass(self, context: bytes) -> bytes:
         """Proves possession for the one channel or request that `context` names."""
         signature = self._key.sign(POSSESSION.encode(context=context))
-        padding = bytes(_PASS_SIZE - len(self._certificate))
+        # As encoded, since a short certificate's length takes a byte less.
+        padding = bytes(_PASS_SIZE - len(cbor2.dumps(self._certificate)))
         return PASS.encode(certificate=self._certificate, signature=signature, padding=padding)
 
 
