@@ -34,22 +34,24 @@ class Dispatcher:
 
     def invoke(self, draft: Draft, sessions: Sessions, receipt: bool) -> Result:
         refusals: list[WalletError] = []
-        partial: list[Node] = []
-        for node in self._choices(draft, refusals, partial) if self._listed else self._nodes:
+        # Whether each node that answered has every stage.
+        whole: list[bool] = []
+        for node in self._choices(draft, refusals, whole) if self._listed else self._nodes:
             try:
                 return self._call(node, draft, sessions, receipt)
             except NotRun as refusal:
                 refusals.append(refusal.error)
-        if partial and draft.plan.is_chain:
+        # The provider can read a one-shot request, so a refusal is no reason for one.
+        if whole and not any(whole) and draft.plan.is_chain:
             request = draft.one_shot(sessions.appraiser, sessions.caller)
             return request.open(self._courier.carry(draft.plan, request.data))
         if not self._listed:
             raise NotRun(refusals[0])
-        lacking = [Unavailable("it is not deployed there")] if partial else []
+        lacking = [] if all(whole) else [Unavailable("it is not deployed there")]
         raise NotRun(summarise(f"no node took {draft.plan.name}", [*refusals, *lacking]))
 
     def _choices(
-        self, draft: Draft, refusals: list[WalletError], partial: list[Node]
+        self, draft: Draft, refusals: list[WalletError], whole: list[bool]
     ) -> Iterator[Node]:
         """Each node that says that it has every stage. Asking for the next gives up the last."""
         name, keeps_state = draft.plan.name, draft.plan.rules[0].keep_state
@@ -63,8 +65,8 @@ class Dispatcher:
                 except _REFUSALS as refusal:
                     refusals.append(refusal)
                     break
+                whole.append(place is not None)
                 if place is None:
-                    partial.append(node)
                     break
                 # A gateway chooses anew for each request, unless a node keeps state for us.
                 if place is node or keeps_state:
