@@ -142,6 +142,9 @@ impl Driver {
                 pending.as_mut().unwrap().spend(long(milliseconds));
                 Vec::new()
             }
+            [b"most", handle] => vec![word(
+                pending.as_ref().unwrap().most(&functions[number(handle)]),
+            )],
             [b"cite", read] => {
                 pending.as_mut().unwrap().cite(read.try_into().unwrap());
                 Vec::new()

@@ -151,7 +151,7 @@ pub(crate) struct Policy {
     /// Whether a caller needs no certificate.
     pub public: bool,
     pub readers: Readers,
-    shares_zygote: bool,
+    pub shares_zygote: bool,
     pub limits: AppLimits,
     pub rules: Vec<Rule>,
     pub chains: Vec<Chain>,

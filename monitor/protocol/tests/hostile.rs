@@ -2,8 +2,8 @@
 
 mod support;
 
-use support::{Parts, Seeded, Session, vector, zygote};
-use wallet_protocol::{Aborted, Error, Random, Source, Status};
+use support::{NOW_MS, Parts, Seeded, Session, vector, zygote};
+use wallet_protocol::{Aborted, Entry, Error, Random, Source, Status};
 
 /// Flips, overwrites, inserts, removes or cuts, up to three times. Never gives `original` back.
 fn mutate(original: &[u8], random: &mut Seeded) -> Vec<u8> {
@@ -33,6 +33,12 @@ fn mutate(original: &[u8], random: &mut Seeded) -> Vec<u8> {
     }
 }
 
+fn load(session: &Session, message: &[u8]) -> Result<(), Error> {
+    (session.protocol)
+        .load_policy(message, true, &mut Seeded(1 << 40))
+        .map(drop)
+}
+
 fn refuses_mutants(name: &str, what: &str, mut send: impl FnMut(&[u8]) -> Result<(), Error>) {
     let (original, mut random) = (vector(name), Seeded(1 << 32));
     for _ in 0..1500 {
@@ -44,12 +50,10 @@ fn refuses_mutants(name: &str, what: &str, mut send: impl FnMut(&[u8]) -> Result
 }
 
 #[test]
-fn mutated_provisions_and_withdrawals_are_refused() {
-    let Session { protocol, .. } = Session::start();
-    for name in ["provision", "withdrawal"] {
-        refuses_mutants(name, "policy refused", |message| {
-            protocol.load_policy(message).map(drop)
-        });
+fn mutated_provisions_and_rosters_are_refused() {
+    let session = Session::start();
+    for name in ["provision", "roster", "withdrawal"] {
+        refuses_mutants(name, "policy refused", |message| load(&session, message));
     }
 }
 
@@ -58,7 +62,7 @@ fn mutated_bundles_are_refused() {
     let Session { protocol, .. } = Session::start();
     refuses_mutants("bundle", "function bundle refused", |mut bundle| {
         protocol
-            .open_bundle(&zygote(), &mut bundle, &mut Vec::new())
+            .open_bundle(&zygote(), 0, &mut bundle, &mut Vec::new())
             .map(drop)
     });
 }
@@ -85,7 +89,13 @@ fn mutated_hellos_and_probes_open_nothing() {
         for _ in 0..1500 {
             match protocol.open_channel(&mutate(&original, &mut dice), &mut random) {
                 Ok(answer) => assert_eq!(answer, vector("state_lost")),
-                Err(error) => assert!(error.message().starts_with("channel refused"), "{error}"),
+                Err(error) => assert!(
+                    matches!(
+                        error,
+                        Error::ChannelMalformed | Error::ChannelUnknownApp | Error::CallerUnproven
+                    ),
+                    "{error}"
+                ),
             }
         }
     }
@@ -125,11 +135,12 @@ fn race(
     };
     match name {
         "bundle" => protocol
-            .open_bundle(&zygote(), &mut source, &mut Vec::new())
+            .open_bundle(&zygote(), 0, &mut source, &mut Vec::new())
             .err(),
         _ => protocol
             .open_request(
                 |listed| listed == function,
+                NOW_MS,
                 &mut source,
                 &mut Parts::default(),
             )
@@ -138,10 +149,12 @@ fn race(
 }
 
 #[test]
-fn of_two_copies_of_a_call_in_flight_one_is_accepted() {
-    let session = Session::start();
-    let copy = || session.open(&vector("call")).map(drop).map_err(|_| Aborted);
-    assert_eq!(race(&session, "call", copy), Some(Error::RequestReplayed));
+fn of_two_copies_of_a_request_in_flight_one_is_accepted() {
+    for name in ["call", "one_shot"] {
+        let session = Session::start();
+        let copy = || session.open(&vector(name)).map(drop).map_err(|_| Aborted);
+        assert_eq!(race(&session, name, copy), Some(Error::RequestReplayed));
+    }
 }
 
 #[test]
@@ -150,17 +163,14 @@ fn a_change_of_policy_stops_a_message_in_flight() {
         ("one_shot", "withdrawal", Error::RequestUnknownApp),
         ("call", "withdrawal", Error::RequestUnknownApp),
         ("bundle", "withdrawal", Error::BundleNotInPolicy),
-        ("one_shot", "update", Error::RequestWrongPolicy),
-        ("call", "update", Error::RequestWrongPolicy),
+        ("one_shot", "update_roster", Error::RequestWrongPolicy),
+        ("call", "update_roster", Error::RequestWrongPolicy),
     ] {
         let session = Session::start();
-        let load = || {
-            session
-                .protocol
-                .load_policy(&vector(change))
-                .map(drop)
-                .map_err(|_| Aborted)
-        };
+        if change == "update_roster" {
+            load(&session, &vector("update")).unwrap();
+        }
+        let load = || load(&session, &vector(change)).map_err(|_| Aborted);
         assert_eq!(
             race(&session, name, load),
             Some(error),
@@ -170,26 +180,46 @@ fn a_change_of_policy_stops_a_message_in_flight() {
 }
 
 #[test]
-fn a_call_that_could_not_be_read_is_not_used_up() {
+fn a_change_of_policy_stops_an_intermediate_in_flight() {
+    let (protocol, mut random) = support::attested();
+    let mut load = |name| {
+        protocol
+            .load_policy(&vector(name), true, &mut random)
+            .map(drop)
+            .map_err(|_| Aborted)
+    };
+    for name in ["chain_provision", "chain_roster", "secrets_provision"] {
+        assert!(load(name).is_ok());
+    }
+    let mut source = Meddling {
+        bytes: &vector("chain_intermediate"),
+        meddle: || load("secrets_roster"),
+    };
+    let opened = protocol.open_request(|_| true, NOW_MS, &mut source, &mut Parts::default());
+    assert_eq!(opened.err(), Some(Error::RequestWrongPolicy));
+}
+
+#[test]
+fn a_request_that_could_not_be_read_is_not_used_up() {
     let session = Session::start();
-    assert_eq!(
-        race(&session, "call", || Err(Aborted)),
-        Some(Error::Aborted)
-    );
-    assert_eq!(race(&session, "call", || Ok(())), None);
+    for name in ["call", "one_shot"] {
+        assert_eq!(race(&session, name, || Err(Aborted)), Some(Error::Aborted));
+        assert_eq!(race(&session, name, || Ok(())), None);
+    }
 }
 
 #[test]
 fn absurd_lengths_overflow_nothing() {
     let pending = Session::start().open(&vector("call")).unwrap();
-    assert!(
-        pending
-            .reply_length(Status::Ok, 1, u64::MAX, u64::MAX)
-            .unwrap()
-            < 17 << 20
-    );
-    assert_eq!(
-        pending.reply_length(Status::Killed, 1, u64::MAX, u64::MAX),
-        Ok(u64::MAX)
-    );
+    let length = |status| pending.reply_length(status, 1, u64::MAX, u64::MAX);
+    let status = Status::FunctionError { public: u64::MAX };
+    assert_eq!(length(Status::Ok), Err(Error::Internal));
+    assert!(length(status).unwrap() < 257 << 20);
+    assert_eq!(length(Status::Killed), Ok(u64::MAX));
+    let entry = Entry {
+        status,
+        time_ms: u64::MAX,
+        duration_ms: u64::MAX,
+    };
+    assert!(pending.record_length(entry, u64::MAX, u64::MAX).unwrap() < 513 << 10);
 }

@@ -3,8 +3,8 @@
 mod support;
 
 use sha2::{Digest, Sha384};
-use support::{Parts, Session, vector, zygote};
-use wallet_protocol::{Error, Limits, Part, Status};
+use support::{NOW_MS, Parts, Session, vector, zygote};
+use wallet_protocol::{Entry, Error, Limits, Part, Status};
 
 fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
     let pending = session.open(&vector(request)).unwrap();
@@ -13,6 +13,16 @@ fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
     let Session {
         protocol, random, ..
     } = session;
+    let entry = Entry {
+        status: Status::Ok,
+        time_ms: NOW_MS,
+        duration_ms: 0,
+    };
+    let mut record = Vec::new();
+    protocol
+        .seal_record(&pending, entry, &mut &*output, &mut &logs[..], &mut record)
+        .unwrap();
+    assert_eq!(record, vector(&format!("{request}_record")));
     protocol
         .seal_reply(
             &pending,
@@ -29,7 +39,7 @@ fn answer(session: &mut Session, request: &str, mut output: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn requests_get_the_recorded_replies() {
+fn requests_get_the_recorded_records_and_replies() {
     let mut session = Session::start();
     let output = vector("output");
     assert_eq!(
@@ -39,16 +49,72 @@ fn requests_get_the_recorded_replies() {
     assert_eq!(answer(&mut session, "call", &output), vector("call_reply"));
     let long = answer(&mut session, "bare_call", &[b'x'; 150_000]);
     assert_eq!(Sha384::digest(long)[..], vector("bare_call_reply_digest"));
+    assert_eq!(
+        session.protocol.attest_journal(&vector("query")),
+        Ok(vector("journal"))
+    );
+}
+
+#[test]
+fn only_a_caller_in_good_standing_gets_in() {
+    let session = Session::start();
+    let refusals =
+        ["revoked_one_shot", "anonymous_one_shot"].map(|name| session.open(&vector(name)).err());
+    assert_eq!(
+        refusals,
+        [Error::CallerRevoked, Error::CallerUnknown].map(Some)
+    );
+    assert_eq!(
+        session.open(&vector("one_shot")).unwrap().caller().as_str(),
+        "alice"
+    );
+}
+
+#[test]
+fn a_cancel_gets_the_recorded_proof_once() {
+    let Session {
+        protocol,
+        mut random,
+        ..
+    } = Session::start();
+    let mut cancel = || protocol.open_channel(&vector("cancel"), &mut random);
+    assert_eq!(
+        [cancel(), cancel()],
+        [Ok(vector("cancelled")), Err(Error::RequestReplayed)]
+    );
+}
+
+#[test]
+fn without_room_a_monitor_takes_rosters_and_no_provision() {
+    let Session {
+        protocol,
+        mut random,
+        function,
+    } = Session::start();
+    let mut load = |name| {
+        protocol
+            .load_policy(&vector(name), false, &mut random)
+            .err()
+    };
+    assert_eq!(
+        [load("update"), load("withdrawal")],
+        [Some(Error::TooManyApps), None]
+    );
+    assert!(!protocol.allows(&function));
 }
 
 #[test]
 fn a_chain_is_handed_on_and_ends_as_recorded() {
     let (protocol, mut random) = support::attested();
-    protocol.load_policy(&vector("chain_provision")).unwrap();
+    for name in ["chain_provision", "chain_roster"] {
+        protocol
+            .load_policy(&vector(name), true, &mut random)
+            .unwrap();
+    }
     let open = |name, here: &str| {
         let (message, mut parts) = (vector(name), Parts::default());
         let offered = |function: &wallet_protocol::Function| here.contains(function.name.as_str());
-        let pending = protocol.open_request(offered, &mut &message[..], &mut parts);
+        let pending = protocol.open_request(offered, NOW_MS, &mut &message[..], &mut parts);
         (pending.unwrap(), parts.0)
     };
     let [input, output, logs] = ["input", "output", "logs"].map(vector);
@@ -150,7 +216,9 @@ fn statements_probes_and_withdrawals_get_the_recorded_answers() {
     );
     assert!(protocol.allows(&function));
 
-    let change = protocol.load_policy(&vector("withdrawal")).unwrap();
+    let change = protocol
+        .load_policy(&vector("withdrawal"), true, &mut random)
+        .unwrap();
     assert_eq!(change.acknowledgement, vector("withdrawal_acknowledgement"));
     assert_eq!(
         protocol.open_channel(&vector("probe"), &mut random),
@@ -175,15 +243,19 @@ fn a_closed_channel_takes_no_call() {
 #[test]
 fn a_function_has_its_rights_until_it_is_withdrawn() {
     let Session {
-        protocol, function, ..
+        protocol,
+        function,
+        mut random,
     } = Session::start();
     assert!(function.allows_host(b"example.com") && !function.allows_host(b"example.net"));
     assert!(function.allows_destination(b"a.example.org", 80));
     assert!(!function.allows_destination(b"example.com", 80));
     assert_eq!(
-        protocol.storage_key(&function).unwrap()[..],
-        vector("storage_key")
+        protocol.storage_keys(&function).unwrap()[..],
+        vector("storage_keys")
     );
-    protocol.load_policy(&vector("withdrawal")).unwrap();
-    assert!(protocol.storage_key(&function).is_none());
+    protocol
+        .load_policy(&vector("withdrawal"), true, &mut random)
+        .unwrap();
+    assert!(protocol.storage_keys(&function).is_none());
 }

@@ -231,9 +231,9 @@ class HostMonitor:
         _, values, _ = self.open(request, handle)
         if self._trial:
             self.tried.append(name := route(request).name)
-            return self._reply(request, 1, *self.importer(name))
+            return self._reply(request, handle, 1, *self.importer(name))
         self.inputs.append(values[0])
-        return self._reply(request, 1, *self.handler(values[0]))
+        return self._reply(request, handle, 1, *self.handler(values[0]))
 
     def run_chain(self, handles, request):
         """What the monitor's core does, with `handles` by name and `stage` for the functions."""
@@ -253,9 +253,11 @@ class HostMonitor:
             values[position + 1], logs = output, logs + printed
             if status != RETURNED:
                 break
-        return self._reply(request, position + 1, status, output, logs)
+        return self._reply(request, handles[name], position + 1, status, output, logs)
 
-    def _reply(self, request, ran, status, output, logs):
+    def _reply(self, request, handle, ran, status, output, logs):
+        if status == RETURNED and len(output) > int.from_bytes(*self.ask("most", handle)):
+            status, output = STOPPED, b"its output is over the policy's limit"
         public = output.find(b"\0") + 1
         self._record(request, status, public, output, logs)
         return self.ask("seal_reply", status, public, ran, output, logs)[0]
@@ -280,11 +282,11 @@ def chain(name, *stages):
     return Chain(name, flatten(name, {name: stages}, functions, None))
 
 
-def reply_with(request, status, ran, output, logs, proofs):
+def reply_with(request, status, ran, public, output, logs, proofs):
     """A reply of any contents, as whoever has the request's secret can seal it."""
     head = messages.REPLY.encode(nonce=bytes(32))
     outcome = messages.OUTCOME.encode(
-        status=status, ran=ran, public=len(output), output=len(output), logs=len(logs)
+        status=status, ran=ran, public=public, output=len(output), logs=len(logs)
     )
     key = request._schedule.derive(b"reply" + crypto.digest(head))
     return crypto.seal_stream(key, frame(outcome) + output + logs + proofs, frame(head))

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import cbor2
 import pytest
 from click.testing import CliRunner
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sevsnpmeasure.gctx import GCTX
 from testkit.formats.amd_evidence import Forger, changed, refusal
 from testkit.formats.igvm_files import (
@@ -35,6 +37,7 @@ BEFORE_VMSAS = small_launch()
 ENTRY = entry_for(BEFORE_VMSAS)
 FIRST, RESET = first_vmsa(), reset_vmsa()
 DIRECT = 0x80_0000_2000
+RELEASED = Path(__file__).parents[2] / "released/deployed"
 LINES = (Path(__file__).parents[2] / "vectors/session.txt").read_text().splitlines()
 STORED = {k: bytes.fromhex(v) for k, v in (x.split(" = ") for x in LINES if x[0] != "#")}
 
@@ -194,22 +197,24 @@ def test_what_cannot_be_launched_is_refused(file, cpus, direct, cause):
 
 
 def test_a_stored_app_file_that_lists_a_whole_launch_digest_still_verifies_its_receipt():
-    app = App(STORED["app_file"])
-    monitor = Receipt(STORED["call_receipt"]).verify(app, test_root=STORED["test_root"]).monitor
+    app, receipt = App.load(RELEASED / "wallet.app"), Receipt.load(RELEASED / "single.receipt")
+    monitor = receipt.verify(app, test_root=RELEASED / "root.der").monitor
     assert app.monitors == [monitor.report.measurement.hex()] == [monitor.firmware]
 
 
 def receipt_of_a_launch(chip, digest):
     """The stored receipt, as a monitor that was launched with `digest` would have signed it."""
-    file, key = RECEIPT_FILE.decode(STORED["call_receipt"], "receipt"), crypto.generate_key()
-    public = crypto.public_bytes(key)
-    keys = {"nonce": bytes(32), "signing_key": public, "sealing_key": public}
+    file, key = RECEIPT_FILE.decode(STORED["call_receipt"], "receipt"), Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes_raw()
+    keys = {"nonce": bytes(32), "signing_key": public, "sealing_key": bytes(97)}
     binding = crypto.digest(EVIDENCE.type.encode(), *keys.values())
     evidence = EVIDENCE.encode(**keys, report=chip.report({0x50: binding, 0x90: digest}))
     signed = PROOF.decode(file["proofs"][0]["proof"], "proof")["signed"]
     claims = RECEIPT.decode(crypto.Signed(signed, "proof").unverified, "proof")
     record = RECEIPT.encode(**claims | {"evidence": crypto.digest(evidence)})
-    proof = PROOF.encode(evidence=evidence, signed=crypto.sign(key, record))
+    signature = key.sign(crypto._to_be_signed(crypto._EDDSA, record))
+    signed = crypto._SIGN1 + cbor2.dumps([crypto._EDDSA, {}, record, signature])
+    proof = PROOF.encode(evidence=evidence, signed=signed)
     file["proofs"] = [{"proof": proof, "certificates": chip.certificates}]
     return Receipt(RECEIPT_FILE.encode(**file))
 

@@ -1,5 +1,8 @@
 import pytest
-from testkit.stand_ins.host_monitor import HostMonitor, Tenant
+from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, Tenant, chip
+from wallet import Provider
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
+from wallet._attestation import Tcb
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +20,24 @@ def host():
 def second_host():
     with HostMonitor() as monitor:
         yield monitor
+
+
+@pytest.fixture
+def zygote(tmp_path):
+    """With a file, as a provider keeps the images of its releases."""
+    (image := tmp_path / "image").write_bytes(b"an image")
+    return Zygote(image, ZYGOTE)
+
+
+@pytest.fixture
+def built(zygote):
+    function = BuiltFunction("score", zygote, b"", True, 1 << 20, 1.5, 100, 200)
+    return BuiltApp({"score": function}, (MONITOR,), Tcb(), None)
+
+
+@pytest.fixture
+def provider(tmp_path):
+    return Provider(tmp_path, test_root=chip().root, keys=tmp_path / "keys")
 
 
 @pytest.fixture

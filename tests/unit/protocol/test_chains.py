@@ -17,6 +17,7 @@ from testkit.stand_ins.host_monitor import (
     rule,
     trace,
 )
+from testkit.stand_ins.sender import Sender
 from wallet import (
     Client,
     FunctionError,
@@ -27,7 +28,7 @@ from wallet import (
     WalletError,
 )
 from wallet._cli import main
-from wallet._formats import crypto, messages, routing
+from wallet._formats import crypto, messages, outlines, routing
 from wallet._formats.chain import Chain, Step
 from wallet._formats.policy import MAX_BODY
 
@@ -91,7 +92,10 @@ def test_the_longest_chain_can_change_nodes_at_every_stage(host, second_host):
     tenant.deploy(host, only=[first])
     tenant.deploy(second_host, only=[second])
     host.stage = second_host.stage = lambda _, event: (RETURNED, cbor2.dumps(event + 1), b"")
-    assert tenant.client([host, second_host]).invoke(name, 0, timeout=1e9).value == 32
+    # With the longest receipts.
+    host.reads = second_host.reads = [bytes([n]) * 48 for n in range(40)]
+    client = tenant.client([host, second_host], caller=tenant.caller("d" * 64))
+    assert client.invoke(name, 0, timeout=1e9).value == 32
 
 
 def test_values_of_several_chunks_cross_nodes(spread):
@@ -104,7 +108,7 @@ def test_values_of_several_chunks_cross_nodes(spread):
     ("status", "message"),
     [
         (FAILED, r"^c \(stage 3 of line\) failed:\nwhy$"),
-        (STOPPED, r"^the monitor stopped c \(stage 3 of line\): why$"),
+        (STOPPED, r"^the monitor stopped c \(stage 3 of line\): why \(request [0-9a-f]{32}\)$"),
     ],
 )
 def test_a_failure_ends_the_chain_and_names_its_stage(
@@ -118,29 +122,26 @@ def test_a_failure_ends_the_chain_and_names_its_stage(
 
 
 def test_a_call_on_a_channel_is_not_handed_on_or_used_up(host, tenant):
-    client = tenant.deploy(host, only="abc")
-    with (
-        mock.patch.object(host, "invoke", wraps=host.invoke) as invoke,
-        pytest.raises(VerificationError, match="on a channel, all stages"),
-    ):
-        client.invoke("line", 1)
+    tenant.deploy(host, only="abc")
+    sender = Sender(host, tenant)
+    call = sender.call("line")
+    with pytest.raises(VerificationError, match="on a channel, all stages"):
+        sender.run(call)
     assert host.ran == []
     host.add_function(tenant.bundle(RULES[3]))
-    assert not routing.is_intermediate(host.invoke(*invoke.call_args.args))
+    assert call.open(host.invoke(call.data)).value == LINE
     # Not even if the core asked for it.
     with pytest.raises(VerificationError, match="operation failed"):
-        host.ask("seal_intermediate", (1).to_bytes(8), b"", b"\1")
+        host.ask("seal_intermediate", 1, b"", b"\1")
 
 
 def test_only_entry_points_can_be_called(host, tenant, client):
     assert tenant.app.functions == ["a", "line", "diamond", "split"]
     # A client that pins the true policy and ignores it.
-    digest = tenant.policy.digest
-    client._policy = Tenant(rule("b"), rule("hidden")).policy
-    vars(client._policy).update(digest=digest, app=tenant.policy.app)
+    sender = Sender(host, tenant)
     for name in ("b", "hidden"):
         with pytest.raises(VerificationError, match="not an entry point"):
-            client.invoke(name, 1)
+            sender.run(sender.call(name))
     assert host.ran == host.inputs == []
 
 
@@ -153,7 +154,7 @@ def test_the_limits_are_those_of_the_stages_that_take_the_input_and_of_the_last(
         client.invoke("c", bytes(9))
     with pytest.raises(WalletError, match="takes 11 bytes, and c accepts 10"):
         client.invoke("c", bytes(10))
-    vars(client._policy.entries["c"])["request"] = MAX_BODY
+    vars(client.app._policy.entries["c"])["request"] = MAX_BODY
     with pytest.raises(VerificationError, match="over the policy's limit"):
         client.invoke("c", bytes(10))
 
@@ -169,27 +170,28 @@ def test_the_next_node_gets_what_is_left_of_the_timeout(host, second_host, sprea
 def test_a_chain_is_not_handed_on_under_another_policy(host, tenant, spread):
     def update(name, event):
         tenant.version += 1
-        host.load_policy(tenant.provision(host))
+        tenant.deploy(host)
         return trace(name, event)
 
     host.stage = update
-    with pytest.raises(VerificationError, match="policy changed before the chain"):
+    with pytest.raises(VerificationError, match="retired before the chain"):
         host.invoke(spread.seal("line", 1).data)
-    assert host.ask("seal_reply", STOPPED.to_bytes(8), (1).to_bytes(8), b"why", b"")
+    assert host.ask("seal_reply", STOPPED, 0, 1, b"why", b"")
 
 
 def test_unavailable_means_that_no_stage_ran(host, second_host, tenant):
     tenant.deploy(host, only="ab")
     tenant.deploy(second_host, only="d")
-    with pytest.raises(Unavailable, match="no node took a: a is not on this node"):
+    with pytest.raises(Unavailable, match="no node took a: the request needs a, which is not"):
         tenant.client([second_host]).invoke("line", 1)
     with pytest.raises(OutcomeUnknown, match="line stopped after stage 2, as no node took c"):
         tenant.client([second_host, host]).invoke("line", 1)
     assert (host.ran, second_host.ran) == (["a", "b"], [])
 
 
-def test_a_stage_that_may_have_run_is_sent_nowhere_else(host, tenant, client):
-    silent = mock.Mock(**{"invoke.side_effect": OutcomeUnknown("no answer")})
+def test_a_stage_that_may_have_run_is_sent_nowhere_else(host, tenant, spread):
+    silent = mock.Mock(**{"place.return_value": None})
+    silent.invoke.side_effect = OutcomeUnknown("no answer")
     with pytest.raises(OutcomeUnknown, match="no answer"):
         tenant.client([silent, host]).invoke("line", 1)
     assert host.ran == []
@@ -197,7 +199,7 @@ def test_a_stage_that_may_have_run_is_sent_nowhere_else(host, tenant, client):
 
 def test_a_node_cannot_keep_the_client_going_round(host, tenant, spread):
     handed = host.invoke(spread.seal("line", 1).data)
-    node = mock.Mock(**{"invoke.return_value": handed})
+    node = mock.Mock(**{"invoke.return_value": handed, "place.return_value": None})
     with pytest.raises(VerificationError, match="not for a later stage"):
         tenant.client([node]).invoke("line", 1)
     assert node.invoke.call_count == 2
@@ -209,6 +211,8 @@ def test_certificates_come_from_whichever_node_or_table_has_them(host, tenant, c
     router = mock.Mock(invoke=host.invoke)
     router.certificates.return_value = [b"junk", b"".join(map(pem, chip().certificates))]
     broken.invoke.side_effect = away.invoke.side_effect = Unavailable("away")
+    for node in (broken, away, router):
+        node.place.return_value = None
     for nodes in ([broken, away, host], [host, away, broken], [router]):
         assert tenant.client(nodes).invoke("line", 1).value == LINE
     with pytest.raises(WalletError, match="list of nodes is empty"):
@@ -220,16 +224,18 @@ def pem(der):
 
 
 def test_a_guest_can_read_the_chains_of_a_provision(host, tenant):
-    outline = routing.outline(tenant.provision(host))
+    outline = outlines.outline(tenant.provision(host))
     app, chains = outline.app, outline.chains
     assert (app, chains["split"], len(chains)) == (tenant.policy.app, ["b", "a", "c"], 4)
-    assert routing.outline(tenant.withdrawal(1)) == routing.Outline(app, 1)
+    assert outlines.outline(tenant.withdrawal(1)) == outlines.Roster(app, 1, ())
 
     policy = cbor2.loads(tenant.policy.record)
     del policy["functions"][1:]
-    record = messages.PROVISION.encode(monitor=bytes(48), policy=cbor2.dumps(policy), keys=b"")
+    record = messages.PROVISION.encode(
+        monitor=bytes(48), version=1, policy=cbor2.dumps(policy), key=b"", log_key=bytes(97)
+    )
     with pytest.raises(VerificationError, match="a function that the policy does not have"):
-        routing.outline(crypto.sign(tenant.signer, record))
+        outlines.outline(crypto.sign(tenant.signer, record))
 
 
 def test_the_provider_cannot_backdate_a_chain_but_can_retire_one(tenant, client):

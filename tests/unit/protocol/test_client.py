@@ -23,6 +23,7 @@ from testkit.stand_ins.host_monitor import (
     launch_of,
     rule,
 )
+from testkit.stand_ins.sender import Sender
 from wallet import (
     AsyncClient,
     Client,
@@ -33,9 +34,8 @@ from wallet import (
 )
 from wallet._attestation import Tcb
 from wallet._attestation.platform import Platform
-from wallet._client import client as client_module
+from wallet._client import sessions
 from wallet._client.channel import Channel
-from wallet._client.request import Draft
 from wallet._client.statement import verify_statement
 from wallet._formats import crypto, messages
 
@@ -123,6 +123,12 @@ def test_output_and_logs_are_limited(host):
     assert client.invoke("score", bytes(9)).value == bytes(9)
     with pytest.raises(FunctionError, match="output is over the policy's limit"):
         client.invoke("score", bytes(10))
+    # Not even if the core asked for it.
+    with refused("operation failed"):
+        host.ask("seal_reply", RETURNED, 0, 1, bytes(11), b"")
+    host.handler = lambda _: (FAILED, b"x" * 11, b"")
+    with pytest.raises(FunctionError, match=r"^x{10}$"):
+        client.invoke("score", 1)
     host.handler = lambda data: (RETURNED, data, b"x" * ((16 << 20) + 1))
     assert len(client.invoke("score", 1).logs) == 16 << 20
 
@@ -139,12 +145,12 @@ def test_the_timeout_reaches_the_monitor(host, client):
 def test_a_warm_call_without_a_receipt_is_one_exchange_and_no_public_key_work(
     host, tenant, client, monkeypatch
 ):
-    monkeypatch.setattr(client_module, "_IDLE_SECONDS", 600)
+    monkeypatch.setattr(sessions, "_IDLE_SECONDS", 600)
     node = mock.Mock(wraps=host)
     client = tenant.client(node)
     client.connect()
     node.reset_mock()
-    for name in ("ec", "_SUITE"):
+    for name in ("ec", "ed25519", "_SUITE"):
         monkeypatch.setattr(crypto, name, None)
     assert client.invoke("score", 1, receipt=False).value == 1
     assert [call[0] for call in node.method_calls] == ["invoke"]
@@ -154,11 +160,10 @@ def test_a_warm_call_without_a_receipt_is_one_exchange_and_no_public_key_work(
 def calls(host, tenant, client):
     """Makes calls on a new channel, without sending them."""
 
-    def make(count, receipt=False, app=tenant.policy.app):
-        judge = appraiser(host)
-        channel = Channel(host, judge.attest(), app)
-        drafts = (Draft(tenant.policy, "score", n, None) for n in range(count))
-        return [draft.call(judge, channel, receipt) for draft in drafts]
+    def make(count, app=tenant.policy.app):
+        sender = Sender(host, tenant)
+        sender.channel = Channel(host, sender.appraiser.attest(), app, None)
+        return [sender.call("score", n) for n in range(count)]
 
     return make
 
@@ -189,7 +194,7 @@ def test_calls_and_replies_cannot_move_between_channels_or_calls(host, second_ho
     with refused("request refused: it was changed"):
         host.invoke(a0.data.replace(channel_a, channel_b))
     tenant.deploy(second_host)
-    with refused("channel is not open"):
+    with pytest.raises(Unavailable, match="channel is not open"):
         second_host.invoke(a0.data)
     reply = host.invoke(a0.data)
     for other in (a1, b0):
@@ -200,25 +205,22 @@ def test_calls_and_replies_cannot_move_between_channels_or_calls(host, second_ho
 def test_a_channel_serves_only_its_app(host, calls):
     other = Tenant()
     other.deploy(host)
-    with refused("channel is not open"):
+    with pytest.raises(Unavailable, match="channel is not open"):
         host.invoke(calls(1, app=other.policy.app)[0].data)
 
 
 def test_a_repeated_sequence_number_still_gets_its_own_key(host, tenant, client):
-    judge = appraiser(host)
-    channel = Channel(host, judge.attest(), tenant.policy.app)
-    channel.next_sequence = lambda: 0
-    draft = Draft(tenant.policy, "score", bytes(64), None)
-    first, second = (draft.call(judge, channel, False).data for _ in range(2))
+    sender = Sender(host, tenant)
+    sender.channel.next_sequence = lambda: 0
+    first, second = (sender.call("score", bytes(64)).data for _ in range(2))
     assert first[-80:] != second[-80:]
 
 
-def test_a_replayed_one_shot_request_gets_a_reply_under_a_new_key(
-    host, second_host, tenant, client
-):
+def test_each_reply_to_a_one_shot_request_is_under_a_new_key(host, second_host, tenant, client):
     tenant.deploy(second_host)
     request = client.seal("score", 1)
-    replies = [node.invoke(request.data) for node in (host, host, second_host)]
+    replies = [node.invoke(request.data) for node in (host, second_host)]
+    replies += host.ask("seal_reply", RETURNED, 0, 1, b"\1", b"printed\n")
     assert [request.open(reply).value for reply in replies] == [1, 1, 1]
     assert len({reply[100:132] for reply in replies}) == 3
 
@@ -240,10 +242,14 @@ def test_threads_and_tasks_share_a_channel(host, tenant, client):
     assert node.attest_monitor.call_count == 2
 
 
-def test_closing_wipes_the_channel_from_the_monitor(client):
+def channel_of(client, node):
+    return client._pinned[1].of(node)._channel
+
+
+def test_closing_wipes_the_channel_from_the_monitor(host, client):
     with client:
         client.connect()
-        channel = client._channel
+        channel = channel_of(client, host)
         assert channel.is_open()
     assert not channel.is_open()
 
@@ -274,24 +280,24 @@ def test_a_guest_that_claims_to_have_lost_the_channel_gets_no_second_run(host, t
     assert host.inputs == [b"\1", b"\2"]
 
 
-def test_a_forked_client_opens_its_own_channel(client, monkeypatch):
+def test_a_forked_client_opens_its_own_channel(host, client, monkeypatch):
     client.connect()
-    parent = client._channel
+    parent = channel_of(client, host)
     monkeypatch.setattr(os, "getpid", lambda: 0)
     assert client.invoke("score", 1).value == 1
-    assert client._channel.secret != parent.secret
+    assert channel_of(client, host).secret != parent.secret
 
 
 def test_a_guest_cannot_stand_in_the_middle(host, second_host, tenant, client):
     tenant.deploy(second_host)
     stale = host.attest_monitor(bytes(32))
     own_key = crypto.public_bytes(crypto.generate_key())
-    own_hello = messages.HELLO.encode(app=tenant.policy.app, key=own_key)
+    own_hello = messages.HELLO.encode(app=tenant.policy.app, key=own_key, **{"pass": b""})
 
     def with_own(key):
         def attest(nonce):
             evidence = messages.EVIDENCE.decode(host.attest_monitor(nonce), "evidence")
-            return messages.EVIDENCE.encode(**{**evidence, key: own_key})
+            return messages.EVIDENCE.encode(**{**evidence, key: own_key[-len(evidence[key]) :]})
 
         return attest
 
@@ -315,7 +321,8 @@ def test_a_guest_cannot_stand_in_the_middle(host, second_host, tenant, client):
 
 def test_a_hello_s_key_must_be_on_the_curve(host, tenant, client):
     with refused("channel refused"):
-        host.open_channel(messages.HELLO.encode(app=tenant.policy.app, key=b"\4" + bytes(96)))
+        key = b"\4" + bytes(96)
+        host.open_channel(messages.HELLO.encode(app=tenant.policy.app, key=key, **{"pass": b""}))
 
 
 @pytest.mark.parametrize(

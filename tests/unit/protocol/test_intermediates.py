@@ -29,10 +29,18 @@ CHAINS = (chain("line", "a", "b", "c", "d"), chain("twin", "a", "b", "c", "d"))
 
 
 class Way:
-    """A request that has been sealed, and one node that runs a single stage at a time."""
+    """A request that has been sealed, and one node that runs a single stage at a time.
+
+    A monitor runs each stage of a request once, but the guest can start another: `anew` does so.
+    """
 
     def __init__(self, host, tenant, client, name="line"):
         self.host, self.tenant, self.request = host, tenant, client.seal(name, 1)
+
+    def anew(self):
+        self.host.restart()
+        self.tenant.deploy(self.host)
+        return self
 
     def step(self, message, function):
         handle = self.host.handle(self.tenant.policy.app, function)
@@ -67,7 +75,7 @@ def refused(why):
 
 def test_the_caller_cannot_test_a_guess_of_a_value_against_the_link(way):
     """All else that the link covers is the same in both, and known to the caller."""
-    first, second = (way.opened("a") for _ in range(2))
+    first, second = (way.anew().opened("a") for _ in range(2))
     links = [
         cbor2.loads(cbor2.loads(cbor2.loads(it.proofs[0])["signed"]).value[2])["output"]
         for it in (first, second)
@@ -99,10 +107,10 @@ def test_an_intermediate_runs_only_its_next_stage(way):
         ({"name": "twin"}, "b", "it was changed"),
         ({"timeout": 1}, "b", "it was changed"),
         ({"position": 0}, "a", "malformed"),
-        ({"position": 4}, "d", "malformed"),
-        ({"position": (1 << 64) - 1}, "d", "malformed"),
-        ({"name": "b"}, "b", "not an entry point"),
-        ({"policy": bytes(48)}, "b", "pins another policy"),
+        ({"position": 4}, "d", "it was changed"),
+        ({"time": 1}, "b", "it was changed"),
+        ({"name": "b"}, "b", "it was changed"),
+        ({"policy": bytes(48)}, "b", "does not serve"),
     ],
 )
 def test_the_guest_cannot_readdress_an_intermediate(way, change, function, why):
@@ -110,6 +118,20 @@ def test_the_guest_cannot_readdress_an_intermediate(way, change, function, why):
     keys = messages.INTERMEDIATE.decode(head, "intermediate")
     with refused(why):
         way.step(frame(messages.INTERMEDIATE.encode(**{**keys, **change})) + body, function)
+    assert way.host.ran == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("change", "function", "why"),
+    [
+        ({"position": 4}, "d", "malformed"),
+        ({"position": (1 << 64) - 1}, "d", "malformed"),
+        ({"name": "b"}, "b", "not an entry point"),
+    ],
+)
+def test_the_key_s_holder_cannot_address_one_to_no_stage(way, change, function, why):
+    with refused(why):
+        way.step(way.opened("a").seal(way.tenant.key, **change), function)
     assert way.host.ran == ["a"]
 
 
@@ -122,7 +144,7 @@ def test_an_intermediate_ends_with_its_policy(way, tenant):
     opened = way.opened("a")
     tenant.version = 2
     tenant.deploy(way.host)
-    with refused("pins another policy"):
+    with refused("does not serve"):
         way.step(opened.seal(tenant.key), "b")
 
 
@@ -130,8 +152,9 @@ def test_the_key_s_holder_cannot_make_the_monitor_take_more_than_the_limits(way)
     opened, key = way.opened("a"), way.tenant.key
     for message in (
         replace(opened, values=[]).seal(key),
+        replace(opened, caller=b"a b".ljust(64, b"\0")).seal(key),
         replace(opened, values=[b"\1", b"\1"]).seal(key),
-        replace(opened, proofs=opened.proofs * 2).seal(key),
+        replace(opened, proofs=[bytes(4607)]).seal(key),
         replace(opened, logs=bytes((16 << 20) + 1)).seal(key),
         opened.seal(key, {"values": [MAX_BODY]}),
         opened.seal(key, {"values": [(1 << 64) - 1], "logs": (1 << 64) - 1}),
@@ -146,9 +169,15 @@ def test_an_intermediate_that_is_only_sealed_anew_is_as_good(way):
     assert result.value == {"d": {"c": {"b": {"a": 1}}}}
 
 
-@pytest.mark.parametrize("change", [{"values": [b"\7"]}, {"logs": b"lies"}])
+@pytest.mark.parametrize("change", [{"values": [b"\7"]}, {"logs": b"lies"}, {"salt": bytes(32)}])
 def test_the_key_s_holder_cannot_change_what_is_carried(way, change):
     with refused("did not take what the one before it handed on"):
+        way.finish("cd", replace(way.opened("ab"), **change))
+
+
+@pytest.mark.parametrize("change", [{"caller": b"bob".ljust(64, b"\0")}, {"caller_id": b"\1" * 16}])
+def test_nor_whose_request_it_is(way, change):
+    with refused("not of the same request"):
         way.finish("cd", replace(way.opened("ab"), **change))
 
 
@@ -172,7 +201,7 @@ def test_nor_start_at_a_later_stage(way):
 def test_nor_run_a_stage_twice(way, hide):
     once = way.opened("ab")
     again = replace(once, proofs=once.proofs[:1]).seal(way.tenant.key, position=1)
-    twice = way.opened("b", again)
+    twice = way.anew().opened("b", again)
     with refused("did not take what the one before it handed on"):
         way.finish("cd", replace(twice, proofs=once.proofs) if hide else twice)
 
@@ -186,7 +215,7 @@ def test_nor_reorder_stages(way):
         ([*b.proofs, c.proofs[1]], "did not take what"),
     ):
         with refused(why):
-            way.finish("d", replace(b, proofs=proofs), position=3)
+            way.anew().finish("d", replace(b, proofs=proofs), position=3)
 
 
 def test_nor_go_over_to_another_chain_of_the_same_functions(way):
@@ -196,20 +225,20 @@ def test_nor_go_over_to_another_chain_of_the_same_functions(way):
 
 def test_nor_splice_in_stages_of_another_request(way, tenant, client):
     own, other = way.opened("ab"), Way(way.host, tenant, client).opened("ab")
-    assert (own.values, own.request) == (other.values, other.request)
+    assert own.values == other.values
     with refused("belongs to another request"):
         way.finish("cd", other)
-    with refused("different value of 'salts'"):
-        way.finish("cd", replace(other, secret=own.secret))
+    with refused("different value of 'request'"):
+        way.anew().finish("cd", replace(other, secret=own.secret, request=own.request))
     with refused("not of the same request"):
-        way.finish("cd", replace(own, proofs=[own.proofs[0], other.proofs[1]]))
+        way.anew().finish("cd", replace(own, proofs=[own.proofs[0], other.proofs[1]]))
 
 
 def test_nor_splice_two_runs_of_the_same_request(way):
     first = way.opened("ab")
     way.host.stage = lambda *_: (RETURNED, b"\7", b"")
     with refused("did not take what the one before it handed on"):
-        way.finish("cd", replace(way.opened("ab"), proofs=first.proofs))
+        way.finish("cd", replace(way.anew().opened("ab"), proofs=first.proofs))
 
 
 def test_nor_have_a_monitor_of_its_own_run_a_stage(way, tenant):
@@ -226,12 +255,12 @@ ORDERS = ["", "0", "012", "123", "023", "013", "3", "0213", "01123", "01233", "3
 
 
 def test_the_receipts_of_a_reply_cannot_be_rearranged(way):
-    status, ran, output, logs, framed = way.request._unseal(way.run("abcd"))
+    status, ran, public, output, logs, framed = way.request._unseal(way.run("abcd"))
     proofs = split_proofs(framed)
 
     def reply(order, ran=ran):
         chosen = b"".join(frame(proofs[int(place)]) for place in order)
-        return way.request.open(reply_with(way.request, status, ran, output, logs, chosen))
+        return way.request.open(reply_with(way.request, status, ran, public, output, logs, chosen))
 
     assert reply("0123").logs == "a\nb\nc\nd\n"
     for order in ORDERS:

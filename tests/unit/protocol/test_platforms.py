@@ -1,28 +1,17 @@
 """Providers, clients and receipts hold a node to the floor, the revocation list and the chips."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from testkit.formats.amd_evidence import CHIP
-from testkit.stand_ins.host_monitor import MONITOR, PLATFORM, ZYGOTE, HostMonitor, appraiser, chip
+from testkit.stand_ins.host_monitor import PLATFORM, HostMonitor, appraiser, chip
 from testkit.stand_ins.key_server import key_server
-from wallet import Client, Provider, Unavailable, VerificationError
-from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
-from wallet._attestation import Tcb, floor
+from wallet import Client, Unavailable, VerificationError
+from wallet._attestation import floor
 from wallet._attestation.certificates import load_certificates
 from wallet._attestation.chain import AMD_ROOTS
 from wallet._cli import main
-
-FUNCTION = BuiltFunction("score", Zygote(Path("image"), ZYGOTE), b"", True, 1 << 20, 1.5, 100, 200)
-CHANGED = replace(FUNCTION, timeout=2.5)
-BUILT = BuiltApp({"score": FUNCTION}, (MONITOR,), Tcb(), None)
-
-
-@pytest.fixture
-def provider(tmp_path):
-    return Provider(tmp_path, test_root=chip().root, keys=tmp_path / "keys")
 
 
 @pytest.fixture
@@ -41,30 +30,30 @@ def call(node, app):
     return Client(node, app, chip().root).invoke("score", 1)
 
 
-def test_a_provider_gives_no_key_to_a_node_under_the_floor(provider):
+def test_a_provider_gives_no_key_to_a_node_under_the_floor(provider, built):
     with HostMonitor(report_fields={0x40: b"\0"}) as unchecked:
         with pytest.raises(VerificationError, match=r"floor check failed.*SB-3015"):
-            provider.deploy(unchecked, build=BUILT)
+            provider.deploy(unchecked, build=built)
         assert not unchecked.provisions
 
 
-def test_a_provider_gives_no_key_to_a_chip_that_is_not_listed(provider, host):
+def test_a_provider_gives_no_key_to_a_chip_that_is_not_listed(provider, built, host):
     with pytest.raises(VerificationError, match="chip check failed"):
-        provider.deploy(host, build=replace(BUILT, chips=(bytes(64),)))
+        provider.deploy(host, build=replace(built, chips=(bytes(64),)))
     assert not host.provisions
-    assert call(host, provider.deploy(host, build=replace(BUILT, chips=(CHIP,)))).value == 1
+    assert call(host, provider.deploy(host, build=replace(built, chips=(CHIP,)))).value == 1
 
 
-def test_a_client_holds_a_node_to_its_own_floor(provider, host, raise_floor):
-    app = provider.deploy(host, build=BUILT)
+def test_a_client_holds_a_node_to_its_own_floor(provider, built, host, raise_floor):
+    app = provider.deploy(host, build=built)
     raise_floor()
     with pytest.raises(VerificationError, match="SB-9999"):
         call(host, app)
     assert not host.inputs
 
 
-def test_an_old_receipt_keeps_its_verdict_and_says_so(provider, host, raise_floor, tmp_path):
-    app = provider.deploy(host, build=BUILT)
+def test_an_old_receipt_keeps_its_verdict_and_says_so(provider, built, host, raise_floor, tmp_path):
+    app = provider.deploy(host, build=built)
     receipt = call(host, app).receipt
     receipt.save(tmp_path / "receipt")
     app.save(tmp_path / "app")
@@ -96,13 +85,14 @@ def test_a_node_under_amd_s_root_is_held_to_the_revocation_list(host, tmp_path, 
                 appraiser(host, platform).attest()
 
 
-def test_a_receipt_of_the_app_file_s_own_policy_meets_its_floor(provider, host, raise_floor):
-    first = provider.deploy(host, build=BUILT)
+def test_a_receipt_of_the_app_file_s_own_policy_meets_its_floor(provider, built, host, raise_floor):
+    first = provider.deploy(host, build=built)
     receipt = call(host, first).receipt
-    second = provider.deploy(host, build=replace(BUILT, functions={"score": CHANGED}))
+    changed = replace(built.functions["score"], timeout=2.5)
+    second = provider.deploy(host, build=replace(built, functions={"score": changed}))
     raise_floor()
     for app in (first, second):
-        app._platform = BUILT.platform
+        app._platform = built.platform
     with pytest.raises(VerificationError, match="floor check failed"):
         receipt.verify(first, test_root=chip().root)
     with pytest.warns(UserWarning, match="UNDER THE FLOOR"):

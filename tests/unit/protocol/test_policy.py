@@ -5,22 +5,33 @@ from dataclasses import replace
 import cbor2
 import pytest
 from testkit.stand_ins.host_monitor import ZYGOTE, Tenant, appraiser, rule
-from wallet import VerificationError, WalletError
+from testkit.stand_ins.sender import Sender
+from wallet import StaleApp, Unavailable, VerificationError, WalletError
 from wallet._formats import crypto, messages
 from wallet._formats.chain import Chain, Step
-from wallet._formats.policy import MAX_BODY
-from wallet._provider import provisioning
+from wallet._formats.outlines import unverified
+from wallet._formats.policy import MAX_ALL_EARLIER, MAX_BODY, MAX_EARLIER
 
 
 def refused(why):
     return pytest.raises(VerificationError, match=why)
 
 
+def not_deployed():
+    return pytest.raises(Unavailable, match="not deployed here")
+
+
 def signed_provision(host, signer, policy, key, info=None):
     """A provision of any bytes as a policy."""
     monitor = appraiser(host).attest()
-    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key + bytes(64))
-    record = messages.PROVISION.encode(monitor=monitor.id, policy=policy, keys=wrapped)
+    wrapped = crypto.wrap(monitor.sealing_key, info or crypto.digest(policy), key)
+    record = messages.PROVISION.encode(
+        monitor=monitor.id,
+        version=1,
+        policy=policy,
+        key=wrapped,
+        log_key=crypto.public_bytes(signer),
+    )
     return crypto.sign(signer, record)
 
 
@@ -31,9 +42,10 @@ def test_a_leaked_app_key_provisions_nothing(host, tenant):
             host.load_policy(signed_provision(host, signer, record, key))
 
 
-def test_only_the_signer_withdraws(host, tenant, client):
-    with refused("signer did not sign"):
-        host.load_policy(crypto.sign(tenant.key, provisioning.withdrawal(tenant.policy.signer, 9)))
+def test_only_the_signer_withdraws_or_signs_a_roster(host, tenant, client):
+    for message in (tenant.withdrawal(), tenant.roster()):
+        with refused("signer did not sign"):
+            host.load_policy(crypto.sign(tenant.key, unverified(message, "roster")))
     assert client.invoke("score", 1).value == 1
 
 
@@ -64,62 +76,72 @@ def test_an_app_file_is_not_a_provision(host, tenant):
         host.load_policy(bytes(tenant.app))
 
 
-def test_an_update_replaces_the_policy_for_good(host, tenant, client):
-    old, queued = host.provisions[0], client.seal("score", 1)
-    host.load_policy(old)
+def test_a_retired_release_stays_retired(host, tenant, client):
+    old, sender = list(host.provisions), Sender(host, tenant)
+    queued = sender.one_shot(), sender.call()
+    for message in old:
+        host.load_policy(message)
     tenant.version = 2
     current = tenant.deploy(host)
-    with refused("later version"):
-        host.load_policy(old)
-    with refused("pins another policy"):
+    for message in old:
+        with refused("later version"):
+            host.load_policy(message)
+    with pytest.raises(StaleApp, match="does not serve"):
         client.invoke("score", 1)
-    with refused("pins another policy"):
-        host.invoke(queued.data)
+    for request in queued:
+        with pytest.raises(StaleApp, match="does not serve"):
+            sender.run(request)
     assert current.invoke("score", 2).value == 2
-
-    tenant.rules = (rule("third"),)
-    with refused("later version"):
-        host.load_policy(tenant.provision(host))
 
 
 def test_a_withdrawal_lasts_until_a_later_policy(host, tenant, client):
-    queued = client.seal("score", 1)
+    old, sender = list(host.provisions), Sender(host, tenant)
+    queued = sender.one_shot(), sender.call()
     assert client.invoke("score", 1).value == 1
-    host.load_policy(tenant.withdrawal(1))
-    for attempt in (lambda: host.invoke(queued.data), client.connect):
-        with refused("not deployed here"):
-            attempt()
-    with refused("its withdrawal"):
-        host.load_policy(host.provisions[0])
+    host.load_policy(withdrawal := tenant.withdrawal())
+    assert not sender.channel.is_open()
+    for request in queued:
+        with not_deployed():
+            sender.run(request)
+    with not_deployed():
+        client.connect()
+    for message in old:
+        with refused("its withdrawal"):
+            host.load_policy(message)
 
     tenant.version = 2
     current = tenant.deploy(host)
     with refused("later version"):
-        host.load_policy(tenant.withdrawal(1))
+        host.load_policy(withdrawal)
     assert current.invoke("score", 2).value == 2
 
 
 def test_a_provision_that_was_held_back_cannot_follow_its_withdrawal(host, tenant):
-    held_back = tenant.provision(host)
-    host.load_policy(tenant.withdrawal(2))
-    with refused("its withdrawal"):
-        host.load_policy(held_back)
+    held_back = tenant.provision(host), tenant.roster()
+    host.load_policy(tenant.withdrawal())
+    for message in held_back:
+        with refused("its withdrawal"):
+            host.load_policy(message)
 
 
 def test_rotation_shuts_out_a_node_that_dropped_the_withdrawal(host, second_host, tenant):
     tenant.deploy(second_host)
+    old = Sender(second_host, tenant)
     old_bundle, old_key = tenant.bundle(tenant.rules[0]), tenant.key
     tenant.key, tenant.version = crypto.generate_key(), 2
     request = tenant.deploy(host).seal("score", 1)
     assert request.open(host.invoke(request.data)).value == 1
     with refused("request refused"):
-        second_host.invoke(request.data)
+        old.run(request)
     head = 2 + int.from_bytes(request.data[:2])
     with refused("another key"):
         info, wrapped = crypto.digest(request.data[2:head]), request.data[head : head + 145]
         crypto.unwrap(old_key, info, wrapped, "request")
-    with refused("another app key"):
-        host.ask("open_bundle", ZYGOTE, old_bundle)
+    with refused("no release lists it with these measurements and app key"):
+        host.ask("open_bundle", ZYGOTE, 0, old_bundle)
+    keys = (crypto.digest(crypto.public_bytes(key)) for key in (old_key, tenant.key))
+    with refused("sealed to another app key"):
+        host.ask("open_bundle", ZYGOTE, 0, old_bundle.replace(*keys))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +161,7 @@ def test_rotation_shuts_out_a_node_that_dropped_the_withdrawal(host, second_host
 def test_a_function_that_the_policy_dropped_serves_nothing(host, tenant, client, change):
     changed, kept = (host.handle(tenant.policy.app, name) for name in ("score", "other"))
     tenant.rules, tenant.version = (replace(rule("score"), **change), rule("other")), 2
-    host.load_policy(tenant.provision(host))
+    tenant.deploy(host, only=[])
     assert (host.ask("allows", changed), host.ask("allows", kept)) == ([b"\0"], [b"\1"])
     with refused("another app or function, or another version"):
         host.run(changed, tenant.client(host).seal(tenant.rules[0].name, 1).data)
@@ -150,13 +172,14 @@ def test_a_bundle_must_hold_the_listed_code_on_the_listed_zygote(host, tenant, c
     for zygote, bundle, why in (
         (evil, tenant.bundle(score), "^zygote refused"),
         (ZYGOTE, tenant.bundle(score, b"evil"), "do not have the policy's measurement"),
-        (ZYGOTE, tenant.bundle(replace(score, function=evil), b"evil"), "does not list it"),
-        (evil, tenant.bundle(replace(score, zygote=evil)), "does not list it"),
-        (ZYGOTE, tenant.bundle(rule("unlisted")), "does not list it"),
-        (ZYGOTE, Tenant().bundle(score), "not deployed here"),
+        (ZYGOTE, tenant.bundle(replace(score, function=evil), b"evil"), "no release lists it"),
+        (evil, tenant.bundle(replace(score, zygote=evil)), "no release lists it"),
+        (ZYGOTE, tenant.bundle(rule("unlisted")), "no release lists it"),
     ):
         with refused(why):
-            host.ask("open_bundle", zygote, bundle)
+            host.ask("open_bundle", zygote, 0, bundle)
+    with not_deployed():
+        host.ask("open_bundle", ZYGOTE, 0, Tenant().bundle(score))
 
 
 def test_requests_cannot_move_between_functions_or_apps(host, tenant, client):
@@ -190,12 +213,13 @@ def test_the_monitor_enforces_entry_points_and_the_input_limit(host):
         client.invoke("small", bytes(10))
 
     # A client that pins the true policy and ignores it.
-    digest, client._policy = tenant.policy.digest, Tenant(rule("inner"), rule("small")).policy
-    vars(client._policy).update(digest=digest, app=tenant.policy.app)
-    with refused("not an entry point"):
-        client.invoke("inner", 1)
-    with refused("over the policy's limit"):
-        client.invoke("small", bytes(10))
+    sender = Sender(host, tenant)
+    sender.policy.entries.clear()
+    for make in (sender.one_shot, sender.call):
+        with refused("not an entry point"):
+            sender.run(make("inner"))
+        with refused("over the policy's limit"):
+            sender.run(make("small", bytes(10)))
 
 
 def listed(*inputs, name="chain", function=0):
@@ -220,7 +244,13 @@ def line(length, name="chain"):
     "edit",
     [
         lambda p: p.update(secrets=[]),
-        lambda p: p.update(type="wallet/policy/2"),
+        lambda p: p.update(type="wallet/policy/3"),
+        lambda p: p.update(type="wallet/policy/1"),
+        lambda p: p.update(logs="everybody"),
+        lambda p: p.update(public=1),
+        lambda p: p.pop("share_zygote"),
+        lambda p: p["functions"][0].update(earlier=bytes(95)),
+        lambda p: p["functions"][0].update(earlier=bytes(96 * 65)),
         lambda p: p.update(version=0),
         lambda p: p.update(memory=0),
         lambda p: p.update(requests=0),
@@ -312,9 +342,14 @@ def test_the_largest_policy_and_heads_fit(host):
     steps = [Step(rules[-1].name, tuple(range(max(0, i - 15), i + 1))) for i in range(32)]
     lengths = [32] * 14 + [15] + [1] * 49
     chains = [Chain(f"c{i:063}", tuple(steps[:length])) for i, length in enumerate(lengths)]
-    tenant = Tenant(*rules, chains=tuple(chains))
-    tenant.version = most
-    client = tenant.deploy(host)
+    for n in range(MAX_ALL_EARLIER // MAX_EARLIER):
+        rules[n] = replace(rules[n], earlier=(bytes(96),) * MAX_EARLIER)
+    tenant = Tenant(*rules, chains=tuple(chains), public=False, logs="provider")
+    tenant.version, tenant.issued, tenant.authority = most, most - 1, bytes(1024)
+    caller = tenant.caller("n" * 64, [each.name for each in rules[-16:]])
+    client = tenant.deploy(host, caller=caller)
+    request = client.seal(rules[-1].name, 2)
+    assert request.open(host.invoke(request.data)).value == 2
     assert client.invoke(f"{255:064}", 1, timeout=float("inf")).value == 1
     assert host.timeout_ms == most
 
@@ -327,33 +362,33 @@ def test_the_storage_key_goes_only_where_the_policy_in_force_grants_it(host):
     tenant.deploy(host)
     other.deploy(host)
     granted, denied = (host.handle(tenant.policy.app, name) for name in ("score", "other"))
-    assert host.ask("storage_key", granted) == [tenant.storage_key]
-    assert host.ask("storage_key", host.handle(other.policy.app, "score")) == [other.storage_key]
-    assert host.ask("storage_key", denied) == []
+    assert host.ask("storage_keys", granted) == [tenant.storage_keys]
+    assert host.ask("storage_keys", host.handle(other.policy.app, "score")) == [other.storage_keys]
+    assert host.ask("storage_keys", denied) == []
     tenant.rules, tenant.version = (replace(tenant.rules[0], function=bytes(48)),), 2
-    host.load_policy(tenant.provision(host))
-    assert host.ask("storage_key", granted) == []
+    tenant.deploy(host, only=[])
+    assert host.ask("storage_keys", granted) == []
 
 
 def test_a_state_key_goes_with_the_app_and_the_name_or_the_code(host, second_host, tenant):
     def keys(node, owner, name="score"):
         owner.deploy(node)
         handle = node.handle(owner.policy.app, name)
-        return [node.ask("state_key", handle, way.to_bytes(8))[0] for way in (0, 1)]
+        return [node.ask("state_keys", handle, way)[0] for way in (0, 1)]
 
     by_code, by_name = first = keys(host, tenant)
     twin = Tenant()
-    twin.state_key = tenant.state_key
+    twin.state_keys = tenant.state_keys
     assert len({*first, *keys(host, tenant, "other"), *keys(host, twin)}) == 6
-    tenant.key, tenant.storage_key, tenant.version = crypto.generate_key(), bytes(32), 2
+    tenant.key, tenant.storage_keys, tenant.version = crypto.generate_key(), bytes(32), 2
     assert keys(second_host, tenant) == first
 
     for change in ({"function": crypto.digest(b"new")}, {"zygote": bytes(48)}):
         old = second_host.handle(tenant.policy.app, "score")
         tenant.rules, tenant.version = (replace(rule("score"), **change),), tenant.version + 1
-        second_host.load_policy(tenant.provision(second_host))
-        assert second_host.ask("state_key", old, bytes(8)) == []
+        tenant.deploy(second_host, only=[])
+        assert second_host.ask("state_keys", old, 0) == []
         second_host.add_function(tenant.bundle(tenant.rules[0], "function" in change and b"new"))
         new = second_host.handle(tenant.policy.app, "score")
-        assert second_host.ask("state_key", new, bytes(8)) != [by_code]
-        assert second_host.ask("state_key", new, (1).to_bytes(8)) == [by_name]
+        assert second_host.ask("state_keys", new, 0) != [by_code]
+        assert second_host.ask("state_keys", new, 1) == [by_name]

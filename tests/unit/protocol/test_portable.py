@@ -37,8 +37,8 @@ asyncio.run(call())
 
 @pytest.fixture
 def python(tmp_path):
-    def run(code, *arguments, status=0):
-        command = [sys.executable, "-c", WITHOUT_POSIX + code, *arguments]
+    def run(code, *arguments, status=0, first=""):
+        command = [sys.executable, "-c", first + WITHOUT_POSIX + code, *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status and "Traceback" not in done.stderr, done
         return done
@@ -81,4 +81,6 @@ def test_the_clients_own_tests_pass(python, request, tmp_path, name):
     file = request.path.parents[1] / name
     # The conftest.py above theirs boots nodes.
     options = f"--confcutdir={file.parents[1]}", f"--basetemp={tmp_path / 'tests'}"
-    python("import pytest; sys.exit(pytest.main())", "-qpno:cacheprovider", *options, file)
+    # Their stand-in for a node uses the guest's library, which no client does.
+    code, first = "import pytest; sys.exit(pytest.main())", "import wallet.guest"
+    python(code, "-qpno:cacheprovider", *options, file, first=first)

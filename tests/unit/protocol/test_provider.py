@@ -4,14 +4,13 @@ import stat
 import time
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
-from wallet import App, Client, Provider, VerificationError, WalletError
-from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
+from wallet import App, Client, Provider, Unavailable, VerificationError, WalletError
+from wallet._artifacts.built import BuiltApp, BuiltFunction
 from wallet._attestation import Tcb
 from wallet._cli import main
 from wallet._client import app as app_module
@@ -22,9 +21,9 @@ from wallet._provider.keys import Keys
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, zygote):
     def build(path, lock=False):
-        zygote, code = Zygote(Path("image"), ZYGOTE), (path / "function.py").read_bytes()
+        code = (path / "function.py").read_bytes()
         function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
         return BuiltApp({"score": function}, (MONITOR,), Tcb(snp=8), "Genoa")
 
@@ -44,14 +43,14 @@ def call(node, app):
     return Client(node, app, chip().root).invoke("score", 1)
 
 
-def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder):
+def test_deploy_gives_a_working_app_and_keeps_its_secrets(host, provider, folder, zygote):
     app = provider.deploy(host)
     assert bytes(App.load(folder / "wallet.app")) == bytes(app)
     assert (app.functions, app.monitors) == (["score"], [MONITOR.hex()])
     assert (app._platform.min_tcb, app._platform.product) == (Tcb(snp=8), "Genoa")
     [rule] = call(host, app).receipt.verify(app, test_root=chip().root).stages
     assert (rule.memory, rule.deadline, rule.request, rule.reply) == (1 << 20, 1500, 100, 200)
-    assert host.zygotes == {ZYGOTE: Path("image")}
+    assert host.zygotes == {ZYGOTE: zygote.image}
     assert b"trade secret" not in b"".join([*host.bundles.values(), *host.provisions, bytes(app)])
     assert stat.S_IMODE(provider.keys.stat().st_mode) == 0o600
     assert {file.name for file in folder.iterdir()} == {"wallet.toml", "function.py", "wallet.app"}
@@ -70,12 +69,14 @@ def test_a_rollout_rotates_once_for_all_nodes_and_ends_with_its_block(host, seco
         rollout.deploy(host)
 
 
-def test_rotation_keeps_the_key_of_sealed_state(host, provider):
+def test_rotation_keeps_the_key_of_sealed_state_and_adds_one(host, provider):
     def state_key(**options):
         handle = host.handle(provider.deploy(host, **options)._policy.app, "score")
-        return host.ask("state_key", handle, bytes(8))[0]
+        return host.ask("state_keys", handle, 0)[0]
 
-    assert state_key() == state_key(rotate_key=True)
+    before, after = state_key(), state_key(rotate_key=True)
+    assert (len(before), after[40:]) == (40, before)
+    assert after[8:40] != before[8:]
 
 
 def test_a_node_is_sent_only_the_functions_that_are_placed_on_it(host, provider):
@@ -91,7 +92,7 @@ def test_a_node_is_sent_only_the_functions_that_are_placed_on_it(host, provider)
 def test_a_build_s_bundles_fit_a_later_deploy(host, provider):
     build = provider.build()
     provider.deploy(host)
-    assert host.ask("open_bundle", ZYGOTE, build.functions["score"])[1] == b"trade secret"
+    assert host.ask("open_bundle", ZYGOTE, 0, build.functions["score"])[1] == b"trade secret"
 
 
 def test_nothing_is_written_beside_a_lone_function(host, folder):
@@ -127,7 +128,7 @@ def test_updates_keep_the_id_and_old_receipts(host, provider, folder, monkeypatc
 def test_withdraw_and_deploy_again(host, provider):
     app = provider.deploy(host)
     provider.withdraw(host)
-    with pytest.raises(VerificationError, match="not deployed here"):
+    with pytest.raises(Unavailable, match="not deployed here"):
         call(host, app)
     assert call(host, provider.deploy(host)).value == 1
 
@@ -184,7 +185,7 @@ def test_the_commands_claim_no_more_than_a_confirmation_shows(command, folder):
     caveat = "only for the monitor that answered"
     assert caveat not in command("deploy")
     (folder / "function.py").write_text("new")
-    assert caveat in command("deploy")
+    assert caveat in command("deploy", "--retire-earlier")
     assert "backups of the key file are stale" in command("deploy", "--rotate-key")
     assert caveat in command("withdraw")
 
@@ -206,11 +207,11 @@ def test_a_watch_that_waits_for_the_lock_does_not_undo_a_rotation(
         elif tick == 1:
             monkeypatch.setattr(keys_module, "locked", rotate_first)
 
-    monkeypatch.setattr(watch, "time", mock.Mock(sleep=sleep))
+    monkeypatch.setattr(watch, "time", mock.Mock(sleep=sleep, monotonic=lambda: 0))
     monkeypatch.setattr(watch, "_with_platform", lambda built, _: built)
     assert "this watch ends" in command("deploy", "--watch")
     assert provider.app_file.read_bytes() == bytes(rotated[0])
-    with pytest.raises(VerificationError, match="not deployed here"):
+    with pytest.raises(Unavailable, match="not deployed here"):
         call(host, rotated[0])
 
 
@@ -250,11 +251,13 @@ def test_a_watch_follows_a_restart_and_an_approved_upgrade_but_not_a_withdrawal(
         pytest.fail("the watch goes on")
 
     approve(MONITOR)
-    monkeypatch.setattr(watch, "time", mock.Mock(**{"sleep.side_effect": events()}))
+    monkeypatch.setattr(
+        watch, "time", mock.Mock(monotonic=lambda: 0, **{"sleep.side_effect": events()})
+    )
     said = command("deploy", "--watch")
     assert "runs another firmware" in said and upgrade.hex() not in said
     assert "this watch ends" in said
-    with pytest.raises(VerificationError):
+    with pytest.raises(Unavailable, match="not deployed here"):
         call(host, App.load(provider.app_file))
 
 
@@ -283,8 +286,9 @@ def test_an_unaccepted_monitor_gets_nothing_but_a_withdrawal(host, provider, fol
         assert len(rogue.provisions) == 1
 
 
-def test_a_moved_app_does_not_silently_become_another(host, provider, folder):
+def test_a_moved_app_does_not_silently_become_another(host, provider, folder, monkeypatch):
     app, moved = provider.deploy(host), folder.rename(folder.with_name("moved"))
+    monkeypatch.setenv("WALLET_HOME", str(folder.with_name("another machine")))
     with pytest.raises(WalletError, match="was never deployed"):
         Provider(moved).withdraw(host)
     with pytest.raises(WalletError, match="holds other keys"):

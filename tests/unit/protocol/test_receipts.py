@@ -17,11 +17,11 @@ from testkit.stand_ins.host_monitor import (
     reply_with,
     rule,
 )
+from testkit.stand_ins.sender import Sender
 from wallet import App, Receipt, VerificationError
 from wallet._attestation.platform import Platform
 from wallet._cli import main
-from wallet._client.channel import Channel
-from wallet._client.request import Draft
+from wallet._client.request import Request
 from wallet._formats import crypto, messages
 from wallet._formats.records import frame
 
@@ -33,22 +33,28 @@ def refused(why):
 
 
 class Forgery:
-    """All that the app key's holder can do with a one-shot request: it learns its secret."""
+    """All that the app key's holder can do with a one-shot request: it learns its secret.
+
+    A monitor runs a request once, so it starts a new one for each try.
+    """
 
     def __init__(self, host, request):
         self.host, self.request, self.schedule = host, request, request._schedule
 
-    def run(self, tenant, event=EVENT, **head):
-        """The parts of the genuine reply to a request with the same secret."""
+    def run(self, tenant, event=EVENT, caller=None, secret=None, **head):
+        """The parts of the genuine reply to a request with the same head and secret."""
+        self.host.restart()
+        tenant.deploy(self.host)
         keys = messages.REQUEST.decode(self.schedule.head, "request")
-        schedule = replace(self.schedule, head=messages.REQUEST.encode(**{**keys, **head}))
-        wrapped = crypto.wrap(tenant.policy.app_key, crypto.digest(schedule.head), schedule.secret)
-        prefix = frame(schedule.head) + wrapped
-        data = crypto.seal_stream(schedule.derive(b"body"), cbor2.dumps(event), prefix)
-        self.request._schedule = schedule
-        parts = self.request._unseal(self.host.invoke(data))
-        self.request._schedule = self.schedule
-        return dict(zip(("status", "ran", "output", "logs", "proofs"), parts, strict=True))
+        head = messages.REQUEST.encode(**{**keys, **head})
+        schedule = crypto.Schedule(secret or self.schedule.secret, head)
+        sender = Sender(self.host, tenant)
+        draft = sender.draft("score", event)
+        request = Request(draft, schedule, sender.appraiser, caller, monitor=None, receipt=True)
+        parts = request._unseal(self.host.invoke(request.data))
+        return dict(
+            zip(("status", "ran", "public", "output", "logs", "proofs"), parts, strict=True)
+        )
 
 
 def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
@@ -60,7 +66,6 @@ def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
     proof = messages.PROOF.decode(bytes(genuine["proofs"][2:]), "proof")
     claims = crypto.Signed(proof["signed"], "receipt").unverified
     self_signed = messages.PROOF.encode(**{**proof, "signed": crypto.sign(tenant.signer, claims)})
-    earlier = client.seal("score", EVENT)
     for forged, why in (
         ({"output": b"\1"}, "'output'"),
         ({"logs": b"lies"}, "'logs'"),
@@ -70,16 +75,23 @@ def test_the_app_key_s_holder_cannot_forge_a_reply(host, tenant, client):
         (forgery.run(tenant, event="another"), "'input'"),
         (forgery.run(tenant, timeout=1), "'request'"),
         (forgery.run(tenant, name="other"), "'request'"),
-        (Forgery(host, earlier).run(tenant), "'salts'"),
+        (forgery.run(tenant, secret=bytes(32)), "'salts'"),
+        (forgery.run(tenant, caller=tenant.caller()), "'caller'"),
     ):
         with refused(why):
             request.open(reply_with(request, **{**genuine, **forged}))
 
 
+def test_nor_pass_a_request_off_as_that_of_a_namesake(host, tenant):
+    request = tenant.deploy(host, caller=tenant.caller("alice")).seal("score", EVENT)
+    parts = Forgery(host, request).run(tenant, caller=tenant.caller("alice"))
+    with refused("'caller_id'"):
+        request.open(reply_with(request, **parts))
+
+
 def test_the_provider_cannot_answer_under_another_policy(host, tenant, client):
     request = client.seal("score", EVENT)
     tenant.version = 2
-    tenant.deploy(host)
     parts = Forgery(host, request).run(tenant, policy=tenant.policy.digest)
     with refused("'policy'"):
         request.open(reply_with(request, **parts))
@@ -98,10 +110,9 @@ def test_the_provider_cannot_answer_from_a_monitor_of_its_own(tenant, client):
 
 
 def test_a_call_s_receipt_is_from_the_channel_s_monitor(host, second_host, tenant, client):
-    judge = appraiser(host)
-    channel = Channel(host, judge.attest(), tenant.policy.app)
-    channel.monitor = appraiser(second_host).attest()
-    request = Draft(tenant.policy, "score", 1, None).call(judge, channel, True)
+    sender = Sender(host, tenant)
+    sender.channel.monitor = appraiser(second_host).attest()
+    request = sender.call(receipt=True)
     with refused("channel's monitor"):
         request.open(host.invoke(request.data))
 
@@ -197,7 +208,7 @@ def test_retired_rights_leave_the_app_file_readable(tmp_path):
 def test_a_failure_s_receipt_proves_no_result(host, tenant, client):
     host.handler = lambda data: (FAILED, data, b"")
     request = client.seal("score", 1)
-    status, ran, output, logs, proofs = request._unseal(host.invoke(request.data))
+    status, ran, _, output, logs, proofs = request._unseal(host.invoke(request.data))
     with refused("function failed"):
         request._check_receipts(proofs, status, ran, output, logs).verify(
             tenant.app, test_root=chip().root

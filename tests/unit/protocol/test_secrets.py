@@ -1,10 +1,9 @@
-"""Secrets on their way to the I/O trustlet: a provider's in a bundle, a caller's in a request."""
+"""Secrets on their way to the I/O trustlet: a provider's in a roster, a caller's in a request."""
 
 import hmac
 import json
 import ssl
 import traceback
-from pathlib import Path
 
 import click
 import pytest
@@ -12,12 +11,14 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from testkit.apps import ECHO, write
 from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, Tenant, chip, rule
+from testkit.stand_ins.sender import Sender
 from wallet import Client, Provider, Secret, VerificationError, WalletError
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
 from wallet._attestation import Tcb
 from wallet._build import firmware, io_trustlet, project
 from wallet._cli import calls, json_values
+from wallet._formats import crypto
 from wallet._formats.chain import Chain, Step
 from wallet._formats.messages import IO_FUNCTION
 from wallet._lab.bench.backend import Authority
@@ -39,11 +40,11 @@ include = ["*.txt"]
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, zygote):
     """An app, read by the real code, with its files for archives and a made-up zygote."""
 
     def build(path):
-        app, zygote = project.load(path), Zygote(Path("image"), ZYGOTE)
+        app = project.load(path)
         functions = {
             each.name: BuiltFunction(
                 each.name,
@@ -70,19 +71,29 @@ def provider(folder):
 
 
 def opened(host, app):
-    """What the I/O trustlet finds in its archive."""
+    """What the I/O trustlet finds in its archive, and as `secrets` in its briefing."""
     bundle = host.bundles[app._policy.app, IO_FUNCTION]
-    archive = host.ask("open_bundle", ZYGOTE, bundle)[1]
-    return json.loads(archive[archive.index(b'{"version"') :])
+    archive = host.ask("open_bundle", ZYGOTE, 0, bundle)[1]
+    assert VALUE.encode() not in archive
+    with Client(host, app, chip().root) as client:
+        client.invoke("pay", 1)
+    [briefing] = host.ask("briefing", host.handle(app._policy.app, "pay"))
+    assert briefing[:64] == b"pay".ljust(64, b"\0")
+    return json.loads(archive[archive.index(b'{"version"') :]) | {
+        "secrets": json.loads(briefing[96:])
+    }
 
 
-def test_values_reach_only_the_bundle_of_the_io_trustlet(host, provider, tmp_path):
+def test_values_reach_only_the_briefing_of_the_io_trustlet(host, provider, tmp_path):
     app = provider.deploy(host)
     contents = opened(host, app)
     key, signer = contents["secrets"]
-    assert (key["value"], key["hosts"], key["operations"], key["functions"]) == (
-        (VALUE, ["api.example.com:443"], ["header"], ["pay"])
+    assert (key["value"], key["hosts"], key["operations"]) == (
+        VALUE,
+        ["api.example.com:443"],
+        ["header"],
     )
+    assert contents["grants"] == {"pay": ["API_KEY", "SIGNER"]}
     assert (signer["value"], contents["hosts"]) == ("a signing key", ["api.example.com"])
     assert app.functions == ["pay", "plain"]
     assert [each.secrets for each in app._policy.rules] == [True, False, False]
@@ -98,7 +109,7 @@ def test_values_reach_only_the_bundle_of_the_io_trustlet(host, provider, tmp_pat
         repr([build, build.built]).encode(),
     ]
     assert not any(VALUE.encode() in each for each in shown)
-    own = host.ask("open_bundle", ZYGOTE, host.bundles[app._policy.app, "pay"])[1]
+    own = host.ask("open_bundle", ZYGOTE, 0, host.bundles[app._policy.app, "pay"])[1]
     assert own == ECHO.encode()
 
 
@@ -110,15 +121,16 @@ def test_a_secret_has_its_own_functions_and_is_read_only_if_it_has_any(host, pro
     """
     write(folder, {"wallet.toml": CONFIG.replace("hosts =", 'headers = ["X-Key"]\nhosts =') + more})
     app = provider.deploy(host)
-    key, signer = opened(host, app)["secrets"]
-    assert (key["functions"], key["headers"]) == (["pay", "plain"], ["x-key"])
-    assert (signer["functions"], signer["headers"]) == (["pay"], [])
+    contents = opened(host, app)
+    key, signer = contents["secrets"]
+    assert contents["grants"] == {"pay": ["API_KEY", "SIGNER"], "plain": ["API_KEY"]}
+    assert (key["headers"], signer["headers"]) == (["x-key"], [])
     handle_key = host.ask("handles", host.handle(app._policy.app, "pay"))[0][:32]
     digest = hmac.digest(handle_key, b"API_KEY", "sha384")
     assert key["handle"] == f"wallet-secret-{digest[:16].hex()}"
 
 
-def test_a_policy_changes_with_a_value_and_handles_only_with_the_key(host, provider, monkeypatch):
+def test_a_policy_and_handles_change_with_the_key_and_not_with_a_value(host, provider, monkeypatch):
     def deploy(**options):
         app = provider.deploy(host, **options)
         return app._policy, opened(host, app)["secrets"][0]["handle"]
@@ -126,11 +138,38 @@ def test_a_policy_changes_with_a_value_and_handles_only_with_the_key(host, provi
     first, again = deploy(), deploy()
     monkeypatch.setenv("API_KEY", "another value")
     changed, rotated = deploy(), deploy(rotate_key=True)
-    assert first == again
-    assert changed[0] != first[0]
-    assert (changed[0].authority, changed[1]) == (first[0].authority, first[1])
+    assert first == again == changed
     assert rotated[0].authority != first[0].authority
     assert rotated[1] != first[1]
+
+
+def test_a_new_value_holds_for_earlier_releases_and_shows_in_receipts(
+    host, provider, folder, monkeypatch
+):
+    def roster(app):
+        with Client(host, app, chip().root) as client:
+            return client.invoke("pay", 1).receipt.verify(app, test_root=chip().root).rosters
+
+    before = roster(first := provider.deploy(host))
+    write(folder, {"function.py": f"{ECHO}# an edit\n"})
+    monkeypatch.setenv("API_KEY", "another value")
+    second = provider.deploy(host)
+    assert before < roster(first) == roster(second)
+    for app in (first, second):
+        assert opened(host, app)["secrets"][0]["value"] == "another value"
+
+
+def test_a_trial_is_briefed_on_no_secret(host):
+    """The signer alone can stage a release, with an app key and an I/O trustlet of its own."""
+    tenant = Tenant(rule("score", secrets=True), rule(IO_FUNCTION, entry=False))
+    tenant.authority, tenant.secrets = b"a certificate", {"API_KEY": {"value": VALUE}}
+    tenant.deploy(host).invoke("score", 1)
+    assert VALUE.encode() in host.ask("briefing", host.handle(tenant.policy.app, "score"))[0]
+    tenant.key, tenant.version = crypto.generate_key(), 2
+    tenant.stage(host)
+    sender = Sender(host, tenant, tenant.caller(trial=True))
+    sender.run(sender.call())
+    assert host.ask("briefing", sender.handles["score"])[0][96:] == b"[]"
 
 
 def test_a_node_gets_the_io_trustlet_only_with_a_function_that_needs_it(host, provider):
@@ -275,7 +314,7 @@ def test_a_callers_secret_opens_only_with_the_briefing_of_its_request(host, prov
     with Client(host, app, chip().root) as client:
         earlier = client.invoke("pay", card).value
         result = client.invoke("pay", {"card": card, "more": [Secret("4242 ü"), pin]})
-    cipher = AESGCM(host.ask("briefing", function)[0].removesuffix(b"pay"))
+    cipher = AESGCM(host.ask("briefing", function)[0][64:96])
 
     def open_handle(handle):
         sealed = bytes.fromhex(handle.removeprefix("wallet-input-"))
@@ -288,6 +327,7 @@ def test_a_callers_secret_opens_only_with_the_briefing_of_its_request(host, prov
         ["1234", ["bank.example:8443"], ["body"]],
     ]
     # Neither their lengths nor their nonces tell two secrets apart.
+    client = Client(host, app, chip().root)
     short, long = client.seal("pay", Secret("a")), client.seal("pay", Secret("a" * 20))
     assert len(short.data) == len(long.data)
     assert len({handle[17:41] for handle in result.value["more"]}) == 2
@@ -355,11 +395,13 @@ def test_a_secret_in_json_is_one_that_does_not_print():
     assert str(event) == "[<Secret>]"
 
 
-def test_an_old_receipt_needs_its_io_trustlet_in_the_app_file(host, provider, monkeypatch):
+def test_an_old_receipt_needs_its_io_trustlet_in_the_app_file(host, provider, folder):
     with Client(host, provider.deploy(host), chip().root) as client:
         receipt = client.invoke("pay", 1).receipt
-    monkeypatch.setenv("API_KEY", "another value")
+    # Which function may use which secret is part of the I/O trustlet's measurement.
+    write(folder, {"wallet.toml": CONFIG.replace(', "SIGNER"]', "]")})
     receipt.verify(provider.deploy(host), test_root=chip().root)
     provider.app_file.unlink()
+    host.restart()
     with pytest.raises(VerificationError, match="neither as current nor retired"):
         receipt.verify(provider.deploy(host), test_root=chip().root)

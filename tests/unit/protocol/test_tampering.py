@@ -4,9 +4,8 @@ import random
 
 import pytest
 from testkit.stand_ins.host_monitor import ZYGOTE, Tenant, appraiser, chain, chip, rule
-from wallet import App, Receipt, VerificationError, WalletError
-from wallet._client.channel import Channel
-from wallet._client.request import Draft
+from testkit.stand_ins.sender import Sender
+from wallet import App, Receipt, Unavailable, VerificationError, WalletError
 from wallet._formats import crypto
 from wallet._formats.routing import route
 from wallet._provider import provisioning
@@ -31,8 +30,11 @@ def variants(data):
 
 def refuses_all(data, accept, what):
     for variant in variants(data):
-        with pytest.raises(VerificationError, match=f"^{what} refused: "):
+        with pytest.raises((VerificationError, Unavailable), match=f"^{what} refused: ") as caught:
             accept(variant)
+        # Only for a message that now names an app or a channel which the monitor does not have.
+        if caught.type is Unavailable:
+            caught.match("is not deployed here$|is not open$")
     accept(data)
 
 
@@ -40,28 +42,33 @@ def test_provision(host, tenant):
     refuses_all(tenant.provision(host), host.load_policy, "policy")
 
 
+def test_roster(host, tenant, client):
+    tenant.revoked = [tenant.caller()]
+    refuses_all(tenant.roster(), host.load_policy, "policy")
+
+
 def test_withdrawal(host, tenant, client):
-    refuses_all(tenant.withdrawal(1), host.load_policy, "policy")
+    refuses_all(tenant.withdrawal(), host.load_policy, "policy")
 
 
 def test_acknowledgement(host, tenant):
-    monitor, record = appraiser(host).attest(), provisioning.withdrawal(tenant.policy.signer, 1)
-    answer = host.load_policy(crypto.sign(tenant.signer, record))
-    refuses_all(answer, lambda x: provisioning.confirm(x, monitor, record), "acknowledgement")
+    tenant.stage(host)
+    monitor, roster = appraiser(host).attest(), tenant.roster()
+    answer = host.load_policy(roster)
+    refuses_all(answer, lambda x: provisioning.confirm(x, monitor, roster), "acknowledgement")
 
 
 def test_bundle(host, tenant, client):
     bundle = tenant.bundle(tenant.rules[0])
-    refuses_all(bundle, lambda x: host.ask("open_bundle", ZYGOTE, x), "function bundle")
+    refuses_all(bundle, lambda x: host.ask("open_bundle", ZYGOTE, 0, x), "function bundle")
 
 
 @pytest.fixture(params=["one-shot", "call", "call without a receipt"])
 def sealed(request, host, tenant, client):
-    draft, judge = Draft(tenant.policy, "score", {"n": 1}, 2), appraiser(host)
+    sender, what = Sender(host, tenant), ("score", {"n": 1}, 2)
     if request.param == "one-shot":
-        return draft.one_shot(judge)
-    channel = Channel(host, judge.attest(), tenant.policy.app)
-    return draft.call(judge, channel, request.param == "call")
+        return sender.one_shot(*what)
+    return sender.call(*what, receipt=request.param == "call")
 
 
 def test_request(host, tenant, sealed):

@@ -5,10 +5,9 @@ import tracemalloc
 
 import cbor2
 import pytest
-from testkit.stand_ins.host_monitor import RETURNED, appraiser, chip, reply_with
+from testkit.stand_ins.host_monitor import RETURNED, chip, reply_with
+from testkit.stand_ins.sender import Sender
 from wallet import FunctionError, VerificationError
-from wallet._client.channel import Channel
-from wallet._client.request import Draft
 from wallet._formats import crypto
 
 CHUNK = crypto.CHUNK
@@ -50,8 +49,8 @@ def test_a_receipt_is_of_bytes_however_they_went(tenant, client, kind):
 
 
 def test_a_long_body_is_copied_once_to_seal_and_twice_to_open(host, tenant, client):
-    judge, event = appraiser(host), bytes(8 << 20)
-    channel = Channel(host, judge.attest(), tenant.policy.app)
+    sender, event = Sender(host, tenant), bytes(8 << 20)
+    assert sender.channel.is_open()
 
     def peak(work):
         tracemalloc.start()
@@ -59,10 +58,8 @@ def test_a_long_body_is_copied_once_to_seal_and_twice_to_open(host, tenant, clie
         tracemalloc.stop()
         return result, round(most / len(event), 1)
 
-    request, copies = peak(
-        lambda: Draft(tenant.policy, "score", event, None).call(judge, channel, False)
-    )
+    request, copies = peak(lambda: sender.call("score", event))
     assert copies == 1
-    reply = reply_with(request, RETURNED, 1, as_object(event), b"", b"")
+    reply = reply_with(request, RETURNED, 1, 0, as_object(event), b"", b"")
     result, copies = peak(lambda: request.open(reply))
     assert (result.value == event, copies) == (True, 2)

@@ -8,7 +8,7 @@ import cbor2
 import pytest
 from testkit.formats.intermediates import Opened
 from testkit.stand_ins.host_monitor import rule
-from wallet import App, Receipt, WalletError
+from wallet import App, Caller, Receipt, WalletError
 from wallet._attestation.platform import WAIVERS
 from wallet._client.app import issue
 from wallet._client.channel import Channel
@@ -16,10 +16,10 @@ from wallet._client.evidence import Appraiser
 from wallet._client.request import Draft, Request
 from wallet._client.statement import verify_statement
 from wallet._formats import crypto, messages
-from wallet._formats.policy import Policy
+from wallet._formats.policy import Access, Policy
 from wallet._formats.records import frame, unframe
-from wallet._formats.routing import Route, route
-from wallet._provider import provisioning
+from wallet._formats.routing import Route, bundle_id, route
+from wallet._provider import journal, provisioning, roster
 from wallet._provider.keys import Keys
 
 LINES = (Path(__file__).parents[2] / "vectors/session.txt").read_text().splitlines()
@@ -28,6 +28,7 @@ APP = App(V["app_file"])
 SIGNER, APP_KEY = crypto.private_key(V["signer"]), crypto.private_key(V["app_key"])
 EVENT, VALUE = cbor2.loads(V["input"]), cbor2.loads(V["output"])
 RULE = rule("score", network=("example.com:443", "*.example.org:*"), storage=True)
+CALLER = Caller(V["credential"])
 WRAPPED = 145
 
 
@@ -39,45 +40,81 @@ def appraiser():
     return Appraiser(node, replace(APP._platform, waive=WAIVERS), V["test_root"])
 
 
-def unwrapped(message):
-    head, rest = unframe(message, "vector")
-    secret = crypto.unwrap(APP_KEY, crypto.digest(head), bytes(rest[:WRAPPED]), "vector")
-    return crypto.Schedule(secret, head), bytes(rest[:WRAPPED]), rest[WRAPPED:]
+def remade(name, policy, entry, appraiser, monkeypatch):
+    """The request with the secret of the vector `name`."""
+    head, rest = unframe(V[name], "vector")
+    secret, wrapped = V["channel_secret"], bytes(rest[:WRAPPED])
+    monitor = appraiser.appraise(V["evidence"]) if name == "call" else None
+    if not monitor:
+        secret = crypto.unwrap(APP_KEY, crypto.digest(head), wrapped, "vector")
+    monkeypatch.setattr(crypto, "wrap", lambda *_: wrapped)
+    draft, schedule = Draft(policy, policy.plan(entry), EVENT, None), crypto.Schedule(secret, head)
+    return Request(draft, schedule, appraiser, CALLER, monitor=monitor, receipt=True)
 
 
 def test_key_file(tmp_path):
     vector = (Path(__file__).parents[2] / "vectors/keys.txt").read_text().splitlines()[-1]
     (file := tmp_path / "keys").touch(0o600)
     file.write_bytes(bytes.fromhex(vector))
-    keys = Keys(file)
-    assert crypto.private_bytes(keys.signer) == b"\1" * 48
-    assert crypto.private_bytes(keys.app_key) == b"\2" * 48
-    assert keys.storage_key == b"\3" * 32
-    assert keys._version == 7
-    keys._save()
-    assert file.read_bytes().hex() == vector
+    for _ in ("as released", "as saved again"):
+        keys = Keys(file)
+        assert crypto.private_bytes(keys.signer) == b"\1" * 48
+        assert crypto.private_bytes(keys.app_key) == b"\2" * 48
+        assert keys.storage_key == b"\3" * 32
+        assert keys._version == 7
+        keys.save()
+    assert b"wallet/keys/2" in file.read_bytes()
 
 
-def test_policy_app_file_and_withdrawal():
-    policy = Policy(crypto.public_bytes(SIGNER), 1, crypto.public_bytes(APP_KEY), (RULE,))
+def test_policy_and_app_file():
+    keys = crypto.public_bytes(SIGNER), 1, crypto.public_bytes(APP_KEY)
+    policy = Policy(*keys, (RULE,), access=Access(logs="provider"))
     assert (policy.record, policy.app) == (V["policy"], V["app_id"])
     assert bytes(issue(SIGNER, policy, APP._platform)) == V["app_file"]
-    assert crypto.sign(SIGNER, provisioning.withdrawal(policy.signer, 3)) == V["withdrawal"]
 
 
-@pytest.mark.parametrize("name", ["provision", "withdrawal"])
+@pytest.mark.parametrize(
+    ("name", "version", "releases"),
+    [("roster", 1, (roster.Listed(APP._policy.digest, 1),)), ("withdrawal", 3, ())],
+)
+def test_rosters(name, version, releases, monkeypatch):
+    signer, lineup = crypto.public_bytes(SIGNER), roster.Lineup(releases)
+    found = roster.Roster.verify(V[name], signer)
+    revoked = (bytes.fromhex(Caller(V["revoked_credential"]).id),)
+    assert (found.version, found.revoked, found.lineup(APP_KEY)) == (version, revoked, lineup)
+    monkeypatch.setattr(roster, "os", mock.Mock(urandom=lambda _: found._keys["nonce"]))
+    keys = APP_KEY, V["storage_keys"], V["state_keys"]
+    assert crypto.sign(SIGNER, roster.encode(signer, version, lineup, revoked, *keys)) == V[name]
+
+
+@pytest.mark.parametrize("name", ["provision", "roster", "withdrawal"])
 def test_acknowledgements(appraiser, name):
-    record = crypto.Signed(V[name], name).verify(crypto.public_bytes(SIGNER))
+    assert crypto.Signed(V[name], name).verify(crypto.public_bytes(SIGNER))
     monitor = appraiser.appraise(V["evidence"])
     assert monitor.verified.report.report_data == V["report_data"]
-    provisioning.confirm(V[f"{name}_acknowledgement"], monitor, record)
+    serving = provisioning.confirm(V[f"{name}_acknowledgement"], monitor, V[name])
+    assert serving == ((APP._policy.digest,) if name == "roster" else ())
+
+
+def test_journal(appraiser):
+    proof = messages.JOURNAL.decode(appraiser.open_proof(V["journal"], "journal")[1], "journal")
+    assert (proof["nonce"], proof["app"], proof["count"]) == (V["nonce"], V["app_id"], 3)
+    log_key = crypto.private_key(V["log_key"])
+    keys = journal._Keys(crypto.unwrap(log_key, V["app_id"], proof["secret"], "journal"))
+    for number, name in enumerate(["one_shot", "call", "bare_call"]):
+        head, sealed = unframe(V[f"{name}_record"], "record")
+        assert head == messages.RECORD.encode(app=V["app_id"], number=number.to_bytes(8))
+        id = crypto.digest(unframe(V[name], name)[0])[:16].hex()
+        entry = 1000, id, 0, "alice", CALLER.id, "score", 1, "ok", 0, "", V["logs"].decode()
+        assert journal._open(keys.key(number), sealed) == entry
 
 
 def test_bundle():
     head, body = unframe(V["bundle"], "bundle")
     assert crypto.open_stream(provisioning.body_key(APP_KEY, head), body, "bundle") == V["archive"]
     measurement = crypto.digest(V["archive"])
-    assert route(V["bundle"]) == Route(V["app_id"], "score", V["zygote"], measurement)
+    stage, key = ("score", V["zygote"], measurement), crypto.digest(APP._policy.app_key)
+    assert route(V["bundle"]) == Route(V["app_id"], *stage, bundle_id(key, *stage))
 
 
 def test_statements(appraiser):
@@ -90,9 +127,12 @@ def test_statements(appraiser):
 
 def test_channel(appraiser, monkeypatch):
     monkeypatch.setattr(crypto, "generate_key", lambda: crypto.private_key(V["ephemeral_key"]))
-    answers = {V["hello"]: V["welcome"], V["probe"]: V["state_open"]}
+    wrapped = messages.HELLO.decode(V["hello"], "hello")["pass"]
+    monkeypatch.setattr(crypto, "wrap", lambda *_: wrapped)
+    answers = {V["hello"]: V["welcome"], V["probe"]: V["state_open"], V["cancel"]: V["cancelled"]}
     node = mock.Mock(open_channel=answers.get)
-    channel = Channel(node, appraiser.appraise(V["evidence"]), V["app_id"])
+    channel = Channel(node, appraiser.appraise(V["evidence"]), V["app_id"], CALLER)
+    assert channel.cancel(2)
     assert (channel.secret, channel.is_open()) == (V["channel_secret"], True)
     answers[V["probe"]] = V["state_lost"]
     assert not channel.is_open()
@@ -102,13 +142,8 @@ def test_channel(appraiser, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["one_shot", "call"])
-def test_request_reply_and_receipt(appraiser, name):
-    if name == "call":
-        schedule, wrapped = crypto.Schedule(V["channel_secret"], unframe(V[name], name)[0]), b""
-    else:
-        schedule, wrapped, _ = unwrapped(V[name])
-    draft = Draft(APP._policy, "score", EVENT, None)
-    request = Request(draft, schedule, wrapped, appraiser, monitor=None, receipt=True)
+def test_request_reply_and_receipt(appraiser, name, monkeypatch):
+    request = remade(name, APP._policy, "score", appraiser, monkeypatch)
     assert request.data == V[name]
     timeout = 1500 if name == "one_shot" else None
     channel = messages.PROBE.decode(V["probe"], "probe")["channel"] if name == "call" else None
@@ -117,17 +152,16 @@ def test_request_reply_and_receipt(appraiser, name):
     )
 
     result = request.open(V[f"{name}_reply"])
-    assert (result.value, result.logs.encode()) == (VALUE, V["logs"])
+    assert (result.value, result.logs.encode()) == (VALUE, b"")
     assert bytes(result.receipt) == V[f"{name}_receipt"]
     saved = Receipt(V[f"{name}_receipt"])
     proved = saved.verify(APP, input=EVENT, output=VALUE, test_root=V["test_root"])
-    assert proved.stages == (RULE,)
+    assert (proved.stages, proved.caller, proved.rosters) == ((RULE,), "alice", (1,))
 
 
-def test_a_chain_across_monitors(appraiser):
-    app, (schedule, wrapped, _) = App(V["chain_app_file"]), unwrapped(V["chain_one_shot"])
-    draft = Draft(app._policy, "diamond", EVENT, 1.5)
-    request = Request(draft, schedule, wrapped, appraiser, monitor=None, receipt=True)
+def test_a_chain_across_monitors(appraiser, monkeypatch):
+    app = App(V["chain_app_file"])
+    request = remade("chain_one_shot", app._policy, "diamond", appraiser, monkeypatch)
     assert request.data == V["chain_one_shot"]
     assert route(V["chain_intermediate"]) == Route(
         V["app_id"], "diamond", policy=app._policy.digest, timeout_ms=1100, position=2
@@ -145,8 +179,8 @@ def test_a_chain_across_monitors(appraiser):
 def test_a_reply_of_several_chunks():
     schedule = crypto.Schedule(V["channel_secret"], unframe(V["bare_call"], "call")[0])
     head = V["bare_call_reply_head"]
-    outcome = messages.OUTCOME.encode(status=0, ran=1, output=150_000, logs=len(V["logs"]))
-    body = frame(outcome) + b"x" * 150_000 + V["logs"]
+    outcome = messages.OUTCOME.encode(status=0, ran=1, public=150_000, output=150_000, logs=0)
+    body = frame(outcome) + b"x" * 150_000
     reply = crypto.seal_stream(schedule.derive(b"reply" + crypto.digest(head)), body, frame(head))
     assert crypto.digest(reply) == V["bare_call_reply_digest"]
 

@@ -1,7 +1,23 @@
 //! The state at its limits, which would take too many signatures to reach through messages.
 
 use super::*;
-use crate::{AppLimits, Inputs, Limits, Name, chain::Chain, network::Network, policy::Rule};
+use crate::{
+    AppLimits, Inputs, Limits, Name, Random,
+    chain::Chain,
+    crypto::SealingKey,
+    network::Network,
+    policy::{Readers, Rule},
+    record::Writer,
+    seen::Stamp,
+};
+
+struct Ones;
+
+impl Random for Ones {
+    fn fill(&mut self, bytes: &mut [u8]) {
+        bytes.fill(1);
+    }
+}
 
 fn id<const N: usize>(number: usize) -> [u8; N] {
     let mut id = [0; N];
@@ -9,7 +25,7 @@ fn id<const N: usize>(number: usize) -> [u8; N] {
     id
 }
 
-fn app(number: usize, version: u64) -> Arc<App> {
+fn release(number: usize, version: u64) -> Arc<Release> {
     let pattern = "a".repeat(limits::NETWORK / limits::FUNCTIONS - 3) + ":1";
     let rule = || Rule {
         name: Name::new("f").unwrap(),
@@ -28,6 +44,7 @@ fn app(number: usize, version: u64) -> Arc<App> {
         keep_state: false,
         secrets: false,
         entry: true,
+        earlier: Vec::new(),
     };
     let chain = || Chain {
         name: Name::new("c").unwrap(),
@@ -41,6 +58,9 @@ fn app(number: usize, version: u64) -> Arc<App> {
         version,
         app_key: [0; 97],
         authority: [0; limits::AUTHORITY].into(),
+        public: true,
+        readers: Readers::Nobody,
+        shares_zygote: false,
         limits: AppLimits {
             memory_bytes: 1,
             requests: 1,
@@ -53,85 +73,126 @@ fn app(number: usize, version: u64) -> Arc<App> {
             .collect(),
     };
     let key = SealingKey::from_bytes(&[1; 48]).unwrap();
-    Arc::new(App {
+    Arc::new(Release {
         policy,
         key,
         secret: Secret::default(),
-        storage_key: Secret::default(),
-        state_key: Secret::default(),
     })
+}
+
+fn stage(state: &mut State, number: usize, version: u64) -> Result<(), Error> {
+    let release = release(number, version);
+    let journal = Journal::new(&id(number), &release.key.public(), &mut Ones)?;
+    state.stage(version, release, journal)
+}
+
+/// Takes a roster of the releases with these versions.
+fn switch(state: &mut State, number: usize, version: u64, releases: &[u64]) -> Result<(), Error> {
+    let digests = Vec::from_iter(releases.iter().flat_map(|&it| id::<48>(it as usize)));
+    let record = Writer::new("wallet/roster/1", 6)
+        .bytes("signer", &[0; 97])
+        .number("version", version)
+        .bytes("releases", &digests)
+        .bytes("revoked", &[])
+        .bytes("nonce", &[0; 32])
+        .bytes("sealed", &[])
+        .finish();
+    let sealed = Sealed::parse(&record).unwrap();
+    let serving = state.listed(&id(number), &sealed);
+    state.switch(id(number), &sealed, Roster::default(), serving)
+}
+
+fn deploy(state: &mut State, number: usize, version: u64) -> Result<(), Error> {
+    stage(state, number, version)?;
+    switch(state, number, version, &[version])
+}
+
+fn add_channel(state: &mut State, number: usize, app: usize) {
+    let added = state.add_channel(id(number), id(app), Secret::default(), Grant::default());
+    assert_eq!(added, Ok(()));
 }
 
 fn full() -> State {
     let mut state = State::default();
     for number in 0..limits::REMEMBERED_APPS {
         match number < limits::APPS {
-            true => state.load(app(number, 1)).unwrap(),
-            false => state.withdraw(id(number), 1).unwrap(),
+            true => deploy(&mut state, number, 1).unwrap(),
+            false => switch(&mut state, number, 1, &[]).unwrap(),
         }
     }
-    for number in 0..limits::CHANNELS {
-        state
-            .add_channel(id(number), id(number % 2), Secret::default())
-            .unwrap();
-    }
+    (0..limits::CHANNELS).for_each(|number| add_channel(&mut state, number, number % 2));
     state
 }
 
 #[test]
-fn at_every_limit_it_takes_under_13_mib() {
+fn with_one_release_of_each_app_it_takes_under_16_mib() {
     let peak = allocation_counter::measure(|| drop(full())).bytes_max;
-    assert!((8 << 20..13 << 20).contains(&peak), "{peak}");
+    assert!((8 << 20..16 << 20).contains(&peak), "{peak}");
+}
+
+#[test]
+fn a_replay_memory_takes_under_160_kib_until_its_app_is_withdrawn() {
+    let mut state = State::default();
+    deploy(&mut state, 0, 1).unwrap();
+    let mut kept = 0;
+    for number in 0..3 * limits::SEEN {
+        let stamp = Stamp::new(number as u64, u64::MAX, &id(number), 0).unwrap();
+        let seen = &mut state.apps.get_mut(&id(0)).unwrap().seen;
+        kept += allocation_counter::measure(|| seen.take(stamp).unwrap()).bytes_current;
+    }
+    assert!((64 << 10..160 << 10).contains(&kept), "{kept}");
+    let _release = state.release(&id(0), |_| true);
+    let freed = allocation_counter::measure(|| switch(&mut state, 0, 2, &[]).unwrap());
+    assert!(freed.bytes_current <= -kept);
 }
 
 #[test]
 fn a_full_monitor_refuses_new_apps_but_updates_and_withdraws() {
-    let mut state = full();
+    let state = &mut full();
     let (withdrawn, new) = (limits::APPS, limits::REMEMBERED_APPS);
-    assert_eq!(state.load(app(withdrawn, 2)), Err(Error::TooManyApps));
-    assert_eq!(state.load(app(0, 2)), Ok(()));
-    assert_eq!(state.withdraw(id(0), 2), Ok(()));
-    assert_eq!(state.withdraw(id(0), 2), Ok(()));
+    assert_eq!(stage(state, withdrawn, 2), Err(Error::TooManyApps));
+    assert_eq!(deploy(state, 0, 2), Ok(()));
+    assert_eq!(switch(state, 0, 3, &[]), Ok(()));
+    assert_eq!(switch(state, 0, 3, &[]), Ok(()));
 
     // A place is free, but no withdrawal is forgotten to make room for a stranger.
-    assert_eq!(state.load(app(new, 1)), Err(Error::TooManyApps));
-    assert_eq!(state.withdraw(id(new), 1), Err(Error::TooManyApps));
-    assert_eq!(state.load(app(withdrawn, 1)), Err(Error::PolicyOutdated));
-    assert_eq!(state.load(app(withdrawn, 2)), Ok(()));
-    assert_eq!(state.load(app(0, 3)), Err(Error::TooManyApps));
+    assert_eq!(stage(state, new, 1), Err(Error::TooManyApps));
+    assert_eq!(switch(state, new, 1, &[]), Err(Error::TooManyApps));
+    assert_eq!(stage(state, 0, 2), Err(Error::PolicyOutdated));
+    // A release that is only staged takes the place too.
+    assert_eq!(stage(state, withdrawn, 2), Ok(()));
+    assert_eq!(stage(state, 0, 4), Err(Error::TooManyApps));
 }
 
 #[test]
 fn one_channel_too_many_evicts_the_least_recently_used() {
     let mut state = full();
     state.take_sequence(&id(0), 0).unwrap();
-    state
-        .add_channel(id(limits::CHANNELS), id(0), Secret::default())
-        .unwrap();
+    add_channel(&mut state, limits::CHANNELS, 0);
     assert_eq!(state.channels.len(), limits::CHANNELS);
     assert!(state.has_channel(&id(0)) && state.has_channel(&id(limits::CHANNELS)));
     assert!(!state.has_channel(&id(1)));
 }
 
 #[test]
-fn an_update_or_a_withdrawal_drops_the_app_s_key_and_channels() {
-    for withdraw in [false, true] {
-        let mut state = full();
-        let key = Arc::downgrade(&state.app(&id(0)).ok().unwrap());
-        state.load(app(0, 1)).unwrap();
-        assert_eq!(
-            (key.strong_count(), state.channels.len()),
-            (1, limits::CHANNELS)
-        );
-
-        match withdraw {
-            true => state.withdraw(id(0), 1).unwrap(),
-            false => state.load(app(0, 2)).unwrap(),
-        }
-        assert_eq!(
-            (key.strong_count(), state.channels.len()),
-            (0, limits::CHANNELS / 2)
-        );
-        assert!(state.channels.values().all(|channel| channel.app == id(1)));
-    }
+fn a_retirement_drops_the_release_s_key_and_a_withdrawal_the_channels_too() {
+    let state = &mut full();
+    let key = |state: &State| Arc::downgrade(&state.release(&id(0), |_| true).unwrap());
+    let first = key(state);
+    stage(state, 0, 2).unwrap();
+    switch(state, 0, 2, &[2, 1]).unwrap();
+    let second = key(state);
+    let held = |state: &State| {
+        (
+            first.strong_count(),
+            second.strong_count(),
+            state.channels.len(),
+        )
+    };
+    assert_eq!(held(state), (1, 1, limits::CHANNELS));
+    switch(state, 0, 3, &[2]).unwrap();
+    assert_eq!(held(state), (0, 1, limits::CHANNELS));
+    switch(state, 0, 4, &[]).unwrap();
+    assert_eq!(held(state), (0, 0, limits::CHANNELS / 2));
+    assert!(state.channels.values().all(|channel| channel.app == id(1)));
 }

@@ -9,6 +9,9 @@ use wallet_protocol::{Error, Function, Part, PendingReply, Protocol};
 
 const VECTORS: &str = include_str!("../../../../tests/vectors/session.txt");
 
+/// The guest's clock.
+pub const NOW_MS: u64 = 1000;
+
 pub fn vector(name: &str) -> Vec<u8> {
     let value = VECTORS
         .lines()
@@ -23,7 +26,7 @@ pub fn zygote() -> [u8; 48] {
 /// The monitor of the vectors, which has given its evidence.
 pub fn attested() -> (Protocol, Seeded) {
     let mut random = Seeded(0);
-    let protocol = Protocol::new(&mut random).unwrap();
+    let protocol = Protocol::new(&mut random);
     let evidence = protocol.attest_monitor(&vector("nonce"), |data| {
         assert_eq!(data[..], vector("report_data"));
         Some(vector("report"))
@@ -42,12 +45,19 @@ impl Session {
     /// Replays the start of the vectors, and checks each of the monitor's answers.
     pub fn start() -> Self {
         let (protocol, mut random) = attested();
-        let change = protocol.load_policy(&vector("provision")).unwrap();
-        assert_eq!(change.app[..], vector("app_id"));
-        assert_eq!(change.acknowledgement, vector("provision_acknowledgement"));
+        for name in ["provision", "roster"] {
+            let change = protocol
+                .load_policy(&vector(name), true, &mut random)
+                .unwrap();
+            assert_eq!(change.app[..], vector("app_id"));
+            assert_eq!(
+                change.acknowledgement,
+                vector(&format!("{name}_acknowledgement"))
+            );
+        }
 
         let mut archive = Vec::new();
-        let function = protocol.open_bundle(&zygote(), &mut &vector("bundle")[..], &mut archive);
+        let function = protocol.open_bundle(&zygote(), 0, &mut &vector("bundle")[..], &mut archive);
         assert_eq!(archive, vector("archive"));
 
         assert_eq!(
@@ -65,6 +75,7 @@ impl Session {
         let mut parts = Parts::default();
         let pending = self.protocol.open_request(
             |listed| *listed == self.function,
+            NOW_MS,
             &mut request,
             &mut parts,
         )?;
