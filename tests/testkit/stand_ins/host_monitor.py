@@ -341,7 +341,7 @@ class Tenant:
         """By default the next. `revoked` has credentials."""
         self.issued = self.issued + 1 if version is None else version
         policies = [self.policy, *self.earlier] if policies is None else policies
-        listed = tuple(roster.Listed(policy.digest, policy.version) for policy in policies)
+        listed = tuple(roster.Listed(p.digest, p.version, (), p.access) for p in policies)
         revoked = [bytes.fromhex(caller.id) for caller in self.revoked]
         keys = self.key, self.storage_keys, self.state_keys
         lineup = roster.Lineup(listed, self.secrets)

@@ -1,6 +1,6 @@
 import pytest
+import wallet
 from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, Tenant, chip
-from wallet import Provider
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb
 
@@ -37,7 +37,8 @@ def built(zygote):
 
 @pytest.fixture
 def provider(tmp_path):
-    return Provider(tmp_path, test_root=chip().root, keys=tmp_path / "keys")
+    # Only now, as the tests of the client also run where a provider cannot.
+    return wallet.Provider(tmp_path, test_root=chip().root, keys=tmp_path / "keys")
 
 
 @pytest.fixture

@@ -289,10 +289,15 @@ def test_an_unaccepted_monitor_gets_nothing_but_a_withdrawal(host, provider, fol
 def test_a_moved_app_does_not_silently_become_another(host, provider, folder, monkeypatch):
     app, moved = provider.deploy(host), folder.rename(folder.with_name("moved"))
     monkeypatch.setenv("WALLET_HOME", str(folder.with_name("another machine")))
+    stranger = Provider(moved, test_root=chip().root)
+    for step in (stranger.withdraw, stranger.deploy):
+        with pytest.raises(WalletError, match="there is no key file"):
+            step(host)
     with pytest.raises(WalletError, match="was never deployed"):
-        Provider(moved).withdraw(host)
+        Provider(folder).withdraw(host)
+    Keys(other := moved / "other.key")
     with pytest.raises(WalletError, match="holds other keys"):
-        Provider(moved, test_root=chip().root).deploy(host)
+        Provider(moved, test_root=chip().root, keys=other).deploy(host)
     assert Provider(moved, test_root=chip().root, keys=provider.keys).deploy(host).id == app.id
 
 

@@ -75,7 +75,10 @@ def test_policy_and_app_file():
 
 @pytest.mark.parametrize(
     ("name", "version", "releases"),
-    [("roster", 1, (roster.Listed(APP._policy.digest, 1),)), ("withdrawal", 3, ())],
+    [
+        ("roster", 1, (roster.Listed(APP._policy.digest, 1, (), APP._policy.access),)),
+        ("withdrawal", 3, ()),
+    ],
 )
 def test_rosters(name, version, releases, monkeypatch):
     signer, lineup = crypto.public_bytes(SIGNER), roster.Lineup(releases)
