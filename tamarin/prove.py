@@ -30,6 +30,9 @@ https://github.com/tamarin-prover/tamarin-prover/releases"""
 
 WELLFORMED = "All wellformedness checks were successful"
 VERDICT = re.compile(r"^ +(\w+) \((?:all-traces|exists-trace)\): (.+) \(\d+ steps\)$", re.MULTILINE)
+# An action that stands for a check in the code, and the check's name.
+CHECK = re.compile(r"\bCheck\w*\('(\w+)',")
+RESTRICTION = re.compile(r'(restriction \w+:\s*"[^"]*?\b(Check\w*)\([^"]*")')
 VERIFIED, ATTACK = "verified", "falsified - found trace"
 
 # For each run's name, each lemma's verdict.
@@ -53,6 +56,8 @@ class Run:
 def plan(folder: Path) -> list[Run]:
     """Every model with all of its lemmas, then every mutation with the lemma that it breaks."""
     expected = tomllib.loads((folder / "expected.toml").read_text("utf-8"))
+    if gone := [name for name in expected if not (folder / f"{name}.spthy").exists()]:
+        raise Failure(f"there is no model {gone[0]}.spthy")
     models, mutations = [], []
     for path in sorted(folder.glob("*.spthy")):
         theory, entry = path.read_text("utf-8"), expected.get(path.stem, {})
@@ -60,24 +65,30 @@ def plan(folder: Path) -> list[Run]:
         attacks, breaks = entry.get("falsified", []), entry.get("without", {})
         if unknown := {*attacks, *breaks.values()} - {*lemmas}:
             raise Failure(f"{path.name} has no lemma {', '.join(sorted(unknown))}")
+        if "exists-trace" not in theory:
+            raise Failure(f"{path.name} has no lemma which shows that it can run")
         verdicts = {lemma: ATTACK if lemma in attacks else VERIFIED for lemma in lemmas}
         models.append(Run(path.name, theory, verdicts, mutated=False))
         mutations += [
-            Run(f"{path.name} without {check}", mutate(theory, check), {lemma: ATTACK}, True)
-            for check, lemma in breaks.items()
+            Run(f"{path.name} without {key}", mutate(theory, key.split()), {lemma: ATTACK}, True)
+            for key, lemma in breaks.items()
         ]
-    if gone := [name for name in expected if not (folder / f"{name}.spthy").exists()]:
-        raise Failure(f"there is no model {gone[0]}.spthy")
+        if spared := {*CHECK.findall(theory)} - {*" ".join(breaks).split()}:
+            raise Failure(f"{path.name}: no mutation drops {', '.join(sorted(spared))}")
     # The longest starts first, so that it does not run on alone at the end.
     return sorted(models, key=lambda run: -len(run.theory)) + mutations
 
 
-def mutate(theory: str, check: str) -> str:
-    """`theory` with one check turned into an action that no restriction mentions."""
-    action = rf"\b(Check|Differ|Once)(?=\('{re.escape(check)}',)"
-    theory, count = re.subn(action, r"Dropped\1", theory)
-    if count != 1:
-        raise Failure(f"the check {check!r} occurs {count} times, not once")
+def mutate(theory: str, checks: list[str]) -> str:
+    """`theory` with each of `checks` turned into an action that no restriction mentions."""
+    for check in checks:
+        if (count := CHECK.findall(theory).count(check)) != 1:
+            raise Failure(f"the check {check!r} occurs {count} times, not once")
+    theory = CHECK.sub(lambda it: f"Dropped{it[0]}" if it[1] in checks else it[0], theory)
+    # The prover warns of a restriction whose only check has gone.
+    for restriction, action in RESTRICTION.findall(theory):
+        if not re.search(rf"\b{action}\('", theory):
+            theory = theory.replace(restriction, "")
     # A reused lemma that no longer holds could hide the attack.
     return theory.replace(" [reuse]", "")
 

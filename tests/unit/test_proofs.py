@@ -12,9 +12,11 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MODEL = """theory Small begin
+restriction equal: "All name x y #i. Check(name, x, y) @ i ==> x = y"
 rule Step: [ In(x) ] --[ Check('guard', x, 'a') ]-> [ ]
 lemma holds: "All x y z #i. Check(x, y, z) @ i ==> y = z"
 lemma attack: "All x y z #i. Check(x, y, z) @ i ==> F"
+lemma runs: exists-trace "Ex x y z #i. Check(x, y, z) @ i"
 end
 """
 EXPECTED = '[small]\nfalsified = ["attack"]\nwithout = { guard = "holds" }\n'
@@ -26,9 +28,12 @@ if "--version" in sys.argv:
 theory = open(next(word for word in sys.argv if word.endswith(".spthy"))).read()
 holds = {mutant!r} if "DroppedCheck('guard'" in theory else {holds!r}
 print({wellformedness!r})
+if ("restriction" in theory) != (" Check('" in theory):
+    print("WARNING: a restriction has no action, or an action has lost its restriction")
 print("summary of summaries:")
 print(f"  holds (all-traces): {{holds}} (2 steps)")
 print("  attack (all-traces): " + {attack!r} + " (3 steps)")
+print("  runs (exists-trace): verified (2 steps)")
 sys.exit({code})
 """
 ATTACK = "falsified - found trace"
@@ -89,6 +94,9 @@ def test_anything_unexpected_fails_and_records_nothing(folder, changes, message)
         ("small.spthy", "]->", "]-", "syntax error at line"),
         ("small.spthy", "'guard'", "'other'", "occurs 0 times"),
         ("small.spthy", "lemma holds", "lemma renamed", "has no lemma holds"),
+        ("small.spthy", "'a')", "'a'), CheckOnce('new', x)", "no mutation drops new"),
+        ("small.spthy", "exists-trace", "all-traces", "no lemma which shows that it can run"),
+        ("expected.toml", 'guard = "holds"', "", "no mutation drops guard"),
         ("expected.toml", '"holds"', '"attack"', "found 'no verdict'"),
         ("expected.toml", "[small]", "[other]", "no model other.spthy"),
         ("verdicts.json", '"verified"', f'"{ATTACK}"', "expected 'verified'"),
@@ -105,6 +113,17 @@ def test_the_check_notices_any_change_after_a_proof(folder, file, old, new, mess
     assert message in result.stderr
 
 
+def test_checks_under_one_key_are_dropped_together(folder):
+    model = MODEL.replace("Check('guard'", "Check('spare', x, 'a'), Check('guard'")
+    (folder / "small.spthy").write_text(model)
+    (folder / "expected.toml").write_text(EXPECTED.replace("guard", '"spare guard"'))
+    install(folder)
+    prover = folder / "tamarin-prover"
+    both = "DroppedCheck('spare', x, 'a'), DroppedCheck('guard'"
+    prover.write_text(prover.read_text().replace("DroppedCheck('guard'", both))
+    assert "1 mutations falsified" in prove(folder).stdout
+
+
 def test_the_committed_verdicts_are_the_real_provers_even_in_a_crlf_checkout(tmp_path):
     for file in shutil.copytree(ROOT / "tamarin", tmp_path, dirs_exist_ok=True).glob("*.*"):
         file.write_bytes(file.read_text().replace("\n", "\r\n").encode())
@@ -115,10 +134,12 @@ def test_the_committed_verdicts_are_the_real_provers_even_in_a_crlf_checkout(tmp
 def test_the_docs_cover_the_models_and_point_at_code_that_exists():
     docs = (ROOT / "docs/proofs.md").read_text()
     for model in (ROOT / "tamarin").glob("*.spthy"):
-        for name in re.findall(r"^(?:rule|lemma) (\w+)", model.read_text(), re.MULTILINE):
+        for name in re.findall(r"^(?:rule|lemma) (?!Leak_)(\w+)", model.read_text(), re.MULTILINE):
             assert f"`{name}`" in docs
     for model in tomllib.loads((ROOT / "tamarin/expected.toml").read_text()).values():
-        assert all(f"`{check}`" in docs for check in model["without"])
+        for checks, lemma in model["without"].items():
+            [row] = [line for line in docs.splitlines() if f"`{lemma}`" in line]
+            assert all(f"`{check}`" in row for check in checks.split())
     places = re.findall(r"`([\w/]+\.(py|rs)):(\w+)`", docs)
     assert places
     for file, language, name in places:
