@@ -1,6 +1,7 @@
 """`wallet deploy` and `withdraw`: an app on a node or a cluster."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from wallet._cli import places
 from wallet._cli.build import note_omissions, publish, read_secrets, registry_option
 from wallet._cli.managing import keys_option, path_argument
 from wallet._cli.releases import note_serving, retire_earlier_option
+from wallet._errors import WalletError
 from wallet._fleet import deploying
 from wallet._fleet.watch import Watch
 from wallet._formats.policy import MAX_RELEASES
@@ -114,6 +116,9 @@ def withdraw(
         note(f"forgot {deploying.name(place)}. If it does run, only `--rotate-key` shuts it out")
         return
     targets = place.targets()
+    # Later commands will not ask these nodes.
+    with suppress(WalletError), deploying.managed(provider, targets) as app:
+        app.journal()
     confirmed = deploying.on_each(targets, partial(deploying.withdraw, provider))
     note(_ONLY_ROTATION)
     if len(confirmed) < len(targets):

@@ -65,10 +65,10 @@ def managed(
 def named_nodes(
     provider: Provider, nodes: tuple[str, ...], cluster: str | None, test_root: Path | None
 ) -> list[deploying.Named]:
-    known = deploying.known(provider)
-    named = known
-    if nodes or cluster or not known:
-        named = places.choose_all(nodes, cluster, test_root)
-    if left := sorted(set(map(deploying.name, known)) - set(map(deploying.name, named))):
-        note(f"the app was also deployed to {', '.join(left)}, which this command leaves out")
+    known = {each.name for each in provider.addresses()}
+    if known and not (nodes or cluster):
+        return deploying.known(provider, test_root)
+    named = places.choose_all(nodes, cluster, test_root)
+    if left := ", ".join(sorted(known - set(map(deploying.name, named)))):
+        note(f"the app was also deployed to {left}, which this command leaves out")
     return named

@@ -9,7 +9,7 @@ from wallet._client.app import App
 from wallet._client.evidence import EMULATED, load_test_root
 from wallet._errors import WalletError
 from wallet._fleet.targets import Cluster, Target
-from wallet._provider.known import Address
+from wallet._provider.known import Address, token_digest
 from wallet._provider.management import Management
 from wallet._provider.provider import Provider, Rollout
 from wallet._provider.sites import Place
@@ -92,9 +92,19 @@ def name(named: Named) -> str:
     return named.cluster if isinstance(named, Cluster) else named.node
 
 
-def known(provider: Provider) -> list[Named]:
+def known(provider: Provider, test_root: Path | None) -> list[Named]:
     """Where this machine has deployed the app."""
-    return [
-        (Cluster if cluster else Target)(name, Path(root) if root else None, only)
-        for name, cluster, root, only in provider.addresses()
-    ]
+    named: list[Named] = []
+    for each in provider.addresses():
+        kind = Cluster if each.cluster else Target
+        root = test_root or (Path(each.test_root) if each.test_root else None)
+        is_its_own = token_digest() in (None, each.token)
+        named.append((kind if is_its_own else _Barred)(each.name, root, each.only))
+    return named
+
+
+class _Barred(Target):
+    """One whose operator must not see the token that is exported now."""
+
+    def targets(self) -> list[Target]:
+        raise WalletError("it was not deployed with this WALLET_TOKEN")

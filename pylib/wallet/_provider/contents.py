@@ -55,7 +55,7 @@ class Contents:
         earlier: Mapping[str, tuple[bytes, ...]],
     ) -> Policy:
         """`earlier` has the measurements that each function once had."""
-        rules = [replace(rule, earlier=earlier.get(rule.name, ())) for rule in self.rules]
+        rules = [replace(rule, earlier=earlier.get(rule.name, rule.earlier)) for rule in self.rules]
         authority = b""
         if self.io_zygote:
             archive, authority = io_function.archive(self.rules, self.grants, app_key)

@@ -35,8 +35,8 @@ class Estate:
     def apps(self, sites: Sequence[Site] = (), *, rotate: bool = False) -> list[App]:
         """The app's files, here and on `sites`, the newest first. The keys catch up with them."""
         found = [app for app in (self._saved(), *(site.app for site in sites)) if app]
-        # This stops a withdrawal too, whose new version would hide that the file is stale.
-        if self.keys.learn(found, [site.roster for site in sites]) and not rotate:
+        self.keys.learn(found, [site.roster for site in sites])
+        if self.keys.is_stale and not rotate:
             raise WalletError(
                 f"{self._key_file} is from before a key rotation that the app file or a node "
                 "records: use the newer key file, or if that is lost, run `wallet deploy "

@@ -44,10 +44,16 @@ class History:
         files.write(self._file(policy.digest, "release"), record, _WHAT)
 
     def find(self, digest: bytes) -> tuple[Policy, Contents] | None:
-        if self._folder is None or not (file := self._file(digest, "release")).exists():
+        """None if it is not kept, or is damaged."""
+        if self._folder is None:
             return None
-        keys = _RELEASE.decode(files.read(file, _WHAT), f"{_WHAT} {file}")
-        policy = Policy.decode(keys["policy"], _WHAT)
+        try:
+            keys = _RELEASE.decode(files.read(self._file(digest, "release"), _WHAT), _WHAT)
+            policy, grants = Policy.decode(keys["policy"], _WHAT), json.loads(keys["grants"])
+        except (WalletError, ValueError):
+            return None
+        if policy.digest != digest:
+            return None
         io = policy.functions.get(IO_FUNCTION)
         return policy, Contents(
             tuple(rule for rule in policy.rules if rule is not io),
@@ -55,29 +61,38 @@ class History:
             policy.limits,
             policy.access,
             io.zygote if io else None,
-            json.loads(keys["grants"]),
+            grants,
             self._archive,
             lambda measurement: self._file(measurement, "zygote"),
         )
 
     def policies(self) -> list[Policy]:
         """The newest first."""
-        kept = self._folder.glob("*.release") if self._folder else ()
+        kept = self._folder.glob("[0-9a-f]" * 96 + ".release") if self._folder else ()
         found = (self.find(bytes.fromhex(file.stem)) for file in kept)
         return sorted((each[0] for each in found if each), key=lambda policy: -policy.version)
 
-    def drop(self, digest: bytes) -> None:
-        """Forgets a release that never became current, so that no rollback returns to it."""
+    def discard(self, digest: bytes) -> None:
+        """Marks a release whose deploy failed. It may serve a few callers, but is no way back."""
         if self._folder:
-            self._file(digest, "release").unlink(missing_ok=True)
+            self._file(digest, "failed").touch()
+
+    def has_failed(self, digest: bytes) -> bool:
+        return self._folder is not None and self._file(digest, "failed").exists()
 
     def prune(self, serving: Collection[bytes]) -> None:
-        kept = sorted(self.policies(), key=lambda policy: policy.digest not in serving)[:MAX_KEPT]
+        useful = (
+            p for p in self.policies() if p.digest in serving or not self.has_failed(p.digest)
+        )
+        kept = sorted(useful, key=lambda policy: policy.digest not in serving)[:MAX_KEPT]
         needed = {policy.digest for policy in kept}
         needed.update(m for policy in kept for r in policy.rules for m in (r.zygote, r.function))
         names = {each.hex() for each in needed}
         for file in self._folder.iterdir() if self._folder else ():
-            if file.suffix in (".release", ".function", ".zygote") and file.stem not in names:
+            if (
+                file.suffix in (".release", ".failed", ".function", ".zygote")
+                and file.stem not in names
+            ):
                 file.unlink(missing_ok=True)
 
     def _file(self, digest: bytes, kind: str) -> Path:

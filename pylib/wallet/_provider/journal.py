@@ -127,7 +127,7 @@ class Journal:
             with closing(sqlite3.connect(self._file, timeout=60)) as base, base:
                 base.executescript(_SCHEMA)
                 yield base
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise WalletError(f"cannot use the records in {self._file}: {error}") from error
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from wallet._attestation.platform import Platform
@@ -21,6 +22,7 @@ from wallet._provider.passphrase import LOCKED, Lock, unlock
 from wallet._provider.roster import MAX_REVOKED, Lineup, Roster
 from wallet._system import files
 from wallet._system.locks import locked
+from wallet._system.progress import note
 
 # The name of the provider's own credential.
 OWN_CALLER = "provider"
@@ -32,6 +34,7 @@ _KEYS = Record(
     app_key=48,
     storage_key=32,
     version=int,
+    changed=int,
     roster=bytes,
     platform=bytes,
     epochs={"storage": [int], "state": [int]},
@@ -52,7 +55,7 @@ class Standing:
     epochs: Epochs = field(default_factory=Epochs)
     # The widest whose monitors may have been given the app key.
     platform: Platform | None = None
-    # Epochs of rotations that were undone. They may hold data, and are not for this app key.
+    # Epochs of undone rotations, or another copy's. They may hold data, not for this app key.
     withheld: tuple[int, ...] = ()
     # Whether the app has been withdrawn from a node since it was last deployed.
     withdrawn: bool = False
@@ -63,8 +66,10 @@ class Standing:
             raise WalletError(
                 f"the app's keys have {MAX_EPOCHS} epochs: `wallet storage reencrypt` closes some"
             )
-        new = (epoch, *self.withheld)
-        epochs = Epochs((*new, *self.epochs.storage), (*new, *self.epochs.state))
+        rings = self.epochs.storage, self.epochs.state
+        epochs = Epochs(
+            *(tuple(sorted({epoch, *self.withheld, *old}, reverse=True)) for old in rings)
+        )
         return Standing(crypto.generate_key(), replace(self.lineup, releases=()), epochs)
 
 
@@ -87,8 +92,11 @@ class Keys:
         self.lock: Lock | None = None
         self.revoked: set[bytes] = set()
         self._callers: list[Certified] = []
-        # The highest version that has been used, and that of the roster behind `standing`.
-        self._version = self._settled = 0
+        # The highest version that has been used, and the last to change the lineup or the epochs.
+        self._version = self._changed = 0
+        self._committed = Lineup(), Epochs()
+        # Whether another copy has rotated the key, so that this one lacks it.
+        self.is_stale = False
         self._roster = b""
         # Whether the file had format 1 when it was read.
         self.is_first = False
@@ -129,9 +137,11 @@ class Keys:
         """A secret that only the signer gives, so that any backup of this file has it."""
         return crypto.Schedule(crypto.private_bytes(self.signer), b"").derive(label)
 
-    def storage_keys(self) -> bytes:
+    def storage_keys(self, epochs: Sequence[int] = ()) -> bytes:
         """What a function with storage gets: the key of names, then each open epoch's key."""
-        return self.storage_key + self._ring(self.epochs, b"storage key", self.storage_key)
+        return self.storage_key + self._ring(
+            epochs or self.epochs, b"storage key", self.storage_key
+        )
 
     def state_keys(self) -> bytes:
         """The root of sealed state in each open epoch."""
@@ -150,7 +160,10 @@ class Keys:
 
     def commit(self, standing: Standing, version: int) -> bytes:
         """Makes `standing` the app's, and gives its signed roster."""
-        self.standing, self._settled = standing, version
+        if (standing.lineup, standing.epochs) != self._committed:
+            self._changed = version
+        self.is_stale = False
+        self.standing, self._committed = standing, (standing.lineup, standing.epochs)
         self._roster = self._sign(standing.lineup, version)
         self.save()
         return self._roster
@@ -159,31 +172,44 @@ class Keys:
         """A roster that clears one monitor, and leaves the app's standing as it is."""
         return self._sign(Lineup(), self.reserve())
 
-    def learn(self, apps: Sequence[App], rosters: Sequence[bytes]) -> bool:
-        """Catches up with what another copy of this file has signed since it was made.
-
-        Says whether that includes a rotation, whose key this copy then lacks.
-        """
-        is_stale, own = False, crypto.public_bytes(self.app_key)
+    def learn(self, apps: Sequence[App], rosters: Sequence[bytes]) -> None:
+        """Catches up with what other copies of this file have signed, and saves that."""
+        before = self.standing, len(self.revoked), self._roster
         for app in sorted(apps, key=lambda app: app._issued):
             self._version = max(self._version, app._issued)
-            if app._issued > self._settled:
-                is_stale |= app._policy.app_key != own
-                self.standing = replace(self.standing, epochs=app._epochs, platform=app._platform)
+            if app._issued > self._changed:
+                self._learn_epochs(app)
         for signed in rosters:
-            try:
-                found = Roster.verify(signed, crypto.public_bytes(self.signer))
-            except VerificationError:
-                continue
-            self.revoked.update(found.revoked)
-            self._version = max(self._version, found.version)
-            if found.version > self._settled and not found.is_withdrawal:
-                try:
-                    self.standing = replace(self.standing, lineup=found.lineup(self.app_key))
-                    self._roster, self._settled = signed, found.version
-                except VerificationError:
-                    is_stale = True
-        return is_stale
+            with suppress(VerificationError):
+                self._learn_roster(Roster.verify(signed, crypto.public_bytes(self.signer)), signed)
+        self._committed = self.standing.lineup, self.standing.epochs
+        if before != (self.standing, len(self.revoked), self._roster):
+            self.save()
+
+    def _learn_epochs(self, app: App) -> None:
+        standing = self.standing
+        if app._policy.app_key == crypto.public_bytes(self.app_key):
+            self.standing = replace(standing, epochs=app._epochs)
+            return
+        self.is_stale = True
+        known = {*standing.epochs.storage, *standing.epochs.state}
+        later = {*app._epochs.storage, *app._epochs.state, *standing.withheld} - known
+        self.standing = replace(standing, withheld=tuple(sorted(later)))
+
+    def _learn_roster(self, found: Roster, signed: bytes) -> None:
+        self.revoked.update(found.revoked)
+        self._version = max(self._version, found.version)
+        if found.version <= self._changed or found.is_withdrawal:
+            return
+        try:
+            lineup, changed = found.open(self.app_key)
+        except VerificationError:
+            self.is_stale = True
+            return
+        # A higher version alone may only be a revocation by a copy that knew less than this one.
+        if changed > self._changed:
+            self.standing = replace(self.standing, lineup=lineup)
+            self._roster, self._changed = signed, changed
 
     def own_caller(self) -> Caller:
         """The provider's credential. Revoking it brings the next."""
@@ -223,6 +249,7 @@ class Keys:
             app_key=crypto.private_bytes(self.app_key),
             storage_key=self.storage_key,
             version=self._version,
+            changed=self._changed,
             roster=self._roster,
             platform=self.standing.platform.record if self.standing.platform else b"",
             epochs=self.standing.epochs.encode(),
@@ -249,12 +276,12 @@ class Keys:
             raise Refused(what, "it does not hold P-384 keys") from None
         self.storage_key, self._version = keys["storage_key"], keys["version"]
         if is_first:
-            self._settled, self.is_first = self._version, True
+            self._changed, self.is_first = self._version, True
             return
         lineup, self._roster = Lineup(), keys["roster"]
         if self._roster:
             latest = Roster.verify(self._roster, crypto.public_bytes(self.signer))
-            lineup, self._settled = latest.lineup(self.app_key), latest.version
+            lineup, _ = latest.open(self.app_key)
         platform = Platform.decode(keys["platform"], what) if keys["platform"] else None
         self.standing = Standing(
             self.app_key,
@@ -264,6 +291,7 @@ class Keys:
             tuple(keys["withheld"]),
             keys["withdrawn"],
         )
+        self._changed, self._committed = keys["changed"], (lineup, self.standing.epochs)
         self.revoked = set(keys["revoked"])
         self._callers = [
             Certified(each["name"], each["id"].hex(), each["functions"] or None, revoked=False)
@@ -273,7 +301,10 @@ class Keys:
     def _sign(self, lineup: Lineup, version: int) -> bytes:
         signer = crypto.public_bytes(self.signer)
         keys = self.app_key, self.storage_keys(), self.state_keys()
-        return crypto.sign(self.signer, roster.encode(signer, version, lineup, self.revoked, *keys))
+        return crypto.sign(
+            self.signer,
+            roster.encode(signer, (version, self._changed), lineup, self.revoked, *keys),
+        )
 
 
 def _sync(folder: Path) -> None:
@@ -311,7 +342,10 @@ def holding(path: Path) -> Iterator[None]:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # The file may lie in a function's folder, and builds leave this suffix out.
-            stack.enter_context(locked(path.with_name(f"{path.name}.wallet-lock")))
+            waiting = partial(
+                note, f"waiting for another command, or a watch, that is using {path}"
+            )
+            stack.enter_context(locked(path.with_name(f"{path.name}.wallet-lock"), waiting))
         except OSError as error:
             raise WalletError(f"cannot lock the {_WHAT} {path}: {error.strerror}") from error
         yield

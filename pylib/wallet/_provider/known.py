@@ -1,10 +1,12 @@
 """The nodes and clusters that this machine has deployed an app to, so that none misses a change."""
 
+import hashlib
 import json
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from wallet._client.remote import exported_token
 from wallet._errors import WalletError
 from wallet._system import files
 
@@ -18,6 +20,13 @@ class Address(NamedTuple):
     cluster: bool = False
     test_root: str | None = None
     only: Collection[str] | None = None
+    # The hash of the WALLET_TOKEN that went to it, if one did.
+    token: str | None = None
+
+
+def token_digest() -> str | None:
+    token = exported_token()
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest() if token else None
 
 
 class Known:
@@ -36,7 +45,10 @@ class Known:
         return [each._replace(only=each.only and tuple(each.only)) for each in listed]
 
     def update(self, added: Collection[Address] = (), removed: Collection[str] = ()) -> None:
-        new = {each.name: each._replace(only=each.only and list(each.only)) for each in added}
+        new = {
+            each.name: each._replace(only=each.only and list(each.only), token=token_digest())
+            for each in added
+        }
         listed = {each.name: each for each in self.all() if each.name not in removed} | new
         if self._file:
             data = json.dumps([each._asdict() for each in listed.values()])

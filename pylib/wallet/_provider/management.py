@@ -46,7 +46,8 @@ class Management:
         """Those that serve, the current one first, and then the retired ones that are kept."""
         kept = {policy.digest: policy for policy in self._estate.history.policies()}
         listed = {each.digest: each.version for each in self._estate.keys.standing.lineup.releases}
-        versions = listed | {digest: policy.version for digest, policy in kept.items()}
+        failed = self._estate.history.has_failed
+        versions = listed | {d: policy.version for d, policy in kept.items() if not failed(d)}
         return [
             Release(
                 version,
@@ -65,6 +66,11 @@ class Management:
             raise WalletError(
                 f"the key file has no caller {caller!r:.80}: see `wallet caller list`. For one "
                 "that another copy of the file added, give its id, which `wallet app usage` shows"
+            )
+        if ids and keys.revoked.issuperset(map(bytes.fromhex, ids)):
+            note(
+                f"{caller} was revoked before, and the nodes are only told again. If another copy "
+                "of the key file has given that name out anew, revoke that credential by its id"
             )
         keys.revoke([bytes.fromhex(id) for id in ids or [caller]])
         self._estate.own_caller()
@@ -98,6 +104,7 @@ class Management:
             policy
             for policy in self._estate.history.policies()
             if (policy.version == version if version else policy.version < current.version)
+            and not self._estate.history.has_failed(policy.digest)
         ]
         if not wanted or not (kept := self._estate.history.find(wanted[0].digest)):
             which = f"earlier release {version}" if version else "earlier release"
@@ -143,6 +150,12 @@ class Management:
             raise WalletError(
                 f"{what} is saved, but not acknowledged: the key file has no release, as the app "
                 "was withdrawn or never deployed. The next deploy carries it"
+            )
+        if standing.lineup.releases[0].version < self._apps[0].version:
+            self._require_all(f"{what} is saved, but not acknowledged")
+            raise WalletError(
+                f"{what} is saved, but not acknowledged: the app file is of a newer release than "
+                "the key file or these nodes know. Name a node that serves it, or deploy"
             )
         roster = keys.commit(standing, keys.reserve())
 

@@ -183,7 +183,8 @@ class Provider:
             apps = estate.apps([site])
             names = [each.name for each in site.addresses]
             keys.standing = replace(keys.standing, withdrawn=True)
-            if all(each.name in names for each in estate.known.all()):
+            known = {each.name for each in estate.known.all()}
+            if not names or (known and known.issubset(names)):
                 # With its last node, the app's releases end for good.
                 roster = keys.commit(replace(keys.standing, lineup=Lineup()), keys.reserve())
             else:
@@ -303,7 +304,7 @@ class Rollout:
             values,
             self._rotate,
             self._retire,
-            self._check,
+            check_imports=self._check,
         )
         with ExitStack() as stack:
             if not (found := self._survey(node, test_root, stack)):
@@ -330,7 +331,7 @@ class Rollout:
                 None,
                 Contents.of(self.built),
             )
-            wish = Wish(contents, self.built.platform, {}, check_imports=False)
+            wish = Wish(contents, self.built.platform, {}, restoring=True, check_imports=False)
             return self._switch(found[:1], apps, wish)
 
     def _survey(self, places: Places, test_root: TestRoot, stack: ExitStack) -> list[Site]:

@@ -69,33 +69,41 @@ class Roster:
         keys = ROSTER.decode(crypto.Signed(signed, _WHAT).verify(signer), _WHAT)
         return cls(keys["version"], split(keys["revoked"], ID, _WHAT), not keys["releases"], keys)
 
-    def lineup(self, app_key: crypto.PrivateKey) -> Lineup:
-        """Raises VerificationError if the roster is sealed for another app key."""
+    def open(self, app_key: crypto.PrivateKey) -> tuple[Lineup, int]:
+        """Its lineup, and the version that last changed that or the epochs.
+
+        Raises VerificationError if the roster is sealed for another app key.
+        """
         if self.is_withdrawal:
-            return Lineup()
+            return Lineup(), self.version
         plain = crypto.open_stream(_key(app_key, self._keys["nonce"]), self._keys["sealed"], _WHAT)
         keys = ROSTER_KEYS.decode(bytes(plain), _WHAT)
+        notes = json.loads(keys["notes"])
         digests = split(self._keys["releases"], DIGEST, _WHAT)
         releases = (
             Listed(digest, noted["version"], tuple(noted["secrets"]), Access(**noted["access"]))
-            for digest, noted in zip(digests, json.loads(keys["notes"]), strict=True)
+            for digest, noted in zip(digests, notes["releases"], strict=True)
         )
         secrets = {secret.pop("name"): secret for secret in json.loads(keys["secrets"])}
         for secret in secrets.values():
             del secret["handle"]
-        return Lineup(tuple(releases), secrets)
+        return Lineup(tuple(releases), secrets), notes["changed"]
 
 
 def encode(
     signer: bytes,
-    version: int,
+    versions: tuple[int, int],
     lineup: Lineup,
     revoked: Collection[bytes],
     app_key: crypto.PrivateKey,
     storage: bytes,
     state: bytes,
 ) -> bytes:
-    """The record. With no release it is a withdrawal, and holds no key."""
+    """The record. With no release it is a withdrawal, and holds no key.
+
+    `versions` are its own, and the one that last changed the lineup or the epochs.
+    """
+    version, changed = versions
     nonce, sealed = os.urandom(NONCE), b""
     if lineup.releases:
         notes = [
@@ -107,7 +115,7 @@ def encode(
             for name, secret in lineup.secrets.items()
         ]
         keys = ROSTER_KEYS.encode(
-            notes=json.dumps(notes).encode(),
+            notes=json.dumps({"changed": changed, "releases": notes}).encode(),
             storage=storage,
             state=state,
             secrets=json.dumps(secrets).encode(),

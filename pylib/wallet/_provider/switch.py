@@ -12,9 +12,10 @@ from wallet._errors import WalletError
 from wallet._formats import crypto
 from wallet._formats.policy import MAX_ALL_EARLIER, MAX_EARLIER, MAX_RELEASES, Access, Policy
 from wallet._formats.records import Refused
-from wallet._provider.contents import Contents, check_placeable
+from wallet._provider.contents import Contents, check_placeable, placed
 from wallet._provider.estate import Estate
 from wallet._provider.keys import Standing
+from wallet._provider.known import Address
 from wallet._provider.roster import Listed
 from wallet._provider.sites import Site
 from wallet._system import files
@@ -31,6 +32,8 @@ class Wish:
     values: dict[str, dict[str, Any]]
     rotate_key: bool = False
     retire_earlier: bool = False
+    # Whether a watch only puts back what serves, with nobody there to see it.
+    restoring: bool = False
     check_imports: bool = True
 
 
@@ -40,8 +43,10 @@ class Switch:
     def __init__(self, estate: Estate, sites: Sequence[Site], apps: list[App], wish: Wish) -> None:
         self._estate, self._keys, self._sites, self._wish = estate, estate.keys, sites, wish
         self._apps, self._previous = apps, next(iter(apps), None)
-        self._before = self._keys.standing
-        earlier = [self._before.platform, self._previous._platform if self._previous else None]
+        self._before, self._was_stale = self._keys.standing, self._keys.is_stale
+        # A deploy that failed may have given the key to wider platforms. The next one sees to that.
+        widest = None if wish.restoring else self._before.platform
+        earlier = [widest, self._previous._platform if self._previous else None]
         narrowed = any(each.widenings(wish.platform) for each in earlier if each)
         self.rotates = wish.rotate_key or narrowed
         if self._keys.is_first and not apps:
@@ -59,33 +64,69 @@ class Switch:
                 if len(self._sites) > 1:
                     note(f"the node at {site.name} failed, so no node gets the release")
                 raise
-        if not self.rotates:
+        widest = self._before.platform
+        if not self.rotates and not (widest and widest.widenings(wish.platform)):
             # On disk before these monitors get the key, whether or not the switch follows.
             keys.standing = self._before = replace(self._before, platform=wish.platform)
         version = keys.reserve()
         policy, after = self._plan(version)
         app = issue(keys.signer, policy, wish.platform, self._previous, after.epochs, version)
+        first = self._first(after)
         switched: list[Site] = []
+        known, addresses = self._estate.known, [a for site in self._sites for a in site.addresses]
+        new = {each.name for each in addresses} - {each.name for each in known.all()}
         try:
             for site in self._sites:
                 self._stage(site, policy, after, version)
             # Whatever needs room on this machine's disk comes before the switch.
             self._estate.history.keep(policy, wish.contents)
-            self._estate.known.update([each for site in self._sites for each in site.addresses])
+            known.update(addresses)
             app._caller = self._estate.own_caller()
             with files.staged(self._estate.app_file, bytes(app), "app file"):
                 for site in self._sites:
                     site.node.add_app_file(keys.app, bytes(app))
-                roster = keys.commit(after, version)
+                roster = keys.commit(first, version)
                 for site in self._sites:
                     switched.append(site)
                     if site.order(roster)[:1] != (policy.digest,):
                         raise Refused("acknowledgement", f"{site.name} has lost the staged release")
         except BaseException:
             self._undo(switched, after)
+            with suppress(WalletError):
+                known.update(removed=new - {a.name for site in switched for a in site.addresses})
             raise
-        self._estate.history.prune([release.digest for release in after.lineup.releases])
+        if self.rotates:
+            self._forget_others(addresses)
+        if first is not after:
+            roster = keys.commit(after, keys.reserve())
+            for site in self._sites:
+                site.order(roster)
+        with suppress(OSError):
+            self._estate.history.prune([release.digest for release in after.lineup.releases])
         return app
+
+    def _first(self, after: Standing) -> Standing:
+        """The standing to switch to. A release that could not be sent again ends a moment later."""
+        for old in self._before.lineup.releases[:1]:
+            if not (
+                self.rotates
+                or old in after.lineup.releases
+                or self._estate.history.find(old.digest)
+            ):
+                releases = (*after.lineup.releases[: MAX_RELEASES - 1], old)
+                return replace(
+                    after, lineup=self._before.lineup.only(releases, after.lineup.secrets)
+                )
+        return after
+
+    def _forget_others(self, staying: Sequence[Address]) -> None:
+        """Or the next rollback would give the new key to a node that was to be shut out."""
+        known = self._estate.known
+        if left := {each.name for each in known.all()} - {each.name for each in staying}:
+            known.update(removed=left)
+            note(
+                f"shut out, and sent nothing more until you deploy to it: {', '.join(sorted(left))}"
+            )
 
     def _plan(self, version: int) -> tuple[Policy, Standing]:
         """The policy and the standing. An unchanged release keeps its version and its app files."""
@@ -107,13 +148,24 @@ class Switch:
                 staying.append(earlier)
         releases = [current, *staying][:MAX_RELEASES]
         lineup = base.lineup.only(releases, wish.values)
-        return policy, replace(base, lineup=lineup, platform=wish.platform, withdrawn=False)
+        platform = base.platform or wish.platform
+        return policy, replace(base, lineup=lineup, platform=platform, withdrawn=False)
 
     def _stage(self, site: Site, policy: Policy, after: Standing, version: int) -> None:
         new = site.stage(policy, self._wish.contents, after.app_key, version)
         if self._wish.check_imports:
-            site.try_imports(policy, new)
+            serving = (self._policy(digest) for digest in site.serving)
+            same = [each for each in serving if each and each.limits == policy.limits]
+            rules = placed(policy, site.only)
+            site.try_imports(
+                policy, [r for r in rules if r in new or all(r not in each.rules for each in same)]
+            )
         self._restage(site, after.lineup.releases[1:], after.app_key, version)
+
+    def _policy(self, digest: bytes) -> Policy | None:
+        kept = self._estate.history.find(digest)
+        filed = (app._policy for app in self._apps if app._policy.digest == digest)
+        return kept[0] if kept else next(filed, None)
 
     def _restage(
         self, site: Site, releases: Sequence[Listed], app_key: crypto.PrivateKey, version: int
@@ -131,7 +183,10 @@ class Switch:
     def _undo(self, switched: Sequence[Site], after: Standing) -> None:
         """Leaves the earlier releases serving, on each node that answers."""
         keys, before = self._keys, self._before
-        if keys.standing is not before:
+        if keys.standing is not before and self._was_stale:
+            # The key that served is not in this file, and the one that was has been shut out.
+            note("the key is rotated, but some nodes may not have the release: deploy again")
+        elif keys.standing is not before:
             # A caller that follows the app may have pinned the new release, so it stays if it can.
             releases, access = before.lineup.releases, self._wish.contents.access
             is_wider = any(_exposure(access, each.access) for each in releases)
@@ -152,10 +207,12 @@ class Switch:
                     note_failure("the switch could not be undone, so deploy again", error)
         if (attempt := after.lineup.releases[0]) not in self._before.lineup.releases:
             with suppress(OSError):
-                self._estate.history.drop(attempt.digest)
+                self._estate.history.discard(attempt.digest)
         for site in self._sites:
             with suppress(WalletError):
                 site.node.unstage(keys.app)
+                if self._previous and self._previous._policy.digest in site.serving:
+                    site.node.add_app_file(keys.app, bytes(self._previous))
                 if not (before.lineup.releases or site.serving or site in switched):
                     site.node.load_policy(keys.withdrawal())
 
@@ -166,9 +223,7 @@ class Switch:
             try:
                 site.survey()
                 self._restage(site, before.lineup.releases, before.app_key, version)
-                if self._previous and before.lineup.releases:
-                    site.node.add_app_file(self._keys.app, bytes(self._previous))
-                site.order(roster)
+                site.serving = list(site.order(roster))
             except WalletError as error:
                 note_failure(f"{site.name} may have switched, so deploy again", error)
 

@@ -28,7 +28,7 @@ def key_file(path: Path) -> Path:
             # A copy, or a stranger's folder with this app's public file, must not get the keys.
             with suppress(WalletError):
                 before = Path(os.fsdecode(files.read(found.with_suffix(".path"), _WHAT)))
-                if _app_in(before) != app:
+                if not before.exists():
                     with holding(found):
                         found.rename(own)
                     note(f"the app's folder has moved from {before}, and its key file follows")

@@ -26,11 +26,13 @@ class Data:
         if not key_file.exists():
             raise WalletError(f"the key file {key_file} does not exist: `wallet deploy` makes it")
         with open_keys(key_file) as keys:
+            epochs = keys.epochs
             if app_file and app_file.exists():
                 with suppress(VerificationError):
                     if (app := App.load(app_file)).id == keys.app.hex():
                         keys.learn([app], [])
-            return cls(keys.app, Sealer.of(keys.storage_keys()), location)
+                        epochs = app._epochs.storage if keys.is_stale else keys.epochs
+            return cls(keys.app, Sealer.of(keys.storage_keys(epochs)), location)
 
     def store(self) -> Store:
         return Store(lambda: self.sealer, locations.backend(self.location, self.app))

@@ -345,7 +345,7 @@ class Tenant:
         revoked = [bytes.fromhex(caller.id) for caller in self.revoked]
         keys = self.key, self.storage_keys, self.state_keys
         lineup = roster.Lineup(listed, self.secrets)
-        record = roster.encode(self.policy.signer, self.issued, lineup, revoked, *keys)
+        record = roster.encode(self.policy.signer, (self.issued,) * 2, lineup, revoked, *keys)
         return crypto.sign(self.signer, record)
 
     def withdrawal(self, version=None):

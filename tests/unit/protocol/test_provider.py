@@ -195,7 +195,7 @@ def test_a_watch_that_waits_for_the_lock_does_not_undo_a_rotation(
 ):
     rotated, lock, ticks = [], keys_module.locked, iter(range(3))
 
-    def rotate_first(path):
+    def rotate_first(path, _waiting):
         monkeypatch.setattr(keys_module, "locked", lock)
         rotated.append(provider.deploy(second_host, rotate_key=True))
         return lock(path)

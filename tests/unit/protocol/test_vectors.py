@@ -84,10 +84,13 @@ def test_rosters(name, version, releases, monkeypatch):
     signer, lineup = crypto.public_bytes(SIGNER), roster.Lineup(releases)
     found = roster.Roster.verify(V[name], signer)
     revoked = (bytes.fromhex(Caller(V["revoked_credential"]).id),)
-    assert (found.version, found.revoked, found.lineup(APP_KEY)) == (version, revoked, lineup)
+    assert (found.version, found.revoked, found.open(APP_KEY)[0]) == (version, revoked, lineup)
     monkeypatch.setattr(roster, "os", mock.Mock(urandom=lambda _: found._keys["nonce"]))
     keys = APP_KEY, V["storage_keys"], V["state_keys"]
-    assert crypto.sign(SIGNER, roster.encode(signer, version, lineup, revoked, *keys)) == V[name]
+    assert (
+        crypto.sign(SIGNER, roster.encode(signer, (version, version), lineup, revoked, *keys))
+        == V[name]
+    )
 
 
 @pytest.mark.parametrize("name", ["provision", "roster", "withdrawal"])

@@ -97,6 +97,18 @@ def test_a_revocation_fails_unless_each_node_acknowledges_it(service, nodes, ada
     assert "no caller 'adda'" in service.command("caller", "revoke", "adda", status=1).stderr
 
 
+def test_a_token_goes_only_to_the_nodes_that_were_deployed_with_it(
+    service, nodes, ada, monkeypatch
+):
+    monkeypatch.setenv("WALLET_TOKEN", "for b alone")
+    service.deploy("first", to=["b"])
+    nodes["default"].holdings = pytest.fail
+    done = service.command("caller", "revoke", "ada", status=1)
+    assert "default: it was not deployed with this WALLET_TOKEN" in done.stderr
+    with pytest.raises(CallerRefused):
+        service.call(App.load("wallet.app"), "b", caller=ada)
+
+
 def test_a_node_that_is_gone_for_good_can_be_forgotten(service, nodes, ada):
     del nodes["b"]
     service.command("withdraw", "--node", "b", "--forget")

@@ -77,10 +77,12 @@ def test_a_backup_brings_the_app_to_another_machine(service, tmp_path, monkeypat
 def test_the_keys_follow_a_folder_that_has_moved_but_not_a_copy(service, nodes, tmp_path):
     app = service.deploy("first")
     copy = shutil.copytree(service.folder, tmp_path / "copy")
+    (service.folder / "wallet.app").rename(tmp_path / "aside")
     with pytest.raises(WalletError, match=f"Its keys are in {service.provider.keys}"):
         Provider(copy, test_root=chip().root).deploy(nodes["b"])
     assert len(list(service.provider.keys.parent.glob("*.key"))) == 1
 
+    (tmp_path / "aside").rename(service.folder / "wallet.app")
     for name in ("moved", "moved again"):
         service.folder = service.folder.rename(tmp_path / name)
         assert Provider(service.folder, test_root=chip().root).deploy(nodes["b"]).id == app.id

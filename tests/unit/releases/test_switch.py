@@ -3,16 +3,24 @@
 import errno
 import itertools
 import os
-import shutil
+from dataclasses import replace
 
 import pytest
+from testkit.stand_ins.faults import lose, lose_roster, sealed_for
 from testkit.stand_ins.host_monitor import chip
-from wallet import App, CallerRefused, FunctionError, Provider, StaleApp, Unavailable, WalletError
-from wallet._formats import crypto
-from wallet._formats.messages import FAILED, ROSTER, ROSTER_KEYS
-from wallet._formats.outlines import outline, unverified
-from wallet._provider import roster
+from wallet import (
+    App,
+    Client,
+    FunctionError,
+    StaleApp,
+    Unavailable,
+    WalletError,
+)
+from wallet._formats.messages import FAILED
+from wallet._formats.outlines import outline
+from wallet._formats.policy import AppLimits
 from wallet._provider.keys import Keys
+from wallet._provider.sites import Place
 
 STEPS = ("holdings", "attest_monitor", "load_policy", "add_zygote", "add_function")
 STEPS += ("open_channel", "invoke", "add_app_file")
@@ -20,13 +28,6 @@ STEPS += ("open_channel", "invoke", "add_app_file")
 
 def serving(node, app):
     return [release.version for release in node.catalog.serving(app._policy.app)]
-
-
-def sealed_for(key, message):
-    """What a holder of the app key `key` finds in a roster."""
-    keys = ROSTER.decode(unverified(message, ""), "")
-    plain = crypto.open_stream(roster._key(key, keys["nonce"]), keys["sealed"], "roster")
-    return ROSTER_KEYS.decode(bytes(plain), "")
 
 
 def fail_at(patch, number, owners, names, error, after=False):
@@ -213,22 +214,62 @@ def test_a_new_value_of_a_secret_keeps_the_app_file_and_reaches_every_release(se
     )
 
 
-def test_an_old_copy_of_the_key_file_keeps_the_revocations_and_releases(
-    service, nodes, tmp_path, monkeypatch
-):
-    service.deploy("first")
-    copy = shutil.copy(service.provider.keys, tmp_path / "ci.key")
-    second, ada = service.deploy("second"), service.provider.add_caller("ada")
-    with service.provider.manage(list(nodes.values())) as app:
-        app.revoke("ada")
+def test_a_rollback_leaves_out_the_node_that_a_rotation_shut_out(service, nodes):
+    service.deploy("first"), service.deploy("second")
+    assert "shut out" in service.command("deploy", "--rotate-key").stderr
+    sent = len(nodes["b"].provisions)
+    service.command("rollback")
+    assert len(nodes["b"].provisions) == sent
 
-    monkeypatch.setenv("WALLET_HOME", str(tmp_path / "another machine"))
-    service.provider.app_file.unlink()
-    service.write("third")
-    third = Provider(service.folder, keys=copy, test_root=chip().root).deploy(list(nodes.values()))
-    assert service.call(second).value == service.call(third).value == 1
-    with pytest.raises(CallerRefused, match="revoked"):
-        service.call(third, caller=ada)
+
+def test_a_follower_of_an_undone_release_is_served_after_a_restart_too(service, nodes):
+    first = service.deploy("first")
+    client = Client(nodes["default"], first, chip().root, follow=True)
+    with lose_roster(nodes["b"], client.refresh), pytest.raises(Unavailable):
+        service.deploy("second")
+    assert client.app.version > first.version
+    nodes["default"].restart()
+    service.deploy("first")
+    assert client.invoke("f", 1).value == 1
+
+
+def test_a_watch_does_not_rotate_for_a_deploy_that_failed(service, nodes):
+    first = service.deploy("first", "snp = 3")
+    with lose(nodes["b"], "add_function"), pytest.raises(Unavailable):
+        service.deploy("second", "snp = 2")
+    service.write("first", "snp = 3"), nodes["b"].restart()
+    with service.provider.rollout() as rollout:
+        rollout.restore(first, Place(nodes["b"]))
+    assert service.call(first, "b").value == 1
+    assert service.deploy("first", "snp = 3")._policy.app_key != first._policy.app_key
+
+
+def test_a_failed_deploy_publishes_no_app_file_and_adds_no_node(service, nodes):
+    first = service.deploy("first", "snp = 3", to=["default"])
+    with lose(nodes["b"], "add_app_file"), pytest.raises(Unavailable):
+        service.deploy("first", "snp = 1")
+    assert bytes(App.fetch(nodes["default"], first.id)) == bytes(first)
+    assert [each.name for each in service.provider.addresses()] == ["default"]
+
+
+def test_a_damaged_kept_release_stops_no_deploy(service, tmp_path):
+    first = service.deploy("first")
+    [kept] = tmp_path.glob("home/releases/*/*.release")
+    kept.write_bytes(b""), kept.with_name("stray.release").touch()
+    assert service.call(service.deploy("second")).value == service.call(first).value == 1
+
+
+def test_an_import_is_tried_again_under_new_limits(service, nodes):
+    service.deploy("first")
+    built, node = service.provider.build().built, nodes["b"]
+    fewer = built.functions | {"g": replace(built.functions["g"], processes=1)}
+    for change, tried in (
+        ({"functions": fewer}, ["g"]),
+        ({"limits": AppLimits(1 << 30)}, ["f", "g"]),
+    ):
+        node.tried.clear()
+        service.provider.deploy(node, build=replace(built, **change))
+        assert node.tried == tried
 
 
 def test_withdrawing_from_one_node_leaves_the_other_as_it_was(service, nodes):
