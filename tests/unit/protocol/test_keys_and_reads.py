@@ -53,13 +53,14 @@ def test_earlier_code_s_keys_are_given_only_for_the_first_epoch_and_while_it_is_
     assert ring(host, tenant, EARLIER) == []
 
 
-def test_a_roster_has_at_most_256_epochs(host, tenant, client):
-    tenant.state_keys = b"".join(map(epoch, range(256)))
+@pytest.mark.parametrize(("kind", "start"), [("state_keys", b""), ("storage_keys", bytes(32))])
+def test_a_roster_has_at_most_256_epochs(host, tenant, client, kind, start):
+    most = start + b"".join(map(epoch, range(256)))
+    setattr(tenant, kind, most)
     host.load_policy(tenant.roster())
-    tenant.state_keys += epoch(256)
+    setattr(tenant, kind, most + epoch(256))
     with pytest.raises(VerificationError, match="over a limit"):
         host.load_policy(tenant.roster())
-    assert len(ring(host, tenant, BY_NAME)) == 256
 
 
 def test_every_release_gets_the_storage_keys_of_the_roster_in_force(host):

@@ -184,6 +184,17 @@ def test_a_roster_that_could_be_misread_is_refused(host, tenant, client, change)
         host.load_policy(crypto.sign(tenant.signer, messages.ROSTER.encode(**keys | change)))
 
 
+def test_without_room_a_roster_grows_by_at_most_8_kib_in_all(host, tenant, client):
+    def load(kib, room):
+        tenant.secrets = {"KEY": {"value": "x" * (kib << 10)}}
+        return host.ask("load_policy", tenant.roster(), room)
+
+    assert load(20, True) and load(27, False)
+    with refused("as many apps as it can"):
+        load(29, False)
+    assert load(29, True)
+
+
 def test_a_neighbour_s_roster_touches_no_other_app(host, tenant, client):
     neighbour = Tenant()
     neighbour.key = tenant.key

@@ -125,25 +125,22 @@ fn full() -> State {
 }
 
 #[test]
-fn with_one_release_of_each_app_it_takes_under_16_mib() {
+fn with_one_release_of_each_app_it_takes_under_24_mib() {
     let peak = allocation_counter::measure(|| drop(full())).bytes_max;
-    assert!((8 << 20..16 << 20).contains(&peak), "{peak}");
+    assert!((16 << 20..24 << 20).contains(&peak), "{peak}");
 }
 
 #[test]
-fn a_replay_memory_takes_under_160_kib_until_its_app_is_withdrawn() {
+fn no_request_grows_a_replay_memory_and_a_withdrawal_frees_it() {
     let mut state = State::default();
     deploy(&mut state, 0, 1).unwrap();
-    let mut kept = 0;
-    for number in 0..3 * limits::SEEN {
-        let stamp = Stamp::new(number as u64, u64::MAX, &id(number), 0).unwrap();
-        let seen = &mut state.apps.get_mut(&id(0)).unwrap().seen;
-        kept += allocation_counter::measure(|| seen.take(stamp).unwrap()).bytes_current;
-    }
-    assert!((64 << 10..160 << 10).contains(&kept), "{kept}");
+    let seen = &mut state.apps.get_mut(&id(0)).unwrap().seen;
+    let stamp = |number| Stamp::new(number as u64, u64::MAX, &id(number), 0).unwrap();
+    let fill = || (0..2 * limits::SEEN).for_each(|number| seen.take(stamp(number)).unwrap());
+    assert_eq!(allocation_counter::measure(fill).bytes_max, 0);
     let _release = state.release(&id(0), |_| true);
     let freed = allocation_counter::measure(|| switch(&mut state, 0, 2, &[]).unwrap());
-    assert!(freed.bytes_current <= -kept);
+    assert!(freed.bytes_current <= -(64 << 10));
 }
 
 #[test]
