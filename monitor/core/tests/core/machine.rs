@@ -36,8 +36,9 @@ pub struct Machine {
     pub now_ms: Cell<u64>,
     /// How long a dispatch takes. By default it uses up any time slice.
     pub dispatch_us: Cell<u64>,
-    /// What another vCPU does when the monitor next reads a call's input.
+    /// What another vCPU does once the monitor has read the last byte of a call's input.
     pub meanwhile: Cell<Option<fn(&Machine)>>,
+    input_end: Cell<u64>,
     tsc: Cell<u64>,
     /// What the next dispatches do. Once it is empty, they stop at a ready point.
     script: RefCell<VecDeque<Action>>,
@@ -116,6 +117,7 @@ impl Machine {
             now_ms: Cell::new(1),
             dispatch_us: Cell::new(1_000_000),
             meanwhile: Cell::new(None),
+            input_end: Cell::new(0),
             tsc: Cell::new(0),
             script: RefCell::default(),
             donated: RefCell::default(),
@@ -241,6 +243,7 @@ impl Machine {
         };
         self.guest.borrow_mut()[(INPUT + 7 - GUEST) as usize..][..input.len()]
             .copy_from_slice(input);
+        self.input_end.set(INPUT + 7 + input.len() as u64);
         Call {
             version: VERSION,
             op: op as u32,
@@ -299,7 +302,7 @@ fn locate(address: u64, length: usize) -> Result<std::ops::Range<usize>, Denied>
 impl Platform for Machine {
     fn read_guest(&self, address: u64, bytes: &mut [u8]) -> Result<(), Denied> {
         bytes.copy_from_slice(&self.guest.borrow()[locate(address, bytes.len())?]);
-        if address >= INPUT
+        if address + bytes.len() as u64 == self.input_end.get()
             && let Some(other) = self.meanwhile.take()
         {
             other(self);

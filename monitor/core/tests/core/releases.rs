@@ -147,3 +147,21 @@ fn a_chain_whose_release_is_retired_before_it_is_handed_on_has_one_record() {
     assert!(cause.starts_with(b"its release was retired"));
     assert_eq!(machine.open_record(answer.parts().0).number, 0);
 }
+
+#[test]
+fn a_call_is_refused_if_the_roster_turns_against_it_while_it_is_read() {
+    let revoke: fn(&Machine) = |machine| {
+        let app = &machine.app;
+        app.revoked.borrow_mut().push(app.caller.id);
+        machine.switch(app, &[&app.current()]).value();
+    };
+    let retire: fn(&Machine) = |machine| machine.deploy(&machine.app, second());
+    for (change, cause) in [(revoke, Cause::Caller), (retire, Cause::Stale)] {
+        let (machine, [.., trustlet]) = Machine::warm();
+        let channel = machine.connect(&machine.app.caller);
+        let call = machine.seal_call(&channel, &machine.app.current(), NET);
+        machine.meanwhile.set(Some(change));
+        let answer = machine.call(Op::Invoke, trustlet, &call.message);
+        answer.expect(Status::Refused).because(cause);
+    }
+}
