@@ -71,7 +71,7 @@ FUNCTION = """
 APP = {
     "function.py": FUNCTION,
     "requirements.txt": "numpy\npandas\npillow\nscikit-learn\ncryptography\n",
-    "wallet.toml": "version = 1\n[functions.f]\ntimeout = 1800\n",
+    "wallet.toml": 'version = 1\nlogs = "caller"\n[functions.f]\ntimeout = 1800\n',
 }
 NATIVELY = "import function, json; print(json.dumps(function.handler(sys.argv[1])))"
 

@@ -1,12 +1,14 @@
 """The largest messages, and a node whose memory is full."""
 
 import hashlib
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from testkit.apps import write
 from wallet import Client, OutcomeUnknown, Provider, Unavailable, WalletError, _node
+from wallet._formats.api import MAX_ARCHIVE
 
 LARGEST = (256 << 20) - 5  # CBOR adds five bytes
 HOARDER = """import time
@@ -34,6 +36,22 @@ def test_a_request_and_a_reply_of_256_mib(node, tmp_path):
         assert hashlib.sha256(value).digest() == hashlib.sha256(data).digest()
         with pytest.raises(WalletError, match="echo accepts 268435456"):
             client.invoke("echo", data + b".")
+
+
+@pytest.mark.timeout(3600)
+def test_a_function_at_the_size_limit_is_deployed_and_a_larger_one_is_not_built(node, tmp_path):
+    files = {
+        "wallet.toml": "version = 1\n[functions.f]\ntimeout = 900\n",
+        "function.py": "import os\ndef handler(event):\n    return os.path.getsize('/function/model')\n",
+    }
+    model = write(tmp_path / "app", {"model": b""}) / "model"
+    os.truncate(model, size := MAX_ARCHIVE - (64 << 10))
+    with deployed(node, tmp_path, files) as client:
+        os.truncate(model, MAX_ARCHIVE - 200)
+        with pytest.raises(WalletError, match="over a function's limit of 512 MiB"):
+            deployed(node, tmp_path, files)
+        assert client.invoke("f", None).value == size
+    Provider(tmp_path / "app", test_root=node.test_root, keys=tmp_path / "key").withdraw(node.url)
 
 
 def test_a_full_node_evicts_idle_functions_and_then_is_busy(tmp_path):

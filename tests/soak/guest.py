@@ -27,14 +27,14 @@ def trustlets_of(app, zygotes):
     return trustlets
 
 
-def kill_while_it_spins(app, find_trustlet, rng):
+def kill_while_it_spins(spin, find_trustlet, rng):
     """Kills a process in the middle of its call."""
     readable, writable = os.pipe()
     if not (child := os.fork()):
         try:
             trustlet = find_trustlet()
             os.write(writable, b".")
-            trustlet.invoke(PLAN["spins"][app])
+            trustlet.invoke(spin)
         finally:
             os._exit(0)
     os.close(writable)
@@ -51,15 +51,15 @@ def with_a_zygote_of_its_own(app):
 
 def one_round(number):
     (app, requests), rng = PLAN["rounds"][number], random.Random(number)
-    trustlets, replies = trustlets_of(app, zygotes), []
+    trustlets, replies, spins = trustlets_of(app, zygotes), [], PLAN["spins"][number]
     for at, (name, request) in enumerate(requests):
         if at % PLAN["kill_every"] == 0:
-            kill_while_it_spins(app, lambda: trustlets["mixed"], rng)
+            kill_while_it_spins(spins.pop(), lambda: trustlets["mixed"], rng)
             rng.choice([trustlets["mixed"].rollback, trustlets["mixed"].park])()
             monitor.trim()  # while the other vCPU's requests run
         replies.append(trustlets[name].invoke(request))
     if number % PLAN["kill_owner_every"] == 0:
-        kill_while_it_spins(app, lambda: with_a_zygote_of_its_own(app), rng)
+        kill_while_it_spins(spins.pop(), lambda: with_a_zygote_of_its_own(app), rng)
     for trustlet in trustlets.values():
         trustlet.delete()
     return replies

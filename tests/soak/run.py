@@ -72,7 +72,13 @@ def test_soak(node, tmp_path):
         plan = {
             "images": images,
             "bundles": [build.functions for build in builds],
-            "spins": [it.seal("mixed", {"do": "spin", "token": ""}).data for it in clients[:2]],
+            "spins": [
+                [
+                    sealed_call(it, "mixed", {"do": "spin", "token": ""}).data
+                    for _ in range(len(cases) // KILL_EVERY + 2)
+                ]
+                for it, cases in zip(clients, rounds, strict=True)
+            ],
             "rounds": [
                 (at % 2, [(case.name, bytes(request.data)) for case, request in pairs])
                 for at, pairs in enumerate(sealed)

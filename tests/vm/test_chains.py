@@ -114,7 +114,7 @@ def test_a_node_hands_on_where_it_lacks_a_stage_and_can_take_up_again(node, buil
     with node.remote() as remote:
         app = provider.deploy(remote, build=build, functions=["double"])
         with Client(remote, app, node.test_root) as client:
-            with pytest.raises(Unavailable, match="names same, which is not deployed here"):
+            with pytest.raises(Unavailable, match="needs same, which is not deployed here"):
                 client.invoke("line", 3)
             request = client.seal("line", 3)
         handed = remote.invoke(request.data)

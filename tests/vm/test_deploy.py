@@ -96,5 +96,6 @@ def test_the_commands_of_the_walk_through_work(node, tmp_path, monkeypatch):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count('{"greeting": "Hello, Ada!"}') == 2
+    assert done.stdout.count('{"greeting": "Hello, Bo!"}') == 3
     assert '{"greeting": "Welcome, Ada!"}' in done.stdout
     assert "is the one in result.json" in done.stdout

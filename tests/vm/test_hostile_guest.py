@@ -43,7 +43,7 @@ def test_no_call_reads_or_writes_the_monitor_a_trustlet_or_a_vmsa(node, victim):
     count, answers, codes, reply = victim.run(
         bad_calls.name_pages, targets, Tenant().withdrawal(1), probe
     )
-    assert (count, answers, codes) == (30 * len(targets), {NOT_THE_GUESTS}, {INVALID_ADDRESS})
+    assert (count, answers, codes) == (32 * len(targets), {NOT_THE_GUESTS}, {INVALID_ADDRESS})
     assert request.open(reply).value == secret[::-1]
 
 
@@ -65,8 +65,9 @@ def test_stale_and_foreign_handles_are_refused(node, victim, tmp_path):
 
 def test_a_second_vcpu_that_changes_a_call_gets_one_of_the_two_calls(victim):
     """Each race goes on until both sides have won it often."""
-    request = victim.seal("count", 3)
-    found, replies = victim.run(races.race_five_calls, SECRETS, CODE, request.data)
+    requests = [victim.seal("count", 3) for _ in range(5)]
+    sealed = [request.data for request in requests]
+    found, replies = victim.run(races.race_five_calls, SECRETS, CODE, sealed)
     assert found == [
         {("DONE", True), ("INVALID", False)},
         {"DONE", "INVALID"},
@@ -74,7 +75,7 @@ def test_a_second_vcpu_that_changes_a_call_gets_one_of_the_two_calls(victim):
         {0, INVALID_ADDRESS},
         {"DONE", "REFUSED"},
     ]
-    assert {request.open(reply).value[0] for reply in replies} == {1.5}
+    assert [r.open(reply).value[0] for r, reply in zip(requests, replies, strict=True)] == [1.5] * 5
 
 
 def test_the_scan_finds_what_the_guest_and_the_host_can_read(node, victim):

@@ -90,7 +90,7 @@ def test_an_object_over_the_limit_ends_the_chain(client):
 def test_an_apps_requests_share_its_memory(client):
     first, second = outcomes(client, [{"hold": 56, "sleep": 4}] * 2)
     assert "its app exceeded its memory limit" in second
-    assert first in (b"", second)
+    assert first == b"" or "its app exceeded its memory limit" in first
     time.sleep(0.5)  # their pages are freed after the replies
     assert client.invoke("work", {"hold": 56}).value == b""
 

@@ -14,7 +14,8 @@ from testkit.apps import WALLET, wallet, write
 from testkit.homes import own_home
 from testkit.stand_ins.agent import wait_until
 from testkit.stand_ins.loopback import static_server
-from wallet import App, Client, Unavailable, VerificationError, _node
+from wallet import Client, Provider, Unavailable, VerificationError, _node
+from wallet._client.remote import RemoteNode
 from wallet._formats.api import END_OF_ACTIVATION
 from wallet._network import free_ports
 
@@ -43,8 +44,9 @@ def test_a_service_from_its_boot_to_its_drain(tmp_path, monkeypatch):
         deploy = ["deploy", folder, "--node", url, "--registry", registry]
         assert "WALLET_TOKEN" in wallet(*deploy, status=1).stderr
         as_ada["WALLET_TOKEN"] = wallet("tenant", "add", "ada").stdout
-        assert "uploading" not in wallet(*deploy, env=as_ada).stderr
-        app = App.load(folder / "wallet.app")
+        # Untried, so that the node has not pulled the image yet.
+        with RemoteNode(url, as_ada["WALLET_TOKEN"].strip()) as remote:
+            app = Provider(folder).deploy(remote, test_root=node.test_root, check_imports=False)
         assert http.get(f"/v1/apps/{app.id}/ready").json() == {"version": app.version}
         client = stack.enter_context(Client(url, app, node.test_root))
 
@@ -59,12 +61,14 @@ def test_a_service_from_its_boot_to_its_drain(tmp_path, monkeypatch):
                 return client.invoke("nap", 0).value == 0
 
         wait_until(is_served, 900)
+        assert "uploading" not in wallet(*deploy, env=as_ada).stderr
 
         request = client.seal("nap", 0)
         event = {"ce-specversion": "1.0", "ce-id": "7", "ce-source": "/test", "ce-type": "nap"}
         reply = http.post("/", content=request.data, headers=event)
         assert (reply.headers["ce-subject"], request.open(reply.content).value) == ("7", 0)
         http.post("/init", json={"value": {}}).raise_for_status()
+        request = client.seal("nap", 0)
         reply = http.post("/run", json={"value": {"sealed": b64encode(request.data).decode()}})
         assert request.open(b64decode(reply.json()["sealed"])).value == 0
         assert service.stdout.readline().decode() == f"{END_OF_ACTIVATION}\n"

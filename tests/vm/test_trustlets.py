@@ -116,7 +116,7 @@ def test_a_write_to_the_zygotes_image_stays_in_its_request(call, assemble):
     read = f"movabs rdi, {IMAGE}; mov rax, [rdi]; "
     write = pal(PROTECT, IMAGE, 4096, 3) + read + "not qword ptr [rdi]; "
     # The LibOS reads this word too, so the request ends before it runs again.
-    with pytest.raises(FunctionError, match=r"^$"):
+    with pytest.raises(FunctionError, match=r"^tenant failed with RuntimeFailure in request \w+$"):
         call("execute", assemble(write + FAIL_AT_ONCE))
     assert call("execute", assemble(read)).to_bytes(8, "little") == b"WALLETAR"
 

@@ -38,6 +38,7 @@ def name_pages(caller: Caller, targets: list[int], withdrawal: bytes, probe: byt
         (Op.ATTEST_MONITOR, 0, 32),
         (Op.LOAD_POLICY, 0, 99),
         (Op.OPEN_CHANNEL, 0, 99),
+        (Op.JOURNAL, 0, 99),
         (Op.CREATE_ZYGOTE, 0, 320),
         (Op.FILL_ZYGOTE, zygote, 1 << 16),
         (Op.ATTEST, idle, 32),
@@ -93,14 +94,19 @@ def overflow_and_overlap(caller: Caller, request: bytes) -> tuple:
     refused |= {raw(Op.INFO, output=buffer)[0] for buffer in buffers}
     refused |= {raw(Op.INFO, target=page)[0] for page in (caller.output + 8, TOP)}
     refused |= {raw(Op.DONATE, argument=block)[0] for block in (TOP, TOP << 21 & TOP, 4096)}
-    refused |= {raw(op)[0] for op in (16, 1 << 31)}
+    refused |= {raw(op)[0] for op in (max(Op) + 1, 1 << 31)}
     chunks = raw(Op.FILL_ZYGOTE, trustlet, argument=TOP, input=(in_list, 0, 1 << 16))[0]
     # The answer lands on the call, on its own page list, and on the input.
     overlaps = [raw(Op.INFO, target=page)[0] for page in (caller.call_page, caller.out_list)]
     answer = raw(Op.INVOKE, trustlet, request, argument=TOP, target=caller.input)
     while answer[0] == "AGAIN":
         answer = raw(Op.RUN, trustlet, argument=TOP, target=caller.input)
-    return refused, chunks, overlaps, caller.pages[caller.place(caller.input) :][: len(answer[1])]
+    return (
+        refused,
+        chunks,
+        overlaps,
+        caller.pages[caller.place(caller.input) + caller.record :][: len(answer[1])],
+    )
 
 
 def misuse_handles(caller: Caller, their_request: bytes, their_snapshot: int) -> tuple:

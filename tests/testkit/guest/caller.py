@@ -53,13 +53,25 @@ class Caller(Kernel):
         input = input or (self.in_list, 0, len(data))
         output = output or (self.out_list, 0, 4 * 4096)
         struct.pack_into(
-            "<2I11Q", self.pages, 0, VERSION, op, handle, argument, *input, *output, 0, 0, 0
+            "<2I11Q",
+            self.pages,
+            0,
+            VERSION,
+            op,
+            handle,
+            argument,
+            *input,
+            *output,
+            time.time_ns(),
+            0,
+            0,
         )
 
     def send(self) -> RawAnswer:
         assert self.svsm(WALLET, 0, self.call_page)[0] == 0
-        status, _, _, written, message = struct.unpack_from("<IIQQ8x216s", self.pages, 0x100)
-        output = self.pages[self.place(self.output) :][:written]
+        reply = struct.unpack_from("<IIQQ8x216sI", self.pages, 0x100)
+        status, _, _, written, message, self.record = reply
+        output = self.pages[self.place(self.output) :][self.record : written]
         return Status(status).name, output, message.rstrip(b"\0").decode()
 
     def raw(self, *arguments, **options) -> RawAnswer:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import struct
 
-from wallet.guest._device import ARGUMENT_SIZE, IOCTL_CALL, Op
+from wallet.guest._device import ARGUMENT_SIZE, IOCTL_CALL, VERSION, Op
 
 from testkit.guest.kernel import WALLET, Kernel
 
@@ -22,12 +22,12 @@ def one_good_call_and_five_bad() -> list[int]:
             return raised.errno
 
     return [
-        error(1, Op.ROLLBACK),
-        error(2, Op.INFO),
-        error(1, Op.DONATE, argument=1 << 40),
-        error(1, Op.INFO, output=0xFFFF_8880_0000_0000, length=48),
-        error(1, Op.INFO, output=0x1000, length=48),
-        error(1, Op.INFO, output=0x1000, length=(1 << 64) - 1),
+        error(VERSION, Op.ROLLBACK),
+        error(VERSION - 1, Op.INFO),
+        error(VERSION, Op.DONATE, argument=1 << 40),
+        error(VERSION, Op.INFO, output=0xFFFF_8880_0000_0000, length=48),
+        error(VERSION, Op.INFO, output=0x1000, length=48),
+        error(VERSION, Op.INFO, output=0x1000, length=(1 << 64) - 1),
     ]
 
 
@@ -41,7 +41,7 @@ def with_a_buffer_on(kernel: Kernel, buffer: str, other: int) -> list[int]:
             op, pages, target = Op.ATTEST_MONITOR, (page, scratch), (scratch + 0x808, 0x200, 0xE00)
         else:
             op, pages, target = Op.INFO, (scratch, page), (scratch + 0x808, 0xB00, 0x500)
-        kernel.write_scratch(struct.pack("<IIQQ6Q24x", 1, op, 0, 0, *source, *target))
+        kernel.write_scratch(struct.pack("<IIQQ6Q24x", VERSION, op, 0, 0, *source, *target))
         kernel.write_scratch(struct.pack("<QQ", *pages), 0x800)
         assert kernel.svsm(WALLET, 0, scratch)[0] & 0xFFFFFFFF == 0
         return struct.unpack("<I", kernel.read_physical(scratch + 0x100, 4))[0]

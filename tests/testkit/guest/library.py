@@ -26,7 +26,7 @@ def life_of_a_zygote(built: str) -> dict:
     provider = Provider(built)
     build = provider.build()
     with Monitor() as monitor:
-        client = Client(monitor, provider.deploy(monitor, build=build))
+        client = Client(monitor, provider.deploy(monitor, build=build, check_imports=False))
         seen = {"before": _held(monitor)}
         before = monitor.info()
         zygote = monitor.create_zygote(build.zygotes["echo"])
@@ -34,8 +34,10 @@ def life_of_a_zygote(built: str) -> dict:
         seen["start"] = start, after.bytes_hashed - before.bytes_hashed >> 16
         seen["faults"] = after.faults - before.faults
         trustlets = [zygote.create_trustlet(build.functions["echo"]) for _ in range(2)]
-        request = client.seal("echo", {"echo": "hello"})
-        seen["values"] = [request.open(t.invoke(request.data)).value["echo"] for t in trustlets]
+        seen["values"] = []
+        for trustlet in trustlets:
+            request = client.seal("echo", {"echo": "hello"})
+            seen["values"].append(request.open(trustlet.invoke(request.data)).value["echo"])
         seen["loaded"] = _held(monitor)
         zygote.delete()
         seen["deleted"] = _held(monitor)

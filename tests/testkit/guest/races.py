@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
 from wallet.guest._device import Op
 
@@ -34,9 +35,9 @@ def race(caller: Caller, address: int, values: list[int], attempt: Callable, eno
 
 
 def race_five_calls(
-    caller: Caller, secrets: int, code: int, request: bytes
+    caller: Caller, secrets: int, code: int, requests: list[bytes]
 ) -> tuple[list[set], list[bytes]]:
-    """Each race's outcomes, and the replies to `request`. `secrets` and `code` are pages."""
+    """Each race's outcomes, and the replies to `requests`. `secrets` and `code` are pages."""
     lay_out, send, trustlet, input = caller.lay_out, caller.send, caller.trustlet, caller.input
     replies = []
 
@@ -48,7 +49,7 @@ def race_five_calls(
         caller.words[caller.place(input) // 8] = 1
         return core(caller, PVALIDATE, input)
 
-    def invoke() -> str:
+    def invoke(request: bytes) -> str:
         lay_out(Op.INVOKE, trustlet, input=(caller.in_list, 0, len(request)))
         status, reply, _ = send()
         while status == "AGAIN":
@@ -65,7 +66,10 @@ def race_five_calls(
     length = caller.call_page + 64
     found += [race(caller, length, [4096, 1 << 63], lambda: send()[0], 100)]
     found += [race(caller, input + 8, [caller.scratch | 0xC, secrets | 0xC], validate, 100)]
-    lay_out(Op.INVOKE, data=request)
-    body = input + (len(request) - 24) // 8 * 8
-    right = caller.words[caller.place(body) // 8]
-    return [*found, race(caller, body, [right, right ^ 1], invoke, 5)], replies
+    statuses = set()
+    for request in requests:  # each runs only once
+        lay_out(Op.INVOKE, data=request)
+        body = input + (len(request) - 24) // 8 * 8
+        right = caller.words[caller.place(body) // 8]
+        statuses |= race(caller, body, [right, right ^ 1], partial(invoke, request), 1)
+    return [*found, statuses], replies
