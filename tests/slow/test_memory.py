@@ -42,7 +42,7 @@ def test_a_request_and_a_reply_of_256_mib(node, tmp_path):
 def test_a_function_at_the_size_limit_is_deployed_and_a_larger_one_is_not_built(node, tmp_path):
     files = {
         "wallet.toml": "version = 1\n[functions.f]\ntimeout = 900\n",
-        "function.py": "import os\ndef handler(event):\n    return os.path.getsize('/function/model')\n",
+        "function.py": "import os\nhandler = lambda _: os.path.getsize('/function/model')",
     }
     model = write(tmp_path / "app", {"model": b""}) / "model"
     os.truncate(model, size := MAX_ARCHIVE - (64 << 10))

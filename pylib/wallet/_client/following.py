@@ -28,8 +28,8 @@ def widenings(new: App, old: App) -> list[str]:
     """Each way in which `new` lets a caller's data go further than `old` does. Code is not one."""
     found = new._platform.widenings(old._platform)
     now, before = new._policy.access, old._policy.access
-    if now.logs == "provider" != before.logs:
-        found.append("logs that the provider reads")
+    if now.logs not in ("nobody", before.logs):
+        found.append(f"logs that the {now.logs} reads")
     if now.public > before.public:
         found.append("calls by anyone")
     if now.share_zygote > before.share_zygote:

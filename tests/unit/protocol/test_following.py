@@ -111,6 +111,7 @@ def score(**rights):
         ({"platform": replace(NARROW, floor="")}, "firmware under the floor"),
         ({"platform": replace(NARROW, waive=("current-CRL",))}, "a waiver of current-CRL"),
         ({"access": Access(logs="provider")}, "logs that the provider reads"),
+        ({"access": Access(logs="caller")}, "logs that the caller reads"),
         ({"access": Access(public=True)}, "calls by anyone"),
         ({"access": Access(share_zygote=True)}, "a zygote shared with other apps"),
         # Each is a right that another function had already.
