@@ -28,12 +28,12 @@ def folder(tmp_path_factory):
 def connect(node, remote, folder):
     """Opens a channel, after a new deployment if asked."""
     provider = Provider(folder, test_root=node.test_root, keys=folder.parent / "keys")
-    apps = [provider.deploy(remote)]
+    apps = [provider.deploy(remote, check_imports=False)]  # two warm-ups are meant to fail
 
     def connect(deploy=False):
         if deploy:
             again = Provider(folder, test_root=node.test_root, keys=folder.parent / "keys")
-            apps.append(again.deploy(remote))
+            apps.append(again.deploy(remote, check_imports=False))
         return Client(remote, apps[-1], node.test_root)
 
     yield connect
