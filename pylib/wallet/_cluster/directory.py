@@ -26,16 +26,19 @@ class Directory:
         # By name, with when Ray last had each.
         self._nodes: dict[str, tuple[RemoteNode, float]] = {}
 
-    def recent(self) -> list[str]:
-        """The names of the nodes that Ray has just chosen from."""
-        return self._note(self._router.addresses())
-
-    def current(self) -> list[str]:
-        """The same at any other time, for which each replica is asked."""
-        return self._note({member.name: member.url for member in self._router.members()})
+    def names(self) -> list[str]:
+        """Those of the nodes that Ray has now."""
+        addresses = self._router.addresses()
+        with self._lock:
+            for name, url in addresses.items():
+                node, _ = self._nodes.get(name, (None, 0))
+                if node is None or node.url != url:  # a replacement takes over the name
+                    node = RemoteNode(url)
+                self._nodes[name] = node, time.monotonic()
+        return list(addresses)
 
     def node(self, name: str) -> RemoteNode:
-        if node := self._find(name) or (self.current() and self._find(name)):
+        if node := self._find(name) or (self.names() and self._find(name)):
             return node
         raise Unavailable(f"the cluster has no node {name}")
 
@@ -59,12 +62,3 @@ class Directory:
     def _find(self, name: str) -> RemoteNode | None:
         node, seen = self._nodes.get(name, (None, -math.inf))
         return node if time.monotonic() - seen < _KEPT_SECONDS else None
-
-    def _note(self, addresses: dict[str, str]) -> list[str]:
-        with self._lock:
-            for name, url in addresses.items():
-                node, _ = self._nodes.get(name, (None, 0))
-                if node is None or node.url != url:  # a replacement takes over the name
-                    node = RemoteNode(url)
-                self._nodes[name] = node, time.monotonic()
-        return list(addresses)

@@ -110,7 +110,7 @@ class Gateway:
             _answer(exchange, *self._placer.carry(message))
 
     def _app_file(self, exchange: Exchange, app: str) -> None:
-        found = self._directory.survey(self._directory.current(), partial(App.fetch, id=app))
+        found = self._directory.survey(self._directory.names(), partial(App.fetch, id=app))
         if not (files := [each for each in found.values() if isinstance(each, App)]):
             causes = "; ".join(dict.fromkeys(map(str, found.values()))) or "none has answered"
             raise Unavailable(f"no node gave the app's file: {causes}")

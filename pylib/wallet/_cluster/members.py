@@ -42,7 +42,7 @@ class Router(Protocol):
         """
 
     def addresses(self) -> dict[str, str]:
-        """The URL of each node that the latest `reserve` knew of. This asks nobody."""
+        """The URL of each node that is up. Unlike `members`, this is quick under load."""
 
     def members(self) -> list[Member]:
         """The nodes that are up."""

@@ -55,7 +55,7 @@ class Placer:
                     answers[slot.name] = error
             if not isinstance(answers[slot.name], Busy):
                 self._mark(head, slot.name, warm=False)  # it may have taken over another's name
-            others = [each for each in among or self._directory.recent() if each not in answers]
+            others = [each for each in among or self._directory.names() if each not in answers]
             if not among:
                 found = self._directory.survey(others, is_whole)
                 answers |= {each: said for each, said in found.items() if said is not True}
@@ -103,7 +103,7 @@ class Placer:
         """Ray's choice, then each other node: Ray cannot know which of them have the stage."""
         chosen = self._reserve(head)
         yield chosen
-        for name in self._directory.recent():
+        for name in self._directory.names():
             if name != chosen.name:
                 try:
                     yield self._reserve(head, [name])
@@ -116,7 +116,7 @@ class Placer:
         with self._lock:
             warm = self._warm.get(_key(head), ())
         slot = self._router.reserve(among, warm)
-        self._directory.recent()
+        self._directory.names()  # for the address of the node that has this name now
         return slot
 
     def _mark(self, head: Route, node: str, warm: bool) -> None:

@@ -67,7 +67,8 @@ class Replicas:
         self._listing = threading.Lock()
         self._members: list[Member] = []
         self._listed = -math.inf
-        self._addresses: dict[str, str] = {}
+        # What Ray last chose from, and when.
+        self._addresses: tuple[dict[str, str], float] = {}, -math.inf
         # A slot outlasts the request that has reserved it, so it cannot be on that one's thread.
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -112,10 +113,13 @@ class Replicas:
         return _Slot(handle, selection, held)
 
     def addresses(self) -> dict[str, str]:
-        return self._addresses
+        addresses, seen = self._addresses
+        if time.monotonic() - seen < _LISTING_SECONDS:
+            return addresses
+        return {member.name: member.url for member in self.members()}
 
     def _note(self, addresses: dict[str, str]) -> None:
-        self._addresses = addresses
+        self._addresses = addresses, time.monotonic()
 
     def members(self) -> list[Member]:
         with self._listing:
