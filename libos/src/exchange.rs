@@ -82,7 +82,7 @@ impl Exchange {
 
     /// Waits for a request. Gives its one small input whole, or else lists its inputs.
     fn begin(&self, to: &mut dyn Sink) -> Result<usize> {
-        let mut inputs = self.kernel.request.take_inputs(&self.kernel.clock)?;
+        let mut inputs = self.kernel.request.take_inputs(self.kernel)?;
         if self.kernel.request.context.get().trial != 0 {
             return to.put(b"t");
         }

@@ -10,7 +10,8 @@ use crate::net::Network;
 use crate::prelude::*;
 use crate::request::Request;
 use crate::scheduler::Scheduler;
-use crate::task::Process;
+use crate::snapshot::Snapshot;
+use crate::task::{Identity, Process};
 
 /// The user and the group of every process.
 pub const USER: u32 = 1000;
@@ -25,6 +26,8 @@ pub struct Kernel {
     pub scheduler: Scheduler,
     /// By process id, zombies included.
     pub processes: RefCell<BTreeMap<u32, Rc<Process>>>,
+    pub first: Identity,
+    pub snapshot: Snapshot,
     pub tmp: Rc<fs::Inode>,
     pub shm: Rc<fs::Inode>,
     pub locks: Locks,
@@ -43,6 +46,8 @@ impl Kernel {
             holdings: Holdings::new(pal),
             scheduler: Scheduler::default(),
             processes: RefCell::default(),
+            first: Identity::default(),
+            snapshot: Snapshot::default(),
             tmp: fs::Inode::root(1, b"/tmp"),
             shm: fs::Inode::root(2, b"/dev/shm"),
             locks: Locks::default(),
@@ -60,6 +65,10 @@ impl Kernel {
         Ok(self.last_task.get())
     }
 
+    pub fn skip_task_ids(&self, count: u32) {
+        self.last_task.update(|id| id + count);
+    }
+
     /// A number higher than any before it, for inodes and for the order of waiters.
     pub fn serial(&self) -> u64 {
         self.last_serial.update(|serial| serial + 1);
@@ -67,6 +76,7 @@ impl Kernel {
     }
 
     pub fn process(&self, id: u32) -> Result<Rc<Process>> {
+        let id = self.first.resolve(id);
         self.processes.borrow().get(&id).cloned().ok_or(ESRCH)
     }
 
@@ -81,6 +91,7 @@ impl Kernel {
     }
 
     pub fn thread(&self, id: u32) -> Result<Rc<Thread>> {
+        let id = self.first.resolve(id);
         self.threads_where(|t| t.id.get() == id).pop().ok_or(ESRCH)
     }
 }

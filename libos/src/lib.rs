@@ -20,6 +20,7 @@ mod memory;
 mod net;
 mod request;
 mod scheduler;
+mod snapshot;
 mod task;
 
 pub use memory::HEAP;
@@ -50,10 +51,6 @@ mod prelude {
 /// Starts the program that the image names, and serves it until the request ends.
 pub fn run(pal: &'static dyn Pal, request: &'static Request) -> ! {
     let kernel = kernel::Kernel::start(pal, request);
-    if let Err(error) = task::start_first(kernel) {
-        request.fail(format_args!(
-            "the program in /etc/wallet/init cannot be started: {error}"
-        ));
-    }
+    task::start_first(kernel);
     scheduler::run(kernel)
 }

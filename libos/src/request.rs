@@ -3,17 +3,28 @@
 use alloc::collections::BTreeSet;
 use core::fmt;
 
-use wallet_libos_pal::{Arrival, Context, Input, MAX_LOG, Pal, Verdict};
+use wallet_libos_pal::{Arrival, Context, Input, MAX_LOG, Pal, Verdict, io};
 
 use crate::clock::Clock;
 use crate::prelude::*;
 
 const CUT: &[u8] = b"\n[wallet: the log was cut at 1 MiB]\n";
 
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Zygote,
+    /// A function snapshot whose bootstrap has started again, and does a zygote's work once more.
+    Restarted,
+    Import,
+    /// A trustlet whose bootstrap does what was unfit for the snapshot, before it takes the request.
+    Held,
+    Serving,
+}
+
 pub struct Request {
     pal: &'static dyn Pal,
     function: Cell<Option<&'static [u8]>>,
-    serving: Cell<bool>,
+    stage: Cell<Stage>,
     /// Those of the current request, until they are taken.
     inputs: Cell<Vec<Input>>,
     /// All zeros before the first request.
@@ -29,7 +40,7 @@ impl Request {
         Self {
             pal,
             function: Cell::default(),
-            serving: Cell::default(),
+            stage: Cell::new(Stage::Zygote),
             inputs: Cell::default(),
             context: Cell::default(),
             rehearsal: Cell::default(),
@@ -44,21 +55,40 @@ impl Request {
     }
 
     /// Seals the zygote, and returns in a function snapshot.
-    pub(crate) fn await_function(&self, clock: &Clock) -> Result<()> {
-        ensure(self.function.get().is_none(), EBUSY)?;
-        clock.now();
-        self.function.set(Some(self.pal.await_function()));
-        clock.rebase(self.pal.clock());
+    pub(crate) fn await_function(&self, kernel: &Kernel) -> Result<()> {
+        ensure(self.stage.get() < Stage::Import, EBUSY)?;
+        if self.stage.replace(Stage::Import) == Stage::Zygote {
+            kernel.clock.now();
+            self.function.set(Some(self.pal.await_function()));
+            kernel.clock.rebase(self.pal.clock());
+        }
         self.cut_log(0);
-        Ok(())
+        kernel.renumber()
+    }
+
+    /// Lets a bootstrap that has started again come to its function as the first one did.
+    pub(crate) fn start_over(&self) {
+        self.rehearsal.take();
+        if self.stage.get() == Stage::Import {
+            self.stage.set(Stage::Restarted);
+        }
+    }
+
+    /// Seals the function snapshot, and returns in a trustlet whose request is still to be taken.
+    pub(crate) fn seal(&self, kernel: &Kernel) -> Result<()> {
+        ensure(self.stage.get() == Stage::Import, ENXIO)?;
+        kernel.snapshot.watch.stop();
+        self.stage.set(Stage::Held);
+        self.begin(&kernel.clock, || self.pal.await_request());
+        kernel.renumber()
     }
 
     /// Seals the function snapshot unless that is done, and gives a request's inputs, once.
-    pub(crate) fn take_inputs(&self, clock: &Clock) -> Result<Vec<Input>> {
-        ensure(self.function.get().is_some(), ENXIO)?;
-        if !self.serving.replace(true) {
-            self.begin(clock, || self.pal.await_request());
+    pub(crate) fn take_inputs(&self, kernel: &Kernel) -> Result<Vec<Input>> {
+        if !self.is_sealed() {
+            self.seal(kernel)?;
         }
+        self.stage.set(Stage::Serving);
         let inputs = self.inputs.take();
         ensure(!inputs.is_empty(), EBUSY).map(|()| inputs)
     }
@@ -74,7 +104,7 @@ impl Request {
 
     /// Makes the next answer go nowhere, and with it the log from here on unless it is a failure.
     pub(crate) fn rehearse(&self) -> Result<()> {
-        ensure(!self.serving.get(), EBUSY)?;
+        ensure(!self.is_serving(), EBUSY)?;
         self.rehearsal.set(Some(self.log.borrow().len()));
         Ok(())
     }
@@ -98,8 +128,18 @@ impl Request {
     }
 
     /// Whether this is a trustlet, not a zygote or a function snapshot.
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.stage.get() >= Stage::Held
+    }
+
+    /// Whether the bootstrap has taken a request.
     pub(crate) fn is_serving(&self) -> bool {
-        self.serving.get()
+        self.stage.get() == Stage::Serving
+    }
+
+    /// As [`Pal::relay`]. An import or a warm-up has no more rights for being done in a trustlet.
+    pub(crate) fn relay(&self, header: io::Header, data: &[u8], room: usize) -> Option<Vec<u8>> {
+        (self.stage.get() != Stage::Held).then(|| self.pal.relay(header, data, room))?
     }
 
     /// Returns after a rehearsal, or with the next request if the function keeps its state.
@@ -108,7 +148,7 @@ impl Request {
             Some(length) if verdict == Verdict::Result => self.cut_log(length),
             Some(_) => {}
             None => {
-                ensure(self.serving.get(), ENXIO)?;
+                ensure(self.is_serving(), ENXIO)?;
                 self.inputs.take();
                 self.begin(clock, || {
                     self.pal.finish(verdict, output, &self.log.borrow())
@@ -123,7 +163,7 @@ impl Request {
     pub fn fail(&self, cause: fmt::Arguments) -> ! {
         let cause = alloc::fmt::format(cause);
         // What goes wrong in a function is for its callers alone, so each of them is told.
-        if self.function.get().is_some() && !self.serving.replace(true) {
+        if self.function.get().is_some() && self.stage.replace(Stage::Serving) < Stage::Held {
             self.pal.await_request();
         }
         // A panic can strike while the log is borrowed.

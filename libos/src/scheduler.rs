@@ -10,6 +10,7 @@ use wallet_libos_pal::Trap;
 
 use crate::calls::{self, Started};
 use crate::prelude::*;
+use crate::snapshot;
 use crate::task::{delivery, timer};
 
 pub const SLICE: u64 = SECOND / 100;
@@ -152,6 +153,8 @@ pub fn run(kernel: &'static Kernel) -> ! {
         kernel.scheduler.slice_end.set(now + SLICE);
         run_slice(&thread);
         thread.charge();
+        drop(thread);
+        snapshot::restart_if_due(kernel);
     }
 }
 

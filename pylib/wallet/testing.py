@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Self
 
 # As in a trustlet, a handler finds these after a plain `import wallet`.
-from wallet import objects, secrets, state  # noqa: F401
+from wallet import hooks, objects, secrets, state  # noqa: F401
 from wallet._errors import WalletError
 from wallet._formats.policy import MAX_BODY
 from wallet._local import modules, requests, runtime, services
@@ -67,13 +67,17 @@ class UnprotectedWallet:
         return self._active().vault.reveal(text)
 
     def load(self, file: str | os.PathLike[str]) -> ModuleType:
-        """Import afresh a .py file at the top of a function's folder, as a zygote would."""
+        """Import afresh a .py file at the top of a function's folder, and run its hooks."""
         path = Path(file).resolve()
         if path.suffix != ".py" or not path.is_file():
             raise WalletError(f"{path} is not a .py file")
         with self._active().running(None), requests.none():
             self._loaded.close()
-            return self._loaded.enter_context(modules.imported(path))
+            runtime.api.hooks._forget()
+            module = self._loaded.enter_context(modules.imported(path))
+            runtime.api.hooks._run_before()
+        runtime.api.hooks._run_after()
+        return module
 
     def call(
         self,

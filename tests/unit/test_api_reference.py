@@ -75,7 +75,8 @@ def check_arguments(function: object, shown: str) -> None:
     assert callable(function)
     written = ast.parse(f"def f{shown}: pass").body[0].args
     taken = [name for name in inspect.signature(function).parameters if name != "self"]
-    assert [each.arg for each in written.args + written.kwonlyargs] == [
+    listed = [*written.args, written.vararg, *written.kwonlyargs, written.kwarg]
+    assert [each.arg for each in listed if each] == [
         name for name in taken if not name.startswith("_")
     ], function
 

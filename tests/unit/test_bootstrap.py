@@ -43,7 +43,11 @@ def serve(interpreter, tmp_path_factory):
         base = {f"function/{module}.py": source, "etc/wallet/preload": preload}
         base |= {"function/.wallet/function.json": json.dumps(description)}
         base |= {"dev/wallet/function": "", "dev/wallet/request": b"\0" + cbor2.dumps(event)}
-        base |= {"dev/wallet/context": bytes(16)}
+        base |= {
+            "dev/wallet/context": bytes(16),
+            "dev/wallet/snapshot": "",
+            "dev/wallet/restarted": "",
+        }
         root = write(tmp_path_factory.mktemp("root"), base | (files or {}))
         python, site = interpreter
         command = python.command("-c", START, root, site, cpython.SOURCES, root / "site")
@@ -192,34 +196,6 @@ def test_random_is_reseeded_before_the_import_and_before_the_request(serve):
     files = {"site/seeded.py": "import random; random.seed(1)"}
     runs = [serve(source, preload="seeded", files=files) for _ in range(2)]
     assert len({*runs[0], *runs[1]}) == 4
-
-
-@pytest.mark.parametrize(
-    ("version", "bindings", "expected"),
-    [
-        ("3.3.2", "_openssl=openssl", [48]),
-        ("38.0.4", "_rust=Fake(), _openssl=openssl", [48]),
-        ("38.0.4", "_rust=Fake()", []),
-        ("41.0.0", "_rust=Fake(_openssl=openssl)", [48]),
-        ("99.0.0", "_rust=Fake()", None),
-        ("99.0.0", "_rust=Fake(_openssl=Fake(lib=Fake()))", None),
-    ],
-)
-def test_cryptography_is_reseeded_or_else_refused(serve, version, bindings, expected):
-    source = f"""
-        import sys
-        from types import SimpleNamespace as Fake
-        seeds = []
-        openssl = Fake(lib=Fake(RAND_add=lambda seed, *_: seeds.append(len(seed))))
-        sys.modules["cryptography"] = Fake(__version__="{version}")
-        for name, module in dict({bindings}).items():
-            sys.modules["cryptography.hazmat.bindings." + name] = module
-        def handler(event): return seeds
-    """
-    if expected is None:
-        assert serve(source).startswith(f"cryptography {version} cannot be reseeded")
-    else:
-        assert serve(source) == expected
 
 
 @pytest.mark.parametrize(

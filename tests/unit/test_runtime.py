@@ -233,21 +233,8 @@ def test_multiprocessing_works_with_each_start_method(tmp_path):
                 return pool.apply_async(work, [21]).get(30)
     """
     function = built(tmp_path, {"function.py": source, "util.py": "double = (2).__mul__"})
-    each = [42, ["objects", "secrets", "state"]]
+    each = [42, ["hooks", "objects", "secrets", "state"]]
     assert serve(function, "fork", "spawn", "forkserver") == ([each] * 3, "")
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"function.py": "import subprocess\nsubprocess.Popen(['sleep', '99'])\nhandler = abs"},
-        {"index.js": "require('child_process').spawn('sleep', ['99']); exports.handler = Math.abs"},
-    ],
-)
-def test_each_log_tells_of_a_child_in_the_snapshot(tmp_path, files):
-    results, log = serve(built(tmp_path, files), -1, -2)
-    assert results == [1, 2]
-    assert log.count("same random numbers in every request") == 2
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@
 // copy of it. Whatever can be done before a seal is, since every copy then has it for nothing.
 'use strict';
 
-const crypto = require('node:crypto');
 const fs = require('node:fs');
 const { createRequire } = require('node:module');
 const { pathToFileURL } = require('node:url');
@@ -14,8 +13,12 @@ const entropy = require('./entropy');
 const exchange = require('./exchange');
 const { Failure, IMPORT_FAILED, explain, notePreload, toCaller } = require('./failures');
 const handlers = require('./handlers');
+const hooks = require('./hooks');
+const noted = require('./noted');
+const { STEPS, leaveOut, plan, seal } = require('./plan');
 const provided = require('./provided');
 const values = require('./values');
+const watch = require('./watch');
 
 const DEVICE = '/dev/wallet';
 const FOLDER = '/function';
@@ -23,41 +26,81 @@ const SUFFIXES = ['.js', '.mjs', '.cjs'];
 const requireAsFunction = createRequire(`${FOLDER}/`);
 
 async function main() {
+  const listed = fs.readFileSync('/etc/wallet/preload', 'utf8').split('\n').filter(Boolean);
+  const preloaded = listed.filter((line) => !plan.unloaded.includes(line));
   entropy.install();
+  noted.install();
   provided.install(FOLDER);
-  await preload();
+  watch.start();
+  entropy.prime();
+  await preload(preloaded);
   // V8 compiles a function when it is first called, which would otherwise be in every request.
   const echo = { handler: (event) => event, description: {} };
   await rehearse(echo, { '': [0, 0.5, '', Buffer.alloc(1), null, true] });
   await rehearse({ ...echo, handler: () => {} }, null);
-  util.format(process.stdout.fd, process.stderr.fd, { id: crypto.randomUUID() });
+  util.format(process.stdout.fd, process.stderr.fd, { id: '' });
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 
-  entropy.reseed();
+  entropy.prime();
+  renew();
   // Only a reply is encrypted, so the cause of a failure waits for a request.
-  const loaded = await warmUp(await attempt('loading the module', load));
-  entropy.checkSnapshot();
+  let loaded = await take(await attempt('reading its description', describe), 0, plan.steps);
+  const faults = watch.finish();
+  if (loaded.value) {
+    const vouched = loaded.value.description.snapshot_safe ?? [];
+    leaveOut(
+      faults.filter(({ site }) => !site.isAmong(vouched)),
+      preloaded,
+    );
+  }
+  const notices = Object.values(plan.notices);
+  for (const notice of notices) fs.writeSync(2, `[wallet: ${notice}]\n`);
+  const isUnfinished = loaded.value && plan.steps < STEPS.length;
+  if (isUnfinished) {
+    seal();
+    renew();
+    loaded = await take(loaded, plan.steps, STEPS.length);
+  }
 
-  for (;;) {
+  for (let isRenewed = isUnfinished; ; isRenewed = false) {
     const request = exchange.receive();
-    entropy.reseed();
+    if (!isRenewed) renew();
     if ('error' in loaded) exchange.end(exchange.failure(IMPORT_FAILED, explain(loaded.error)));
-    else if (exchange.isTrial(request)) exchange.end(['c', values.encode({ notices: [] })]);
-    else await answer(loaded.value, request);
+    else if (exchange.isTrial(request)) exchange.end(['c', values.encode({ notices })]);
+    else await answer(loaded.value, request, hooks.after.length > 0);
     // Only a function that keeps its state gets here, and then with its next request.
     require.cache[`${__dirname}/store.js`]?.exports.disconnect();
   }
 }
 
-/** Gives the outcome of loading the function, which a failed warm-up request spoils. */
-async function warmUp(loaded) {
-  for (const event of loaded.value?.description.warmup ?? []) {
-    const cause = await rehearse(loaded.value, event);
+/** Makes a copy of a snapshot a process of its own. */
+function renew() {
+  noted.forget();
+  entropy.reseed();
+}
+
+/** Takes the steps from `first` until `end`, unless one fails. Each adds to `loaded.value`. */
+async function take(loaded, first, end) {
+  const steps = [
+    (value) => attempt('loading the module', () => load(value)),
+    warmUp,
+    (value) => attempt('a hook', () => hooks.runBefore().then(() => value)),
+  ];
+  for (let step = first; step < end && loaded.value; step++) {
+    watch.enter(STEPS[step]);
+    loaded = await steps[step](loaded.value);
+  }
+  return loaded;
+}
+
+async function warmUp(value) {
+  for (const event of value.description.warmup ?? []) {
+    const cause = await rehearse(value, event);
     if (cause !== undefined) {
       return { error: new Failure(`the \`warmup\` request of wallet.toml failed:\n${cause}`) };
     }
   }
-  return loaded;
+  return { value };
 }
 
 function rehearse(value, event) {
@@ -66,17 +109,21 @@ function rehearse(value, event) {
 }
 
 /** Answers `request`, and gives the cause if that was a failure. */
-async function answer(loaded, request) {
-  const work = (whenIdle) => serve(loaded, request, whenIdle);
+async function answer(loaded, request, restores = false) {
+  const work = async (whenIdle) => {
+    if (restores) await hooks.runAfter();
+    return serve(loaded, request, whenIdle);
+  };
   const outcome = await attempt('the handler', work);
   const cause = 'error' in outcome ? explain(outcome.error) : undefined;
   exchange.end(outcome.value ?? exchange.failure(toCaller(outcome.error), cause));
   return cause;
 }
 
-/** Loads the modules in the zygote's list. One whose name ends in "?" is allowed to fail. */
-async function preload() {
-  for (const line of fs.readFileSync('/etc/wallet/preload', 'utf8').split('\n').filter(Boolean)) {
+/** Loads those modules. One whose name ends in "?" is allowed to fail. */
+async function preload(lines) {
+  for (const line of lines) {
+    watch.enter(line);
     const name = line.replace(/\?$/, '');
     try {
       await requireOrImport(name, name);
@@ -125,18 +172,25 @@ function attempt(what, work) {
   });
 }
 
-async function load() {
+/** The function's description. It is then ready to be loaded. */
+async function describe() {
   const description = JSON.parse(fs.readFileSync(`${FOLDER}/.wallet/function.json`, 'utf8'));
   if (description.version !== 1) {
     throw new Failure(`this zygote cannot run a function of version ${description.version}`);
   }
+  if (description.secrets) require('./handles').install(description.secrets);
+  process.chdir(FOLDER);
+  return { description };
+}
+
+async function load({ description }) {
+  // A guessed preload only saves time, but a function may count on one that it has listed.
+  for (const name of plan.unloaded) if (!name.endsWith('?')) await requireOrImport(name, name);
   const path = description.handler.split('.');
   const name = path.pop();
   const file = SUFFIXES.map((suffix) => path.join('/') + suffix).find((each) =>
     fs.existsSync(`${FOLDER}/${each}`),
   );
-  if (description.secrets) require('./handles').install(description.secrets);
-  process.chdir(FOLDER);
   const { exports } = await requireOrImport(`./${file}`, pathToFileURL(`${FOLDER}/${file}`));
   const handler = exports?.[name] ?? exports?.default?.[name];
   if (typeof handler !== 'function') {

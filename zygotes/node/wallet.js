@@ -12,5 +12,6 @@ exports.objects = {
 };
 
 exports.CallerError = require('/usr/lib/wallet/failures').CallerError;
+exports.hooks = require('/usr/lib/wallet/hooks').api;
 exports.state = require('/usr/lib/wallet/state');
 exports.secrets = require('/usr/lib/wallet/secrets');

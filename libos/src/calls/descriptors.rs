@@ -137,7 +137,14 @@ pub async fn fcntl(t: &Thread, fd: i32, command: u32, argument: u64) -> Result {
             Ok(capacity.get() as u64)
         }
         linux::F_GETLK..=linux::F_SETLKW => {
-            record_lock(t, &file, Owner::Process(t.process.id), command, argument).await
+            record_lock(
+                t,
+                &file,
+                Owner::Process(t.process.id.get()),
+                command,
+                argument,
+            )
+            .await
         }
         linux::F_OFD_GETLK..=linux::F_OFD_SETLKW => {
             let command = command - linux::F_OFD_GETLK + linux::F_GETLK;

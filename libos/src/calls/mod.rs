@@ -197,7 +197,7 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::exit_group => process::exit(t, a as _, true),
         Sysno::wait4 => blocking!(t, process::wait4(t, n, b, c as _, d)),
         Sysno::waitid => blocking!(t, process::waitid(t, a as _, b as _, c, d as _, e)),
-        Sysno::getpid => Ok(t.process_id().into()),
+        Sysno::getpid => Ok(t.process.id.get().into()),
         Sysno::gettid => Ok(t.id.get().into()),
         Sysno::getppid => Ok(t.process.parent.get().into()),
         Sysno::getpgrp => Ok(t.process.group.get().into()),

@@ -3,7 +3,7 @@
 use linux::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_RDONLY, O_TRUNC, O_WRONLY};
 use linux::{S_IFDIR, S_IFLNK};
 
-use crate::file::{Alias, Body, Device, OpenFile, Pipe};
+use crate::file::{Body, OpenFile, Pipe};
 use crate::fs::path::{self, MAX_LINKS, Path, Place};
 use crate::fs::{Kind, Node, Timestamp, system};
 use crate::prelude::*;
@@ -93,7 +93,6 @@ async fn open_file(t: &Thread, node: &Node, flags: u32) -> Result<Body> {
             _ => Err(ENXIO),
         },
         Node::System(entry) => match entry.kind() {
-            system::Kind::Device(Device::Reseed) => Alias::open(t),
             system::Kind::Device(device) => device.open(t.kernel),
             system::Kind::Terminal(open) => open(t, entry.numbers[0], flags).map(Body::Stream),
             system::Kind::Fixed(text) => Ok(Body::Text(text.into())),

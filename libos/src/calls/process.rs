@@ -9,7 +9,7 @@ use super::{descriptors, system};
 use crate::file::{OpenFile, ProcessWatch};
 use crate::fs::Node;
 use crate::fs::path::Path;
-use crate::memory::Plain;
+use crate::memory::{Memory, Plain};
 use crate::prelude::*;
 use crate::task::signal::{Action, IGNORE, bit};
 use crate::task::{Process, loader};
@@ -49,6 +49,16 @@ pub async fn clone(
             parent_id,
             t.process.files.find_free(0..t.process.descriptor_limit())? as u32,
         )?;
+    }
+    if !has(CLONE_VM) && t.is_first() && t.kernel.snapshot.forks_in_place.take() {
+        return fork_in_place(
+            t,
+            if has(linux::CLONE_CHILD_SETTID) {
+                child_id
+            } else {
+                0
+            },
+        );
     }
     let memory = if has(CLONE_VM) {
         t.memory()
@@ -93,6 +103,14 @@ pub async fn clone(
             .await;
     }
     Ok(id.into())
+}
+
+/// Returns as in a child, so that the caller's C library and runtime run their at-fork handlers.
+///
+/// glibc would then reuse the stacks of all other threads, so there must be none.
+fn fork_in_place(t: &Thread, child_id: u64) -> Result {
+    ensure(t.process.threads().len() == 1, EAGAIN)?;
+    t.write_optional(child_id, t.id.get())
 }
 
 pub async fn clone3(t: &Thread, address: u64, size: u64) -> Result {
@@ -147,7 +165,8 @@ pub fn execve(
     } else {
         node.path()
     };
-    loader::execute(t, node, &name, arguments, &environment).map(|()| 0)
+    let memory = Rc::new(Memory::empty(&t.kernel.holdings)?);
+    loader::execute(t, memory, node, &name, arguments, &environment).map(|()| 0)
 }
 
 pub fn exit(t: &Thread, code: u8, whole_process: bool) -> Result {
@@ -182,7 +201,7 @@ async fn wait(
     let attempt = || {
         let children = t
             .kernel
-            .processes_where(|other| other.parent.get() == t.process.id && wanted(other));
+            .processes_where(|other| other.parent.get() == t.process.id.get() && wanted(other));
         ensure(!children.is_empty(), ECHILD)?;
         children
             .into_iter()
@@ -211,10 +230,10 @@ async fn wait(
 /// Whether `id` selects `process`, as it does in `kill` and `wait4`.
 pub fn selects(t: &Thread, id: i32, process: &Process) -> bool {
     match id {
-        1.. => process.id == id as u32,
+        1.. => process.id.get() == t.kernel.first.resolve(id as u32),
         0 => process.group.get() == t.process.group.get(),
         -1 => true,
-        _ => process.group.get() == id.unsigned_abs(),
+        _ => process.group.get() == t.kernel.first.resolve(id.unsigned_abs()),
     }
 }
 
@@ -228,7 +247,7 @@ pub async fn wait4(t: &Thread, id: i32, to: u64, options: u32, usage: u64) -> Re
     )
     .await?
     {
-        Some((child, status)) => t.write_optional(to, status).map(|_| child.id.into()),
+        Some((child, status)) => t.write_optional(to, status).map(|_| child.id.get().into()),
         None => Ok(0),
     }
 }
@@ -264,7 +283,7 @@ pub async fn waitid(t: &Thread, kind: u32, id: i32, to: u64, options: u32, usage
 
 pub fn pidfd_open(t: &Thread, id: i32, flags: u32) -> Result {
     ensure(id > 0 && flags & !linux::O_NONBLOCK == 0, EINVAL)?;
-    let (kernel, id) = (t.kernel, t.kernel.process(id as u32)?.id);
+    let (kernel, id) = (t.kernel, t.kernel.process(id as u32)?.id.get());
     let watch = Rc::new(ProcessWatch { kernel, id });
     descriptors::install(t, watch, linux::O_RDWR, flags | linux::O_CLOEXEC)
 }
@@ -280,7 +299,11 @@ pub fn watched(file: &OpenFile) -> Result<u32> {
 
 /// The process with this id or with a thread that has it. 0 is the caller's.
 pub fn find(t: &Thread, id: i32) -> Result<Rc<Process>> {
-    let id = if id == 0 { t.process.id } else { id as u32 };
+    let id = if id == 0 {
+        t.process.id.get()
+    } else {
+        id as u32
+    };
     t.kernel
         .process(id)
         .or_else(|_| Ok(t.kernel.thread(id)?.process.clone()))
@@ -290,15 +313,20 @@ pub fn setpgid(t: &Thread, id: i32, group: i32) -> Result {
     ensure(group >= 0, EINVAL)?;
     let process = find(t, id)?;
     ensure(
-        [process.id, process.parent.get()].contains(&t.process.id),
+        [process.id.get(), process.parent.get()].contains(&t.process.id.get()),
         ESRCH,
     )?;
-    let group = if group == 0 { process.id } else { group as u32 };
+    let group = if group == 0 {
+        process.id.get()
+    } else {
+        group as u32
+    };
     let members = t
         .kernel
         .processes_where(|other| other.group.get() == group && other.session == process.session);
     ensure(
-        process.session.get() != process.id && (group == process.id || !members.is_empty()),
+        process.session.get() != process.id.get()
+            && (group == process.id.get() || !members.is_empty()),
         EPERM,
     )?;
     process.group.set(group);
@@ -307,10 +335,10 @@ pub fn setpgid(t: &Thread, id: i32, group: i32) -> Result {
 
 pub fn setsid(t: &Thread) -> Result {
     let process = &t.process;
-    ensure(process.group.get() != process.id, EPERM)?;
-    process.group.set(process.id);
-    process.session.set(process.id);
-    Ok(process.id.into())
+    ensure(process.group.get() != process.id.get(), EPERM)?;
+    process.group.set(process.id.get());
+    process.session.set(process.id.get());
+    Ok(process.id.get().into())
 }
 
 pub fn set_tid_address(t: &Thread, address: u64) -> Result {

@@ -89,7 +89,7 @@ fn outgoing(t: &Thread, number: u32, code: i32) -> Result<Option<Info>> {
 pub fn kill(t: &Thread, id: i32, number: u32) -> Result {
     let info = outgoing(t, number, linux::SI_USER as i32)?;
     let targets = t.kernel.processes_where(|other| {
-        process::selects(t, id, other) && (id != -1 || other.id != t.process.id)
+        process::selects(t, id, other) && (id != -1 || other.id.get() != t.process.id.get())
     });
     ensure(!targets.is_empty(), ESRCH)?;
     if let Some(info) = info {
@@ -100,7 +100,10 @@ pub fn kill(t: &Thread, id: i32, number: u32) -> Result {
 
 pub fn tgkill(t: &Thread, process: Option<u32>, thread: u32, number: u32) -> Result {
     let target = t.kernel.thread(thread)?;
-    ensure(process.is_none_or(|id| id == target.process.id), ESRCH)?;
+    ensure(
+        process.is_none_or(|id| t.kernel.first.resolve(id) == target.process.id.get()),
+        ESRCH,
+    )?;
     if let Some(info) = outgoing(t, number, linux::SI_TKILL)? {
         target.signal(info);
     }

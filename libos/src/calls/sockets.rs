@@ -67,7 +67,7 @@ fn create(t: &Thread, family: u32, kind: u32, protocol: u32) -> Result<(Rc<Socke
     )?;
     let protocol = Socket::choose_protocol(family, kind, protocol)?;
     Ok((
-        Socket::new(t.kernel, t.process.id, family, kind, protocol),
+        Socket::new(t.kernel, t.process.id.get(), family, kind, protocol),
         flags,
     ))
 }

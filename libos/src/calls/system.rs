@@ -49,6 +49,7 @@ pub fn getrandom(t: &Thread, to: u64, length: u64, flags: u32) -> Result {
         flags & !(linux::GRND_NONBLOCK | linux::GRND_RANDOM | linux::GRND_INSECURE) == 0,
         EINVAL,
     )?;
+    t.kernel.snapshot.watch.draw(t, length, flags);
     Ok(Device::Random.read(&mut Buffer::new(t, to, length)?)? as u64)
 }
 

@@ -8,6 +8,7 @@ use crate::memory::{Sink, Source};
 use crate::net;
 use crate::prelude::*;
 use crate::request::Request;
+use crate::snapshot;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Device {
@@ -31,8 +32,8 @@ pub enum Device {
     StateKey(Binding),
     /// Opening it makes a [`Citations`].
     Cite,
-    /// Opening it makes an [`Alias`].
-    Reseed,
+    /// Opening it makes a [`snapshot::Control`].
+    Snapshot,
 }
 
 /// What the keys of sealed state follow, as [`Kind::StateKey`] numbers it.
@@ -47,7 +48,7 @@ impl Device {
     pub fn open(self, kernel: &'static Kernel) -> Result<Body> {
         Ok(match self {
             Self::Function => {
-                kernel.request.await_function(&kernel.clock)?;
+                kernel.request.await_function(kernel)?;
                 Body::Constant(&[])
             }
             Self::Request => Body::Stream(Rc::new(Exchange::open(kernel)?)),
@@ -58,6 +59,8 @@ impl Device {
                 Body::Text(net::key(kernel, Kind::StateKey, binding as u64)?)
             }
             Self::Cite => Body::Stream(Rc::new(Citations(kernel))),
+            Self::Random => Body::Stream(Rc::new(Random(kernel))),
+            Self::Snapshot => Body::Stream(Rc::new(snapshot::Control(kernel))),
             Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),
         })
@@ -84,27 +87,30 @@ impl Stream for Device {
     }
 }
 
-/// While this is open, `getpid` gives the thread that opened it an id that was never used.
-///
-/// OpenSSL reseeds when it sees a new process id. A copy of a snapshot keeps its id, and Node.js
-/// has no other way to make OpenSSL reseed.
-pub struct Alias(pub u32);
+/// /dev/random and /dev/urandom.
+struct Random(&'static Kernel);
 
-impl Alias {
-    pub fn open(thread: &Thread) -> Result<Body> {
-        let alias = Rc::new(Self(thread.kernel.task_id()?));
-        thread.alias.replace(Rc::downgrade(&alias));
-        Ok(Body::Stream(alias))
+impl Stream for Random {
+    fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        let reader = self.0.scheduler.current();
+        self.0.snapshot.watch.draw(&reader, to.room() as u64, 0);
+        Device::Random.read(to)
+    }
+
+    fn write(&self, from: &mut dyn Source) -> Result<usize> {
+        Device::Random.write(from)
     }
 }
-
-impl Stream for Alias {}
 
 struct Context(&'static Request);
 
 impl Stream for Context {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
-        let context = self.0.context.get();
+        let context = if self.0.is_serving() {
+            self.0.context.get()
+        } else {
+            Default::default()
+        };
         let name = context.caller.split(|&byte| byte == 0).next();
         Ok(to.put(&context.request)? + to.put(name.unwrap_or_default())?)
     }

@@ -12,7 +12,7 @@ mod watch;
 use core::any::Any;
 
 pub use counter::{EventCounter, TimerCounter};
-pub use device::{Alias, Binding, Device};
+pub use device::{Binding, Device};
 pub use epoll::Epoll;
 pub use pipe::{Pipe, PipeEnd};
 pub use table::{MAX_DESCRIPTORS, Table};

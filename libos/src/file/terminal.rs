@@ -100,10 +100,10 @@ impl Terminal {
         if !self.controls(t) {
             let leader = self.kernel.process(self.session.get());
             let free = !leader.is_ok_and(|leader| leader.status.get().is_none());
-            let leads = t.process.session.get() == t.process.id;
+            let leads = t.process.session.get() == t.process.id.get();
             let has_none = self.kernel.terminals.controlling(t).is_none();
             ensure(free && leads && has_none, EPERM)?;
-            self.session.set(t.process.id);
+            self.session.set(t.process.id.get());
             self.foreground.set(t.process.group.get());
         }
         Ok(0)

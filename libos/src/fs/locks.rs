@@ -94,6 +94,15 @@ impl Locks {
         }
     }
 
+    /// Keeps the record locks of a process whose id changes.
+    pub fn hand_over(&self, old: u32, new: u32) {
+        for held in self.0.borrow_mut().iter_mut() {
+            if held.owner.is(&Owner::Process(old)) {
+                held.owner = Owner::Process(new);
+            }
+        }
+    }
+
     /// Frees a process's record locks, on one file or on all.
     pub fn release_all(&self, process: u32, file: Option<(u64, u64)>) {
         let owner = Owner::Process(process);

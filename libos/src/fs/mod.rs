@@ -259,7 +259,7 @@ impl Node {
             Self::System(entry) => match entry.kind() {
                 system::Kind::Link(target) => Ok(target.into()),
                 system::Kind::Held(held) => Ok(held(thread.kernel, entry.numbers)?.path()),
-                _ => Ok(format!("{}", thread.process.id).into()),
+                _ => Ok(format!("{}", thread.process.id.get()).into()),
             },
             Self::Anonymous(_) => Err(EINVAL),
         }

@@ -3,6 +3,7 @@
 use super::{Node, archive, proc};
 use crate::file::{Binding, Device, Stream, Terminals};
 use crate::prelude::*;
+use crate::snapshot::Snapshot;
 
 /// In a path, any process id, file descriptor or terminal.
 const NUMBER: &str = "#";
@@ -56,7 +57,8 @@ static TREE: &[(&str, &str, Kind)] = &[
     ("/dev/wallet", "log", Kind::Device(Device::Log)),
     ("/dev/wallet", "relay", Kind::Device(Device::Relay)),
     ("/dev/wallet", "request", Kind::Device(Device::Request)),
-    ("/dev/wallet", "reseed", Kind::Device(Device::Reseed)),
+    ("/dev/wallet", "restarted", Kind::Text(Snapshot::note)),
+    ("/dev/wallet", "snapshot", Kind::Device(Device::Snapshot)),
     ("/dev/wallet", "state-key-code", Kind::Device(Device::StateKey(Binding::Code))),
     ("/dev/wallet", "state-key-earlier", Kind::Device(Device::StateKey(Binding::EarlierCode))),
     ("/dev/wallet", "state-key-name", Kind::Device(Device::StateKey(Binding::Name))),
@@ -124,6 +126,15 @@ pub fn children(kernel: &Kernel, folder: Option<Entry>) -> Vec<(Vec<u8>, Node)> 
 
 pub fn child(kernel: &Kernel, folder: Option<Entry>, name: &[u8]) -> Option<Node> {
     let found = entries(folder).find_map(|entry| match TREE[entry.index].1 {
+        NUMBER if entry.is_at("/proc/#") => {
+            let id = str::from_utf8(name)
+                .ok()?
+                .parse()
+                .ok()
+                .filter(|_| name[0] > b'0')?;
+            let numbers = [kernel.process(id).ok()?.id.get(), 0];
+            Some(Entry { numbers, ..entry })
+        }
         NUMBER => entry
             .instances(kernel)
             .into_iter()

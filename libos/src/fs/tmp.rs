@@ -160,6 +160,13 @@ impl Inode {
         Ok(())
     }
 
+    /// Removes all that this folder holds.
+    pub fn empty(&self) {
+        if let Ok(children) = self.children() {
+            children.take();
+        }
+    }
+
     /// Removes an empty folder if `folder`, and anything but a folder if not.
     pub fn unlink(&self, name: &[u8], folder: bool, now: Timestamp) -> Result<()> {
         let child = self.child(name)?;

@@ -59,7 +59,14 @@ pub struct Space {
 
 impl Space {
     pub fn empty(holdings: &'static Holdings) -> Result<Self> {
-        let id = holdings.pal.create_space(false).ok_or(ENOMEM)?;
+        // The policy may allow no second space, so one that has lost its owner is used again.
+        let id = if holdings.orphaned.take() {
+            // SAFETY: nothing of the LibOS lives in a space.
+            unsafe { holdings.pal.unmap(0..SPACE_END) };
+            holdings.current.get()
+        } else {
+            holdings.pal.create_space(false).ok_or(ENOMEM)?
+        };
         Ok(Self { holdings, id })
     }
 

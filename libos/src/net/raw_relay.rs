@@ -27,7 +27,10 @@ impl Stream for RawRelay {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
         let request = self.request.take();
         let (header, data) = Header::read_from_prefix(&request).map_err(|_| EINVAL)?;
-        let answer = self.kernel.pal.relay(header, data, to.room().min(LONGEST));
+        let answer = self
+            .kernel
+            .request
+            .relay(header, data, to.room().min(LONGEST));
         to.put(&answer.ok_or(EACCES)?)
     }
 

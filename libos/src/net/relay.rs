@@ -42,7 +42,7 @@ fn ask(
         socket,
         argument,
     };
-    Some(decode(kernel.pal.relay(
+    Some(decode(kernel.request.relay(
         header,
         data,
         size_of::<i64>() + room,

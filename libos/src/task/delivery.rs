@@ -84,7 +84,9 @@ pub fn fault(thread: &Thread, fault: Fault) {
     if matches!(action.handler, DEFAULT | IGNORE) || thread.mask.get() & bit(number) != 0 {
         thread.kernel.request.note(format_args!(
             "process {} had exception {} at {rip:#x}, address {:#x}",
-            thread.process.id, fault.vector, fault.address
+            thread.process.id.get(),
+            fault.vector,
+            fault.address
         ));
         thread.process.exit(number);
     } else {

@@ -34,9 +34,10 @@ struct Loaded {
     interpreter: Option<Vec<u8>>,
 }
 
-/// Replaces the running thread's program, or fails and changes nothing.
+/// Replaces the running thread's program by one in the empty `memory`, or fails and changes nothing.
 pub fn execute(
     thread: &Rc<Thread>,
+    memory: Rc<Memory>,
     mut node: Node,
     path: &[u8],
     mut arguments: Vec<Vec<u8>>,
@@ -53,7 +54,6 @@ pub fn execute(
         words.push(core::mem::replace(&mut current, interpreter));
         arguments.splice(..arguments.len().min(1), words);
     }
-    let memory = Memory::empty(&thread.kernel.holdings)?;
     memory.map_zeros(STACK, READ_WRITE);
     let program = view_program(&node, |file| load(&memory, file, PROGRAM_BASE))?;
     memory.start_heap(program.end);
@@ -74,7 +74,7 @@ pub fn execute(
     context.registers.rflags = frame::INITIAL_FLAGS;
     thread.abandon_futexes();
     thread.context.replace(context);
-    thread.memory.replace(Rc::new(memory));
+    thread.memory.replace(memory);
     thread.set_name(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     let command_line = arguments
         .iter()
@@ -267,7 +267,7 @@ fn forget_old_program(thread: &Rc<Thread>) {
         .iter()
         .filter(|other| !Rc::ptr_eq(other, thread))
         .for_each(|other| other.remove());
-    thread.id.set(process.id);
+    thread.id.set(process.id.get());
     process.leader.replace(Rc::downgrade(thread));
     process.independent.set(true);
     for fd in process.files.numbers() {

@@ -2,6 +2,7 @@
 
 pub mod delivery;
 mod frame;
+mod identity;
 pub mod loader;
 mod process;
 mod robust;
@@ -10,6 +11,7 @@ mod thread;
 pub mod timer;
 
 pub use frame::{AlternateStack, leave_handler};
+pub use identity::Identity;
 pub use process::{Process, Program};
 pub use thread::{FutexWait, Thread};
 
@@ -20,7 +22,25 @@ use crate::prelude::*;
 
 /// Starts the program that /etc/wallet/init describes: its arguments, an empty string and its
 /// environment, each ended by a NUL.
-pub fn start_first(kernel: &'static Kernel) -> Result<()> {
+pub fn start_first(kernel: &'static Kernel) {
+    if let Err(error) = try_start_first(kernel) {
+        kernel.request.fail(format_args!(
+            "the program in /etc/wallet/init cannot be started: {error}"
+        ));
+    }
+}
+
+/// Ends every process, the first included, and tells none of it.
+pub fn end_all(kernel: &Kernel) {
+    let threads = kernel.threads_where(|_| true);
+    threads.iter().for_each(|thread| thread.remove());
+    for (id, process) in kernel.processes.take() {
+        process.files.clear();
+        kernel.locks.release_all(id, None);
+    }
+}
+
+fn try_start_first(kernel: &'static Kernel) -> Result<()> {
     let thread = Thread::first(Process::first(kernel)?)?;
     for (device, path, mode) in [
         (Device::Null, "/dev/null", linux::O_RDONLY),
@@ -47,6 +67,7 @@ pub fn start_first(kernel: &'static Kernel) -> Result<()> {
     let path = Path::new(arguments.first().ok_or(ENOEXEC)?);
     loader::execute(
         &thread,
+        thread.memory(),
         path.find(&thread, 0)?,
         &path.text,
         arguments,

@@ -7,9 +7,10 @@ use crate::fs::Node;
 use crate::memory::STACK;
 use crate::prelude::*;
 
-/// The parent of the first process and of orphans. No process has this id.
+/// The parent of orphans. No process has this id.
 const INIT: u32 = 1;
-const FIRST: u32 = 2;
+/// The parent of the first process and of no other, as in a container.
+const OUTSIDE: u32 = 0;
 /// The wait status of a process that was continued.
 const CONTINUED: u32 = 0xffff;
 
@@ -21,7 +22,8 @@ pub struct Program {
 
 pub struct Process {
     pub kernel: &'static Kernel,
-    pub id: u32,
+    /// Only that of the first process ever changes.
+    pub id: Cell<u32>,
     pub parent: Cell<u32>,
     pub group: Cell<u32>,
     pub session: Cell<u32>,
@@ -56,8 +58,8 @@ impl Process {
         limits[linux::RLIMIT_NOFILE as usize] = [1024, MAX_DESCRIPTORS];
         Self {
             kernel,
-            id,
-            parent: Cell::new(INIT),
+            id: Cell::new(id),
+            parent: Cell::new(OUTSIDE),
             group: Cell::new(id),
             // The first process leads no session, or opening a terminal could get it hung up on.
             session: Cell::new(INIT),
@@ -87,7 +89,7 @@ impl Process {
             .kernel
             .processes
             .borrow_mut()
-            .insert(process.id, process.clone());
+            .insert(process.id.get(), process.clone());
         process
     }
 
@@ -96,12 +98,17 @@ impl Process {
             node: Node::root(kernel)?,
             command_line: Rc::default(),
         };
-        Ok(Self::new(kernel, kernel.task_id()?, program).register())
+        kernel.first.begin(kernel.task_id()?);
+        Ok(Self::new(kernel, kernel.first.id(), program).register())
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.id.get() == self.kernel.first.id()
     }
 
     pub(super) fn fork(&self, id: u32) -> Rc<Self> {
         let child = Self {
-            parent: Cell::new(self.id),
+            parent: Cell::new(self.id.get()),
             group: self.group.clone(),
             session: self.session.clone(),
             files: self.files.clone(),
@@ -117,7 +124,7 @@ impl Process {
 
     pub fn threads(&self) -> Vec<Rc<Thread>> {
         self.kernel
-            .threads_where(|thread| thread.process.id == self.id)
+            .threads_where(|thread| thread.process.id.get() == self.id.get())
     }
 
     pub fn name(&self) -> String {
@@ -145,13 +152,13 @@ impl Process {
         let file = self.files.remove(fd)?;
         self.kernel
             .locks
-            .release_all(self.id, Some(Node::of(&file).id()));
+            .release_all(self.id.get(), Some(Node::of(&file).id()));
         Ok(file)
     }
 
     /// Ends every thread, and leaves `status` for the parent.
     pub fn exit(&self, status: u32) {
-        if self.id == FIRST {
+        if self.is_first() {
             let request = self.kernel.request;
             match status & 0x7f {
                 0 => request.fail(format_args!(
@@ -167,12 +174,12 @@ impl Process {
         self.threads().iter().for_each(|thread| thread.remove());
         self.files.clear();
         self.timers.take();
-        self.kernel.locks.release_all(self.id, None);
+        self.kernel.locks.release_all(self.id.get(), None);
         self.independent.set(true);
         self.status.set(Some(status));
         for child in self
             .kernel
-            .processes_where(|other| other.parent.get() == self.id)
+            .processes_where(|other| other.parent.get() == self.id.get())
         {
             child.parent.set(INIT);
             if child.status.get().is_some() {
@@ -190,7 +197,7 @@ impl Process {
     }
 
     pub fn reap(&self) {
-        self.kernel.processes.borrow_mut().remove(&self.id);
+        self.kernel.processes.borrow_mut().remove(&self.id.get());
     }
 
     /// Stops the process on account of the signal `number`, or with nothing continues it.

@@ -32,7 +32,7 @@ impl Thread {
         let Ok(word) = self.read::<u32>(address) else {
             return;
         };
-        if word & FUTEX_TID_MASK == self.id.get() {
+        if self.kernel.first.resolve(word & FUTEX_TID_MASK) == self.id.get() {
             _ = self.write(address, word & FUTEX_WAITERS | FUTEX_OWNER_DIED);
         }
         // Also if it had let go, and died before it could wake anyone.

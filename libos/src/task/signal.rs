@@ -68,7 +68,7 @@ impl Info {
         Self {
             number,
             code,
-            source: u64::from(USER) << 32 | u64::from(sender.id),
+            source: u64::from(USER) << 32 | u64::from(sender.id.get()),
             value: 0,
         }
     }
@@ -199,7 +199,7 @@ impl Thread {
     /// The signals that this thread should act on now.
     pub fn due_signals(&self) -> u64 {
         let mut shared = self.process.pending.set();
-        if shared != 0 && self.id.get() != self.process.id {
+        if shared != 0 && self.id.get() != self.process.id.get() {
             shared &= self.process.left_by_leader() | bit(SIGKILL);
         }
         (self.pending.set() | shared) & !self.mask.get()

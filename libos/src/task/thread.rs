@@ -5,7 +5,6 @@ use wallet_libos_pal::cpu::{Bases, Context, Vectors};
 
 use super::signal::Pending;
 use super::{AlternateStack, Process};
-use crate::file::Alias;
 use crate::memory::Memory;
 use crate::prelude::*;
 use crate::scheduler::Call;
@@ -48,7 +47,8 @@ pub struct Thread {
     pub clear_at_exit: Cell<u64>,
     /// The address of its list of robust futexes, or 0.
     pub robust_list: Cell<u64>,
-    pub alias: RefCell<Weak<Alias>>,
+    /// What led to its start, for the [`crate::snapshot::Watch`].
+    pub mark: Cell<u32>,
 }
 
 impl Thread {
@@ -73,9 +73,9 @@ impl Thread {
             futex: Cell::default(),
             clear_at_exit: Cell::default(),
             robust_list: Cell::default(),
-            alias: RefCell::default(),
+            mark: Cell::default(),
         });
-        if id == thread.process.id {
+        if id == thread.process.id.get() {
             thread.process.leader.replace(Rc::downgrade(&thread));
         }
         thread
@@ -88,14 +88,13 @@ impl Thread {
     }
 
     pub(super) fn first(process: Rc<Process>) -> Result<Rc<Self>> {
-        let (id, memory) = (process.id, Memory::empty(&process.kernel.holdings)?);
+        let (id, memory) = (process.id.get(), Memory::empty(&process.kernel.holdings)?);
         Ok(Self::new(process, id, Rc::new(memory)))
     }
 
-    /// The id of its process, as `getpid` tells it.
-    pub fn process_id(&self) -> u32 {
-        let alias = self.alias.borrow().upgrade();
-        alias.map_or(self.process.id, |alias| alias.0)
+    /// Whether it is the first thread of the first process.
+    pub fn is_first(&self) -> bool {
+        self.id.get() == self.kernel.first.id()
     }
 
     /// Copies this thread, which is running, into a new process or into its own.
@@ -113,6 +112,7 @@ impl Thread {
         child.context.replace(self.context.borrow().clone());
         child.context.borrow_mut().registers.rax = 0;
         child.park();
+        self.kernel.snapshot.watch.spawn(self, &child);
         child.name.set(self.name.get());
         child.mask.set(self.mask.get());
         if new_process {

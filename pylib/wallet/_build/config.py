@@ -142,6 +142,10 @@ _Handler = Annotated[
     str, _spelled(r"([\w-]+\.)+(?!(py|[cm]?js)$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
 ]
 _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
+_Place = Annotated[
+    str,
+    _spelled(r"(?!\.?/)[^\0:]{1,256}(?<!/)(:[1-9][0-9]{0,8})?", 'a place such as "function.py:3"'),
+]
 _Module = Annotated[str, _spelled(r"@?\w[\w.:/-]*", "the name of a module")]
 _Package = Annotated[str, _spelled(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a Debian package's name")]
 _Digest = Annotated[str, _spelled(r"[0-9a-fA-F]{96}", "96 hex digits, as `wallet measure` prints")]
@@ -180,6 +184,7 @@ class Function(_Table):
     max_object: _Body = MAX_BODY
     processes: _Processes = MAX_PROCESSES
     keep_state: bool = False
+    snapshot_safe: Annotated[list[_Place], Field(max_length=256)] = []
     # An event. TOML has no null, so None stands for no warm-up.
     warmup: Annotated[Any, AfterValidator(_warmup)] = None
 

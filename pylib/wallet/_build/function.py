@@ -179,12 +179,14 @@ def pack_function(
     warmup: object = None,
     secrets: Sequence[str] | None = None,
     keep_state: bool = False,
+    snapshot_safe: Sequence[str] = (),
 ) -> bytes:
     """The plain archive of a function: its files, their bytecode, and its description."""
     description = {"handler": handler, "memory": memory, "name": name, "timeout": float(timeout)}
     description |= {"max_object": max_object, "warmup": [] if warmup is None else [warmup]}
     description |= {} if secrets is None else {"secrets": secrets}
     description |= {"keep_state": True} if keep_state else {}
+    description |= {"snapshot_safe": sorted(snapshot_safe)} if snapshot_safe else {}
     tree: Tree = {_DESCRIPTION: File(json.dumps({"version": 1, **description}).encode())}
     try:
         # The source is secret, so it is compiled in a private folder and never cached.

@@ -52,6 +52,7 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         timeout=settings.timeout,
         max_object=settings.max_object,
         warmup=settings.warmup,
+        snapshot_safe=settings.snapshot_safe,
         secrets=settings.secret_names,
         keep_state=settings.keep_state,
     )

@@ -7,15 +7,28 @@ copy of it. Whatever can be done before a seal is, since every copy then has it 
 import gc
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CoroutineType
 from typing import Any
 
-from _wallet import api, entropy, exchange, failures, handlers, importer, values
+from _wallet import (
+    api,
+    entropy,
+    exchange,
+    failures,
+    forking,
+    handlers,
+    importer,
+    renewal,
+    values,
+    watch,
+)
+from _wallet.api import hooks
 from _wallet.failures import Failure
 from _wallet.handlers import Context, Function
+from _wallet.plan import Plan
+from _wallet.start import Start
 
 # Most functions import some of these, and they add little to a zygote's start.
 _COMMON_MODULES = ("datetime", "math")
@@ -28,43 +41,51 @@ _STDERR = sys.stderr
 
 def main(root: str = "") -> None:
     """Run as the first process of a zygote whose files are under `root`."""
-    process = os.getpid()
+    parent = os.getppid()
     exchange.connect(f"{root}/dev/wallet")
+    device = os.open(f"{root}/dev/wallet/snapshot", os.O_RDWR)
+    plan = Plan(f"{root}/dev/wallet/restarted")
     provide_wallet()
     # `multiprocessing` runs the module of this name in each interpreter that it starts.
     sys.modules["__main__"].__spec__ = ModuleSpec("_wallet.spawned", None)
-    _preload(f"{root}/etc/wallet/preload")
-    _rehearse(process)
+    listed = importer.read(f"{root}/etc/wallet/preload").decode().split()
+    preloaded = [name for name in listed if name not in plan.unloaded]
+    importer.observe()
+    entropy.install()
+    forking.install()
+    watch.start(device, f"{root}/function")
+    _preload(preloaded)
+    _rehearse(parent)
     _grow_heap()
     importer.add_function_folder(f"{root}/function")
-    reseeders = entropy.reseeders()
+    start = Start(f"{root}/function", plan, lambda function: _warm_up(function, parent))
+    renewals = renewal.prepare(device)
     _prepare_to_seal()
     os.close(os.open(f"{root}/dev/wallet/function", os.O_RDONLY))
 
-    entropy.reseed(reseeders)
-    function: Function | str
-    try:
-        function = handlers.load(f"{root}/function")
-        _warm_up(function, process)
-        entropy.check_snapshot()
-    except BaseException as error:
-        # Only a reply is encrypted, so the cause waits for a request.
-        function = failures.explain(error)
-    reseeders = entropy.reseeders()
+    renewal.run(renewals)
+    renewals = start.before_snapshot(device, preloaded)
+    is_unfinished = start.is_unfinished
     _prepare_to_seal()
 
+    if is_unfinished:
+        os.write(device, b"s")
+        renewal.run(renewals)
+        renewals = []
+        start.finish()
+    function = start.function
     while True:
         request = exchange.receive()
-        if reseeders:
-            entropy.reseed(reseeders)
+        if renewals:
+            renewal.run(renewals)
         if isinstance(function, str):
             exchange.end(exchange.failure(failures.IMPORT_FAILED, function))
         elif request == exchange.TRIAL:
-            exchange.end(exchange.answer_with({"notices": []}))
+            exchange.end(exchange.answer_with({"notices": [*plan.notices.values()]}))
         else:
-            _serve(function, request, process)
+            _serve(function, request, parent, restores=bool(hooks._after))
         # Only a function that keeps its state gets here, and then with its next request.
-        reseeders = entropy.reseeders()
+        renewals = entropy.shared
         if app_store := sys.modules.get("_wallet.app_store"):
             app_store.disconnect()
 
@@ -76,13 +97,14 @@ def provide_wallet() -> None:
         sys.modules |= {f"wallet.{name}": getattr(api, name) for name in api.__all__}
 
 
-def _preload(listing: str) -> None:
-    """Import the modules in `listing`. One whose name ends in "?" is allowed to fail."""
+def _preload(names: list[str]) -> None:
+    """Import those modules. One whose name ends in "?" is allowed to fail."""
     for name in _COMMON_MODULES:
         import_module(name)
     gc.freeze()
     gc.enable()
-    for name in importer.read(listing).decode().split():
+    for name in names:
+        watch.part = name
         try:
             import_module(name.removesuffix("?"))
         except BaseException as error:
@@ -91,7 +113,7 @@ def _preload(listing: str) -> None:
             failures.note_preload(name.removesuffix("?"), error)
 
 
-def _rehearse(process: int) -> None:
+def _rehearse(parent: int) -> None:
     """Import and serve a made-up function, so that no real one is the first to run this code.
 
     A first run fills the interpreter's caches, and a copy of a snapshot would pay for those pages.
@@ -99,11 +121,9 @@ def _rehearse(process: int) -> None:
     event = values.encode({"": [0, 0.5, b"", None, True, "text" * 60]})
     for _ in range(_REHEARSALS):
         function = handlers.load_rehearsal()
-        with suppress(Failure):  # a real function's import reports it
-            entropy.check_snapshot()
-        entropy.reseeders()
+        watch.faults()
         exchange.rehearse()
-        _serve(function, b"\0" + event, process)
+        _serve(function, b"\0" + event, parent)
 
 
 def _grow_heap() -> None:
@@ -116,10 +136,10 @@ def _grow_heap() -> None:
         bytes(size)
 
 
-def _warm_up(function: Function, process: int) -> None:
+def _warm_up(function: Function, parent: int) -> None:
     for event in function.description.get("warmup", ()):
         exchange.rehearse()
-        if cause := _serve(function, b"\0" + values.encode(event), process):
+        if cause := _serve(function, b"\0" + values.encode(event), parent):
             raise Failure(f"the `warmup` request of wallet.toml failed:\n{cause}")
 
 
@@ -140,10 +160,12 @@ def _flush() -> None:
             continue
 
 
-def _serve(function: Function, request: bytes, process: int) -> str | None:
+def _serve(function: Function, request: bytes, parent: int, restores: bool = False) -> str | None:
     """Answer `request`, and give the cause if that was a failure."""
     cause = None
     try:
+        if restores:
+            hooks._run_after()
         event = exchange.begin(request, function.description)
         if function.takes_context:
             result = function.handler(event, Context(function.description, *exchange.context()))
@@ -152,11 +174,11 @@ def _serve(function: Function, request: bytes, process: int) -> str | None:
         if type(result) is CoroutineType:
             result = _await(result)
         # A child of the handler ends as it would under plain Python.
-        if os.getpid() != process:
+        if os.getppid() != parent:
             sys.exit()
         answer = exchange.answer_with(result)
     except BaseException as error:
-        if os.getpid() != process:
+        if os.getppid() != parent:
             raise
         cause = failures.explain(error)
         answer = exchange.failure(failures.public(error), cause)

@@ -1,68 +1,104 @@
-"""Reseeds the generators that a snapshot would otherwise hand, in one state, to all its copies."""
+"""Reseeds the generators that a snapshot would otherwise hand, in one state, to all its copies.
+
+Each library is adopted as it is imported. One that has changed too much for that draws its seeds
+where `watch` sees them, so it is slow rather than wrong.
+"""
 
 import os
-import sys
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
-from _wallet.failures import Failure
+from _wallet import importer, watch
 
-_SEED_SIZE = 48
-_BINDINGS = "cryptography.hazmat.bindings"
-# Before this version, the native module of `cryptography` may be loaded without its OpenSSL.
-_OPENSSL_IN_RUST = 41
-_CHILDREN = (
-    b"[wallet: child processes from before the first request are not reseeded, and may draw the "
-    b"same random numbers in every request; start them in the handler]\n"
-)
-# The instance behind the functions of `random`, which stays in use even if a function's own
-# module takes that name.
-_twisters: set[Any] = set()
+Renewal = Callable[[], object]
+
+_SEED_BITS = 256
+# Those of the global generators. They get a new seed whatever they were given before, as `random`
+# does in any child, since one library's call of `seed` must not make all others repeat.
+shared: list[Renewal] = []
+# Each gives the renewals of one library's generators that still have no seed of anyone's choice.
+_finders: list[Callable[[], list[Renewal]]] = []
 
 
-def reseeders() -> list[Callable[[], object]]:
-    """What gives fresh seeds to the global generators of the libraries that are loaded now."""
-    if twister := getattr(sys.modules.get("random"), "_inst", None):
-        _twisters.add(twister)
-    found: list[Callable[[], object]] = [_reseed_twisters] if _twisters else []
-    if numpy := sys.modules.get("numpy.random"):
-        found.append(lambda: numpy.seed(list(memoryview(os.urandom(_SEED_SIZE)).cast("I"))))
-    # OpenSSL reseeds when the process id changes, but a copy of a snapshot keeps that id.
-    if ssl := sys.modules.get("_ssl"):
-        found.append(lambda: ssl.RAND_add(os.urandom(_SEED_SIZE), _SEED_SIZE))
-    # The wheel of `cryptography` has an OpenSSL of its own.
-    if add := _cryptography_rand_add():
-        found.append(lambda: add(os.urandom(_SEED_SIZE), _SEED_SIZE, _SEED_SIZE))
-    return found
+def install() -> None:
+    importer.after_import |= {
+        "random": _adopt_random,
+        "numpy.random.bit_generator": _adopt_numpy,
+        "torch": _adopt_torch,
+        "_ssl": _adopt_ssl,
+    }
 
 
-def reseed(reseeders: list[Callable[[], object]]) -> None:
-    for reseeder in reseeders:
-        reseeder()
+def renewals() -> list[Renewal]:
+    """What gives a fresh seed to each generator that needs one, as things are now."""
+    return [*shared, *(renewal for find in _finders for renewal in find())]
 
 
-def check_snapshot() -> None:
-    """Refuse, or tell in every request's log, what is about to be sealed and cannot be reseeded."""
-    if f"{_BINDINGS}._rust" in sys.modules and not _cryptography_rand_add():
-        version = sys.modules["cryptography"].__version__
-        if int(version.partition(".")[0]) >= _OPENSSL_IN_RUST:
-            raise Failure(
-                f"cryptography {version} cannot be reseeded, so every request would make the same "
-                "keys: ask for an older version in requirements.txt"
-            )
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+def _adopt_random(random: Any) -> None:
+    if not hasattr(random, "_inst"):  # it is the function's own
         return
-    os.write(2, _CHILDREN)
+    # Not `weakref`, which a module of the function may hide.
+    from _weakref import ref
+
+    kind = random.Random
+    seed, getstate, setstate = kind.seed, kind.getstate, kind.setstate
+    unseeded: dict[int, Any] = {}
+    # Copying a generator, or putting it back to where it was, gives it no seed.
+    unseeded_states: set[int] = set()
+
+    def note(generator: Any, is_unseeded: bool) -> None:
+        key = id(generator)
+        if is_unseeded and watch.is_on:
+            unseeded[key] = ref(generator, lambda _: unseeded.pop(key, None))
+        else:
+            unseeded.pop(key, None)
+
+    def renew(generator: Any) -> None:
+        seed(generator, watch.unseen_random(_SEED_BITS))  # an integer is not hashed first
+
+    @wraps(seed)
+    def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
+        seed(self, watch.unseen_random(_SEED_BITS) if a is None else a, version)
+        note(self, a is None)
+
+    @wraps(getstate)
+    def noting_getstate(self: Any) -> Any:
+        state = getstate(self)
+        if watch.is_on and id(self) in unseeded:
+            unseeded_states.add(hash(state[1]))
+        return state
+
+    @wraps(setstate)
+    def noting_setstate(self: Any, state: Any) -> None:
+        setstate(self, state)
+        note(self, hash(tuple(state[1])) in unseeded_states)
+
+    kind.seed, kind.getstate, kind.setstate = noting_seed, noting_getstate, noting_setstate
+    shared.append(partial(renew, random._inst))
+    _finders.append(lambda: [partial(renew, each()) for each in list(unseeded.values())])
 
 
-def _cryptography_rand_add() -> Any:
-    rust = sys.modules.get(f"{_BINDINGS}._rust")
-    openssl = sys.modules.get(f"{_BINDINGS}._openssl") or getattr(rust, "_openssl", None)
-    return getattr(getattr(openssl, "lib", None), "RAND_add", None)
+def _adopt_numpy(bit_generator: Any) -> None:
+    from _wallet.entropy_numpy import Generators
+
+    generators = Generators(bit_generator)
+    shared.append(generators.renew_global)
+    _finders.append(generators.renewals)
 
 
-def _reseed_twisters() -> None:
-    for twister in _twisters:
-        twister.seed(int.from_bytes(os.urandom(_SEED_SIZE)))  # an integer is not hashed first
+def _adopt_torch(torch: Any) -> None:
+    if not (generator := getattr(torch, "default_generator", None)):
+        return
+    drawn = generator.initial_seed()
+
+    def renew() -> None:
+        nonlocal drawn
+        generator.manual_seed(drawn := watch.unseen_random(64))
+
+    _finders.append(lambda: [renew] if generator.initial_seed() == drawn else [])
+
+
+def _adopt_ssl(ssl: Any) -> None:
+    # OpenSSL reseeds by itself. But once it has a seed, `watch` would not see what it hands out.
+    ssl.RAND_bytes = os.urandom

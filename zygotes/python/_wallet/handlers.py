@@ -45,29 +45,34 @@ class Context:
         return max(0, int((self._deadline - time.monotonic()) * 1000))
 
 
-def load(folder: str) -> Function:
-    """Import the function in `folder`."""
+def describe(folder: str) -> dict[str, Any]:
+    """The description of the function in `folder`, which is then ready to be imported."""
     os.chdir(folder)
     importer.add_function_folder(folder)
-    return _load(folder, importer.read(f"{folder}/.wallet/function.json"))
+    return _describe(importer.read(f"{folder}/.wallet/function.json"))
 
 
 def load_rehearsal() -> Function:
     """Import a function that echoes its event, and forget its module."""
     sys.path.insert(0, _REHEARSAL_FOLDER)
-    function = _load(_REHEARSAL_FOLDER, _REHEARSAL)
+    function = load(_REHEARSAL_FOLDER, _describe(_REHEARSAL))
     sys.path.remove(_REHEARSAL_FOLDER)
     del sys.modules[function.handler.__module__]
     return function
 
 
-def _load(folder: str, text: bytes) -> Function:
-    description, _ = _decode(text.decode())
+def _describe(text: bytes) -> dict[str, Any]:
+    description: dict[str, Any] = _decode(text.decode())[0]
     if description["version"] != 1:
         raise Failure(f"this zygote cannot run a function of version {description['version']}")
-    module_name, _, name = description["handler"].rpartition(".")
     if "secrets" in description:
         importer.standard("_wallet.handles").install(description["secrets"])
+    return description
+
+
+def load(folder: str, description: dict[str, Any]) -> Function:
+    """Import the function in `folder`."""
+    module_name, _, name = description["handler"].rpartition(".")
     module = importer.import_handler_module(folder, module_name)
 
     if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):

@@ -8,7 +8,7 @@ packages in the folder know nothing of this.
 import marshal
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
 from types import ModuleType
@@ -18,6 +18,11 @@ _PACKAGE = "_function"
 # SeBS copies these modules into each function. Here a function's own come first.
 _PROVIDED = f"{os.path.dirname(__file__)}/provided"
 _PYC_HEADER = 16
+STANDARD = f"{os.path.dirname(os.__file__)}/"
+# What to do with a module of each name, before its importer gets it.
+after_import: dict[str, Callable[[Any], None]] = {}
+# What has been imported from outside the standard library, and `ctypes`.
+_foreign: list[str] = []
 # The function's top-level modules whose names are taken, and the zygote's modules that they hide.
 _own: set[str] = set()
 _hidden: dict[str, ModuleType] = {}
@@ -64,6 +69,44 @@ class _Aliases:
         sys.modules[alias] = _import(alias.partition(".")[2])
         if (parent := alias.rpartition(".")[0]) != _PACKAGE:
             sys.modules[parent] = _shield(parent)
+
+
+class _Observer:
+    """Sees each module that is imported, and finds those in `after_import`."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "_ctypes" or name.partition(".")[0] not in sys.stdlib_module_names:
+            _foreign.append(name)
+        if name not in after_import or not (spec := machinery.PathFinder.find_spec(name, path)):
+            return None
+        loader: Any = spec.loader
+
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            loader.exec_module(module)
+            after_import[name](module)
+
+        if loader:  # a namespace package has none
+            loader.exec_module = exec_module
+        return spec
+
+
+def observe() -> None:
+    sys.meta_path.insert(0, _Observer())
+
+
+def has_native_code() -> bool:
+    """Whether a library that is not Python's own may have been loaded since `observe`."""
+    loaders = (
+        getattr(sys.modules.get(name), "__dict__", {}).get("__loader__") for name in _foreign
+    )
+    return any(isinstance(loader, machinery.ExtensionFileLoader) for loader in loaders)
+
+
+def is_standard(path: str) -> bool:
+    return path.startswith((STANDARD, "<frozen ")) and "-packages/" not in path
 
 
 def _shield(alias: str) -> Any:

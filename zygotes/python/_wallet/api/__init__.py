@@ -1,7 +1,7 @@
 """What a function gets from `import wallet`."""
 
-from _wallet.api import objects, secrets, state
+from _wallet.api import hooks, objects, secrets, state
 from _wallet.failures import CallerError as CallerError
 
 # The modules.
-__all__ = ["objects", "secrets", "state"]
+__all__ = ["hooks", "objects", "secrets", "state"]

@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any, TextIO
 
 from _wallet import failures, handlers
+from _wallet.api import hooks
 
 from . import entry, services, stack
 from .files import Files
@@ -41,10 +42,12 @@ def _run(job: dict[str, Any], journal: TextIO) -> None:
     faulthandler.dump_traceback_later(job["timeout"], exit=True)
     services.install(job["storage"])
     try:
-        function = handlers.load(job["folder"])
+        function = handlers.load(job["folder"], handlers.describe(job["folder"]))
         # What a warm-up leaves is in the snapshot, like what the import sets.
         for event in function.description["warmup"]:
             entry.serve(function.handler, event, _context(function))
+        hooks._run_before()
+        hooks._run_after()
     except BaseException as error:
         record(request=0, error=_explain(error))
         return
