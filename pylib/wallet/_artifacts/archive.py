@@ -28,7 +28,7 @@ MAPPABLE_SIZE = 16 << 10
 class File:
     """A regular file: its bytes, or the file on this machine that has them."""
 
-    content: bytes | Path
+    content: bytes | memoryview | Path
     executable: bool = False
 
 

@@ -5,6 +5,7 @@ It holds the functions in clear, and no key or value of a secret.
 
 import json
 import operator
+import shlex
 import shutil
 import tempfile
 from dataclasses import asdict
@@ -24,6 +25,18 @@ _VERSION = 2
 _IMAGE, _ARCHIVE = ".zygote", ".function"
 _LIMITS = {"entry": bool, "memory": int, "timeout": float, "request": int, "reply": int}
 _LIMITS |= {"storage": bool, "object": int, "processes": int, "keep_state": bool}
+
+
+class Outdated(WalletError):
+    """A prebuilt `app` of version 1. It is whole, but its zygotes must not reach a monitor."""
+
+    def __init__(self, folder: Path, app: BuiltApp) -> None:
+        command = shlex.join(["wallet", "build", str(folder), "--output", str(folder)])
+        super().__init__(
+            f"{folder} was built by an earlier Wallet, so its zygotes do not run on this firmware. "
+            f"Migrate it with `{command}` (for a guest, do so on the host)"
+        )
+        self.app = app
 
 
 def save(app: BuiltApp, folder: Path) -> None:
@@ -83,7 +96,7 @@ def load(folder: Path) -> BuiltApp:
         io = _io(folder, index["io"]) if index["io"] else None
         tcb = Tcb(**index["min_tcb"])
         chips, waive = tuple(map(bytes.fromhex, index["chips"])), tuple(map(str, index["waive"]))
-        return BuiltApp(
+        app = BuiltApp(
             functions,
             monitors,
             tcb,
@@ -97,6 +110,9 @@ def load(folder: Path) -> BuiltApp:
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise WalletError(f"cannot use {folder / INDEX}: {error}. Build it again") from error
+    if index["version"] == 1:
+        raise Outdated(folder, app)
+    return app
 
 
 def _entry(function: BuiltFunction) -> dict[str, Any]:

@@ -48,11 +48,7 @@ class Recipe:
         preload = guessed if self.preload is None else self.preload
 
         def root(_scratch: Path) -> Tree:
-            tree = rootfs.system(install(pins.debian)) | npm.tree(pins.npm)
-            tree |= {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
-            if not any(path.startswith(f"{_PACKAGE}/") for path in tree):
-                tree[f"{_PACKAGE}/index.js"] = File(_BOOTSTRAP / "wallet.js")
-            return tree | rootfs.startup(_ARGUMENTS, (), preload)
+            return with_bootstrap(rootfs.system(install(pins.debian)) | npm.tree(pins.npm), preload)
 
         builders = (Path(__file__), Path(npm.__file__), _BOOTSTRAP)
         return rootfs.cached_image(content_key(*builders, repr((pins, preload))), libos, root)
@@ -60,6 +56,14 @@ class Recipe:
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
         """Nothing: V8's compiled code fits only the processor that made it."""
         return {}
+
+
+def with_bootstrap(root: Tree, preload: Sequence[str]) -> Tree:
+    """The packages' files `root` and Wallet's own."""
+    own: Tree = {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
+    if not any(path.startswith(f"{_PACKAGE}/") for path in root):
+        own[f"{_PACKAGE}/index.js"] = File(_BOOTSTRAP / "wallet.js")
+    return root | own | rootfs.startup(_ARGUMENTS, (), preload)
 
 
 def install(packages: Sequence[Package]) -> Path:

@@ -30,7 +30,7 @@ _ALIASES: Tree = dict.fromkeys(("usr/bin/python", "usr/bin/python3"), Link("pyth
 _CRASH_HOOK = "usr/lib/python3.11/sitecustomize.py"
 _START_MODULES = "_compat_pickle|contextlib|copyreg|datetime|enum|functools|keyword|operator"
 _START_MODULES += "|reprlib|struct|types|typing|warnings"
-_START = (
+START = (
     PROGRAM,
     r"lib/x86_64-linux-gnu/libexpat\.so.*",
     r"usr/lib/python3.11/lib-dynload/(_json|_typing|mmap)\..*",
@@ -85,7 +85,7 @@ class Recipe:
             cpython.install(pins.debian).root.name,
             repr((pins.wheels, self.preload, self.storage, sorted(self._required()))),
         )
-        return rootfs.cached_image(key, libos, lambda scratch: self._root(pins, scratch), _START)
+        return rootfs.cached_image(key, libos, lambda scratch: self._root(pins, scratch), START)
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
         return cpython.install(pins.debian).precompile(folder)
@@ -110,8 +110,7 @@ class Recipe:
         preload = [*preload, *_STORAGE_MODULES] if self.storage else preload
         if self.preload is None and _CRYPTOGRAPHY in required:
             preload = [*preload, "_wallet.store.sealing?"]  # for `wallet.state`
-        root |= rootfs.startup(_ARGUMENTS, _ENVIRONMENT, preload)
-        return root | _bootstrap(python, scratch)
+        return with_bootstrap(root, preload, python, scratch)
 
 
 def _top_level_modules(site_packages: Path) -> Iterable[str]:
@@ -121,11 +120,12 @@ def _top_level_modules(site_packages: Path) -> Iterable[str]:
             yield name
 
 
-def _bootstrap(python: Interpreter, scratch: Path) -> Tree:
+def with_bootstrap(root: Tree, preload: Sequence[str], python: Interpreter, scratch: Path) -> Tree:
+    """The packages' files `root` and Wallet's own, which `python` compiles in `scratch`."""
     package = scratch / SITE_PACKAGES / _BOOTSTRAP.name
     for source in (*_BOOTSTRAP.glob("*.py"), *_BOOTSTRAP.glob("*/*.py")):
         target = package / source.relative_to(_BOOTSTRAP)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
     python.precompile(scratch)
-    return scan(scratch)
+    return root | rootfs.startup(_ARGUMENTS, _ENVIRONMENT, preload) | scan(scratch)

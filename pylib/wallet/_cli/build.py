@@ -10,7 +10,7 @@ from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared
 from wallet._artifacts.secrets import with_values
 from wallet._attestation import floor
-from wallet._build import config
+from wallet._build import config, migration
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
 from wallet._errors import WalletError
@@ -131,8 +131,21 @@ def init(folder: Path, name: str) -> None:
 def build(
     path: Path, update: bool, update_debian: bool, output: Path | None, registry: str | None
 ) -> None:
-    """Build the app at PATH, pin its packages in wallet.lock, and list what it packs."""
-    built = builder.build(path, lock=True, update=update or (update_debian and "debian"))
+    """Build the app at PATH, pin its packages in wallet.lock, and list what it packs.
+
+    With --output, which may be PATH, it also migrates an app that an earlier Wallet built.
+    """
+    try:
+        built = builder.build(path, lock=True, update=update or (update_debian and "debian"))
+    except prebuilt.Outdated as outdated:
+        if output is None:
+            raise
+        if update or update_debian:
+            raise click.UsageError("only an app's sources can take newer packages") from None
+        built = _migrate(outdated.app, path, output)
+    else:
+        if output:
+            prebuilt.save(built, output)
     for function in built.functions.values():
         size = function.zygote.image.stat().st_size >> 20
         rows = [("function", function.measurement.hex())]
@@ -145,10 +158,25 @@ def build(
     for chain in built.chains:
         click.echo(f"{chain.name}\n  chain     {', '.join(step.function for step in chain.steps)}")
     if output:
-        prebuilt.save(built, output)
         note(f"wrote {output}, which holds the functions in clear")
     if registry:
         publish(built, registry)
+
+
+def _migrate(old: BuiltApp, path: Path, output: Path) -> BuiltApp:
+    built = migration.migrate(old, output)
+    note("migrated the app: its functions and packages are the same, and its zygotes are new")
+    note(
+        f"it now accepts only this machine's firmware, {built.monitors[0].hex()}, "
+        f"in place of {', '.join(monitor.hex() for monitor in old.monitors)}"
+    )
+    note(f"it is private and nobody reads its logs, unless you change `access` in {prebuilt.INDEX}")
+    if not output.samefile(path):
+        note(
+            f"the app's key file and its secrets' files go with {path}: put the new build's files "
+            "there before you deploy, or it will be another app"
+        )
+    return built
 
 
 def publish(built: BuiltApp, registry: str) -> None:

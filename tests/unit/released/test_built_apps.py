@@ -7,21 +7,17 @@ three files over a LibOS of one instruction.
 
 import hashlib
 import shutil
-import tarfile
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from testkit.apps import ECHO, read_archive, write
-from testkit.stand_ins.host_monitor import HostMonitor, chip
-from wallet import Provider
 from wallet._artifacts import prebuilt
 from wallet._artifacts.built import Declared
 from wallet._attestation import Tcb
 from wallet._build import debian, project
 from wallet._build.lock import Lock
 from wallet._formats.manifest import CHUNK_SIZE, read_manifest
-from wallet._provider import builder
 
 RELEASED = Path(__file__).parents[2] / "released"
 MONITOR = b"\xab" * 48
@@ -34,13 +30,6 @@ MEASURED = {
     "greet": ("e3c918f71f0209ae", "dcc06d215295cb65"),
     "kept": ("f7597ba7c331ee82", "f9c1fab5cb218540"),
 }
-
-
-@pytest.fixture
-def folder(tmp_path):
-    with tarfile.open(RELEASED / "prebuilt.tar.gz") as archive:
-        archive.extractall(tmp_path / "built", filter="data")
-    return tmp_path / "built"
 
 
 def steps(app):
@@ -103,8 +92,10 @@ def test_a_lock_file_still_pins_each_zygote_and_is_left_as_it_is(tmp_path, monke
     assert (folder / "wallet.lock").read_bytes() == (RELEASED / "project/wallet.lock").read_bytes()
 
 
-def test_a_prebuilt_app_is_whole_and_survives_being_written_again(folder):
-    app = builder.build(folder)
+def test_a_prebuilt_app_is_whole(old):
+    with pytest.raises(prebuilt.Outdated) as refusal:
+        prebuilt.load(old)
+    app = refusal.value.app
     found = {n: (f.measurement, f.zygote.measurement) for n, f in app.functions.items()}
     assert {name: tuple(m.hex()[:16] for m in both) for name, both in found.items()} == MEASURED
     score, greet, kept = app.functions.values()
@@ -118,19 +109,10 @@ def test_a_prebuilt_app_is_whole_and_survives_being_written_again(folder):
     platform = app.platform
     assert (platform.monitors, platform.min_tcb) == ((MONITOR,), Tcb(snp=22, microcode=72))
     assert (platform.product, platform.chips, platform.waive) == ("Genoa", (), ())
-    prebuilt.save(app, folder)
-    assert prebuilt.load(folder) == app
 
 
-def test_a_prebuilt_app_deploys(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("EXAMPLE_KEY", "a made-up value")
-    with HostMonitor(measurement=MONITOR) as host:
-        app = Provider(folder, test_root=chip().root, keys=tmp_path / "keys").deploy(host)
-    assert sorted(app.functions) == ["both", "kept", "score"]
-
-
-def test_a_zygote_image_is_whole(folder):
-    (file,) = folder.glob(f"{MEASURED['greet'][1]}*.zygote")
+def test_a_zygote_image_is_whole(old):
+    (file,) = old.glob(f"{MEASURED['greet'][1]}*.zygote")
     with file.open("rb") as image:
         manifest = read_manifest(image)
     assert (manifest.measurement.hex(), manifest.image_size) == (file.stem, file.stat().st_size)
