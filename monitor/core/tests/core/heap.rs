@@ -13,7 +13,7 @@ use crate::machine::Machine;
 /// Calls that grow the heap need this much of it, and apps that grow need twice as much.
 const RESERVE: usize = 8 << 20;
 const SHORT: usize = 2 * RESERVE - 1;
-const RELEASE: usize = 200 << 10;
+const RELEASE: usize = 232 << 10;
 /// More than the monitor's allocator adds to a block.
 const OVERHEAD: i64 = 32;
 

@@ -113,9 +113,10 @@ fn queries_name_the_versions_served() {
         };
         assert_eq!(answer(QUERY_PROTOCOL, 1), (SUCCESS, 1 << 32 | 1));
         assert_eq!(
-            answer(QUERY_PROTOCOL, WALLET_CALL | 1),
-            (SUCCESS, 1 << 32 | 1)
+            answer(QUERY_PROTOCOL, WALLET_CALL | 2),
+            (SUCCESS, 2 << 32 | 2)
         );
+        assert_eq!(answer(QUERY_PROTOCOL, WALLET_CALL | 1), (SUCCESS, 0));
         assert_eq!(answer(QUERY_PROTOCOL, 2), (SUCCESS, 0));
         assert_eq!(answer(QUERY_PROTOCOL, 1 << 32 | 1), (SUCCESS, 0));
         assert_eq!(answer(CONFIGURE_VTOM, 1), (SUCCESS, 0));
