@@ -47,6 +47,18 @@ def test_the_at_fork_handlers_run_as_in_a_child(tmp_path):
     assert results == [["before", "C before", "C child", "child"]] * REQUESTS
 
 
+def test_a_real_fork_in_a_request_runs_the_standard_librarys_handlers(tmp_path):
+    source = f"""{AT_FORK}
+    import random
+    def handler(event):
+        random.seed(1)
+        if not os.fork():
+            os._exit(random.random() == random.Random(1).random())
+        return os.wait()[1]
+    """
+    assert quick(built(tmp_path, source)) == [0] * REQUESTS
+
+
 def test_a_native_handler_runs_though_python_has_none(tmp_path):
     source = """
         import ctypes

@@ -12,9 +12,9 @@ from typing import Any
 
 from _wallet import importer
 
-# Those of the standard library mend only what lost threads leave behind, and `random`.
+# Those for a child, but not the standard library's.
 _handlers: list[Callable[[], object]] = []
-_has_handlers = False
+_has_handlers = _is_pretending = False
 
 
 def install() -> None:
@@ -23,10 +23,17 @@ def install() -> None:
 
 def _register(**handlers: Any) -> None:
     global _has_handlers
-    register_at_fork(**handlers)
-    if not importer.is_standard(sys._getframe(1).f_code.co_filename):
+    if importer.is_standard(sys._getframe(1).f_code.co_filename):
+        register_at_fork(**{when: _for_real_forks(each) for when, each in handlers.items()})
+    else:
+        register_at_fork(**handlers)
         _has_handlers = True
         _handlers.extend(filter(None, [handlers.get("after_in_child")]))
+
+
+def _for_real_forks(handler: Any) -> Any:
+    """The standard library mends only what lost threads leave, and `random`, as `entropy` does."""
+    return (lambda: _is_pretending or handler()) if callable(handler) else handler
 
 
 def is_needed() -> bool:
@@ -35,13 +42,16 @@ def is_needed() -> bool:
 
 
 def pretend(device: int) -> None:
+    global _is_pretending
     os.write(device, b"f")
+    _is_pretending = True
     try:
         fork()
     except BlockingIOError:
-        # Other threads live on, which C's handlers and the standard library's would take for dead.
+        # Other threads live on, which C's handlers would take for dead.
         for handler in _handlers:
             try:
                 handler()
             except Exception as error:  # as CPython does
                 sys.excepthook(type(error), error, error.__traceback__)
+    _is_pretending = False
