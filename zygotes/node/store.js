@@ -20,7 +20,11 @@ async function write(name, data, options) {
   const [ifVersion] = given(options, 'ifVersion');
   if (ifVersion !== undefined) {
     const version = await put(name, data, ifVersion, () => `=${ifVersion}`);
-    if (version) return version;
+    if (version) {
+      const keys = sealer();
+      cite(keys, keys.path(name), ifVersion);
+      return version;
+    }
     const cause = ifVersion ? `is not at version ${ifVersion}` : 'exists already';
     throw new ConflictError(`${describe(name)} ${cause}`);
   }

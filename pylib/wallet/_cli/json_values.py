@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +65,10 @@ def read(file: Path) -> str:
     return read_text(file, 2 * MAX_BODY)  # base64 and spaces make it longer than the request
 
 
-def dump(value: Any) -> str:
-    """`value` as one line of JSON."""
+def dump(value: Any, other: Callable[[Any], str] | None = None) -> str:
+    """`value` as one line of JSON. `other` gives the text of what JSON has no form for."""
     try:
-        return json.dumps(_plain(value))
+        return json.dumps(_plain(value, other))
     except ValueError as error:
         raise WalletError(f"the result cannot be printed as JSON: {error}") from error
 
@@ -95,16 +95,20 @@ def _object(pairs: list[tuple[str, Any]]) -> Any:
     return members
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, other: Callable[[Any], str] | None) -> Any:
     if isinstance(value, bytes):
         return {_BYTES: base64.b64encode(value).decode()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, other) for item in value]
     if isinstance(value, Mapping):
-        members = {k if isinstance(k, str) else dump(k): _plain(v) for k, v in value.items()}
+        members = {
+            k if isinstance(k, str) else dump(k, other): _plain(v, other) for k, v in value.items()
+        }
         if len(members) < len(value):
             raise ValueError("two keys of one dict are the same as text")
         return members
     if value is None or isinstance(value, str | int | float):
         return value
+    if other:
+        return other(value)
     raise ValueError(f"it holds {value!r}")

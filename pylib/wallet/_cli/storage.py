@@ -168,7 +168,7 @@ def items(
         found = [(name, *data.store().read(name, items_of.decode))]
     for name, item, version in sorted(found, key=lambda each: items_of.order(each[0])):
         columns = [_citation(data, name, version)] * cite + [version] * versions
-        click.echo("  ".join([*columns, json_values.dump(item)]))
+        click.echo("  ".join([*columns, json_values.dump(item, str)]))
 
 
 def _citation(data: Data, name: Name, version: str) -> str:

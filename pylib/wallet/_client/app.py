@@ -2,7 +2,7 @@
 
 import re
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
 
@@ -60,6 +60,9 @@ class App:
             self._platform = (
                 _first_platform(keys) if is_first else Platform.decode(keys["platform"], _WHAT)
             )
+            # The weakest floor that any of the app's files has had, which its receipts must meet.
+            past = keys.get("past", {"floor": "", "waive": []})
+            self._past = replace(self._platform, floor=past["floor"], waive=tuple(past["waive"]))
             self._retired = tuple(map(Rule.decode, keys["retired"]))
         except (ValueError, WalletError) as error:
             raise Refused(_WHAT, str(error)) from error
@@ -153,10 +156,15 @@ def issue(
     retired = [old for old in earlier if not policy.covers(old)][:MAX_RETIRED]
     sizes = accumulate(rule.network_size for rule in retired)
     chains = (*previous._policy.chain_digests, *previous._retired_chains) if previous else ()
+    floors = (platform, previous._past) if previous else (platform,)
     record = APP.encode(
         policy=policy.record,
         issued=issued or policy.version,
         platform=platform.record,
+        past={
+            "floor": min(each.floor for each in floors),
+            "waive": sorted({name for each in floors for name in each.waive}),
+        },
         epochs=epochs.encode(),
         retired=[
             {

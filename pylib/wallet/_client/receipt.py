@@ -117,7 +117,7 @@ class Receipt:
                 raise Refused(_WHAT, f"it is for another {name} (the order of keys counts)")
         _check_listed(policy, first["name"], app)
         monitors = tuple(hop.monitor.verified for hop in hops)
-        _check_floor(monitors, app._platform, earlier=policy != app._policy)
+        _check_floor(monitors, app._platform, app._platform if policy == app._policy else app._past)
         retired = _is_retired(policy, first["name"], app._policy)
         if retired:
             warnings.warn(RETIRED.format(first["name"]), stacklevel=2)
@@ -166,12 +166,11 @@ def _authenticate(part: dict[str, Any], app: App, test_root: bytes | None, at: d
     return Hop.of(part["proof"], monitor)
 
 
-def _check_floor(monitors: tuple[Verified, ...], platform: Platform, *, earlier: bool) -> None:
+def _check_floor(monitors: tuple[Verified, ...], platform: Platform, least: Platform) -> None:
     """A floor that rose after a receipt was made does not change its verdict."""
     for monitor in monitors:
         try:
-            if not earlier:
-                platform.check_past(monitor)
+            least.check_past(monitor)
         except VerificationError as error:
             raise Refused(_WHAT, str(error)) from error
         if shortfalls := platform.unwaived(monitor):

@@ -48,6 +48,7 @@ APP = Record(
     policy=bytes,
     issued=int,
     platform=bytes,
+    past={"floor": str, "waive": [str]},
     epochs={"storage": [int], "state": [int]},
     retired=[{**STAGE, "entry": bool, **RIGHTS}],
     retired_chains=[DIGEST],

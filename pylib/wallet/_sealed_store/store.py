@@ -61,6 +61,9 @@ class Store:
         if not self._put(name, pieces, version, "" if if_version is None else f"={before}"):
             cause = f"is not at version {before}" if before else "exists already"
             raise ConflictError(f"{_describe(name)} {cause}")
+        if if_version is not None:
+            sealer = self._sealer()
+            self._cite(sealer.citation(sealer.path(name), before))
         return version
 
     def change(

@@ -133,4 +133,10 @@ def _fields(stored: bytes | None) -> Item:
 
 
 def _encode(fields: Mapping[str, Any], *keys: Key) -> bytes:
-    return cbor2.dumps({**fields, **dict(keys)})
+    encoded = cbor2.dumps({**fields, **dict(keys)})
+    try:
+        decode([encoded])
+    except cbor2.CBORDecodeError as error:
+        # It would fail every query of its primary key too.
+        raise ValueError(f"the item could not be read back: {error}") from None
+    return encoded

@@ -126,6 +126,7 @@ def test_all_that_a_function_learns_of_is_cited(runtime, options, tmp_path):
         (call("tables.query", *ITEM[:2]), [of_query, of_item]),
         (call("tables.update", *ITEM, {}, if_version=file), [of_item]),
         (call("tables.increment", *ITEM, "count"), [of_item]),
+        (call("files.write", "b", "k", b"", if_version=file), [of_file]),
         (call("files.write", "b", "k", b""), []),
     ]
     _, log = serve(functions()[runtime], [each for each, _ in cases], options=options)

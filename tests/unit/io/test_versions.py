@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
@@ -226,6 +227,16 @@ def app(tmp_path):
         return done.output.splitlines()
 
     return open_store(keys, str(tmp_path / "storage")), command
+
+
+def test_an_item_can_always_be_read_and_printed(app):
+    tables, deep = Tables(app[0]), []
+    for _ in range(500):
+        deep = [deep]
+    with pytest.raises(ValueError, match="could not be read back"):
+        tables.insert(*ITEM, {"deep": deep})
+    tables.insert(*ITEM, {"price": Decimal("1.50")})
+    assert json.loads(*app[1]("items", "t")) == {"price": "1.50", **KEYS}
 
 
 def test_the_command_reads_tables(app):

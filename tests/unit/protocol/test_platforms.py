@@ -12,6 +12,8 @@ from wallet._attestation import floor
 from wallet._attestation.certificates import load_certificates
 from wallet._attestation.chain import AMD_ROOTS
 from wallet._cli import main
+from wallet._client.app import issue
+from wallet._provider.keys import Keys
 
 
 @pytest.fixture
@@ -97,3 +99,21 @@ def test_a_receipt_of_the_app_file_s_own_policy_meets_its_floor(provider, built,
         receipt.verify(first, test_root=chip().root)
     with pytest.warns(UserWarning, match="UNDER THE FLOOR"):
         assert receipt.verify(second, test_root=chip().root).earlier
+
+
+def test_an_earlier_policy_excuses_only_a_floor_that_the_app_once_had(
+    provider, built, host, raise_floor
+):
+    first = provider.deploy(host, build=built)
+    receipt, signer = call(host, first).receipt, Keys(provider.keys).signer
+    raise_floor()
+    later = replace(first._policy, version=first.version + 1)
+    with pytest.raises(VerificationError, match="floor check failed"):
+        receipt.verify(issue(signer, later, built.platform), test_root=chip().root)
+    descended = issue(signer, later, built.platform, first)
+    for app in (
+        descended,
+        issue(signer, replace(later, version=1 << 40), built.platform, descended),
+    ):
+        with pytest.warns(UserWarning, match="UNDER THE FLOOR"):
+            assert receipt.verify(app, test_root=chip().root).earlier

@@ -5,6 +5,7 @@ import itertools
 import os
 from dataclasses import replace
 
+import cbor2
 import pytest
 from testkit.stand_ins.faults import lose, lose_roster, sealed_for
 from testkit.stand_ins.host_monitor import chip
@@ -16,7 +17,7 @@ from wallet import (
     Unavailable,
     WalletError,
 )
-from wallet._formats.messages import FAILED
+from wallet._formats.messages import FAILED, RETURNED
 from wallet._formats.outlines import outline
 from wallet._formats.policy import AppLimits
 from wallet._provider.keys import Keys
@@ -105,6 +106,12 @@ def test_a_failing_import_on_one_node_switches_none(service, nodes):
     assert [serving(node, first) for node in nodes.values()] == [[first.version]] * 2
     done = service.command("deploy", "--node", "b", status=1)
     assert "no model" in done.stderr
+
+
+def test_the_provider_is_told_what_an_import_noticed(service, nodes):
+    notices = cbor2.dumps({"notices": ["f.py, line 3 drew randomness"]})
+    nodes["default"].importer = lambda _: (RETURNED, notices, b"")
+    assert "wallet: about f:\n| f.py, line 3 drew randomness\n" in service.command("deploy").stderr
 
 
 def test_a_failed_first_deploy_leaves_nothing_on_the_node(service, nodes):
