@@ -186,7 +186,7 @@ impl PendingReply {
             .bytes("policy", &self.to.policy)
             .number("roster", self.roster.version)
             .bytes("request", &self.schedule.head)
-            .text("caller", self.caller.name.as_str())
+            .bytes("caller", self.caller.name.padded())
             .bytes("caller_id", &self.caller.id)
             .text("name", self.to.name.as_str())
             .number("position", self.first as u64)

@@ -13,7 +13,7 @@ from wallet._formats.released import RECEIPT_1
 
 _WHAT = "receipt"
 # What a receipt of format 1 does not say.
-_UNSAID = {"roster": 0, "caller": "", "caller_id": bytes(ID), "reads": b"", "read_count": 0}
+_UNSAID = {"roster": 0, "caller": b"", "caller_id": bytes(ID), "reads": b"", "read_count": 0}
 _SHARED = ("policy", "request", "caller", "caller_id", "name", "salts")
 
 
@@ -33,6 +33,7 @@ class Hop:
         claims = _UNSAID | (RECEIPT_1 if RECEIPT_1.describes(record) else RECEIPT).decode(
             record, _WHAT
         )
+        claims["caller"] = claims["caller"].rstrip(b"\0").decode(errors="replace")
         if claims["evidence"] != crypto.digest(keys["evidence"]):
             raise Refused(_WHAT, "its evidence is not the one that the monitor signed")
         return cls(proof, monitor, claims)

@@ -296,3 +296,13 @@ def test_only_the_provider_s_own_app_and_machine_have_its_credential(
     for each in copies:
         with refused("the app is private"):
             call(each)
+
+
+def test_no_length_tells_the_guest_who_calls(host):
+    tenant, sizes = Tenant(public=False), set()
+    tenant.deploy(host)
+    for name in ("a", "a" * 64):
+        request = tenant.client(host, caller=tenant.caller(name)).seal("score", 1)
+        sizes.add((len(request.data), len(reply := host.invoke(request.data))))
+        assert request.open(reply).receipt.verify(tenant.app, test_root=chip().root).caller == name
+    assert len(sizes) == 1
