@@ -164,6 +164,23 @@ def test_a_key_that_openssl_makes_at_import_is_not_shared(tmp_path):
     assert len(set(results)) == REQUESTS and notice.startswith("function.py:2 draws")
 
 
+@pytest.mark.parametrize(
+    "making", ["Keys()", "Keys.model_construct()", "TypeAdapter(Keys).validate_json('{}')"]
+)
+def test_a_default_that_pydantic_draws_at_import_is_not_shared(tmp_path, making):
+    source = f"""
+        import functools, os
+        from pydantic import BaseModel, Field, TypeAdapter
+        class Keys(BaseModel):
+            key: bytes = Field(default_factory=functools.partial(os.urandom, 32))
+        keys = {making}
+        def handler(event): return keys.key
+    """
+    results, notices = run(requiring(tmp_path, source, "fastapi mangum"))
+    assert len(set(results)) == REQUESTS
+    assert [notice[:19] for notice in notices] == ["function.py:5 draws"]
+
+
 def test_awss_own_package_of_hooks_works(tmp_path):
     source = """
         import snapshot_restore_py as aws
@@ -176,15 +193,36 @@ def test_awss_own_package_of_hooks_works(tmp_path):
     assert results == [[True, "before", "after"]] * REQUESTS
 
 
+def with_ids(folder, top, result, settings="", uuid="11"):
+    """A function that has `top` from its line 2 on."""
+    source = "const [{ nanoid }, uuid] = [require('nanoid'), require('uuid')];\n"
+    source += f"{top};\nexports.handler = () => ({result});"
+    files = {"package.json": json.dumps({"dependencies": {"nanoid": "3", "uuid": uuid}})}
+    return built(folder, source, settings, files)
+
+
+VOUCHED = 'snapshot_safe = ["index.js:2"]'
+
+
 def test_the_pools_of_uuid_and_nanoid_are_filled_again(tmp_path):
-    source = """
-        const [{ nanoid }, { v1 }] = [require('nanoid'), require('uuid')];
-        const random = () => require('uuid').v7().slice(-12);
-        [nanoid(), v1(), random()];
-        exports.handler = () => ({ nanoid: nanoid(), uuid: random() });
-    """
-    files = {"package.json": json.dumps({"dependencies": {"nanoid": "3", "uuid": "11"}})}
-    assert sorted_out(quick(built(tmp_path, source, files=files)))[0] == {"nanoid", "uuid"}
+    result = "{ nanoid: nanoid(), uuid: uuid.v7().slice(-12) }"
+    function = with_ids(tmp_path, "[nanoid(), uuid.v7()]", result, VOUCHED)
+    assert sorted_out(quick(function))[0] == {"nanoid", "uuid"}
+
+
+@pytest.mark.parametrize("making", ["nanoid()", "uuid.v6()", "uuid.v4({})"])
+def test_an_id_that_the_import_takes_from_a_pool_is_not_shared(tmp_path, making):
+    results, notices = run(with_ids(tmp_path, f"const id = {making}", "id.slice(-12)"))
+    assert len(set(results)) == REQUESTS
+    assert [notice[:16] for notice in notices] == ["index.js:2 draws"]
+
+
+@pytest.mark.parametrize("uuid", ["9", "11"])
+def test_uuid_shares_no_node_id_though_another_line_has_filled_its_pool(tmp_path, uuid):
+    function = with_ids(tmp_path, "uuid.v4({});\nuuid.v1()", "uuid.v1().slice(-17)", VOUCHED, uuid)
+    results, notices = run(function)
+    assert len(set(results)) == REQUESTS
+    assert [notice[:16] for notice in notices] == ["index.js:3 draws"]
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,25 @@ def test_a_thread_of_the_import_lives_on_and_pythons_handlers_run(tmp_path):
     assert quick(built(tmp_path, source)) == [[1, 2, "child"]] * REQUESTS
 
 
+def test_a_child_handler_finds_what_its_before_handler_took_though_a_thread_lives(tmp_path):
+    source = """
+        import os, threading
+        calls = []
+        def guard(name, lock):
+            os.register_at_fork(
+                before=lambda: lock.acquire() and calls.append(f"before {name}"),
+                after_in_parent=lock.release,
+                after_in_child=lambda: lock.release() or calls.append(f"child {name}"),
+            )
+        for name in "ab":
+            guard(name, threading.Lock())
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        def handler(event): return calls[-4:]
+    """
+    order = ["before b", "before a", "child a", "child b"]
+    assert quick(built(tmp_path, source)) == [order] * REQUESTS
+
+
 def test_generators_without_a_seed_are_reseeded_and_the_others_left_alone(tmp_path):
     source = """
         import copy, random, ssl, tempfile
@@ -107,6 +126,23 @@ def test_generators_without_a_seed_are_reseeded_and_the_others_left_alone(tmp_pa
     fresh, same = sorted_out(quick(built(tmp_path, source)))
     assert fresh == {"plain", "subclass", "again", "plain copy", "tempfile", "global", "tls"}
     assert same == {"seeded", "later", "state", "seeded copy"}
+
+
+def test_a_copy_of_the_global_generator_is_reseeded_unless_that_had_a_seed(tmp_path):
+    source = """
+        import random
+        made = {}
+        def copy(name): made.setdefault(name, random.Random(0)).setstate(random.getstate())
+        copy("first")
+        state = random.getstate()
+        random.seed(1); copy("seeded")
+        random.setstate(state); copy("put back")
+        random.setstate(random.Random(2).getstate()); copy("state")
+        random.seed(); copy("again")
+        def handler(event): return {name: each.random() for name, each in made.items()}
+    """
+    fresh, same = sorted_out(quick(built(tmp_path, source)))
+    assert (fresh, same) == ({"first", "put back", "again"}, {"seeded", "state"})
 
 
 def test_nodes_generators_are_reseeded(tmp_path):

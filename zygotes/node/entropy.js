@@ -18,7 +18,8 @@ const DRAWERS = [
     `${name}Sync`,
   ]),
 ];
-// The functions, by file, that fill a buffer only to hand its bytes out later.
+// The functions, by file, that fill a buffer to hand its bytes out later. They do so only in a call
+// that takes the first of them, so that call is blamed like any other draw.
 const POOLS = [
   [/^uuid\/dist.*\/rng\.js$/, 'rng'],
   [/^nanoid\/index\.c?js$/, 'fillPool'],
@@ -46,8 +47,12 @@ function install() {
   const note = (call, site, [buffer]) => {
     const [{ file, name } = {}] = site.stack;
     const isPool = POOLS.some(([files, filler]) => files.test(file) && name === filler);
-    if (isPool && ArrayBuffer.isView(buffer)) pools.add(buffer);
-    else watch.blame(site);
+    if (isPool && ArrayBuffer.isView(buffer) && !pools.has(buffer)) {
+      pools.add(buffer);
+      // Another line may take from it, as `uuid.v1` does for the node id that it then keeps.
+      watch.intercept(buffer, ['slice', 'subarray'], note);
+    }
+    watch.blame(site);
     return call();
   };
   watch.intercept(crypto, DRAWERS, note);

@@ -27,6 +27,7 @@ def install() -> None:
         "numpy.random.bit_generator": _adopt_numpy,
         "torch": _adopt_torch,
         "_ssl": _adopt_ssl,
+        "pydantic_core": _adopt_pydantic,
     }
 
 
@@ -46,16 +47,24 @@ def _adopt_random(random: Any) -> None:
     unseeded: dict[int, Any] = {}
     # Copying a generator, or putting it back to where it was, gives it no seed.
     unseeded_states: set[int] = set()
+    is_global_unseeded = True
 
     def note(generator: Any, is_unseeded: bool) -> None:
+        nonlocal is_global_unseeded
         key = id(generator)
-        if is_unseeded and watch.is_on:
+        if generator is random._inst:
+            is_global_unseeded = is_unseeded
+        elif is_unseeded and watch.is_on:
             unseeded[key] = ref(generator, lambda _: unseeded.pop(key, None))
         else:
             unseeded.pop(key, None)
 
     def renew(generator: Any) -> None:
         seed(generator, watch.unseen_random(_SEED_BITS))  # an integer is not hashed first
+
+    def renew_global() -> None:
+        renew(random._inst)
+        note(random._inst, True)
 
     @wraps(seed)
     def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
@@ -65,7 +74,7 @@ def _adopt_random(random: Any) -> None:
     @wraps(getstate)
     def noting_getstate(self: Any) -> Any:
         state = getstate(self)
-        if watch.is_on and id(self) in unseeded:
+        if watch.is_on and (is_global_unseeded if self is random._inst else id(self) in unseeded):
             unseeded_states.add(hash(state[1]))
         return state
 
@@ -75,7 +84,10 @@ def _adopt_random(random: Any) -> None:
         note(self, hash(tuple(state[1])) in unseeded_states)
 
     kind.seed, kind.getstate, kind.setstate = noting_seed, noting_getstate, noting_setstate
-    shared.append(partial(renew, random._inst))
+    # The module's functions are bound to the methods that it began with.
+    for name in ("seed", "getstate", "setstate"):
+        setattr(random, name, getattr(random._inst, name))
+    shared.append(renew_global)
     _finders.append(lambda: [partial(renew, each()) for each in list(unseeded.values())])
 
 
@@ -102,3 +114,9 @@ def _adopt_torch(torch: Any) -> None:
 def _adopt_ssl(ssl: Any) -> None:
     # OpenSSL reseeds by itself. But once it has a seed, `watch` would not see what it hands out.
     ssl.RAND_bytes = os.urandom
+
+
+def _adopt_pydantic(core: Any) -> None:
+    # It seeds all its hash tables once, at whichever line first needs one. Let that be this one.
+    if watch.is_on and hasattr(core, "SchemaValidator"):
+        watch.excuse(lambda: core.SchemaValidator({"type": "any"}))

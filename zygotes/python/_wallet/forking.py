@@ -12,7 +12,7 @@ from typing import Any
 
 from _wallet import importer
 
-# Those for a child, but not the standard library's.
+# Those that a child has run, in their order, but not the standard library's.
 _handlers: list[Callable[[], object]] = []
 _has_handlers = _is_pretending = False
 
@@ -28,7 +28,10 @@ def _register(**handlers: Any) -> None:
     else:
         register_at_fork(**handlers)
         _has_handlers = True
-        _handlers.extend(filter(None, [handlers.get("after_in_child")]))
+        if "before" in handlers:
+            _handlers.insert(0, handlers["before"])
+        if "after_in_child" in handlers:
+            _handlers.append(handlers["after_in_child"])
 
 
 def _for_real_forks(handler: Any) -> Any:
@@ -48,8 +51,9 @@ def pretend(device: int) -> None:
     try:
         fork()
     except BlockingIOError:
-        # Other threads live on, which C's handlers would take for dead.
-        for handler in _handlers:
+        # Other threads live on, which C's handlers would take for dead. The failed call has
+        # ended with the parent's handlers, which undid what a child's expect from `before`.
+        for handler in _handlers.copy():
             try:
                 handler()
             except Exception as error:  # as CPython does

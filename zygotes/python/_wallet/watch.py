@@ -8,6 +8,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` would make its enum
 import os
 import struct
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
@@ -43,8 +44,6 @@ _HARMLESS = {
     # Its operators take their seeds from the clock, not from what its start draws.
     ("onnxruntime/capi/_pybind_state.py", "<module>"),
 }
-# Their native code seeds its hash tables, at whichever line first needs one.
-_HASHERS = ("pydantic/", "pydantic_core/")
 
 
 class Frame(NamedTuple):
@@ -107,6 +106,18 @@ def unseen_random(bits: int) -> int:
     return int.from_bytes(os.getrandom(bits // 8, _GRND_INSECURE))
 
 
+def excuse(draw: Callable[[], object]) -> None:
+    """Call `draw`, from whose randomness no value follows."""
+    global is_on
+    _read(None)
+    is_on = False
+    try:
+        draw()
+        _read(None)
+    finally:
+        is_on = True
+
+
 def here() -> Site:
     return _site(sys._getframe())
 
@@ -153,8 +164,6 @@ def _site(frame: FrameType | None) -> Site:
 
 
 def _is_harmless(site: Site) -> bool:
-    if site.stack and site.stack[0].file.startswith(_HASHERS):
-        return True
     for frame in site.stack:
         if (frame.file, frame.function) in _HARMLESS:
             return True
