@@ -16,7 +16,6 @@ from wallet._cli.releases import note_serving, retire_earlier_option
 from wallet._errors import WalletError
 from wallet._fleet import deploying
 from wallet._fleet.watch import Watch
-from wallet._formats.policy import MAX_RELEASES
 from wallet._node.reach import note_unreachable
 from wallet._provider import builder
 from wallet._system.progress import note
@@ -67,7 +66,11 @@ def deploy(
     targets = [target for place in named for target in place.targets()]
     with provider.rollout(built, rotate_key=rotate_key, retire_earlier=retire_earlier) as rollout:
         before = rollout.serving
-        app = deploying.provision(rollout, targets)
+        try:
+            app = deploying.provision(rollout, targets)
+        except KeyboardInterrupt:
+            note("interrupted: the earlier releases serve as before, unless a line above says not")
+            raise
         serving, state = rollout.serving, rollout.state
     if local := targets[0].local():  # a cluster's nodes are alike
         for function in built.functions.values():
@@ -76,9 +79,6 @@ def deploy(
     note(f"its private keys are in {provider.keys}: keep a copy, as they are the app's identity")
     if not before and not app.public:
         note("the app is private: `wallet caller add` makes a credential for each other caller")
-    if ended := [str(version) for version in before if version not in serving]:
-        why = f", as {MAX_RELEASES} serve at most" if len(serving) == MAX_RELEASES else ""
-        note(f"retired {', '.join(ended)}{why}: who pinned that needs the new app file")
     if before:
         note_serving(serving)
     if left := {each.name for each in provider.addresses()} - set(map(deploying.name, named)):
@@ -86,7 +86,7 @@ def deploy(
     if rollout.rotated:
         note("give users the new app file, and deploy again to every other node that is to stay")
         note("earlier backups of the key file are stale now: make a new one")
-    elif ended:
+    elif not set(before) <= set(serving):
         note(_ONLY_ROTATION)
     click.echo(provider.app_file)
     if watch:

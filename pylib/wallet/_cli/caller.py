@@ -63,3 +63,5 @@ def revoke(app: Management, name: str) -> None:
     """End the credential of the caller NAME, or with that id. Each node must confirm it."""
     app.revoke(name)
     note(f"{name} is revoked: a monitor has acknowledged it at each of {', '.join(app.nodes)}")
+    if name == "provider":
+        note("this machine has a new credential of that name. Another gets it by deploying")

@@ -68,6 +68,8 @@ def named_nodes(
     known = {each.name for each in provider.addresses()}
     if known and not (nodes or cluster):
         return deploying.known(provider, test_root)
+    if not (nodes or cluster):
+        note("this machine has no record of the app's nodes: name them with --node or --cluster")
     named = places.choose_all(nodes, cluster, test_root)
     if left := ", ".join(sorted(known - set(map(deploying.name, named)))):
         note(f"the app was also deployed to {left}, which this command leaves out")

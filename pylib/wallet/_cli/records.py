@@ -11,6 +11,7 @@ import click
 from wallet._cli.managing import json_option, manages
 from wallet._cli.report import parse_time
 from wallet._client.evidence import EMULATED
+from wallet._errors import WalletError
 from wallet._provider.journal import Journal, Record
 from wallet._provider.management import Management
 from wallet._system.progress import note, note_failure
@@ -28,10 +29,11 @@ _since = click.option("--since", type=parse_time, metavar="TIME", help="Leave ou
 @manages
 def logs(app: Management, since: datetime | None, id: str | None, as_json: bool) -> None:
     """Fetch and print the record of each request to the app at PATH."""
-    journal = app.journal()
+    journal, found = app.journal(), False
     for record in journal.records(since):
         if not record.request.startswith((id or "").strip().lower()):
             continue
+        found = True
         if as_json:
             click.echo(json.dumps(asdict(record), default=datetime.isoformat))
             continue
@@ -39,6 +41,8 @@ def logs(app: Management, since: datetime | None, id: str | None, as_json: bool)
         for text in filter(None, (record.logs, record.error)):
             click.echo(quoted(text))
     _finish(app, journal)
+    if id and not found:
+        raise WalletError(f"no record is of the request {id}")
 
 
 def _line(record: Record) -> str:

@@ -68,7 +68,12 @@ def _line(release: Release, code: dict[str, str]) -> str:
 @manages
 def retire(app: Management, versions: tuple[int, ...]) -> None:
     """End earlier releases of the app at PATH. Their callers need the current app file."""
+    before = _serving(app)
     app.retire(versions or None)
+    ended = ", ".join(str(version) for version in before if version not in _serving(app))
+    note(
+        f"retired {ended}: who pinned that needs the current app file" if ended else "retired none"
+    )
     note_serving(_serving(app))
 
 
@@ -84,7 +89,10 @@ def retire(app: Management, versions: tuple[int, ...]) -> None:
 @manages
 def rollback(app: Management, version: int | None, retire_earlier: bool) -> None:
     """Make an earlier release of the app at PATH current again, under a higher version."""
+    before = _serving(app)[:1]
     new = app.rollback(version, retire_earlier=retire_earlier)
+    if before == [new.version]:
+        note("the current release is that same code already")
     who = "anyone" if new.public else "known callers"
     note(f"rolled back, as release {new.version}: for {who}, with logs for {new.logs}")
     note_serving(_serving(app))

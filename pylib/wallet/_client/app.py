@@ -74,13 +74,17 @@ class App:
 
     @classmethod
     def load(cls, path: files.StrPath) -> Self:
-        return cls(files.read(path, _WHAT))
+        data = files.read(path, _WHAT)
+        try:
+            return cls(data)
+        except Refused as error:
+            raise Refused(error.args[0], f"{error.args[1]} ({path})") from error
 
     @classmethod
     def fetch(cls, node: Node | str, id: str) -> Self:
         """The app file that `node` has for the app `id`. It may not be the current one."""
         if not re.fullmatch("[0-9a-fA-F]{96}", id.strip()):
-            raise WalletError(f"an app's id has 96 hex digits, unlike {id!r:.110}")
+            raise WalletError(f"{id!r:.110} is not the 96 hex digits that `wallet app show` prints")
         with ExitStack() as cleanup:
             app = cls(connect(node, cleanup).app_file(bytes.fromhex(id)))
         if app._policy.app != bytes.fromhex(id):

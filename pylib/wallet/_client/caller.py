@@ -17,7 +17,6 @@ from wallet._formats.policy import check_name
 from wallet._formats.records import PUBLIC_KEY, Record, Refused
 from wallet._system import files
 from wallet._system.home import location
-from wallet._system.text import read_text
 
 MAX_GRANTED = 16
 _WHAT = "credential"
@@ -51,7 +50,7 @@ class Caller:
 
     @classmethod
     def load(cls, path: files.StrPath) -> Self:
-        return cls(read_text(Path(path)))
+        return cls(files.read(path, _WHAT))
 
     def save(self, path: files.StrPath) -> None:
         files.write(path, bytes(self), _WHAT, mode=0o600)

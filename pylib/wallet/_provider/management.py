@@ -11,7 +11,7 @@ from wallet._provider.estate import Estate
 from wallet._provider.journal import Journal
 from wallet._provider.keys import Standing
 from wallet._provider.sites import Site
-from wallet._provider.switch import Switch, Wish
+from wallet._provider.switch import Switch, Wish, exposure
 from wallet._system.home import home
 from wallet._system.progress import note
 
@@ -109,6 +109,11 @@ class Management:
         if not wanted or not (kept := self._estate.history.find(wanted[0].digest)):
             which = f"earlier release {version}" if version else "earlier release"
             raise WalletError(f"this machine has no {which} of the app: see `wallet releases`")
+        if not version and (why := exposure(kept[0].access, current._policy.access)):
+            raise WalletError(
+                f"the release before, {kept[0].version}, {why}, unlike the current one. To return "
+                "to it all the same, name it with --release"
+            )
         wish = Wish(kept[1], current._platform, {}, retire_earlier=retire_earlier)
         self._apps.insert(0, Switch(self._estate, self._sites, self._apps, wish).run())
         self._each(Site.survey)

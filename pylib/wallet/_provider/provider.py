@@ -25,6 +25,7 @@ from wallet._provider.roster import Lineup
 from wallet._provider.sites import Place, Places, Site, sites
 from wallet._provider.switch import Switch, Wish
 from wallet._system import files
+from wallet._system.progress import note
 
 
 class Superseded(WalletError):
@@ -219,12 +220,15 @@ class Provider:
     def import_keys(self, backup: files.StrPath) -> None:
         """Makes a copy of `backup` the key file, unless there is one."""
         keys = Keys(Path(backup), self._passphrase, read(Path(backup)))
-        if self.app_file.exists() and App.load(self.app_file).id != keys.app.hex():
+        app = App.load(self.app_file) if self.app_file.exists() else None
+        if app and app.id != keys.app.hex():
             raise WalletError(f"{backup} is of another app than {self.app_file}")
         with holding(self.keys):
             if self.keys.exists():
                 raise WalletError(f"{self.keys} exists, and may be newer: move it away first")
             keys.write(self.keys, keys.lock)
+        if app and app._policy.app_key != crypto.public_bytes(keys.app_key):
+            note(f"a rotation lies between {backup} and {self.app_file}: use the newer of each")
         whereabouts.remember(self._path, self.keys)
 
     def _check_is_new(self) -> None:
@@ -247,7 +251,10 @@ class Provider:
         if not self.keys.exists():
             self._check_is_new()
             if not create:
-                raise WalletError(f"{self._path} was never deployed with the key file {self.keys}")
+                raise WalletError(
+                    f"{self._path} was never deployed from here, as there is no key file "
+                    f"{self.keys}: name the app's folder or its --keys, or deploy it first"
+                )
         with open_keys(self.keys, self._passphrase) as keys:
             whereabouts.remember(self._path, self.keys)
             estate = Estate(keys, self.keys, self.app_file, self._throwaway)

@@ -95,6 +95,7 @@ class Switch:
             with suppress(WalletError):
                 known.update(removed=new - {a.name for site in switched for a in site.addresses})
             raise
+        self._note_retired(after)
         if self.rotates:
             self._forget_others(addresses)
         if first is not after:
@@ -104,6 +105,18 @@ class Switch:
         with suppress(OSError):
             self._estate.history.prune([release.digest for release in after.lineup.releases])
         return app
+
+    def _note_retired(self, after: Standing) -> None:
+        if self.rotates:
+            if self._previous:
+                note("the rotation has retired every earlier release")
+            return
+        for old in self._before.lineup.releases:
+            if old not in after.lineup.releases:
+                why = exposure(old.access, self._wish.contents.access)
+                why = f"it {why}" if why else f"{MAX_RELEASES} serve at most"
+                cause = "" if self._wish.retire_earlier else f", as {why}"
+                note(f"retired {old.version}{cause}: who pinned that needs the new app file")
 
     def _first(self, after: Standing) -> Standing:
         """The standing to switch to. A release that could not be sent again ends a moment later."""
@@ -140,12 +153,11 @@ class Switch:
         ):
             policy, serving = same, serving[1:]
         current = Listed(policy.digest, policy.version, wish.contents.secrets, policy.access)
-        staying = []
-        for earlier in () if wish.retire_earlier else serving:
-            if why := _exposure(earlier.access, policy.access):
-                note(f"release {earlier.version} {why}, so it ends with this switch")
-            else:
-                staying.append(earlier)
+        staying = [
+            earlier
+            for earlier in serving
+            if not (wish.retire_earlier or exposure(earlier.access, policy.access))
+        ]
         releases = [current, *staying][:MAX_RELEASES]
         lineup = base.lineup.only(releases, wish.values)
         platform = base.platform or wish.platform
@@ -189,7 +201,7 @@ class Switch:
         elif keys.standing is not before:
             # A caller that follows the app may have pinned the new release, so it stays if it can.
             releases, access = before.lineup.releases, self._wish.contents.access
-            is_wider = any(_exposure(access, each.access) for each in releases)
+            is_wider = any(exposure(access, each.access) for each in releases)
             if switched and releases and not (self.rotates or is_wider):
                 releases = tuple(dict.fromkeys([*releases, after.lineup.releases[0]]))
             lineup = after.lineup.only(releases[:MAX_RELEASES], before.lineup.secrets)
@@ -228,7 +240,7 @@ class Switch:
                 note_failure(f"{site.name} may have switched, so deploy again", error)
 
 
-def _exposure(earlier: Access, current: Access) -> str | None:
+def exposure(earlier: Access, current: Access) -> str | None:
     """What a provider has just stopped giving away, and an earlier release still would."""
     if earlier.public > current.public:
         return "is public"

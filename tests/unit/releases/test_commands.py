@@ -76,6 +76,8 @@ def test_a_damaged_or_doubled_credential_is_refused(ada):
     for damaged in (text * 2, text[:-60], text[:200] + text[204:], "", text.replace("A", "B")):
         with pytest.raises(WalletError, match="credential refused"):
             Caller(damaged)
+    with pytest.raises(WalletError, match="not one credential"):
+        Caller.load("wallet.app")
 
 
 def test_a_revocation_fails_unless_each_node_acknowledges_it(service, nodes, ada):
@@ -132,7 +134,9 @@ def test_releases_are_listed_retired_and_rolled_back(service):
     current = App.load("wallet.app").version
     assert "current release" in service.command("retire", "--release", current, status=1).stderr
     assert "no release 1" in service.command("retire", "--release", 1, status=1).stderr
-    service.command("retire", "--release", first.version)
+    assert (
+        f"retired {first.version}" in service.command("retire", "--release", first.version).stderr
+    )
     listed = objects(service.command("releases", "--json"))
     assert [(each["version"], each["state"], each["nodes"]) for each in listed] == [
         (current, "current", ["default", "b"]),
@@ -186,6 +190,7 @@ def test_logs_and_usage_outlast_a_node_and_show_what_it_dropped(service, nodes, 
     assert "provider  g  release" in shown[0]
     assert shown[1:] == [r"| \x1b[2J", "| wallet: receipt   verified", "| KeyError", "| the cause"]
 
+    assert "no record" in service.command("app", "logs", "--request", "zzz", status=1).stderr
     node.restart()
     service.deploy("first", 'logs = "provider"')
     with pytest.raises(WalletError):

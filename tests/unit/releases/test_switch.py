@@ -200,9 +200,12 @@ def test_an_undone_rotation_gives_the_old_key_no_new_epoch_and_loses_none(servic
 @pytest.mark.parametrize("wider", ["public = true", 'logs = "caller"', "share_zygote = true"])
 def test_a_release_does_not_go_on_giving_away_what_its_successor_withholds(service, wider):
     first = service.deploy("first", wider)
-    service.deploy("first")
+    service.write("first")
+    assert f"retired {first.version}, as it " in service.command("deploy").stderr
     with pytest.raises(StaleApp):
         service.call(first)
+    assert "name it with --release" in service.command("rollback", status=1).stderr
+    service.command("rollback", "--release", first.version)
 
 
 def test_a_new_value_of_a_secret_keeps_the_app_file_and_reaches_every_release(service, nodes):
