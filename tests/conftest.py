@@ -52,7 +52,9 @@ def client(node, folder):
     """A client of the app in the module's `folder`, which is on the shared node meanwhile."""
     provider = Provider(folder, test_root=node.test_root, keys=folder / "app.key")
     with node.remote() as remote:
-        with Client(remote, provider.deploy(remote), node.test_root) as opened:
+        # Some of these functions are meant to fail at import.
+        app = provider.deploy(remote, check_imports=False)
+        with Client(remote, app, node.test_root) as opened:
             yield opened
         provider.withdraw(remote)
 
