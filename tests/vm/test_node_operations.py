@@ -74,7 +74,9 @@ def test_a_service_from_its_boot_to_its_drain(tmp_path, monkeypatch):
         assert service.stdout.readline().decode() == f"{END_OF_ACTIVATION}\n"
         assert "\nwallet_pulls_total 1\n" in http.get("/metrics").text
         status = wallet("status").stdout
-        assert re.search(r"/nap on \w+: warm.*, 2 warm\n.*ada: 1 of 16 apps", status), status
+        assert re.search(
+            r"/nap on \w+: warm.*, 2 warm; in release \d+\n.*ada: 1 of 16 apps", status
+        ), status
 
         with ThreadPoolExecutor(1) as pool:
             last = pool.submit(client.invoke, "nap", 8)
