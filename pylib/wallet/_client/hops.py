@@ -13,7 +13,13 @@ from wallet._formats.released import RECEIPT_1
 
 _WHAT = "receipt"
 # What a receipt of format 1 does not say.
-_UNSAID = {"roster": 0, "caller": b"", "caller_id": bytes(ID), "reads": b"", "read_count": 0}
+_UNSAID: dict[str, Any] = {
+    "roster": 0,
+    "caller": b"",
+    "caller_id": bytes(ID),
+    "reads": b"",
+    "read_count": 0,
+}
 _SHARED = ("policy", "request", "caller", "caller_id", "name", "salts")
 
 
