@@ -78,6 +78,23 @@ def test_an_unseeded_state_that_numpy_has_moved_does_not_repeat(tmp_path, numpy,
     assert all(notice.startswith("function.py:3 draws") for notice in notices)
 
 
+@numpies
+@pytest.mark.parametrize("settings", ["preload = []", 'preload = ["numpy.random"]'])
+@pytest.mark.parametrize(
+    "making", ["rng = RandomState(1); rng.set_state(get_state())", "rng = deepcopy(mtrand._rand)"]
+)
+def test_a_copy_of_numpys_global_generator_does_not_repeat(tmp_path, numpy, settings, making):
+    source = f"""
+        from copy import deepcopy
+        from numpy.random import RandomState, get_state, mtrand, random
+        random(9)
+        {making}
+        handler = lambda _: rng.random()
+    """
+    results, _ = run(requiring(tmp_path, source, numpy, settings))
+    assert len(set(results)) == REQUESTS
+
+
 @pytest.mark.parametrize(("seeding", "distinct"), [("", REQUESTS), ("torch.manual_seed(1)", 1)])
 def test_torch_is_reseeded_unless_it_has_a_seed(tmp_path, seeding, distinct):
     source = f"""

@@ -26,6 +26,7 @@ class Generators:
         self._found: dict[int, Any] = {}
         # As young as any that are still to be found.
         self._witness: list[None] = []
+        self._global_seed: list[int] = []
         module.randbits = self._draw
 
     def _draw(self, bits: int) -> int:
@@ -38,7 +39,8 @@ class Generators:
         self._witness = []
         if numpy := sys.modules.get("numpy.random"):
             seed = watch.unseen_random(_ENTROPY_BITS).to_bytes(_ENTROPY_BITS // 8)
-            numpy.seed(list(memoryview(seed).cast("I")))
+            self._global_seed = list(memoryview(seed).cast("I"))
+            numpy.seed(self._global_seed)
 
     def renewals(self) -> list[Callable[[], object]]:
         """Blames the line of any generator that is unseeded, or may be, and cannot be renewed."""
@@ -53,7 +55,7 @@ class Generators:
             [each for each in self._found.values() if isinstance(each, kind)] for kind in kinds
         )
         unseeded = [each for each in generators if self._follows_its_draw(each)]
-        self._check([each for each in generators if each not in unseeded])
+        self._check(numpy, [each for each in generators if each not in unseeded])
         sequences = [each for each in sequences if self._site(each)]
         legacy = [each for each in legacy if each._bit_generator in unseeded]
         return [partial(self._renew, sequences, unseeded, legacy)] if sequences else []
@@ -73,16 +75,19 @@ class Generators:
         sequence = generator._seed_seq
         if not self._site(sequence):
             return False
-        return _stream(generator) in _streams(type(generator), sequence, _OWN_TWISTS)
+        return _stream(generator) in _streams(type(generator)(sequence), _OWN_TWISTS)
 
-    def _check(self, generators: list[Any]) -> None:
+    def _check(self, numpy: Any, generators: list[Any]) -> None:
         """These are seeded, or have been given a state, which may be an unseeded one's."""
         streams = {
             stream: site
             for kind in {type(each) for each in generators}
             for entropy, site in self._drawn.items()
-            for stream in _streams(kind, self._module.SeedSequence(entropy), _OTHER_TWISTS)
+            for stream in _streams(kind(self._module.SeedSequence(entropy)), _OTHER_TWISTS)
         }
+        if generators and self._global_seed:
+            as_seeded = numpy.RandomState(self._global_seed)._bit_generator
+            streams |= dict.fromkeys(_streams(as_seeded, _OTHER_TWISTS), watch.here())
         for generator in generators:
             site = self._site(generator._seed_seq)
             is_copy = site and site.stack[0].file.endswith("numpy/random/_pickle.py")
@@ -117,9 +122,8 @@ def _stream(generator: Any) -> object:
     return state.get("inc") or repr(generator.state)
 
 
-def _streams(kind: type, sequence: Any, twists: int) -> Iterator[object]:
-    """What `_stream` gives as a generator of that kind runs on from the seed `sequence`."""
-    generator = kind(sequence)
-    for _ in range(twists if kind.__name__ == "MT19937" else 1):
+def _streams(generator: Any, twists: int) -> Iterator[object]:
+    """What `_stream` gives as a newly seeded `generator` runs on."""
+    for _ in range(twists if type(generator).__name__ == "MT19937" else 1):
         yield _stream(generator)
         generator.random_raw(_TWIST, output=False)
