@@ -63,6 +63,7 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 # secret_input = false          # whether it takes secrets from its callers, if it has none itself
 # keep_state = false            # whether globals last between the calls of one channel
 # warmup = {{ name = "Ada" }}     # an event to serve once, before the snapshot is taken
+# snapshot_safe = ["model.py:7"]      # lines whose randomness all requests may share
 
 # A chain is called like a function. An inner list is a fan-out.
 # [chains.twice]
