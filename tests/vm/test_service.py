@@ -64,7 +64,8 @@ def release(folder, model, prologue=""):
 
 def interrupt(arguments, how):
     """Ends a deploy once the node has the release, and is importing it."""
-    command = [WALLET, "deploy", *map(str, arguments)]
+    # A shell's background job inherits an ignored SIGINT.
+    command = ["env", "--default-signal=INT", WALLET, "deploy", *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as deploy:
         assert any("importing score" in line for line in deploy.stderr)
         deploy.send_signal(how)

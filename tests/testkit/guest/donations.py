@@ -5,6 +5,7 @@ import struct
 
 from testkit.guest.kernel import WALLET, Kernel
 from testkit.guest.linux import physical_pages
+from wallet.guest._device import VERSION
 
 MAP_HUGETLB = 0x40000
 
@@ -32,6 +33,6 @@ def _huge_page() -> mmap.mmap:
 
 
 def _donate(kernel: Kernel, address: int) -> bool:
-    kernel.write_scratch(struct.pack("<IIQQ72x", 1, 1, 0, address))
+    kernel.write_scratch(struct.pack("<IIQQ72x", VERSION, 1, 0, address))
     assert kernel.svsm(WALLET, 0, kernel.scratch)[0] == 0
     return kernel.read_physical(kernel.scratch + 0x100, 4) == bytes(4)
