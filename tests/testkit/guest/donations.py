@@ -3,9 +3,10 @@
 import mmap
 import struct
 
+from wallet.guest._device import VERSION
+
 from testkit.guest.kernel import WALLET, Kernel
 from testkit.guest.linux import physical_pages
-from wallet.guest._device import VERSION
 
 MAP_HUGETLB = 0x40000
 
