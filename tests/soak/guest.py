@@ -54,12 +54,12 @@ def one_round(number):
     trustlets, replies, spins = trustlets_of(app, zygotes), [], PLAN["spins"][number]
     for at, (name, request) in enumerate(requests):
         if at % PLAN["kill_every"] == 0:
-            kill_while_it_spins(spins.pop(), lambda: trustlets["mixed"], rng)
+            kill_while_it_spins(spins.pop(0), lambda: trustlets["mixed"], rng)
             rng.choice([trustlets["mixed"].rollback, trustlets["mixed"].park])()
             monitor.trim()  # while the other vCPU's requests run
         replies.append(trustlets[name].invoke(request))
     if number % PLAN["kill_owner_every"] == 0:
-        kill_while_it_spins(spins.pop(), lambda: with_a_zygote_of_its_own(app), rng)
+        kill_while_it_spins(spins.pop(0), lambda: with_a_zygote_of_its_own(app), rng)
     for trustlet in trustlets.values():
         trustlet.delete()
     return replies

@@ -62,10 +62,12 @@ def test_soak(node, tmp_path):
     with ExitStack() as stack:
         remote = stack.enter_context(node.remote())
         apps = [provider.deploy(remote, test_root=node.test_root) for provider in providers]
-        *clients, outside = (
+        *opened, outside = (
             stack.enter_context(Client(node.url, apps[number % 2], node.test_root))
-            for number in range(ROUNDS + 1)
+            for number in range(2 * ROUNDS + 1)
         )
+        # On a round's own channel, the spins would overtake its other requests.
+        clients, spinners = opened[:ROUNDS], opened[ROUNDS:]
         rounds = [list(mix.draw(rng, REQUESTS * 199 // 200 // ROUNDS)) for _ in clients]
         rest = list(mix.draw(rng, REQUESTS - sum(map(len, rounds))))
         sealed = [[(it, seal(clients[at], it)) for it in cases] for at, cases in enumerate(rounds)]
@@ -77,7 +79,7 @@ def test_soak(node, tmp_path):
                     sealed_call(it, "mixed", {"do": "spin", "token": ""}).data
                     for _ in range(len(cases) // KILL_EVERY + 2)
                 ]
-                for it, cases in zip(clients, rounds, strict=True)
+                for it, cases in zip(spinners, rounds, strict=True)
             ],
             "rounds": [
                 (at % 2, [(case.name, bytes(request.data)) for case, request in pairs])
