@@ -167,6 +167,10 @@ class Function(_Table):
 
     path: _Path = "."
     handler: _Handler | None = None
+    runtime: str | None = None
+    libos: Literal["wallet", "gramine"] = "wallet"
+    gramine: dict[str, Any] = {}
+    env: dict[_Variable, str] = {}
     requirements: _Path | None = None
     debian: list[_Package] = []
     preload: list[_Module] | None = None
@@ -199,6 +203,7 @@ class _Secret(_Table):
 
     env: _Variable | None = None
     file: _Path | None = None
+    readable: bool = False
     hosts: Annotated[
         list[Annotated[str, _checked(destination)]], Field(max_length=MAX_PATTERNS)
     ] = []

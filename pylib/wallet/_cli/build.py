@@ -45,6 +45,10 @@ logs = "nobody"
 [functions.{name}]
 path = "."                      # a folder, or one .py or .js file
 handler = "{module}.handler"    # MODULE.FUNCTION
+# runtime = "python3.13"        # by default what the project asks for, or else a current one
+# libos = "wallet"              # or "gramine"
+# gramine = {{}}                  # more settings for Gramine's manifest
+# env = {{ STAGE = "prod" }}      # environment variables, as secret as the code
 # requirements = "requirements.txt"   # or a package.json; by default the function's own
 # debian = ["libgomp1"]         # Debian packages for the zygote
 # preload = ["numpy"]           # what the zygote imports; by default the requirements
