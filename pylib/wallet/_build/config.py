@@ -139,7 +139,9 @@ _Variable = Annotated[
 _SecretName = Annotated[_Variable, _checked(_free_variable)]
 _Header = Annotated[str, _spelled(r"[A-Za-z0-9_-]{1,64}", "a header's name"), _checked(str.lower)]
 _Handler = Annotated[
-    str, _spelled(r"([\w-]+\.)+(?!(py|[cm]?js)$)\w+", 'MODULE.FUNCTION, such as "function.handler"')
+    str,
+    _spelled(r"[^\s\0]{1,256}", 'the name of a handler, such as "function.handler"'),
+    _checked(lambda name: name.removeprefix("./")),
 ]
 _Path = Annotated[str, _spelled(r"[^\0]{1,1024}", "a path")]
 _Place = Annotated[

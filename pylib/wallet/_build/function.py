@@ -14,6 +14,7 @@ from pathlib import Path
 
 from wallet._artifacts import prebuilt
 from wallet._artifacts.archive import File, Tree, pack, scan
+from wallet._build import handler_names
 from wallet._errors import WalletError
 from wallet._formats.api import MAX_ARCHIVE
 from wallet._formats.policy import MAX_BODY
@@ -201,7 +202,7 @@ def pack_function(
                     file = shutil.copyfile(file, folder / path)
                 tree.setdefault(path, File(file, executable))
             errors = compile_root(Path(scratch))
-            source = f"{handler_module(handler)}.py"
+            source = f"{handler_names.module(handler)}.py"
             if error := errors.get(f"/function/{source}"):
                 raise WalletError(f"{source} has a syntax error:\n{error}")
             archive = io.BytesIO()
@@ -214,8 +215,3 @@ def pack_function(
             f"{MAX_ARCHIVE >> 20} MiB: list what it does not need under `exclude` in wallet.toml"
         )
     return archive.getvalue()
-
-
-def handler_module(handler: str) -> str:
-    """The path, without a suffix, of the file that defines `handler` (MODULE.FUNCTION)."""
-    return handler.rpartition(".")[0].replace(".", "/")

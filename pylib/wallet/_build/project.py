@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wallet._artifacts import secrets
 from wallet._artifacts.built import Declared
-from wallet._build import config, io_trustlet, nodejs, npm, zygote
-from wallet._build.function import Selection, handler_module, select
+from wallet._build import config, handler_names, io_trustlet, nodejs, npm, zygote
+from wallet._build.function import Selection, select
 from wallet._build.requirements import read_requirements
 from wallet._build.rootfs import CERTIFICATES
 from wallet._errors import WalletError
@@ -173,20 +173,17 @@ def _source(
 
 def _main(path: Path, handler: str | None, blame: Blame) -> str:
     """The path in the function of the file that has its handler. Its suffix picks the runtime."""
-    if not path.is_dir():
-        main = _lone_name(path, blame)
-        if handler and handler_module(handler) != Path(main).stem:
-            raise blame("handler", f"the function's only module is {Path(main).stem}")
-        return main
+    lone = None if path.is_dir() else _lone_name(path, blame)
     if handler is None:
-        if usual := main_file(path):
+        if usual := lone or main_file(path):
             return usual
         raise blame("path", f"{path} has no function.py or function.js; `wallet init` writes one")
-    module = handler_module(handler)
-    for suffix in (".py", "/__init__.py", *nodejs.SUFFIXES):
-        if (path / (module + suffix)).is_file():
-            return module + suffix
-    raise blame("handler", f"{path} has no {module}.py or {module}.js")
+    try:
+        if lone and lone not in handler_names.files(handler):
+            raise WalletError(f"the function's only module is {Path(lone).stem}")
+        return lone or handler_names.find(path, handler)
+    except WalletError as error:
+        raise blame("handler", str(error)) from error
 
 
 def _lone_name(file: Path, blame: Blame) -> str:

@@ -72,7 +72,7 @@ def _describe(text: bytes) -> dict[str, Any]:
 
 def load(folder: str, description: dict[str, Any]) -> Function:
     """Import the function in `folder`."""
-    module_name, _, name = description["handler"].rpartition(".")
+    module_name, _, name = description["handler"].replace("/", ".").rpartition(".")
     module = importer.import_handler_module(folder, module_name)
 
     if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
