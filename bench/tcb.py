@@ -70,7 +70,7 @@ def main() -> None:
                 folder = Path(crate["manifest_path"]).with_name("src")
                 (theirs if crate["source"] else ours).append(folder)
         _row(label, *_count(ours), *_count(theirs))
-    python = cpython.install(rootfs.resolve(["python3.11"])).root
+    python = cpython.install(rootfs.resolve(["python3.11"]), ()).root
     library = _count([python / "usr/lib/python3.11"])[0]
     _row("Python runtime: trusted by its app", _count([ROOT / "zygotes/python"])[0], "", library)
     _row("Node.js bootstrap", _count([ROOT / "zygotes/node"])[0])

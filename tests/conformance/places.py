@@ -10,7 +10,6 @@ from pathlib import Path
 
 import cbor2
 from wallet import Client, FunctionError, _node
-from wallet._build.cpython import PROGRAM
 from wallet._build.firmware import CHECKOUT
 from wallet._node import trial
 
@@ -45,7 +44,7 @@ def native(suite):
                 path.write_bytes(content)
                 path.chmod(mode)
         sandbox = ["bwrap", "--ro-bind", root, "/", *_SANDBOX.split()]
-        command = [*sandbox, f"/{PROGRAM}", "/function/function.py"]
+        command = [*sandbox, "/usr/local/bin/python3", "/function/function.py"]
         yield lambda event: json.loads(_output(command, input=json.dumps(event).encode()))
 
 

@@ -29,8 +29,8 @@ _wallet.bootstrap.main(sys.argv[1])
 @pytest.fixture(scope="module")
 def interpreter():
     pins = Lock(None, write=False, update=False).pins(Recipe(Requirements()))
-    python = cpython.install(pins.debian)
-    return python, wheels.install(python, pins.wheels[0], Requirements()) / cpython.SITE_PACKAGES
+    python = cpython.install(pins.debian, pins.conda)
+    return python, wheels.install(python, pins.wheels[0], Requirements()) / python.site_packages
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def next_day():
 def build(file, recipe=None, update=False):
     lock = Lock(file, write=file is not None, update=update)
     pins = lock.pins(recipe or Recipe())
-    lock.save()
+    lock.save({})
     return pins
 
 

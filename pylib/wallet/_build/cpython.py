@@ -1,4 +1,4 @@
-"""Debian's CPython as a zygote's root file system, and as a tool on this machine.
+"""Debian's or conda-forge's CPython as a zygote's root file system, and as a tool on this machine.
 
 Bytecode and the choice of wheels come from that very interpreter, so that neither depends on the
 Python that runs Wallet.
@@ -10,22 +10,49 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._build import debian, rootfs
+from wallet._build import conda, debian, rootfs
 from wallet._build.cache import cached, content_key
 from wallet._system.progress import step
 from wallet._system.tools import run
 
-PROGRAM = "usr/bin/python3.11"
-SITE_PACKAGES = "usr/local/lib/python3.11/dist-packages"
+_DEBIANS = "3.11"
 SOURCES = rootfs.SOURCES / "python"
 _PRECOMPILE = SOURCES / "precompile.py"
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """The CPython in the root file system `root`."""
+    """The CPython `version`, such as "3.13", in the root file system `root`.
+
+    Its other paths start from `root`.
+    """
 
     root: Path
+    version: str
+
+    @property
+    def is_debians(self) -> bool:
+        return self.version == _DEBIANS
+
+    @property
+    def prefix(self) -> str:
+        return "usr" if self.is_debians else conda.PREFIX
+
+    @property
+    def program(self) -> str:
+        return f"{self.prefix}/bin/python{self.version}"
+
+    @property
+    def library(self) -> str:
+        """The folder of the standard library."""
+        return f"{self.prefix}/lib/python{self.version}"
+
+    @property
+    def site_packages(self) -> str:
+        """The folder for wheels."""
+        if self.is_debians:
+            return f"usr/local/lib/python{self.version}/dist-packages"
+        return f"{self.library}/site-packages"
 
     def loader(self) -> list[str]:
         """What goes before a program of `root` to run it here, with the libraries of `root`."""
@@ -39,9 +66,9 @@ class Interpreter:
         """The command that runs it here, with its own C library and standard library only."""
         inherited = [f"--unset={name}" for name in os.environ if name.startswith("PYTHON")]
         return [
-            *("env", *inherited, f"PYTHONHOME={self.root}/usr", "PYTHONHASHSEED=0"),
+            *("env", *inherited, f"PYTHONHOME={self.root / self.prefix}", "PYTHONHASHSEED=0"),
             *self.loader(),
-            *(self.root / PROGRAM, "-BPS", "-Xutf8", *arguments),
+            *(self.root / self.program, "-BPS", "-Xutf8", *arguments),
         ]
 
     def precompile(self, folder: Path) -> dict[str, str]:
@@ -53,14 +80,21 @@ class Interpreter:
         return errors
 
 
-def install(packages: Sequence[debian.Package]) -> Interpreter:
-    """The interpreter in the cached root file system of `packages`."""
+def install(base: Sequence[debian.Package], runtime: Sequence[conda.Package]) -> Interpreter:
+    """The interpreter in the cached root file system of these packages.
+
+    It is Debian's, unless `runtime` has one.
+    """
+    release = next((package.version for package in runtime if package.name == "python"), _DEBIANS)
+    version = ".".join(release.split(".")[:2])
+    digests = [package.sha256 for package in base] + [package.sha256 for package in runtime]
 
     def build(root: Path) -> None:
-        with step(f"unpacking and compiling Debian's CPython ({len(packages)} packages)"):
-            rootfs.unpack(packages, root)
-            Interpreter(root).precompile(root)
+        with step(f"unpacking and compiling CPython {version} ({len(digests)} packages)"):
+            rootfs.unpack(base, root)
+            conda.unpack(runtime, root)
+            Interpreter(root, version).precompile(root)
 
-    builders = (Path(__file__), Path(rootfs.__file__), _PRECOMPILE)
-    key = content_key(*builders, *(package.sha256 for package in packages))
-    return Interpreter(cached("cpython", key, build))
+    builders = (Path(__file__), Path(conda.__file__), Path(rootfs.__file__), _PRECOMPILE)
+    key = content_key(*builders, *digests)
+    return Interpreter(cached("cpython", key, build), version)

@@ -1,21 +1,23 @@
-"""wallet.lock, which pins each zygote's Debian packages, wheels and npm packages by hash.
+"""wallet.lock, which pins each function's runtime, and each zygote's packages by hash.
 
 A zygote that no lock file pins takes the packages that this machine last resolved for it, with
-Debian's updates of the day.
+the day's updates from Debian and conda-forge.
 """
 
 import json
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
 from packaging.utils import parse_wheel_filename
 
-from wallet._build import debian, npm, rootfs
+from wallet._build import conda, debian, npm, rootfs, runtimes
 from wallet._build.cache import DAY_SECONDS, content_key, is_older, renew_daily
 from wallet._build.debian import Package
 from wallet._build.pins import Pins, Recipe
+from wallet._build.runtimes import Runtime
 from wallet._build.wheels import Wheel
 from wallet._errors import WalletError
 from wallet._system import files
@@ -32,25 +34,27 @@ _SPELLINGS = {
     "version": r"[\w.+~:-]+",
     "path": r"pool(/\w[\w.+~:-]*)+\.deb",
     "file": r"[\w.+!-]+\.whl",
-    "sha256": r"[0-9a-f]{64}",
+    **conda.SPELLINGS,
     **npm.SPELLINGS,
 }
 _RESOLVERS = [
-    Path(__file__).with_stem(name) for name in ("debian", "lock", "nodejs", "rootfs", "zygote")
+    Path(__file__).with_stem(name)
+    for name in ("conda", "debian", "lock", "nodejs", "rootfs", "runtimes", "zygote")
 ]
 
 
 class Lock:
     """The pins of one build, from `file` where it has them.
 
-    `update` ignores all earlier pins or, if it is "debian", those of Debian's packages.
+    `update` ignores all earlier pins or, if it is "debian", those of Debian and conda-forge.
     """
 
     def __init__(self, file: Path | None, *, write: bool, update: bool | Literal["debian"]) -> None:
         self._file = file
         self._write = write
         self._update = update
-        self._stored = _load(file) if file and file.exists() and update is not True else {}
+        is_read = file and file.exists() and update is not True
+        self._stored, self._runtimes = _load(file) if file and is_read else ({}, None)
         self._used: dict[str, Pins] = {}
 
     def pins(self, recipe: Recipe) -> Pins:
@@ -65,14 +69,17 @@ class Lock:
             self._used[key] = pins or self._resolve(recipe, key)
         return self._used[key]
 
-    def save(self) -> None:
-        """Write the pins that this build used, if it is to, and say which of them are outdated."""
+    def save(self, chosen: Mapping[str, Runtime]) -> None:
+        """Write the pins that this build used, if it is to, and say which of them are outdated.
+
+        `chosen` has the runtime of each function.
+        """
         if not (self._file and self._write):
             return
-        if self._used != self._stored:
-            _store(self._file, self._used)
+        if self._used != self._stored or self._runtimes not in (None, chosen):
+            _store(self._file, self._used, chosen)
             note(f"wrote {self._file}")
-        kept = [pins for key, pins in self._used.items() if pins == self._stored.get(key)]
+        kept = {key: pins for key, pins in self._used.items() if pins == self._stored.get(key)}
         if kept and not self._update:
             _note_updates(self._file, kept)
 
@@ -85,26 +92,51 @@ class Lock:
             # A new lock file should not start out with last year's packages.
             stale = self._write and is_older(file.with_suffix(".whole"), DAY_SECONDS)
             if not file.exists() or self._update is True or stale:
-                _store(file, {key: recipe.resolve()})
+                _store(file, {key: recipe.resolve()}, {})
                 file.with_suffix(".whole").touch()
 
             def patch() -> None:
-                _store(file, {key: _patched(_load(file)[key], recipe)})
+                _store(file, {key: _patched(_load(file)[0][key], recipe)}, {})
 
             if self._update == "debian":
                 patch()
             renew_daily(file, "the zygote", patch)
-            return _load(file)[key]
+            return _load(file)[0][key]
+
+
+def pinned_runtimes(file: Path, function: str, functions: Collection[str]) -> set[Runtime]:
+    """The runtimes that the lock `file` has for one of an app's `functions`.
+
+    A function with a new name may be any of those that are gone.
+    """
+    try:
+        zygotes, chosen = _load(file)
+    except WalletError:
+        return set()  # `Lock` says so, unless it is to write a new one
+    if chosen is None:  # the first lock files had one runtime for each language
+        return {runtime for key in zygotes if (runtime := _runtime(key))}
+    if function in chosen:
+        return {chosen[function]}
+    return {runtime for name, runtime in chosen.items() if name not in functions}
+
+
+def _runtime(key: str) -> Runtime | None:
+    return runtimes.BY_KEY.get(key.partition("-")[0])
+
+
+def _current_conda(key: str) -> tuple[conda.Package, ...]:
+    return runtime.resolve() if (runtime := _runtime(key)) else ()
 
 
 def _patched(pins: Pins, recipe: Recipe) -> Pins:
-    return replace(pins, debian=recipe.resolve_debian())
+    return replace(pins, debian=recipe.resolve_debian(), conda=_current_conda(recipe.key))
 
 
-def _note_updates(file: Path, zygotes: list[Pins]) -> None:
+def _note_updates(file: Path, zygotes: dict[str, Pins]) -> None:
     try:
         # Zygotes that were pinned on different days may hold different versions of one package.
-        found = {u for pins in zygotes for u in debian.updates(rootfs.SUITE, pins.debian)}
+        found = {u for p in zygotes.values() for u in debian.updates(rootfs.SUITE, p.debian)}
+        newer = {n for k, p in zygotes.items() for n in conda.updates(p.conda, _current_conda(k))}
     except WalletError as error:
         note(f"{file} was not checked for security updates: {str(error).partition('. ')[0]}")
         return
@@ -113,28 +145,39 @@ def _note_updates(file: Path, zygotes: list[Pins]) -> None:
     for names, kind in ((security, "security updates"), (others, "other fixes")):
         if names:
             note(f"Debian has {kind} for packages that {file} pins: {', '.join(sorted(names))}")
-    if found:
+    if newer:
+        note(f"conda-forge has updates for packages that {file} pins: {', '.join(sorted(newer))}")
+    if found or newer:
         note("`wallet build --update-debian` takes them, and keeps the other packages")
 
 
-def _store(file: Path, zygotes: dict[str, Pins]) -> None:
-    document = {"version": _VERSION, "zygotes": {k: asdict(zygotes[k]) for k in sorted(zygotes)}}
+def _store(file: Path, zygotes: dict[str, Pins], chosen: Mapping[str, Runtime]) -> None:
+    document = {
+        "version": _VERSION,
+        "runtimes": {name: chosen[name].key for name in sorted(chosen)},
+        "zygotes": {key: asdict(zygotes[key]) for key in sorted(zygotes)},
+    }
     files.write(file, json.dumps(document, indent=2).encode() + b"\n", "lock file")
 
 
-def _load(file: Path) -> dict[str, Pins]:
+def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
+    """The pins by their zygote's key, and the runtimes by function if the file has them."""
     try:
         document = json.loads(read_text(file, _MAX_SIZE))
         if document["version"] != _VERSION:
             raise ValueError(f"it has version {document['version']!r}, not {_VERSION}")
-        return {
+        zygotes = {
             key: Pins(
                 tuple(Package(**_checked(package)) for package in pins["debian"]),
                 tuple(Wheel(**_checked(wheel)) for wheel in pins["wheels"]),
                 tuple(npm.Package(**_checked(package)) for package in pins.get("npm", [])),
+                tuple(conda.Package(**_checked(package)) for package in pins.get("conda", [])),
             )
             for key, pins in document["zygotes"].items()
         }
+        if "runtimes" not in document:
+            return zygotes, None
+        return zygotes, {name: runtimes.BY_KEY[key] for name, key in document["runtimes"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else "it is not laid out as a lock file"
         raise WalletError(

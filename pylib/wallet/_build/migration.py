@@ -17,7 +17,7 @@ from wallet._artifacts import archive, prebuilt
 from wallet._artifacts.archive import File, Folder, Link, Tree
 from wallet._artifacts.built import BuiltApp, Zygote
 from wallet._attestation.launch import firmware_measurement
-from wallet._build import cpython, firmware, io_trustlet, nodejs, rootfs, zygote
+from wallet._build import cpython, firmware, io_trustlet, nodejs, rootfs, runtimes, zygote
 from wallet._build.image import write_image
 from wallet._build.requirements import Requirements
 from wallet._errors import VerificationError, WalletError
@@ -65,11 +65,12 @@ def _remade(old: Zygote, libos: Path, scratch: Path) -> Zygote:
         start: Sequence[str] = ()
         if init.startswith(_PYTHON):
             # Debian's own compiles the bootstrap, since no program of the app may run out here.
-            python = cpython.install(zygote.Recipe(Requirements()).resolve_debian())
+            recipe = zygote.Recipe(Requirements(), runtime=runtimes.PYTHON_3_11)
+            python = cpython.install(recipe.resolve_debian(), ())
             tree = zygote.with_bootstrap(
                 _without(tree, _PYTHON_BOOTSTRAP), preload, python, bootstrap
             )
-            start = zygote.START
+            start = zygote.start_files(python)
         elif init.startswith(_NODE):
             # Otherwise a dependency has that name.
             if _content(tree, _NODE_INTERFACE) == _content(tree, f"{_NODE_BOOTSTRAP}/wallet.js"):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from wallet._build.conda import Package as CondaPackage
 from wallet._build.debian import Package as DebianPackage
 from wallet._build.npm import Package as NpmPackage
 from wallet._build.wheels import Wheel
@@ -16,6 +17,7 @@ class Pins:
     debian: tuple[DebianPackage, ...]
     wheels: tuple[Wheel, ...] = ()
     npm: tuple[NpmPackage, ...] = ()
+    conda: tuple[CondaPackage, ...] = ()
 
 
 class Recipe(Protocol):
@@ -23,7 +25,7 @@ class Recipe(Protocol):
 
     @property
     def key(self) -> str:
-        """A name for the packages that are asked for. It must not reveal a URL."""
+        """The runtime's key, a hyphen, and a hash of what else is asked for."""
 
     @property
     def has_own_sources(self) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wallet._artifacts import secrets
 from wallet._artifacts.built import Declared
-from wallet._build import config, handler_names, io_trustlet, nodejs, npm, zygote
+from wallet._build import config, handler_names, io_trustlet, lock, nodejs, npm, runtimes, zygote
 from wallet._build.function import Selection, select
 from wallet._build.requirements import read_requirements
 from wallet._build.rootfs import CERTIFICATES
@@ -36,6 +36,7 @@ class Source:
     name: str
     handler: str
     selection: Selection
+    runtime: runtimes.Runtime
     recipe: zygote.Recipe | nodejs.Recipe
     settings: config.Function
     blame: Blame
@@ -54,6 +55,20 @@ class Project:
     # More certificates for the I/O trustlet to trust, in PEM.
     roots: bytes = b""
     access: Access = field(default_factory=Access)
+
+
+@dataclass(frozen=True)
+class _App:
+    """The folder of an app, and the names of its functions."""
+
+    folder: Path
+    functions: Collection[str]
+
+    def folders(self, *paths: Path | None) -> list[Path]:
+        """The app's folders at and above `paths`, the nearest first."""
+        top = self.folder.resolve()
+        above = (each for p in paths if p for each in (p.resolve(), *p.resolve().parents))
+        return sorted((f for f in above if f.is_relative_to(top)), key=lambda f: -len(f.parts))
 
 
 def load(path: Path) -> Project:
@@ -81,7 +96,8 @@ def load(path: Path) -> Project:
         note(f"only {path.name} is packed; name its folder to use the {beside} there too")
     # A folder's name must not reach the measurement, so its function has a fixed one.
     name = re.sub(r"[^A-Za-z0-9._-]", "_", path.stem)[:64] if lone else "function"
-    source = _source(name, path, None, config.Function(), lambda _, problem: WalletError(problem))
+    app = None if lone else _App(path, [name])
+    source = _source(name, path, app, None, config.Function(), lambda _, text: WalletError(text))
     return Project(None if lone else path, config.PlatformTable(), [source])
 
 
@@ -133,12 +149,14 @@ def _configured(settings: config.Config, name: str, secret_files: Collection[Pat
         return path
 
     requirements = locate("requirements", function.requirements) if function.requirements else None
-    return _source(name, locate("path", function.path), requirements, function, blame, secret_files)
+    path, app = locate("path", function.path), _App(folder, settings.functions)
+    return _source(name, path, app, requirements, function, blame, secret_files)
 
 
 def _source(
     name: str,
     path: Path,
+    app: _App | None,
     requirements: Path | None,
     settings: config.Function,
     blame: Blame,
@@ -151,11 +169,19 @@ def _source(
         requirements = usual
     debian = [*settings.debian, CERTIFICATES] if settings.network else settings.debian
 
+    folders = app.folders(path, requirements) if app else []
+    pinned = lock.pinned_runtimes(app.folder / lock.FILE, name, app.functions) if app else set()
+    try:
+        language: runtimes.Language = "nodejs" if is_node else "python"
+        runtime = runtimes.choose(language, settings.runtime, folders, pinned, debian)
+    except WalletError as error:
+        raise (error if settings.runtime is None else blame("runtime", str(error))) from None
+
     recipe: zygote.Recipe | nodejs.Recipe
     in_zygote = []
     if not is_node:
         wheels = read_requirements(requirements)
-        recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage)
+        recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage, runtime)
     else:
         recipe = nodejs.Recipe(npm.read_dependencies(requirements), debian, settings.preload)
         in_zygote = ["node_modules"] if recipe.dependencies.names else []
@@ -168,7 +194,7 @@ def _source(
             "handler", f"{main} is left out: {selection.left_out.get(main, 'its folder is')}"
         )
     handler = settings.handler or f"{Path(main).stem}.handler"
-    return Source(name, handler, selection, recipe, settings, blame)
+    return Source(name, handler, selection, runtime, recipe, settings, blame)
 
 
 def _main(path: Path, handler: str | None, blame: Blame) -> str:

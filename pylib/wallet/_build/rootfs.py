@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Folder, Link, Tree, scan
-from wallet._build import debian
+from wallet._build import conda, debian
 from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
@@ -22,7 +22,10 @@ _PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase")
 # Only maintainer scripts use these, and none runs.
 _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
-_PACKERS = ("_artifacts/archive.py", "_build/image.py", "_build/rootfs.py", "_formats/manifest.py")
+_PACKERS = (
+    *("_artifacts/archive.py", "_build/conda.py", "_build/image.py", "_build/rootfs.py"),
+    "_formats/manifest.py",
+)
 _ENVIRONMENT = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
 MOUNT_POINTS: Tree = dict.fromkeys(("dev", "function", "proc", "sys", "tmp"), Folder())
 # What Debian's maintainer scripts, or an administrator, would have made.
@@ -74,7 +77,7 @@ def unpack(packages: Sequence[debian.Package], root: Path) -> None:
 
 def system(unpacked: Path) -> Tree:
     """The files of the packages in `unpacked`, and those that installing them would have added."""
-    root = scan(unpacked) | _SYSTEM
+    root = conda.for_zygote(scan(unpacked)) | _SYSTEM
     for library in _ALTERNATIVES:
         if f"{_LIBRARIES}/{library}" in root:
             root[f"{_LIBRARIES}/{library.partition('/')[2]}"] = Link(library)

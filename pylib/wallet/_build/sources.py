@@ -17,7 +17,7 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
     file = project.folder / lock_file.FILE if project.folder else None
     pins = lock_file.Lock(file, write=lock and file is not None, update=update)
     functions = {source.name: _function(source, pins) for source in project.functions}
-    pins.save()
+    pins.save({source.name: source.runtime for source in project.functions})
     platform = project.platform
     monitors = platform.measurements or (firmware_measurement(firmware.locate().igvm.read_bytes()),)
     io = None

@@ -16,15 +16,13 @@ from installer.sources import WheelFile
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wallet._build.cache import cached, content_key
-from wallet._build.cpython import SITE_PACKAGES, Interpreter
+from wallet._build.cpython import Interpreter
 from wallet._build.requirements import Requirements
 from wallet._errors import WalletError
 from wallet._system.progress import step
 from wallet._system.tools import run
 
 _SCHEME = {
-    "purelib": f"/{SITE_PACKAGES}",
-    "platlib": f"/{SITE_PACKAGES}",
     "headers": "/usr/local/include",
     "scripts": "/usr/local/bin",
     "data": "/usr/local",
@@ -78,8 +76,9 @@ def install(python: Interpreter, wheel: Wheel, requirements: Requirements) -> Pa
 
     def build(root: Path) -> None:
         file = download(python, wheel, requirements)
+        scheme = _SCHEME | dict.fromkeys(("purelib", "platlib"), f"/{python.site_packages}")
         destination = SchemeDictionaryDestination(
-            _SCHEME, "/usr/bin/python3", "posix", destdir=str(root)
+            scheme, f"/{python.program}", "posix", destdir=str(root)
         )
         with step(f"compiling {wheel.name}"):
             try:

@@ -1,17 +1,18 @@
-"""The Python zygote: Debian's CPython, wheels, and the bootstrap of zygotes/python."""
+"""The Python zygote: CPython, wheels, and the bootstrap of zygotes/python."""
 
 import json
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wallet._artifacts.archive import Link, Tree, scan
-from wallet._build import cpython, rootfs, wheels
+from wallet._build import cpython, rootfs, runtimes, wheels
 from wallet._build.cache import content_key
-from wallet._build.cpython import PROGRAM, SITE_PACKAGES, Interpreter
+from wallet._build.cpython import Interpreter
 from wallet._build.debian import Package
 from wallet._build.pins import Pins
 from wallet._build.requirements import Requirements
@@ -23,22 +24,13 @@ _OWN_WHEELS = ("cbor2", _CRYPTOGRAPHY, "cffi", "pycparser")
 _STORAGE_MODULES = ("_wallet.app_store", "_wallet.store.objects", "_wallet.store.tables")
 # The bootstrap's imports leave next to no garbage, so it turns the collector on after them.
 _MAIN = "import gc; gc.disable(); import _wallet.bootstrap; _wallet.bootstrap.main()"
-_ARGUMENTS = (f"/{PROGRAM}", "-Pc", _MAIN)
 _ENVIRONMENT = ("PYTHONDONTWRITEBYTECODE=1", "PYTHONUNBUFFERED=1", "PYTHONUTF8=1")
-_ALIASES: Tree = dict.fromkeys(("usr/bin/python", "usr/bin/python3"), Link("python3.11"))
-# Debian's hook for a crash reporter, which each start would compile and then search for.
-_CRASH_HOOK = "usr/lib/python3.11/sitecustomize.py"
+# What Debian's CPython brings along, and so wheels and `mimetypes` may count on under any.
+_BESIDE_CONDA = ("libexpat1", "media-types", "zlib1g")
+# Each start would run these: Debian's hook for a crash reporter, and conda-forge's for its tools.
+_START_HOOKS = ("sitecustomize.py", "site-packages/conda-site.pth")
 _START_MODULES = "_compat_pickle|contextlib|copyreg|datetime|enum|functools|keyword|operator"
 _START_MODULES += "|reprlib|struct|types|typing|warnings"
-START = (
-    PROGRAM,
-    r"lib/x86_64-linux-gnu/libexpat\.so.*",
-    r"usr/lib/python3.11/lib-dynload/(_json|_typing|mmap)\..*",
-    rf"usr/lib/python3.11/__pycache__/({_START_MODULES})\..*",
-    r"usr/lib/python3.11/(encodings|importlib)/__pycache__/(__init__|aliases|utf_8)\..*",
-    r"usr/lib/python3.11/(collections|json|re)/__pycache__/.*",
-    rf"{SITE_PACKAGES}/(_wallet|_wallet/api|_wallet/rehearsal|cbor2)/(__pycache__/.*|[^/]*\.so)",
-)
 _NOT_LIBRARIES = ("benchmarks", "doc", "docs", "examples", "test", "tests")
 
 
@@ -50,23 +42,25 @@ class Recipe:
     debian: Sequence[str] = ()
     preload: Sequence[str] | None = None
     storage: bool = False
+    runtime: runtimes.Runtime = runtimes.DEFAULT_PYTHON
 
     @property
     def key(self) -> str:
         parts = (self.requirements.wanted, self.requirements.constraints, self.debian)
         asked = [sorted(set(part)) for part in parts] + [["storage"]] * self.storage
-        return f"python3.11-{content_key(json.dumps(asked))}"
+        return f"{self.runtime.key}-{content_key(json.dumps(asked))}"
 
     @property
     def has_own_sources(self) -> bool:
         return bool(self.requirements.options) or any(r.url for r in self.requirements.parsed())
 
     def resolve_debian(self) -> tuple[Package, ...]:
-        return rootfs.resolve(["python3.11", *self.debian])
+        own = _BESIDE_CONDA if self.runtime.package else [self.runtime.name]
+        return rootfs.resolve([*own, *self.debian])
 
     def resolve(self) -> Pins:
-        packages = self.resolve_debian()
-        python = cpython.install(packages)
+        packages, runtime = self.resolve_debian(), self.runtime.resolve()
+        python = cpython.install(packages, runtime)
         constraints = [*self.requirements.constraints, _CBOR]
         chosen = wheels.resolve(python, replace(self.requirements, constraints=constraints))
         # Apart, because pip wants a hash on every requirement if the provider gave one on any.
@@ -77,26 +71,26 @@ class Recipe:
             constraints=["{}=={}".format(*parse_wheel_filename(wheel.file)) for wheel in chosen],
         )
         chosen += [wheel for wheel in wheels.resolve(python, missing) if wheel.name not in names]
-        return Pins(packages, wheels=tuple(sorted(chosen)))
+        return Pins(packages, wheels=tuple(sorted(chosen)), conda=runtime)
 
     def image(self, pins: Pins, libos: Path) -> Path:
+        python = cpython.install(pins.debian, pins.conda)
         key = content_key(
             *(Path(__file__), Path(wheels.__file__), _BOOTSTRAP),
-            cpython.install(pins.debian).root.name,
+            python.root.name,
             repr((pins.wheels, self.preload, self.storage, sorted(self._required()))),
         )
-        return rootfs.cached_image(key, libos, lambda scratch: self._root(pins, scratch), START)
+        return rootfs.cached_image(key, libos, partial(self._root, pins), start_files(python))
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
-        return cpython.install(pins.debian).precompile(folder)
+        return cpython.install(pins.debian, pins.conda).precompile(folder)
 
     def _required(self) -> set[str]:
         return {canonicalize_name(requirement.name) for requirement in self.requirements.parsed()}
 
     def _root(self, pins: Pins, scratch: Path) -> Tree:
-        python = cpython.install(pins.debian)
-        root = rootfs.system(python.root) | _ALIASES
-        root.pop(_CRASH_HOOK, None)
+        python = cpython.install(pins.debian, pins.conda)
+        root = _system(python)
         required, guessed = self._required(), set[str]()
         for wheel in pins.wheels:
             # The provider's index need not have the bootstrap's wheels.
@@ -104,13 +98,38 @@ class Recipe:
             files = wheels.install(python, wheel, Requirements() if own else self.requirements)
             root |= scan(files)
             if wheel.name in required:
-                guessed.update(_top_level_modules(files / SITE_PACKAGES))
+                guessed.update(_top_level_modules(files / python.site_packages))
         # A guess may fail to import; what the provider lists must not.
         preload = [f"{name}?" for name in sorted(guessed)] if self.preload is None else self.preload
         preload = [*preload, *_STORAGE_MODULES] if self.storage else preload
         if self.preload is None and _CRYPTOGRAPHY in required:
             preload = [*preload, "_wallet.store.sealing?"]  # for `wallet.state`
         return with_bootstrap(root, preload, python, scratch)
+
+
+def start_files(python: Interpreter) -> tuple[str, ...]:
+    """Patterns for the files that each start of `python` and the bootstrap reads."""
+    library, own = python.library, "_wallet|_wallet/api|_wallet/rehearsal|cbor2"
+    return (
+        python.program,
+        r"lib/x86_64-linux-gnu/libexpat\.so.*",
+        rf"{library}/lib-dynload/(_json|_typing|mmap)\..*",
+        rf"{library}/__pycache__/({_START_MODULES})\..*",
+        rf"{library}/(encodings|importlib)/__pycache__/(__init__|aliases|utf_8)\..*",
+        rf"{library}/(collections|json|re)/__pycache__/.*",
+        rf"{python.site_packages}/({own})/(__pycache__/.*|[^/]*\.so)",
+    )
+
+
+def _system(python: Interpreter) -> Tree:
+    """The files of `python` and of Debian, with the names by which scripts call it."""
+    root = rootfs.system(python.root)
+    for hook in _START_HOOKS:
+        root.pop(f"{python.library}/{hook}", None)
+    link = Link(f"/{python.program}")
+    names = ("python", "python3", f"python{python.version}")
+    # A package of Debian's may bring its own python3, which its scripts then need.
+    return {f"{folder}/bin/{n}": link for folder in ("usr", "usr/local") for n in names} | root
 
 
 def _top_level_modules(site_packages: Path) -> Iterable[str]:
@@ -122,10 +141,11 @@ def _top_level_modules(site_packages: Path) -> Iterable[str]:
 
 def with_bootstrap(root: Tree, preload: Sequence[str], python: Interpreter, scratch: Path) -> Tree:
     """The packages' files `root` and Wallet's own, which `python` compiles in `scratch`."""
-    package = scratch / SITE_PACKAGES / _BOOTSTRAP.name
+    package = scratch / python.site_packages / _BOOTSTRAP.name
     for source in (*_BOOTSTRAP.glob("*.py"), *_BOOTSTRAP.glob("*/*.py")):
         target = package / source.relative_to(_BOOTSTRAP)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
     python.precompile(scratch)
-    return root | rootfs.startup(_ARGUMENTS, _ENVIRONMENT, preload) | scan(scratch)
+    arguments = (f"/{python.program}", "-Pc", _MAIN)
+    return root | rootfs.startup(arguments, _ENVIRONMENT, preload) | scan(scratch)

@@ -77,7 +77,9 @@ def test_a_lock_file_still_pins_each_zygote_and_is_left_as_it_is(tmp_path, monke
     monkeypatch.setattr(debian, "resolve", lambda *_: pytest.fail("a zygote is resolved anew"))
     monkeypatch.setattr(debian, "updates", lambda *_: [])
     lock = Lock(folder / "wallet.lock", write=True, update=False)
-    score, greet, kept = (lock.pins(source.recipe) for source in project.load(folder).functions)
+    sources = project.load(folder).functions
+    assert [source.runtime.name for source in sources] == ["python3.11", "nodejs18", "python3.11"]
+    score, greet, kept = (lock.pins(source.recipe) for source in sources)
     assert [wheel.name for wheel in score.wheels] == ["example-one", "example-two"]
     assert [package.release for package in greet.npm] == ["@example/three@3.0.0"]
     assert [asdict(package) for package in kept.debian] == [
@@ -88,7 +90,7 @@ def test_a_lock_file_still_pins_each_zygote_and_is_left_as_it_is(tmp_path, monke
             "path": "pool/main/e/example-python/example-python_1.0-1+deb12u1_amd64.deb",
         }
     ]
-    lock.save()
+    lock.save({source.name: source.runtime for source in sources})
     assert (folder / "wallet.lock").read_bytes() == (RELEASED / "project/wallet.lock").read_bytes()
 
 

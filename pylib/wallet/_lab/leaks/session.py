@@ -35,9 +35,9 @@ def trace(source: Source, lock: Lock, events: Sequence[Any], timeout: float) -> 
     if not isinstance(recipe, zygote.Recipe):
         raise WalletError("`wallet leaks` follows Python functions only")
     pins = lock.pins(recipe)
-    python = cpython.install(pins.debian)
+    python = cpython.install(pins.debian, pins.conda)
     installed = [wheels.install(python, wheel, recipe.requirements) for wheel in pins.wheels]
-    libraries = [root / cpython.SITE_PACKAGES for root in installed]
+    libraries = [root / python.site_packages for root in installed]
     libraries += [python.root / "usr/lib/python3/dist-packages", cpython.SOURCES]
 
     with tempfile.TemporaryDirectory() as name:

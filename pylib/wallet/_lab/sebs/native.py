@@ -76,9 +76,9 @@ def python(recipe: Recipe, folder: Path, source: str, *arguments: str | Path) ->
     """What `source` prints when run in `folder` by the Python of the zygote `recipe`."""
     assert isinstance(recipe, zygote.Recipe)
     pins = _pins(recipe)
-    interpreter = cpython.install(pins.debian)
+    interpreter = cpython.install(pins.debian, pins.conda)
     roots = (wheels.install(interpreter, wheel, recipe.requirements) for wheel in pins.wheels)
-    path = [str(root / cpython.SITE_PACKAGES) for root in roots]
+    path = [str(root / interpreter.site_packages) for root in roots]
     path += [str(interpreter.root / "usr/lib/python3/dist-packages"), str(folder)]
     script = f"import sys; sys.path += {path!r}\n{source}"
     return run(*interpreter.command("-c", script, *arguments), cwd=folder, env=_NO_PROXY)
@@ -92,7 +92,8 @@ class Native:
         self._benchmark = benchmark
         # The Python function's, whatever the language: its programs also make the inputs.
         self._recipe = _recipe(suite.benchmark(benchmark.name))
-        debian = cpython.install(_pins(self._recipe).debian)
+        pins = _pins(self._recipe)
+        debian = cpython.install(pins.debian, pins.conda)
         self._ffmpeg = [*debian.loader(), str(debian.root / "usr/bin/ffmpeg")]
 
     def python(self, source: str, *arguments: str | Path) -> None:

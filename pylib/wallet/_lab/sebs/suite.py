@@ -105,7 +105,7 @@ def root() -> Path:
 
     def unpack(folder: Path) -> None:
         pins = Lock(None, write=False, update=False).pins(Recipe(Requirements()))
-        file = wheels.download(cpython.install(pins.debian), _WHEEL, Requirements())
+        file = wheels.download(cpython.install(pins.debian, pins.conda), _WHEEL, Requirements())
         with zipfile.ZipFile(file) as wheel:
             wheel.extractall(folder)
 
