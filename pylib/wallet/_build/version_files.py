@@ -18,7 +18,7 @@ _MAX_LENGTH = 256
 _LONG_TERM = {"hydrogen": "18", "iron": "20", "jod": "22", "krypton": "24", "*": "*"}
 # Every series that a project could mean, the newest first.
 _SERIES: dict[str, list[tuple[int, ...]]] = {
-    "python": [(3, minor) for minor in range(30, -1, -1)] + [(2, 7)],
+    "python": [*((3, minor) for minor in range(30, -1, -1)), (2, 7)],
     "nodejs": [(major,) for major in range(40, -1, -1)],
 }
 
