@@ -15,7 +15,7 @@ from typing import Any, Self
 from wallet import hooks, objects, secrets, state  # noqa: F401
 from wallet._errors import WalletError
 from wallet._formats.policy import MAX_BODY
-from wallet._local import modules, requests, runtime, services
+from wallet._local import lambda_setup, modules, requests, runtime, services
 
 __all__ = ["UnprotectedWallet", "provide_storage"]
 
@@ -45,6 +45,7 @@ class UnprotectedWallet:
     def __enter__(self) -> Self:
         self._cleanup.enter_context(services.serving(self._services))
         self._cleanup.enter_context(modules.storage_provided())
+        self._cleanup.enter_context(lambda_setup.logging_set_up())
         self._cleanup.enter_context(self._loaded)
         self._cleanup.enter_context(requests.without_input(MAX_BODY))
         return self
@@ -74,6 +75,7 @@ class UnprotectedWallet:
         with self._active().running(None), requests.none():
             self._loaded.close()
             runtime.api.hooks._forget()
+            runtime.logs.configure()
             module = self._loaded.enter_context(modules.imported(path))
             runtime.api.hooks._run_before()
         runtime.api.hooks._run_after()

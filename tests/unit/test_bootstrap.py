@@ -44,7 +44,7 @@ def serve(interpreter, tmp_path_factory):
         base |= {"function/.wallet/function.json": json.dumps(description)}
         base |= {"dev/wallet/function": "", "dev/wallet/request": b"\0" + cbor2.dumps(event)}
         base |= {
-            "dev/wallet/context": bytes(16),
+            "dev/wallet/context": bytes(4096),
             "dev/wallet/snapshot": "",
             "dev/wallet/restarted": "",
         }
@@ -228,6 +228,7 @@ def test_a_traceback_has_the_frames_of_the_function_and_no_others(serve):
     [
         ("def handler(event)", "SyntaxError: expected ':'"),
         ("def main(event): pass", "function.py has no function handler(event) (it defines main)"),
+        ("import boto3", "add boto3 to the function's requirements.txt"),
         ("handler = 3", "handler in function.py is not a function"),
         ("def handler(): pass", "handler() must take (event) or (event, context)"),
         ("def handler(event): raise SystemExit(3)", "SystemExit: 3"),

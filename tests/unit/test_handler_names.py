@@ -19,6 +19,7 @@ def _load(folder, handler, files, path="."):
         ("my-src/deep/app.handler", ["my-src/deep/app/__init__.py"]),
         ("src/app.handler", ["src/app.mjs"]),
         ("src.app.handler", ["src/app.js", "src.js"]),
+        ("api.handler", ["api/index.js"]),
         ("index.a.b", ["index.cjs"]),
         ("v1.2/index.a.$b", ["v1.2/index.js", "v1/2/index/a.js"]),
     ],

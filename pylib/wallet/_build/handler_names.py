@@ -16,12 +16,13 @@ def files(handler: str) -> list[str]:
             f'{handler!r:.100} is not MODULE.FUNCTION, such as "app.handler" or "src/app.handler"'
         )
     folder, slash, name = handler.rpartition("/")
-    dotted = module(handler)
-    # In Node.js, what follows the first dot may be a path among the exports, as in index.a.b.
-    scripts = [*([] if slash else [dotted]), folder + slash + name.partition(".")[0]]
+    dotted, parts = module(handler), name.split(".")
+    # In Node.js a dot may also lead into the exports, as in index.a.b. The longest module wins.
+    scripts = [folder + slash + "/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+    endings = (*nodejs.SUFFIXES, "/index.js")
     return [
         *(f"{dotted}.py", f"{dotted}/__init__.py"),
-        *(script + suffix for script in dict.fromkeys(scripts) for suffix in nodejs.SUFFIXES),
+        *(script + ending for script in scripts for ending in endings),
     ]
 
 
@@ -30,7 +31,7 @@ def find(folder: Path, handler: str) -> str:
     candidates = files(handler)
     if found := next((file for file in candidates if (folder / file).is_file()), None):
         return found
-    script = candidates[-1].rpartition(".")[0]
+    script = candidates[-1].removesuffix("/index.js")
     for source in (f"{script}.ts", f"{script}.mts"):
         if (folder / source).is_file():
             raise WalletError(

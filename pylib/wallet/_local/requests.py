@@ -72,7 +72,7 @@ def serve(
     listing = b"".join(exchange._ENTRY.pack(kind, len(data)) for kind, data in inputs)
     device = _Device(inputs)
     try:
-        with _request(device):
+        with _request(device, context=lambda: (call.id, call.caller)):
             arguments = [exchange.begin(listing, description)]
             if handlers._takes_context(handler, name):
                 arguments.append(handlers.Context(description, call.id, call.caller))
@@ -88,7 +88,7 @@ def serve(
 @contextmanager
 def without_input(max_object: int) -> Iterator[None]:
     """A request for a test's own code."""
-    with _request(_Device([]), _description={"max_object": max_object}):
+    with _request(_Device([]), _description={"max_object": max_object}, context=lambda: ("", None)):
         yield
 
 
@@ -109,6 +109,7 @@ def _request(device: _Device, **state: Any) -> Iterator[None]:
         yield
     finally:
         vars(exchange).update(before)
+        handlers.forget_trace()
 
 
 def _pages(length: int) -> mmap.mmap:

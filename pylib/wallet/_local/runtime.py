@@ -10,7 +10,17 @@ from typing import ParamSpec, TypeVar
 
 from wallet._local import services
 
-__all__ = ["PROVIDED", "api", "exchange", "failures", "handlers", "importer", "nosql", "storage"]
+__all__ = [
+    "PROVIDED",
+    "api",
+    "exchange",
+    "failures",
+    "handlers",
+    "importer",
+    "logs",
+    "nosql",
+    "storage",
+]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -37,7 +47,7 @@ _add_package("_wallet", _SOURCES / "zygotes/python/_wallet")
 _add_package("_wallet.store", _PACKAGE / "_sealed_store")
 _app_store = sys.modules["_wallet.app_store"] = ModuleType("_wallet.app_store")
 
-from _wallet import api, exchange, failures, handlers, importer  # noqa: E402
+from _wallet import api, exchange, failures, handlers, importer, logs  # noqa: E402
 from _wallet.store import sealing  # noqa: E402
 from _wallet.store.memory import Memory  # noqa: E402
 from _wallet.store.store import Store  # noqa: E402

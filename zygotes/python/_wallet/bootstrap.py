@@ -7,6 +7,7 @@ copy of it. Whatever can be done before a seal is, since every copy then has it 
 import gc
 import os
 import sys
+import time
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CoroutineType
@@ -20,6 +21,7 @@ from _wallet import (
     forking,
     handlers,
     importer,
+    logs,
     renewal,
     values,
     watch,
@@ -51,6 +53,7 @@ def main(root: str = "") -> None:
     listed = importer.read(f"{root}/etc/wallet/preload").decode().split()
     preloaded = [name for name in listed if name not in plan.unloaded]
     importer.observe()
+    logs.install()
     entropy.install()
     forking.install()
     watch.start(device, f"{root}/function")
@@ -68,8 +71,11 @@ def main(root: str = "") -> None:
     is_unfinished = start.is_unfinished
     _prepare_to_seal()
 
+    # When the request began, if it has had work to do ahead of the handler.
+    began = None
     if is_unfinished:
         os.write(device, b"s")
+        began = time.monotonic()
         renewal.run(renewals)
         renewals = []
         start.finish()
@@ -83,9 +89,9 @@ def main(root: str = "") -> None:
         elif request == exchange.TRIAL:
             exchange.end(exchange.answer_with({"notices": [*plan.notices.values()]}))
         else:
-            _serve(function, request, parent, restores=bool(hooks._after))
+            _serve(function, request, parent, bool(hooks._after), began)
         # Only a function that keeps its state gets here, and then with its next request.
-        renewals = entropy.shared
+        renewals, began = entropy.shared, None
         if app_store := sys.modules.get("_wallet.app_store"):
             app_store.disconnect()
 
@@ -124,6 +130,9 @@ def _rehearse(parent: int) -> None:
         watch.faults()
         exchange.rehearse()
         _serve(function, b"\0" + event, parent)
+        exchange.rehearse()
+        _serve(Function(lambda *_: None, True, function.description), b"\0" + event, parent)
+    handlers.forget_trace()
 
 
 def _grow_heap() -> None:
@@ -160,15 +169,25 @@ def _flush() -> None:
             continue
 
 
-def _serve(function: Function, request: bytes, parent: int, restores: bool = False) -> str | None:
+def _serve(
+    function: Function,
+    request: bytes,
+    parent: int,
+    restores: bool = False,
+    began: float | None = None,
+) -> str | None:
     """Answer `request`, and give the cause if that was a failure."""
     cause = None
     try:
         if restores:
+            began = time.monotonic() if began is None else began
             hooks._run_after()
         event = exchange.begin(request, function.description)
         if function.takes_context:
-            result = function.handler(event, Context(function.description, *exchange.context()))
+            request_id, caller = exchange.context()
+            spent = 0 if began is None else time.monotonic() - began
+            context = Context(function.description, request_id, caller, spent)
+            result = function.handler(event, context)
         else:
             result = function.handler(event)
         if type(result) is CoroutineType:

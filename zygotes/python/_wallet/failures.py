@@ -10,6 +10,11 @@ _HIDDEN = (os.path.dirname(__file__) + "/", "<frozen importlib")
 _MAX_PUBLIC = (64 << 10) - 1
 # What a caller is told of a function that could not be imported or warmed up.
 IMPORT_FAILED = "ImportError"
+# The modules that a function on Lambda has without asking, and the package of each.
+_IN_LAMBDA = {
+    **{name: name for name in ("boto3", "botocore", "s3transfer", "jmespath", "urllib3", "six")},
+    **{"dateutil": "python-dateutil", "simplejson": "simplejson", "awslambdaric": "awslambdaric"},
+}
 _failed_preloads: dict[str, str] = {}
 
 
@@ -53,6 +58,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, Failure):
         return str(error)
     text = _traceback(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _IN_LAMBDA:
+        text += (
+            f"\nLambda's runtime includes {error.name}, and Wallet's does not: add "
+            f"{_IN_LAMBDA[error.name]} to the function's requirements.txt or pyproject.toml"
+        )
     return text + "".join(
         f"\n\nThe zygote had already failed to import {name}, which may be the cause:\n{first}"
         for name, first in _failed_preloads.items()

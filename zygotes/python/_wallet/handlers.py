@@ -8,14 +8,19 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from _wallet import importer
+from _wallet import importer, logs
 from _wallet.failures import Failure
 
 # As in `inspect`, which is slow to import.
 _CO_VARARGS, _CO_COROUTINE = 0x4, 0x80
 _decode = json.JSONDecoder().raw_decode
 _REHEARSAL_FOLDER = f"{os.path.dirname(__file__)}/rehearsal"
-_REHEARSAL = b'{"version": 1, "handler": "_wallet_rehearsal.handler", "timeout": 1.0, "warmup": []}'
+_REHEARSAL = b"""{"version": 1, "handler": "_wallet_rehearsal.handler", "timeout": 1.0,
+    "warmup": [], "name": "", "memory": 0}"""
+_TRACE = os.environ.encodekey("_X_AMZN_TRACE_ID")
+# Through `os.environ` itself, setting a variable would add a tenth to an empty request.
+_VARIABLES = vars(os.environ)["_data"]
+_encode = str if os.name == "nt" else str.encode
 
 
 class Function(NamedTuple):
@@ -26,23 +31,62 @@ class Function(NamedTuple):
     description: dict[str, Any]
 
 
+class Identity:
+    """The Amazon Cognito identity of a caller, who has none here."""
+
+    cognito_identity_id = cognito_identity_pool_id = None
+
+    def __repr__(self) -> str:
+        return "CognitoIdentity([cognito_identity_id=None,cognito_identity_pool_id=None])"
+
+
+_NO_IDENTITY = Identity()
+
+
 class Context:
     """The second argument of a handler: AWS Lambda's, and the caller's name."""
 
-    function_version = "$LATEST"
-    invoked_function_arn = log_group_name = log_stream_name = ""
-    identity = client_context = None
-
-    def __init__(self, description: dict[str, Any], request: str, caller: str | None) -> None:
-        self.caller = caller
+    def __init__(
+        self, description: dict[str, Any], request: str, caller: str | None, spent: float = 0
+    ) -> None:
+        """`spent` is how many seconds of its limit the request has used."""
+        # An archive of an earlier Wallet has neither variables nor an ARN.
+        variables = description.get("env", {})
+        self.aws_request_id = request
+        self.log_group_name = variables.get("AWS_LAMBDA_LOG_GROUP_NAME", "")
+        self.log_stream_name = variables.get("AWS_LAMBDA_LOG_STREAM_NAME", "")
         self.function_name = description["name"]
         self.memory_limit_in_mb = str(description["memory"] >> 20)  # Lambda's is a string too
-        self.aws_request_id = request
-        self._deadline = time.monotonic() + description["timeout"]
+        self.function_version = "$LATEST"
+        self.invoked_function_arn = description.get("arn", "")
+        self.client_context = self.tenant_id = None
+        self.identity = _NO_IDENTITY
+        self.caller = caller
+        # X-Ray's SDK logs a warning or an error for each call that it sees outside a trace.
+        trace = f"Root=1-{request[:8]}-{request[8:]};Parent={request[16:]};Sampled=0"
+        _VARIABLES[_TRACE] = _encode(trace)
+        self._deadline = time.monotonic() + description["timeout"] - spent
 
     def get_remaining_time_in_millis(self) -> int:
         """The time until the function's limit."""
         return max(0, int((self._deadline - time.monotonic()) * 1000))
+
+    def log(self, msg: object) -> None:
+        """Add `msg` to the log as it is."""
+        sys.stdout.write(str(msg))
+
+    def w3c(self) -> dict[str, str]:
+        """The trace context of the request, which has none here."""
+        return {}
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value}" for name, value in vars(self).items() if name[0] != "_")
+        return f"LambdaContext([{','.join(fields)}])"
+
+
+def forget_trace() -> None:
+    """Undo what a `Context` has put in the environment."""
+    _VARIABLES.pop(_TRACE, None)
 
 
 def describe(folder: str) -> dict[str, Any]:
@@ -73,6 +117,7 @@ def _describe(text: bytes) -> dict[str, Any]:
 def load(folder: str, description: dict[str, Any]) -> Function:
     """Import the function in `folder`."""
     module_name, _, name = description["handler"].replace("/", ".").rpartition(".")
+    logs.configure()
     module = importer.import_handler_module(folder, module_name)
 
     if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
@@ -100,27 +145,4 @@ def _takes_context(handler: Callable[..., Any], name: str) -> bool:
         is_plain = not (code.co_kwonlyargcount or code.co_flags & _CO_VARARGS)
         if is_plain and code.co_argcount in (1, 2):
             return code.co_argcount == 2
-    inspect = importer.standard("inspect")
-    try:
-        signature = inspect.signature(handler)
-    except ValueError:  # some built-in functions have none
-        return False
-    # A decorator may add or supply arguments, so what it exposes has the last word.
-    try:
-        outer = inspect.signature(handler, follow_wrapped=False)
-    except ValueError:  # it is native, as functools.cache is
-        outer = signature
-    counts = (2, 1) if list(signature.parameters)[1:2] == ["context"] else (1, 2)
-    for signatures in ((signature, outer), (outer,)):
-        for count in counts:
-            if all(_accepts(each.bind, count) for each in signatures):
-                return count == 2
-    raise Failure(f"{name}{signature} must take (event) or (event, context)")
-
-
-def _accepts(bind: Callable[..., object], count: int) -> bool:
-    try:
-        bind(*range(count))
-    except TypeError:
-        return False
-    return True
+    return bool(importer.standard("_wallet.arguments").takes_context(handler, name))

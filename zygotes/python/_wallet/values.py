@@ -2,6 +2,7 @@
 
 import _pickle
 import marshal
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import cbor2
 
 _MAX_DEPTH = 200
 _BIGNUM_TAGS = (2, 3)
+_KEY = "a key"
 _SCALARS = (type(None), int, float, str, bytes, bytearray, memoryview)
 _ALWAYS_PLAIN = (bool, int, float)
 _TAG_BYTES = bytes(range(0xC0, 0xDC))
@@ -35,9 +37,7 @@ def encode(result: Any) -> bytes:
         # It passes a result that holds itself, which cbor2 refuses.
         has_views = _may_have_views(result, marshal.dumps(result))
     except ValueError:
-        if fault := _fault(result, "result", 0):
-            raise ValueError(fault) from None
-        has_views = True
+        result, has_views = _plain(result), True
     try:
         data = cbor2.dumps(result, encoders=_ENCODERS) if has_views else cbor2.dumps(result)
         # Native code checks a good result; Python walks only a bad one. One that is short and has
@@ -45,7 +45,8 @@ def encode(result: Any) -> bytes:
         if len(data) > _MAX_DEPTH or len(data.translate(None, _TAG_BYTES)) < len(data):
             cbor2.loads(data, semantic_decoders=_NoTags(), max_depth=_MAX_DEPTH)
     except (cbor2.CBORError, ValueError, RecursionError) as error:
-        raise ValueError(_fault(result, "result", 0) or str(error)) from None
+        _plain(result)
+        raise ValueError(str(error)) from None
     return data
 
 
@@ -60,21 +61,67 @@ def _may_have_views(result: Any, marshalled: bytes) -> bool:
     return False
 
 
-def _fault(value: Any, place: str, depth: int) -> str | None:
-    """What keeps `value`, which is at `place`, from being encoded."""
+class _Unfit(Exception):
+    """A value that has no plain form, and the steps that lead to it, from the inside out."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.steps: list[str] = []
+
+
+def _plain(result: Any) -> Any:
+    """`result` with what Lambda's JSON takes beside plain values converted as it does."""
+    try:
+        return _convert(result, 0)
+    except _Unfit as unfit:
+        place = "result"
+        for step in reversed(unfit.steps):
+            place = f"a key of {place}" if step == _KEY else place + step
+        raise ValueError(f"{place} {unfit.problem}") from None
+
+
+def _convert(value: Any, depth: int, is_key: bool = False) -> Any:
     if isinstance(value, _SCALARS):
-        return None
+        return value
     if depth >= _MAX_DEPTH:
-        return f"it holds itself, or is nested over {_MAX_DEPTH} deep"
-    if isinstance(value, Mapping):
-        parts = [(f"a key of {place}", key) for key in value]
-        parts += [(f"{place}[{key!r:.40}]", item) for key, item in value.items()]
-    elif isinstance(value, Sequence):
-        parts = [(f"{place}[{index}]", item) for index, item in enumerate(value)]
-    else:
-        kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-        return f"{place} has the type {kind}; use dicts, lists, strings, bytes and numbers"
-    for inner, item in parts:
-        if fault := _fault(item, inner, depth + 1):
-            return fault
-    return None
+        raise ValueError(f"it holds itself, or is nested over {_MAX_DEPTH} deep")
+    if not is_key:
+        # No result has one unless something has imported that module.
+        if isinstance(value, getattr(sys.modules.get("_decimal"), "Decimal", ())):
+            return _number(value)
+        # A named tuple, or a row of SQLAlchemy's.
+        if callable(getattr(type(value), "_asdict", None)):
+            value = value._asdict()
+    key: Any = _KEY
+    try:
+        if isinstance(value, Mapping):
+            for inner in value:
+                _convert(inner, depth + 1, is_key=True)
+            members = {}
+            for key, item in value.items():
+                members[key] = _convert(item, depth + 1, is_key)
+            return members
+        if isinstance(value, Sequence):
+            items = []
+            for key, item in enumerate(value):  # noqa: B007, since a failure names it
+                items.append(_convert(item, depth + 1, is_key))
+            return items
+    except _Unfit as unfit:
+        unfit.steps.append(key if key is _KEY else f"[{key!r:.40}]")
+        raise
+    kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+    if kind in ("generator", "async_generator"):
+        raise _Unfit(f"has the type {kind}, and Wallet has no streamed replies; return a list")
+    raise _Unfit(f"has the type {kind}; use dicts, lists, strings, bytes and numbers")
+
+
+def _number(decimal: Any) -> int | float:
+    """What a reader of JSON makes of the digits of `decimal`, but exact if that is whole."""
+    if not decimal.is_finite():
+        return float("nan") if decimal.is_nan() else float(decimal)
+    if decimal.as_tuple().exponent == 0:
+        return int(decimal)
+    if abs(nearest := float(decimal)) == float("inf"):
+        raise _Unfit("is a Decimal that is too large for a float")
+    is_rounded_whole = abs(nearest) >= 1 << 53 and decimal == int(decimal) != nearest
+    return int(decimal) if is_rounded_whole else nearest
