@@ -67,7 +67,7 @@ JSON_LINES = [
     | {"level": "WARNING", "message": {"left": 2}, "logger": "shop", "item": "tea", "set": "{1}"},
     _START
     | {"level": "ERROR", "message": "lost", "errorType": "KeyError", "errorMessage": "'key'"}
-    | {"location": "function.py:handler:15", "stackTrace": [_TRACEBACK]},
+    | {"location": "function.py:handler:17", "stackTrace": [_TRACEBACK]},
 ]
 JSON_VARIABLES = {"AWS_LAMBDA_LOG_FORMAT": "JSON", "AWS_LAMBDA_LOG_LEVEL": "TRACE"}
 
