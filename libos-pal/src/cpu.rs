@@ -60,15 +60,39 @@ impl Vectors {
 
     /// Makes what a signal frame holds the running program's state, less any invalid bits.
     pub fn import(mut area: [u8; Self::SIZE], context: &mut Context) {
-        let enabled: u32;
-        // SAFETY: reads XCR0, which exists wherever XSAVE does.
-        unsafe { asm!("xgetbv", in("ecx") 0, out("eax") enabled, out("edx") _) };
-        area[HEADER] &= (enabled & COMPONENTS) as u8;
+        area[HEADER] &= Layout::components() as u8;
         area[HEADER + 1..HEADER_END].fill(0);
         area[MXCSR + 2..MXCSR + 4].fill(0);
         let xmm = context.xmm.as_flattened_mut();
         xmm.copy_from_slice(&area[XMM..XMM + 256]);
         Self(area).load();
+    }
+}
+
+/// How much of [`Vectors`] this processor uses.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub components: u32,
+    pub size: usize,
+}
+
+impl Layout {
+    fn components() -> u32 {
+        let enabled: u32;
+        // SAFETY: reads XCR0, which exists wherever XSAVE does.
+        unsafe { asm!("xgetbv", in("ecx") 0, out("eax") enabled, out("edx") _) };
+        enabled & COMPONENTS
+    }
+
+    /// This is slow, since the gate answers each CPUID.
+    pub fn find() -> Self {
+        let components = Self::components();
+        let ends = (2..8).filter(|n| components >> n & 1 != 0).map(|n| {
+            let place = core::arch::x86_64::__cpuid_count(0xd, n);
+            place.ebx as usize + place.eax as usize
+        });
+        let size = ends.fold(HEADER_END, usize::max).min(Vectors::SIZE);
+        Self { components, size }
     }
 }
 

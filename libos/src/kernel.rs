@@ -1,6 +1,6 @@
 //! The state that all processes of a trustlet share.
 
-use wallet_libos_pal::Pal;
+use wallet_libos_pal::{Pal, cpu};
 
 use crate::clock::Clock;
 use crate::file::Terminals;
@@ -22,6 +22,7 @@ pub struct Kernel {
     pub pal: &'static dyn Pal,
     pub request: &'static Request,
     pub clock: Clock,
+    pub vectors: cpu::Layout,
     pub holdings: Holdings,
     pub scheduler: Scheduler,
     /// By process id, zombies included.
@@ -43,6 +44,7 @@ impl Kernel {
             pal,
             request,
             clock: Clock::new(),
+            vectors: cpu::Layout::find(),
             holdings: Holdings::new(pal),
             scheduler: Scheduler::default(),
             processes: RefCell::default(),

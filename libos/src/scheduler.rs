@@ -195,8 +195,8 @@ fn idle(kernel: &Kernel, deadline: u64) {
 fn run_slice(thread: &Rc<Thread>) {
     let kernel = thread.kernel;
     while delivery::prepare_to_run(thread) {
-        thread.memory().activate();
-        let trap = kernel.pal.run(&mut thread.context.borrow_mut());
+        let program = || kernel.pal.run(&mut thread.context.borrow_mut());
+        let trap = thread.memory.borrow().host(program);
         match trap {
             Trap::Tick => return,
             Trap::Fault(fault) => delivery::fault(thread, fault),

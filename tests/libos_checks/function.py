@@ -1,5 +1,6 @@
 """Runs one check of the LibOS. Each asserts what Linux does, but for those in `differences`."""
 
+import of_controls
 import of_differences
 import of_files
 import of_memory
@@ -7,9 +8,8 @@ import of_sockets
 import of_tasks
 import of_terminals
 
-MODULES = {
-    m.__name__: m for m in (of_differences, of_files, of_memory, of_sockets, of_tasks, of_terminals)
-}
+_ALL = (of_controls, of_differences, of_files, of_memory, of_sockets, of_tasks, of_terminals)
+MODULES = {module.__name__: module for module in _ALL}
 
 
 def handler(event):

@@ -6,12 +6,16 @@ import os
 import random
 import resource
 import shutil
+import signal
 import socket
 import struct
 import threading
 import time
 from pathlib import Path
 
+from machine_code import function
+from of_controls import ALLOW, RETURN, install
+from of_memory import MAP_FIXED, place
 from support import fails, fork, syscall, wait
 
 
@@ -36,6 +40,34 @@ def check_a_private_mapping_of_a_deleted_file_cannot_grow():
     assert syscall(25, start, 4096, 8192, 1) == "ENOMEM"
     path.write_bytes(b"y" * 8192)
     assert syscall(25, start, 4096, 8192, 1) == "ENOMEM"
+
+
+def check_addresses_are_said_not_to_be_random():
+    assert syscall(135, 0xFFFF_FFFF) == 0x4_0000
+
+
+def check_a_process_cannot_have_a_shared_page_at_two_addresses():
+    os.ftruncate(file := os.memfd_create(""), 8192)
+    start, fixed = place(4096, file), mmap.MAP_SHARED | MAP_FIXED
+    assert syscall(9, start, 4096, mmap.PROT_READ, fixed, file, 0) == start
+    assert syscall(9, start + 4096, 4096, mmap.PROT_READ, fixed, file, 0) == "EINVAL"
+    assert syscall(9, 0, 4096, mmap.PROT_READ, mmap.MAP_SHARED, file, 0) == "EINVAL"
+    with mmap.mmap(file, 4096, offset=4096):
+        assert syscall(9, start, 4096, mmap.PROT_READ, fixed, file, 4096) == "EINVAL"
+    assert syscall(25, start, 4096, 8192, 1) == "ENOMEM"
+
+
+# A container's first process may have set this on Linux.
+def check_a_filter_needs_no_new_privileges():
+    assert install((RETURN, ALLOW)) == "EACCES"
+
+
+def check_strict_seccomp_allows_little():  # Linux refuses it under a container's filter
+    def confined(number):
+        # prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT), then the call in RDX with 7
+        function("b89d000000 0f05 89d0 bf07000000 0f05 c3")(22, 1, number)
+
+    assert [wait(fork(lambda n=n: confined(n))) for n in (60, 39)] == [7, -signal.SIGKILL]
 
 
 # Linux has the next three, but not on every kernel or file system, or for root.
@@ -90,7 +122,7 @@ def try_edge_values():
         271,
     }
     # These may well wreck their caller, but a panic would end the whole request.
-    wrecking = {9, 10, 11, 12, 13, 25, 28, 37, 38, 158}
+    wrecking = {9, 10, 11, 12, 13, 25, 28, 37, 38, 157, 158, 317}
     chosen = random.Random(1)
     scratch = mmap.mmap(-1, 8192)
     start = ctypes.addressof(ctypes.c_char.from_buffer(scratch))

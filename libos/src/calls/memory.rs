@@ -9,7 +9,7 @@ use crate::exchange::Exchange;
 use crate::file::{Body, Device};
 use crate::fs::Node;
 use crate::fs::path::Path;
-use crate::memory::{Extent, MAX_SIZE, Memory, pages};
+use crate::memory::{Extent, MAX_SIZE, Memory, Sharing, pages};
 use crate::prelude::*;
 
 const PROTECTIONS: u64 = prot::READ | prot::WRITE | prot::EXECUTE;
@@ -44,15 +44,29 @@ pub fn mmap(
         file = Some(open).filter(|open| open.downcast() != Some(&Device::Zero));
     }
 
-    // Shared pages have one address. A file that must be placed is copied, if that loses no write.
-    if shared && (!fixed || writes_through || file.is_none()) {
+    let free_range = || {
+        let range = if fixed {
+            pages(address, length)?
+        } else {
+            memory.find_free(address, length)?
+        };
+        ensure(Memory::is_placeable(&range), ENOMEM)?;
+        let replaces = flags & MAP_FIXED_NOREPLACE == 0;
+        ensure(replaces || memory.is_free(range.clone()), EEXIST).map(|()| range)
+    };
+
+    if shared {
         let holdings = &t.kernel.holdings;
         match file.as_ref().map(|file| &file.body) {
-            None | Some(Body::Tmp(_)) if fixed => return Err(EINVAL),
+            None if fixed => {
+                let range = free_range()?;
+                memory.map_shared_zeros(range.clone(), protection);
+                return Ok(range.start);
+            }
             None => {
                 let length = part.end - part.start;
                 ensure(length <= MAX_SIZE, ENOMEM)?;
-                return Ok(memory.map_shared(Rc::new(Extent::new(holdings, length)?), 0..length));
+                return memory.map_shared(Rc::new(Extent::new(holdings, length)?), 0..length);
             }
             Some(Body::Tmp(inode)) => {
                 let extent = inode
@@ -60,9 +74,13 @@ pub fn mmap(
                     .borrow_mut()
                     .pages(holdings, part.end)
                     .map_err(|_| ENOMEM)?;
-                return Ok(memory.map_shared(extent, part));
+                if !fixed {
+                    return memory.map_shared(extent, part);
+                }
+                memory.map_placed(free_range()?, protection, extent, offset)?;
+                return Ok(address);
             }
-            Some(Body::Stream(stream)) if (&**stream as &dyn Any).is::<Exchange>() => {
+            Some(Body::Stream(stream)) if !fixed && (&**stream as &dyn Any).is::<Exchange>() => {
                 let fits = part.start == 0 && part.end <= FIRST_INPUT.end - FIRST_INPUT.start;
                 return ensure(fits && protection == prot::READ, EINVAL)
                     .map(|()| FIRST_INPUT.start);
@@ -72,16 +90,7 @@ pub fn mmap(
         }
     }
 
-    let range = if fixed {
-        pages(address, length)?
-    } else {
-        memory.find_free(address, length)?
-    };
-    ensure(Memory::is_placeable(&range), ENOMEM)?;
-    ensure(
-        flags & MAP_FIXED_NOREPLACE == 0 || memory.is_free(range.clone()),
-        EEXIST,
-    )?;
+    let range = free_range()?;
     match file {
         Some(file) => {
             Node::of(&file).view(|view| memory.map_file(range.clone(), protection, view, offset))?
@@ -138,6 +147,12 @@ pub fn mremap(
 /// The file, protection and offset with which a private mapping would go on at `end`.
 fn rest_of_file(t: &Thread, end: u64) -> Result<Option<(Node, u64, u64)>> {
     let last = t.memory().mappings(end - PAGE_SIZE..end).pop();
+    // A shared mapping in the space would gain private pages.
+    ensure(
+        last.iter()
+            .all(|(_, last)| last.sharing == Sharing::Private),
+        ENOMEM,
+    )?;
     let Some((protection, Some(file))) = last.map(|(_, last)| (last.protection, last.file)) else {
         return Ok(None);
     };

@@ -4,6 +4,7 @@
 
 mod ancillary;
 mod attributes;
+mod controls;
 mod copy;
 mod descriptors;
 mod futex;
@@ -26,6 +27,7 @@ use crate::kernel::USER;
 use crate::memory::Buffer;
 use crate::prelude::*;
 use crate::scheduler::{Call, SLICE};
+use crate::task::seccomp;
 
 pub enum Started {
     Done(Result),
@@ -35,6 +37,9 @@ pub enum Started {
 /// Starts the call that the running thread has just made.
 #[rustfmt::skip]
 pub fn start(t: &Rc<Thread>) -> Started {
+    if let Some(result) = seccomp::intercept(t) {
+        return Started::Done(result);
+    }
     let r = t.context.borrow().registers;
     let (number, a, b, c, d, e, f) = (r.rax, r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9);
     let unimplemented = || {
@@ -208,8 +213,10 @@ pub fn start(t: &Rc<Thread>) -> Started {
         Sysno::set_tid_address => process::set_tid_address(t, a),
         Sysno::set_robust_list => process::set_robust_list(t, a, b),
         Sysno::pidfd_open => process::pidfd_open(t, n, b as _),
-        Sysno::arch_prctl => process::arch_prctl(t, a as _, b),
-        Sysno::prctl => process::prctl(t, a as _, b),
+        Sysno::arch_prctl => controls::arch_prctl(t, a as _, b),
+        Sysno::prctl => controls::prctl(t, a as _, [b, c, d, e]),
+        Sysno::personality => controls::personality(t, a as _),
+        Sysno::seccomp => seccomp::control(t, a as _, b as _, c),
 
         Sysno::rt_sigaction => signals::sigaction(t, a as _, b, c),
         Sysno::rt_sigprocmask => signals::sigprocmask(t, a as _, b, c),

@@ -1,7 +1,6 @@
 //! Starting, replacing, ending and awaiting threads and processes.
 
 use linux::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VFORK, CLONE_VM};
-use linux_raw_sys::prctl::{PR_GET_DUMPABLE, PR_GET_NAME, PR_SET_DUMPABLE, PR_SET_NAME};
 use wallet_libos_pal::COMMON;
 use wallet_libos_pal::cpu::Bases;
 
@@ -352,41 +351,5 @@ pub fn set_robust_list(t: &Thread, head: u64, length: u64) -> Result {
         EINVAL,
     )?;
     t.robust_list.set(head);
-    Ok(0)
-}
-
-pub fn arch_prctl(t: &Thread, operation: u32, argument: u64) -> Result {
-    const SET_GS: u32 = 0x1001;
-    const SET_FS: u32 = 0x1002;
-    const GET_FS: u32 = 0x1003;
-    const GET_GS: u32 = 0x1004;
-    let bases = Bases::current();
-    match operation {
-        SET_FS | SET_GS if argument >= COMMON.end => return Err(EPERM),
-        SET_FS => Bases {
-            fs: argument,
-            ..bases
-        }
-        .load(),
-        SET_GS => Bases {
-            gs: argument,
-            ..bases
-        }
-        .load(),
-        GET_FS => return t.write(argument, bases.fs),
-        GET_GS => return t.write(argument, bases.gs),
-        _ => return Err(EINVAL),
-    }
-    Ok(0)
-}
-
-pub fn prctl(t: &Thread, option: u32, argument: u64) -> Result {
-    match option {
-        PR_SET_NAME => t.set_name(&t.read_path(argument)?),
-        PR_GET_NAME => return t.write(argument, t.name.get()),
-        // No process is ever dumped.
-        PR_GET_DUMPABLE | PR_SET_DUMPABLE => {}
-        _ => return Err(EINVAL),
-    }
     Ok(0)
 }

@@ -216,6 +216,7 @@ pub fn timer_create(t: &Thread, clock: i32, event: u64, to: u64) -> Result {
         code: linux::SI_TIMER,
         source: id as u64,
         value,
+        ..Info::default()
     };
     timers.insert(
         id,

@@ -5,7 +5,7 @@ use core::arch::x86_64::__cpuid_count;
 use wallet_libos_pal::{SPACE_END, prot};
 
 use crate::kernel::{NOMINAL_MEMORY, USER};
-use crate::memory::{Mapping, Plain, STACK};
+use crate::memory::{Mapping, Plain, STACK, Sharing};
 use crate::prelude::*;
 use crate::task::{Process, signal};
 
@@ -112,13 +112,18 @@ pub fn maps(kernel: &Kernel, id: u32) -> Result<Vec<u8>> {
                     '-'
                 }
             });
+        let s = if mapping.sharing == Sharing::Private {
+            'p'
+        } else {
+            's'
+        };
         let (offset, inode, name) = match &mapping.file {
             Some(file) => (start.wrapping_add(file.bias), file.inode, &*file.path),
             None if end == STACK.end => (0, 0, &b"[stack]"[..]),
             None => (0, 0, &b""[..]),
         };
         text.extend(
-            format!("{start:08x}-{end:08x} {r}{w}{x}p {offset:08x} 00:00 {inode} ").bytes(),
+            format!("{start:08x}-{end:08x} {r}{w}{x}{s} {offset:08x} 00:00 {inode} ").bytes(),
         );
         text.extend(name);
         text.push(b'\n');

@@ -25,7 +25,9 @@ impl Memory {
     pub fn read_into(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
             self.check(address, bytes.len(), false)?;
-            self.space.read(address, bytes);
+            self.pieces(address, bytes.len(), |at, part| {
+                self.space.read(at, &mut bytes[part])
+            });
         }
         Ok(())
     }
@@ -33,7 +35,9 @@ impl Memory {
     pub fn write_bytes(&self, address: u64, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
             self.check(address, bytes.len(), true)?;
-            self.space.write(address, bytes);
+            self.pieces(address, bytes.len(), |at, part| {
+                self.space.write(at, &bytes[part])
+            });
         }
         Ok(())
     }

@@ -1,16 +1,18 @@
-//! A process's memory: private mappings in its space, and windows on shared extents.
+//! A process's memory: the mappings in its space, and windows on shared extents.
 //!
-//! No page has two addresses, so a shared mapping is the address of the file's own extent. It
-//! cannot be placed, and it is always readable and writable.
+//! No page has two addresses, so a shared mapping is the address of the file's own extent, and is
+//! always readable and writable. `placed` has the dearer kind, whose address the program chooses.
 
 mod access;
 mod content;
+mod placed;
 mod ranges;
 mod raw;
 mod transfer;
 
 pub use access::{Buffer, Sink, Source};
 pub use content::{Content, MAX_SIZE};
+pub use placed::Sharing;
 pub use ranges::RangeMap;
 pub use raw::{Extent, HEAP, Holdings, Plain};
 use wallet_libos_pal::{SPACE_END, prot};
@@ -27,6 +29,14 @@ const AUTOMATIC: Range<u64> = 0x1_0000..STACK.start - (1 << 20);
 pub struct Mapping {
     pub protection: u64,
     pub file: Option<MappedFile>,
+    pub sharing: Sharing,
+}
+
+impl Mapping {
+    /// Whether its pages are in the space only while the program runs.
+    fn is_placed(&self) -> bool {
+        matches!(self.sharing, Sharing::Placed(_))
+    }
 }
 
 /// Offsets are kept less the address, so that splitting a mapping changes nothing.
@@ -59,6 +69,8 @@ pub struct Memory {
     space: raw::Space,
     mappings: RefCell<RangeMap<Mapping>>,
     windows: RefCell<Vec<Window>>,
+    /// Spares nearly every program the search for placed mappings.
+    may_have_placed: Cell<bool>,
     /// Where the program's heap starts, and its break.
     heap: Cell<(u64, u64)>,
 }
@@ -82,24 +94,23 @@ impl Memory {
             space: raw::Space::empty(holdings)?,
             mappings: RefCell::new(RangeMap::new()),
             windows: RefCell::default(),
+            may_have_placed: Cell::default(),
             heap: Cell::default(),
         })
     }
 
     pub fn fork(&self) -> Result<Self> {
+        self.house_shared_zeros()?;
         Ok(Self {
             space: self.space.duplicate()?,
             mappings: self.mappings.clone(),
             windows: self.windows.clone(),
+            may_have_placed: self.may_have_placed.clone(),
             heap: self.heap.clone(),
         })
     }
 
-    pub fn activate(&self) {
-        self.space.activate();
-    }
-
-    /// The private mappings, cut to `range`.
+    /// The mappings in the space, cut to `range`.
     pub fn mappings(&self, range: Range<u64>) -> Vec<(Range<u64>, Mapping)> {
         let mappings = self.mappings.borrow();
         mappings
@@ -143,13 +154,16 @@ impl Memory {
     /// `range` must be placeable, here and in `map_file`.
     pub fn map_zeros(&self, range: Range<u64>, protection: u64) {
         self.space.map(range.clone(), protection, None);
-        self.mappings.borrow_mut().insert(
-            range,
-            Mapping {
-                protection,
-                file: None,
-            },
-        );
+        self.enter(range, protection, Sharing::Private);
+    }
+
+    fn enter(&self, range: Range<u64>, protection: u64, sharing: Sharing) {
+        let mapping = Mapping {
+            protection,
+            file: None,
+            sharing,
+        };
+        self.mappings.borrow_mut().insert(range, mapping);
     }
 
     /// Pages past the end of the file are zeros.
@@ -173,17 +187,21 @@ impl Memory {
             bias,
             image_bias: file.image_offset.map(|start| start.wrapping_add(bias)),
         });
-        self.mappings
-            .borrow_mut()
-            .insert(filled, Mapping { protection, file });
+        let mapping = Mapping {
+            protection,
+            file,
+            sharing: Sharing::Private,
+        };
+        self.mappings.borrow_mut().insert(filled, mapping);
     }
 
     /// Opens a window on `part` of an extent, and gives its address.
-    pub fn map_shared(&self, extent: Rc<Extent>, part: Range<u64>) -> u64 {
+    pub fn map_shared(&self, extent: Rc<Extent>, part: Range<u64>) -> Result {
         let base = extent.range().start;
         let range = base + part.start..base + part.end;
+        ensure(!self.has_placed(&range, 0..0), EINVAL)?;
         self.windows.borrow_mut().push(Window { range, extent });
-        base + part.start
+        Ok(base + part.start)
     }
 
     pub fn unmap(&self, range: Range<u64>) -> Result<()> {
@@ -223,7 +241,9 @@ impl Memory {
         ensure(self.is_mapped(range.clone()), ENOMEM)?;
         for (part, mapping) in self.mappings(range) {
             if mapping.protection != protection {
-                self.space.protect(part.clone(), protection);
+                if !mapping.is_placed() {
+                    self.space.protect(part.clone(), protection);
+                }
                 self.mappings.borrow_mut().insert(
                     part,
                     Mapping {
@@ -236,11 +256,20 @@ impl Memory {
         Ok(())
     }
 
-    /// Gives back the pages of `range`, which then read as when they were mapped. Pages copied
-    /// from a file are kept.
+    /// Gives back the pages of `range`, which then read as when they were mapped. Pages that are
+    /// shared or were copied from a file are kept.
     pub fn discard(&self, range: Range<u64>) {
-        for (part, Mapping { protection, file }) in self.mappings(range) {
+        for (
+            part,
+            Mapping {
+                protection,
+                file,
+                sharing,
+            },
+        ) in self.mappings(range)
+        {
             let offset = match file.map(|file| file.image_bias) {
+                _ if sharing != Sharing::Private => continue,
                 Some(None) => continue,
                 Some(Some(bias)) => Some(part.start.wrapping_add(bias)),
                 None => None,
@@ -256,7 +285,7 @@ impl Memory {
         }
         if old.start >= SPACE_END {
             let extent = self.close_window(old.clone()).ok_or(EFAULT)?;
-            let fits = new_end <= extent.range().end;
+            let fits = new_end <= extent.range().end && !self.has_placed(&(old.end..new_end), 0..0);
             let range = if fits { old.start..new_end } else { old };
             self.windows.borrow_mut().push(Window { range, extent });
             return ensure(fits, ENOMEM);
@@ -273,7 +302,7 @@ impl Memory {
         Ok(())
     }
 
-    /// Moves private mappings to free pages.
+    /// Moves mappings of the space to free pages.
     pub fn relocate(&self, old: Range<u64>, to: u64) {
         self.space.relocate(old.clone(), to);
         let shift = to.wrapping_sub(old.start);
@@ -281,6 +310,9 @@ impl Memory {
             if let Some(file) = &mut mapping.file {
                 file.bias = file.bias.wrapping_sub(shift);
                 file.image_bias = file.image_bias.map(|bias| bias.wrapping_sub(shift));
+            }
+            if let Sharing::Placed(home) = &mut mapping.sharing {
+                home.bias = home.bias.wrapping_sub(shift);
             }
             let mut mappings = self.mappings.borrow_mut();
             mappings.remove(part.clone());

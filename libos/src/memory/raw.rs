@@ -53,7 +53,7 @@ impl Holdings {
 
 /// An address space, which becomes the current one whenever it is used.
 pub struct Space {
-    holdings: &'static Holdings,
+    pub holdings: &'static Holdings,
     id: pal::Space,
 }
 
@@ -135,6 +135,18 @@ impl Space {
         unsafe {
             self.pal_for(range.end)
                 .relocate(range, extent.range.start + offset)
+        }
+    }
+
+    /// Moves the pages at `offset` in `extent` to `range`. The caller surrenders them again before
+    /// anything else uses the extent.
+    pub fn borrow(&self, range: Range<u64>, extent: &Extent, offset: u64) {
+        let (start, length) = (extent.range.start + offset, range.end - range.start);
+        assert!(offset + length <= extent.capacity());
+        // SAFETY: as in `surrender`.
+        unsafe {
+            self.pal_for(range.end)
+                .relocate(start..start + length, range.start)
         }
     }
 

@@ -12,7 +12,7 @@ impl Memory {
     fn movable(&self, range: Range<u64>) -> Range<u64> {
         let pages = range.start.next_multiple_of(PAGE_SIZE)..range.end - range.end % PAGE_SIZE;
         let plain = self.mappings.borrow().covers(pages.clone(), |mapping| {
-            mapping.protection == READ_WRITE && mapping.file.is_none()
+            mapping.protection == READ_WRITE && mapping.file.is_none() && !mapping.is_placed()
         });
         if plain && !pages.is_empty() {
             pages

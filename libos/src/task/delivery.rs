@@ -79,9 +79,13 @@ pub fn fault(thread: &Thread, fault: Fault) {
         17 => (SIGBUS, linux::BUS_ADRALN, 0),
         _ => (SIGSEGV, linux::SI_KERNEL, 0),
     };
-    let action = thread.process.action(number);
-    // The instruction would only fault again, so the signal cannot be blocked or ignored.
-    if matches!(action.handler, DEFAULT | IGNORE) || thread.mask.get() & bit(number) != 0 {
+    let info = Info {
+        number,
+        code: code as i32,
+        source,
+        ..Info::default()
+    };
+    if !force(thread, info, fault) {
         thread.kernel.request.note(format_args!(
             "process {} had exception {} at {rip:#x}, address {:#x}",
             thread.process.id.get(),
@@ -89,17 +93,17 @@ pub fn fault(thread: &Thread, fault: Fault) {
             fault.address
         ));
         thread.process.exit(number);
-    } else {
-        handle(
-            thread,
-            Info {
-                number,
-                code: code as i32,
-                source,
-                value: 0,
-            },
-            action,
-            fault,
-        );
     }
+}
+
+/// Enters the handler of a signal that an instruction has raised, and tells whether there is one.
+/// The instruction cannot be carried out, so blocking or ignoring the signal does not help.
+pub fn force(thread: &Thread, info: Info, fault: Fault) -> bool {
+    let action = thread.process.action(info.number);
+    let caught =
+        !matches!(action.handler, DEFAULT | IGNORE) && thread.mask.get() & bit(info.number) == 0;
+    if caught {
+        handle(thread, info, action, fault);
+    }
+    caught
 }

@@ -1,11 +1,13 @@
 //! Processes and threads: their state, birth and death.
 
+mod bpf;
 pub mod delivery;
 mod frame;
 mod identity;
 pub mod loader;
 mod process;
 mod robust;
+pub mod seccomp;
 pub mod signal;
 mod thread;
 pub mod timer;

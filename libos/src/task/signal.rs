@@ -56,10 +56,12 @@ impl Action {
 #[derive(Clone, Copy, Default)]
 pub struct Info {
     pub number: u32,
+    /// What a seccomp filter has added to its verdict.
+    pub error: u32,
     pub code: i32,
-    /// The sender's process and user ids, a faulting address, or a timer's id.
+    /// The sender's process and user ids, the address of a fault or a call, or a timer's id.
     pub source: u64,
-    /// The value that was sent along, or a child's status.
+    /// The value that was sent along, a child's status, or a call's number and architecture.
     pub value: u64,
 }
 
@@ -69,7 +71,7 @@ impl Info {
             number,
             code,
             source: u64::from(USER) << 32 | u64::from(sender.id.get()),
-            value: 0,
+            ..Self::default()
         }
     }
 
@@ -84,7 +86,7 @@ impl Info {
     pub fn encode(self) -> [u64; 16] {
         let mut words = [0; 16];
         words[..4].copy_from_slice(&[
-            self.number.into(),
+            u64::from(self.error) << 32 | u64::from(self.number),
             (self.code as u32).into(),
             self.source,
             self.value,

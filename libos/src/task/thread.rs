@@ -3,6 +3,7 @@
 use wallet_libos_pal::SPACE_END;
 use wallet_libos_pal::cpu::{Bases, Context, Vectors};
 
+use super::seccomp::Seccomp;
 use super::signal::Pending;
 use super::{AlternateStack, Process};
 use crate::memory::Memory;
@@ -11,6 +12,8 @@ use crate::scheduler::Call;
 
 /// The most threads in a trustlet.
 const MAX_THREADS: usize = 1024;
+/// The persona that says what is always so here: addresses are not randomised.
+const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
 
 #[derive(Clone, Copy)]
 pub struct FutexWait {
@@ -49,6 +52,9 @@ pub struct Thread {
     pub robust_list: Cell<u64>,
     /// What led to its start, for the [`crate::snapshot::Watch`].
     pub mark: Cell<u32>,
+    pub persona: Cell<u32>,
+    pub no_new_privileges: Cell<bool>,
+    pub seccomp: RefCell<Seccomp>,
 }
 
 impl Thread {
@@ -74,6 +80,9 @@ impl Thread {
             clear_at_exit: Cell::default(),
             robust_list: Cell::default(),
             mark: Cell::default(),
+            persona: Cell::new(ADDR_NO_RANDOMIZE),
+            no_new_privileges: Cell::default(),
+            seccomp: RefCell::default(),
         });
         if id == thread.process.id.get() {
             thread.process.leader.replace(Rc::downgrade(&thread));
@@ -115,6 +124,9 @@ impl Thread {
         self.kernel.snapshot.watch.spawn(self, &child);
         child.name.set(self.name.get());
         child.mask.set(self.mask.get());
+        child.persona.set(self.persona.get());
+        child.no_new_privileges.set(self.no_new_privileges.get());
+        child.seccomp.replace(self.seccomp.borrow().clone());
         if new_process {
             child.alternate_stack.set(self.alternate_stack.get());
         }
@@ -146,13 +158,12 @@ impl Thread {
     /// Up to `limit` threads that wait on the futex at `address`, longest waiting first.
     pub fn futex_waiters(&self, address: u64, bits: u32, limit: usize) -> Vec<Rc<Self>> {
         let memory = self.memory();
+        let home = memory.home(address);
         let mut waiters = self.kernel.threads_where(|other| {
-            let waits = other
-                .futex
-                .get()
-                .is_some_and(|wait| wait.address == address && wait.bits & bits != 0);
-            // Shared memory has the same address in every process.
-            waits && (address >= SPACE_END || Rc::ptr_eq(&memory, &other.memory()))
+            let waits = other.futex.get().is_some_and(|wait| {
+                wait.bits & bits != 0 && other.memory.borrow().home(wait.address) == home
+            });
+            waits && (home >= SPACE_END || Rc::ptr_eq(&memory, &other.memory()))
         });
         waiters.sort_unstable_by_key(|waiter| waiter.futex.get().map(|wait| wait.ticket));
         waiters.truncate(limit);
