@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ import httpx
 
 from wallet._artifacts.archive import Link, Tree
 from wallet._build.cache import DAY_SECONDS, cached, content_key, is_older
+from wallet._build.strip import strip
 from wallet._errors import WalletError
 from wallet._system import files
 from wallet._system.home import home
@@ -32,6 +34,8 @@ SPELLINGS = {
     "archive": r"(linux-64|noarch)/\w[\w.-]*-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)",
     "sha256": r"[0-9a-f]{64}",
 }
+# What decides the files that `unpack` writes, for a cache's key.
+UNPACKERS = (Path(__file__), Path(__file__).with_stem("strip"))
 _CHANNEL = "conda-forge"
 _MIRROR = "WALLET_CONDA_MIRROR"
 _SYSTEM = {"__glibc": "2.36", "__linux": "6.1", "__unix": "0"}  # Debian bookworm
@@ -45,8 +49,14 @@ _FROM_DEBIAN: Tree = {
 }
 # What only compilers, terminals and readers of manuals use.
 _UNREAD = re.compile(
-    rf"{PREFIX}/((include|man|compiler_compat|lib/(cmake|pkgconfig|terminfo)"
+    rf"{PREFIX}/((include|man|compiler_compat|lib/(cmake|pkgconfig|terminfo)|ssl/certs"
     r"|share/(doc|info|man|terminfo))(/.*)?|.*\.a)"
+)
+# A process gets whichever library of one name it loads first, and a runtime needs conda-forge's.
+# So Debian's give way to these, which are newer and keep all of the older interface.
+_NEWER = re.compile(
+    r"(?:usr/)?lib/x86_64-linux-gnu/(lib(brotli[a-z]+|cares|crypto|expat|ffi|gcc_s|lzma|nghttp2"
+    r"|ssl|stdc\+\+|uuid|uv|z|zstd)\.so\.\d+)(\.[\d.]+)?"
 )
 
 
@@ -184,19 +194,22 @@ def _extract(package: Package, folder: Path) -> None:
 
 
 def _place(package: Package, entry: dict[str, str], folder: Path, prefix: Path) -> None:
-    """Move one file, which `entry` of the package's paths.json describes."""
+    """Copy one file, which `entry` of the package's paths.json describes."""
     source, target = folder / entry["_path"], prefix / entry["_path"]
     for path, top in ((source, folder), (target, prefix)):
         if not path.parent.resolve().is_relative_to(top.resolve()):
             raise WalletError(f"{package.archive} has a file outside its folder: {entry['_path']}")
     target.parent.mkdir(parents=True, exist_ok=True)
-    if "prefix_placeholder" in entry and not source.is_symlink():
-        content, mode = source.read_bytes(), source.stat().st_mode
-        source.unlink()  # it may be a hard link, or read-only
-        placeholder, is_binary = entry["prefix_placeholder"], entry.get("file_mode") == "binary"
-        source.write_bytes(_relocated(content, placeholder.encode(), is_binary))
-        source.chmod(mode)
-    source.replace(target)
+    target.unlink(missing_ok=True)
+    if source.is_symlink():
+        target.symlink_to(source.readlink())
+        return
+    content = source.read_bytes()
+    if placeholder := entry.get("prefix_placeholder"):
+        content = _relocated(content, placeholder.encode(), entry.get("file_mode") == "binary")
+    target.write_bytes(content)
+    target.chmod(0o755 if source.stat().st_mode & stat.S_IXUSR else 0o644)
+    strip(target)
 
 
 def _relocated(content: bytes, placeholder: bytes, is_binary: bool) -> bytes:
@@ -215,9 +228,11 @@ def for_zygote(root: Tree) -> Tree:
     """`root` without what no function reads of these packages, and with what Debian gives them."""
     if PREFIX not in root:
         return root
-    return {path: member for path, member in root.items() if not _UNREAD.fullmatch(path)} | (
-        _FROM_DEBIAN
-    )
+    kept = {path: member for path, member in root.items() if not _UNREAD.fullmatch(path)}
+    for path in root:
+        if (library := _NEWER.fullmatch(path)) and (newer := f"{PREFIX}/lib/{library[1]}") in root:
+            kept[path] = Link(f"/{newer}")
+    return kept | _FROM_DEBIAN
 
 
 def updates(pinned: Sequence[Package], current: Sequence[Package]) -> list[str]:

@@ -95,6 +95,6 @@ def install(base: Sequence[debian.Package], runtime: Sequence[conda.Package]) ->
             conda.unpack(runtime, root)
             Interpreter(root, version).precompile(root)
 
-    builders = (Path(__file__), Path(conda.__file__), Path(rootfs.__file__), _PRECOMPILE)
+    builders = (Path(__file__), *conda.UNPACKERS, Path(rootfs.__file__), _PRECOMPILE)
     key = content_key(*builders, *digests)
     return Interpreter(cached("cpython", key, build), version)
