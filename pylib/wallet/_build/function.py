@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import stat
@@ -143,6 +144,17 @@ def select(
     except OSError as error:
         raise WalletError(f"cannot read {error.filename}: {error.strerror}") from error
     return selection
+
+
+def is_clutter(folder: Path, path: Path) -> bool:
+    """Whether `path`, which lies in `folder`, is some tool's file that no build would read."""
+    kinds = ("version control", "cache", "editor's or desktop's")
+    return any(
+        any(_matches(step.name.lower(), _LEFT_OUT[kind]) for kind in kinds)
+        or any(os.path.exists(step / marker) for marker in ("pyvenv.cfg", "CACHEDIR.TAG"))
+        for step in (path, *path.parents)
+        if folder in step.parents
+    )
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ import click
 
 from wallet._errors import WalletError
 from wallet._system import terminal
-from wallet._system.progress import failure
+from wallet._system.progress import failure, waiting
 
 # Each command's name, the module of this package that defines it, and its line in `wallet --help`.
 _COMMANDS: dict[str, tuple[str, str]] = {
@@ -79,7 +79,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with terminal.escaping():
             try:
-                return super().invoke(ctx)
+                with waiting("working"):
+                    return super().invoke(ctx)
             except WalletError as error:
                 failure("Error", error)
                 ctx.exit(1)

@@ -15,7 +15,7 @@ from wallet._client.evidence import EMULATED
 from wallet._errors import OutcomeUnknown, WalletError
 from wallet._formats.policy import MAX_TIMEOUT
 from wallet._formats.records import Refused
-from wallet._system.progress import note, note_failure, note_logs
+from wallet._system.progress import idle, note, note_failure, note_logs, waiting
 from wallet._system.terminal import continued
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -75,7 +75,9 @@ def read_events(inputs: Sequence[str], files: Sequence[Path]) -> list[Any]:
         events = [_parse_input(text) for text in inputs]
         for file in files:
             source = Path("/dev/stdin") if file == Path("-") else file
-            events += json_values.parse(json_values.read(source), str(source))
+            is_typed = source != file and sys.stdin and sys.stdin.isatty()
+            with idle() if is_typed else waiting(f"reading the events of {source}"):
+                events += json_values.parse(json_values.read(source), str(source))
     except WalletError as error:
         raise click.UsageError(str(error)) from error
     return events or [{}]
@@ -104,7 +106,9 @@ def invoke_each(
     for number, event in enumerate(events, 1):
         result = None
         try:
-            result = client.invoke(name, event, timeout=timeout)
+            start = ", which may have to start its runtime" if number == 1 else ""
+            with waiting(f"waiting for request {number} of {len(events)}{start}"):
+                result = client.invoke(name, event, timeout=timeout)
             note_logs(result.logs)
             click.echo(continued(json_values.dump(result.value), wrap=sys.stdout))
             assert result.receipt is not None
@@ -152,10 +156,15 @@ def describe(shown: dict[str, Any]) -> list[str]:
     return [f"{label:<9} {text}" for label, text in rows.items()]
 
 
-def finish(receipts: Sequence[Receipt], requests: int, app: App, test_root: Path | None) -> None:
-    """Say what ran and where, and exit with 1 if a request failed."""
+def note_proof(receipts: Sequence[Receipt], app: App, test_root: Path | None) -> None:
+    """Say what ran and where."""
     if receipts:
         for line in describe(proof(receipts[-1], app, test_root)):
             note(line)
+
+
+def finish(receipts: Sequence[Receipt], requests: int, app: App, test_root: Path | None) -> None:
+    """`note_proof`, and exit with 1 if a request failed."""
+    note_proof(receipts, app, test_root)
     if len(receipts) < requests:
         sys.exit(1)

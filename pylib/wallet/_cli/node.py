@@ -19,7 +19,7 @@ from wallet._node import logs as node_logs
 from wallet._node import state
 from wallet._node.foreground import serve
 from wallet._node.settings import EMULATOR_OPTIONS, MAX_CPUS
-from wallet._system.progress import note
+from wallet._system.progress import idle, note, waiting
 
 _name = click.option("--name", default=_node.DEFAULT, show_default=True, help="Which node.")
 _grace = click.option(
@@ -166,7 +166,8 @@ def down(name: str, grace: int) -> None:
     """Let a node's requests finish, and stop it. Its logs stay."""
     if node := _node.find(name):
         if grace and node_logs.agent_is_serving(node):
-            node.drain(grace)
+            with waiting("letting the node's requests finish"):
+                node.drain(grace)
         node.stop()
         note(f"node {name} is down")
     else:
@@ -202,7 +203,8 @@ def execute(name: str, copy: Path | None, command: tuple[str, ...]) -> None:
     It has no standard input. WALLET_TEST_ROOT names the emulator's test root.
     """
     node = _node.require(name)
-    with node.remote() as remote:
+    # Its standard error is the command's own.
+    with node.remote() as remote, idle():
         status = remote.execute(
             command,
             copy=copy,

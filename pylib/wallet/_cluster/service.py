@@ -19,7 +19,7 @@ from wallet._emulator import test_chain
 from wallet._errors import Unavailable, WalletError
 from wallet._node import logs
 from wallet._system.home import home
-from wallet._system.progress import note, step
+from wallet._system.progress import idle, note, step
 
 _POLL_SECONDS = 0.2
 _LAST_LINES = 40
@@ -73,8 +73,9 @@ def run(plan: ClusterPlan) -> None:
                     print(url, flush=True)
                     replace(cluster, ready=True).save()
                     try:
-                        while True:
-                            signal.pause()
+                        with idle():
+                            while True:
+                                signal.pause()
                     finally:
                         gateway.drain(plan.grace)
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ from wallet._fleet.deploying import Named, connected, managed, report
 from wallet._fleet.targets import Cluster, Target
 from wallet._formats.api import DRAINING
 from wallet._provider.provider import Provider, Superseded
-from wallet._system.progress import note, note_failure
+from wallet._system.progress import idle, note, note_failure
 
 _SECONDS = 2
 # A node keeps only so many records, and none once it has restarted.
@@ -86,6 +86,7 @@ class Watch:
     def __init__(self, provider: Provider, built: BuiltApp, app: App, settings: Path) -> None:
         self._provider, self._built, self._app, self._settings = provider, built, app, settings
 
+    @idle()
     def run(self, named: Sequence[Named], deployed: Iterable[Target], state: object) -> None:
         """`state` is that of the rollout which the nodes `deployed` have had."""
         what = (

@@ -9,10 +9,12 @@ from wallet._errors import Unavailable
 from wallet._formats import api
 from wallet._node import logs
 from wallet._node.state import RunningNode
+from wallet._system.progress import idle
 
 _POLL_SECONDS = 0.05
 
 
+@idle()
 def serve(node: RunningNode, grace: float) -> None:
     """Copy the agent's log to stderr until SIGTERM or SIGINT, then drain for `grace` seconds."""
     signalled = []

@@ -1,7 +1,7 @@
 """Deploys an app for the length of one command, apart from any real deployment of it."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,24 +37,38 @@ def deployed(built: BuiltApp, node: RunningNode, remote: RemoteNode) -> Iterator
 
     Its caller is its provider, and so sees all that it prints.
     """
+    with deployer(node, remote) as deploy:
+        yield deploy(built)
+
+
+@contextmanager
+def deployer(node: RunningNode, remote: RemoteNode) -> Iterator[Callable[[BuiltApp], Trial]]:
+    """As `deployed`, with a function that makes each build the one release of the same app."""
     with tempfile.TemporaryDirectory() as folder:
         provider = Provider(
             folder, test_root=node.test_root, keys=Path(folder, "app.key"), throwaway=True
         )
         provider.app_file = Path(folder, "wallet.app")
-        note("attesting the monitor and provisioning it")
-        app = None
-        try:
+        storing: App | None = None
+
+        def deploy(built: BuiltApp) -> Trial:
+            nonlocal storing
             # Each request shows how the import went, and the first is to show what a start costs.
             shown = replace(built, access=Access(logs="caller", share_zygote=True))
-            app = provider.deploy(remote, build=shown, check_imports=False)
-            yield Trial(app, provider.keys)
+            app = provider.deploy(remote, build=shown, check_imports=False, retire_earlier=True)
+            if any(function.storage for function in built.functions.values()):
+                storing = app
+            return Trial(app, provider.keys)
+
+        note("attesting the monitor and provisioning it")
+        try:
+            yield deploy
         finally:
             # A node that is gone has lost the app too, and the block's own error says more.
             with suppress(WalletError):
                 provider.withdraw(remote)
-            if app and any(function.storage for function in built.functions.values()):
-                _clear(node.storage, app)
+            if storing:
+                _clear(node.storage, storing)
 
 
 def _clear(storage: str, app: App) -> None:

@@ -18,7 +18,7 @@ class Estate:
 
     def __init__(self, keys: Keys, key_file: Path, app_file: Path, throwaway: bool) -> None:
         self._locked: Keys | None = keys
-        self._key_file, self.app_file, self._throwaway = key_file, app_file, throwaway
+        self._key_file, self.app_file, self.throwaway = key_file, app_file, throwaway
         folder = None if throwaway else home("releases", keys.app.hex()[:32])
         self.history, self.known = History(folder, keys.derive(b"history key")), Known(folder)
 
@@ -47,7 +47,7 @@ class Estate:
     def own_caller(self) -> Caller:
         """The provider's credential, which clients on this machine find from now on."""
         caller = self.keys.own_caller()
-        if not self._throwaway:
+        if not self.throwaway:
             home("callers")
             caller.save(own_file(caller.app))
         return caller

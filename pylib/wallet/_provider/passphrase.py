@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from wallet._errors import VerificationError, WalletError
 from wallet._formats import crypto
 from wallet._formats.records import DIGEST, NONCE, Record
+from wallet._system.progress import idle
 
 VARIABLE = "WALLET_PASSPHRASE"
 MIN_LENGTH = 8
@@ -56,6 +57,7 @@ def unlock(data: bytes, path: Path, passphrase: str | None) -> tuple[bytes, Lock
     return bytes(record), lock
 
 
+@idle()
 def ask(what: str, *, confirm: bool = False) -> str:
     """From the environment, or else from the terminal."""
     if given := os.environ.get(VARIABLE):

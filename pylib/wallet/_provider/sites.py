@@ -21,7 +21,7 @@ from wallet._provider import provisioning
 from wallet._provider.contents import Contents, placed
 from wallet._provider.keys import OWN_CALLER, Keys
 from wallet._provider.known import Address
-from wallet._system.progress import note, note_logs, step
+from wallet._system.progress import note, note_logs, step, waiting
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,13 @@ class Site:
             record = provisioning.provision(self.monitor, version, policy, app_key, log_key)
             self.order(crypto.sign(keys.signer, record))
         for zygote in dict.fromkeys(rule.zygote for rule in rules):
-            self.node.add_zygote(contents.image(zygote), zygote)
+            with waiting(f"sending a zygote to {self.name}"):
+                self.node.add_zygote(contents.image(zygote), zygote)
         new, key = [], crypto.digest(policy.app_key)
         for rule in rules:
             if (id := bundle_id(key, rule.name, rule.zygote, rule.function)) not in self._bundles:
-                self.node.add_function(contents.bundle(keys.app, app_key, rule))
+                with waiting(f"sending {rule.name} to {self.name}"):
+                    self.node.add_function(contents.bundle(keys.app, app_key, rule))
                 self._bundles.add(id)
                 new.append(rule)
         return new

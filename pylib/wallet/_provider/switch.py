@@ -107,6 +107,8 @@ class Switch:
         return app
 
     def _note_retired(self, after: Standing) -> None:
+        if self._estate.throwaway:  # nobody has its app file
+            return
         if self.rotates:
             if self._previous:
                 note("the rotation has retired every earlier release")

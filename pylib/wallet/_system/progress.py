@@ -4,12 +4,28 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from wallet._errors import FunctionError
+from wallet._system import terminal
 from wallet._system.terminal import continued, one_line, quoted
 
-_REMINDER_SECONDS = 30
+# A wait is first mentioned after this many seconds without output, and then as often again.
+_SILENCE = 4.5
+# A log gets that many lines in a row, two minutes' worth, and from then on one a minute.
+_FREQUENT_LINES, _LONG_SILENCE = 27, 60
+_POLL_SECONDS = 0.2
+
+
+@dataclass(eq=False)
+class _Wait:
+    text: str | None
+    lines: int = 0
+
+
+# Only the last one speaks.
+_waits: list[_Wait] = []
 
 
 def note(text: str) -> None:
@@ -38,22 +54,61 @@ def failure(heading: str, error: Exception) -> None:
 
 
 def _print(text: str) -> None:
+    terminal.before_output()
     print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def step(text: str) -> Iterator[None]:
-    """Announce a step, such as "booting the node", and repeat it for as long as it lasts."""
-    started = time.monotonic()
-    finished = threading.Event()
-
-    def remind() -> None:
-        while not finished.wait(_REMINDER_SECONDS):
-            note(f"still {text} ({time.monotonic() - started:.0f} s)")
-
+    """Announce a step, such as "booting the node", and mention it for as long as it lasts."""
     note(text)
-    threading.Thread(target=remind, daemon=True).start()
-    try:
+    with waiting(text):
         yield
+
+
+@contextmanager
+def waiting(text: str) -> Iterator[None]:
+    """Like `step`, but says nothing unless it takes long."""
+    finished = threading.Event()
+    with _listed(_Wait(text)) as wait:
+        reminder = threading.Thread(target=_remind, args=(wait, finished), daemon=True)
+        reminder.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            reminder.join()
+            terminal.clear_status()
+
+
+@contextmanager
+def idle() -> Iterator[None]:
+    """The user is not waiting for Wallet, as at a prompt or while it serves."""
+    terminal.clear_status()
+    with _listed(_Wait(None)):
+        yield
+
+
+@contextmanager
+def _listed(wait: _Wait) -> Iterator[_Wait]:
+    _waits.append(wait)
+    try:
+        yield wait
     finally:
-        finished.set()
+        _waits.remove(wait)
+        if wait.text is None:
+            terminal.before_output()
+
+
+def _remind(wait: _Wait, finished: threading.Event) -> None:
+    started = time.monotonic()
+    # The reader of standard error may have gone, which is for the command itself to find.
+    with suppress(OSError):
+        while not finished.wait(_POLL_SECONDS):
+            silence = _SILENCE if wait.lines < _FREQUENT_LINES else _LONG_SILENCE
+            if _waits[-1:] != [wait] or terminal.silence() < silence or terminal.is_held_up():
+                continue
+            text = f"still {wait.text} ({time.monotonic() - started:.0f} s)"
+            if not terminal.show_status(f"wallet: {text}"):
+                wait.lines += 1
+                note(text)

@@ -4,8 +4,11 @@ import codecs
 import io
 import os
 import re
+import select
 import stat
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
@@ -20,6 +23,10 @@ _CONTROL = re.compile(
     r"\ud800-\udfff]"
 )
 _TAB = 8
+
+_last_output = time.monotonic()
+# The line that is being redrawn at the foot of the terminal, if any.
+_status, _status_lock = "", threading.RLock()
 
 
 def printable(text: str) -> str:
@@ -86,6 +93,47 @@ def _rows(line: str, room: int) -> Iterator[str]:
         start = end
 
 
+def before_output() -> None:
+    """Make room for text, and count that as the end of a silence."""
+    global _last_output
+    _last_output = time.monotonic()
+    clear_status()
+
+
+def silence() -> float:
+    """The seconds since the last output."""
+    return time.monotonic() - _last_output
+
+
+def is_held_up() -> bool:
+    """Whether standard output waits for its reader, such as a pager."""
+    with suppress(OSError):  # Windows can ask only of sockets
+        return not select.select([], [_STDOUT], [], 0)[1]
+    return False
+
+
+def show_status(text: str) -> bool:
+    """Draw `text` over the last such line. Says whether standard error is a terminal for that."""
+    global _status
+    columns = _columns(_STDERR)
+    if not (isinstance(sys.stderr, _Text) and columns and os.environ.get("TERM") != "dumb"):
+        return False
+    line = one_line(text).encode("ascii", "replace").decode()[: columns - 1]
+    with _status_lock:
+        if line != _status:
+            os.write(_STDERR, f"\r{line:{len(_status)}}".encode())
+            _status = line
+    return True
+
+
+def clear_status() -> None:
+    global _status
+    with _status_lock, suppress(OSError):
+        if drawn := len(_status):
+            _status = ""
+            os.write(_STDERR, b"\r" + b" " * drawn + b"\r")
+
+
 @contextmanager
 def escaping() -> Iterator[None]:
     """Makes `printable` all that the block writes to standard output and standard error.
@@ -112,6 +160,7 @@ class _Text:
         self._stream = stream
 
     def write(self, text: str) -> int:
+        before_output()
         encoding = self._stream.encoding or self.encoding
         self._stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
