@@ -38,7 +38,7 @@ exports.handler = (event, context, callback) => {
     case 'context': return callback(null, [context.caller, context.awsRequestId]);
     case 'uncaught': throw Object.assign(new TypeError('private'), { name: 'private' });
     case 'subclass': return callback(new OutOfStock('no pears', { cause: 'private' }));
-    case 'result': return callback(null, { private: new Set() });
+    case 'result': return callback(null, Object.assign(context, { private: context }));
     case 'exit': process.exit(3);
     case 'odd': throw 'private';
   }

@@ -237,41 +237,6 @@ def test_multiprocessing_works_with_each_start_method(tmp_path):
     assert serve(function, "fork", "spawn", "forkserver") == ([each] * 3, "")
 
 
-@pytest.mark.parametrize(
-    "handler",
-    ["(...all) => h(...all)", "(e, c, cb = h) => h(e, c, cb)", "function () { h(...arguments); }"],
-)
-def test_a_callback_is_awaited_however_the_handler_takes_it(tmp_path, handler):
-    source = f"""
-        function h(event, context, callback) {{
-          if (event === 'later') setTimeout(callback, 1, null, event);
-          if (event === 'timer') return setTimeout(callback, 1, null, event);
-        }}
-        exports.handler = {handler};
-    """
-    events = ["later", "never", "never", "timer"]
-    results, _ = serve(built(tmp_path, {"index.js": source}), *events, options=KEEP)
-    assert results == ["later", None, None, "timer"]
-
-
-def test_a_handler_without_a_callback_waits_for_no_timer(tmp_path):
-    source = "exports.handler = ({ a, ...b } = {}, c) => { setTimeout(console.log, 5000, 1); };"
-    assert serve(built(tmp_path, {"index.js": source}), {}) == ([None], "")
-
-
-def test_a_result_in_node_is_what_json_makes_of_it(tmp_path):
-    source = """
-        const value = {
-          a: 1, f() {}, s: Symbol(), list: [() => 1, Symbol(), undefined], gone: { toJSON() {} },
-          error: Object.assign(new Error('x'), { code: 7 }), key: { toJSON: (key) => key },
-          boxed: [Object(1), Object('a'), Object(false)],
-        };
-        exports.handler = () => [value, JSON.parse(JSON.stringify(value))];
-    """
-    [(ours, jsons)], _ = serve(built(tmp_path, {"index.js": source}), 0)
-    assert ours == jsons
-
-
 def test_a_request_finds_room_in_the_heap_of_its_snapshot(functions):
     _, trace = serve(functions["python"], ["allocate", 4 << 20], options=["--trace"])
     request = trace.rpartition("\nread ")[2]

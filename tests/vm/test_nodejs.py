@@ -17,7 +17,6 @@ FUNCTIONS = {
           throws: () => { console.log('about to'); throw new RangeError('too far'); },
           stray: () => new Promise(() => setImmediate(() => { throw new Error('stray'); })),
           never: () => new Promise(() => {}),
-          set: () => ({ a: [new Set()] }),
           loop: () => { const a = []; a.push(a, a); return a; },
         };
         exports.handler = (event) => cases[event.case](event.value);
@@ -86,7 +85,6 @@ def test_handlers_of_each_kind_answer(client):
         ("cases", "throws", "RangeError: too far\n    at Object.throws (/function/cases.js:6"),
         ("cases", "stray", "Error: stray"),
         ("cases", "never", "the handler waits for something that can never happen"),
-        ("cases", "set", 'not serialisable: result["a"]["0"] has the type Set'),
         ("cases", "loop", "not serialisable: it holds itself"),
         ("broken", "", "SyntaxError: Unexpected end of input"),
         ("missing", "", "missing.js exports no function handler(event) (it exports main)"),
@@ -97,7 +95,7 @@ def test_a_failure_gets_a_short_message_with_its_cause(client, name, case, messa
         client.invoke(name, {"case": case})
     assert message in str(failure.value)
     assert "bootstrap" not in str(failure.value)
-    assert failure.value.logs == ("about to\n" if case == "throws" else "")
+    assert failure.value.logs.split("\t")[2:] == (["INFO", "about to\n"] * (case == "throws"))
 
 
 def test_no_two_requests_or_imports_share_random_numbers(client):

@@ -86,8 +86,8 @@ def test_a_failed_import_reaches_the_caller(node, tmp_path):
         ({"index.mjs": "\nexport const handler = (a b) => 1"}, "(?s)index.mjs:2.*SyntaxError"),
         ({"index.js": "exports.main = () => 1"}, r"index.js exports no function handler\(event\)"),
         (
-            {"index.js": "exports.handler = () => ({ a: new Set() })"},
-            r'not serialisable: result\["a"\] has the type Set',
+            {"index.js": "exports.handler = () => exports.a = exports"},
+            "not serialisable: it holds itself",
         ),
     ],
 )

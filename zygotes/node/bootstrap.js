@@ -5,15 +5,17 @@
 'use strict';
 
 const fs = require('node:fs');
-const { createRequire } = require('node:module');
-const { pathToFileURL } = require('node:url');
-const util = require('node:util');
 
+const { attempt, nextTurn } = require('./attempts');
+const awslambda = require('./awslambda');
+const context = require('./context');
 const entropy = require('./entropy');
 const exchange = require('./exchange');
 const { Failure, IMPORT_FAILED, explain, notePreload, toCaller } = require('./failures');
-const handlers = require('./handlers');
+const { Handler } = require('./handlers');
 const hooks = require('./hooks');
+const logging = require('./logging');
+const modules = require('./modules');
 const noted = require('./noted');
 const { STEPS, leaveOut, plan, seal } = require('./plan');
 const provided = require('./provided');
@@ -21,9 +23,15 @@ const values = require('./values');
 const watch = require('./watch');
 
 const DEVICE = '/dev/wallet';
-const FOLDER = '/function';
-const SUFFIXES = ['.js', '.mjs', '.cjs'];
-const requireAsFunction = createRequire(`${FOLDER}/`);
+const { FOLDER } = modules;
+const REHEARSED = [
+  async (event) => event,
+  (event) => event,
+  (event, _, callback) => callback(console.log('%s', '', { id: '' })),
+];
+
+// The reply to the current request, from when the handler has answered until it is sent.
+let unsent;
 
 async function main() {
   const listed = fs.readFileSync('/etc/wallet/preload', 'utf8').split('\n').filter(Boolean);
@@ -31,14 +39,18 @@ async function main() {
   entropy.install();
   noted.install();
   provided.install(FOLDER);
+  logging.install();
+  awslambda.install();
+  // As on Lambda, an answer stands although the function then calls `process.exit`.
+  process.on('exit', () => unsent && exchange.end(unsent));
   watch.start();
   entropy.prime();
   await preload(preloaded);
   // V8 compiles a function when it is first called, which would otherwise be in every request.
-  const echo = { handler: (event) => event, description: {} };
-  await rehearse(echo, { '': [0, 0.5, '', Buffer.alloc(1), null, true] });
-  await rehearse({ ...echo, handler: () => {} }, null);
-  util.format(process.stdout.fd, process.stderr.fd, { id: '' });
+  for (const handler of REHEARSED) {
+    const event = { '': [0, 0.5, '', Buffer.alloc(1), null, true] };
+    await rehearse({ handler: new Handler(handler), description: { timeout: 60 } }, event);
+  }
   fs.closeSync(fs.openSync(`${DEVICE}/function`));
 
   entropy.prime();
@@ -54,7 +66,7 @@ async function main() {
     );
   }
   const notices = Object.values(plan.notices);
-  for (const notice of notices) fs.writeSync(2, `[wallet: ${notice}]\n`);
+  for (const notice of notices) logging.notice(notice);
   const isUnfinished = loaded.value && plan.steps < STEPS.length;
   if (isUnfinished) {
     seal();
@@ -103,18 +115,27 @@ async function warmUp(value) {
   return { value };
 }
 
-function rehearse(value, event) {
+async function rehearse(value, event) {
   exchange.rehearse();
-  return answer(value, Buffer.concat([Buffer.alloc(1), values.encode(event)]));
+  const cause = await answer(value, Buffer.concat([Buffer.alloc(1), values.encode(event)]));
+  context.leave();
+  return cause;
 }
 
 /** Answers `request`, and gives the cause if that was a failure. */
-async function answer(loaded, request, restores = false) {
-  const work = async (whenIdle) => {
-    if (restores) await hooks.runAfter();
-    return serve(loaded, request, whenIdle);
+async function answer({ handler, description }, request, restores = false) {
+  const send = (result) => {
+    const reply = exchange.answerWith(result);
+    // With kept state, a process that is about to exit would take the next request with it.
+    if (!description.keep_state) unsent = reply;
+    return reply;
   };
-  const outcome = await attempt('the handler', work);
+  const outcome = await attempt('the handler', async (run) => {
+    if (restores) await hooks.runAfter();
+    const event = exchange.begin(request, description);
+    return handler.call(event, context.enter(description), run, send);
+  });
+  unsent = undefined;
   const cause = 'error' in outcome ? explain(outcome.error) : undefined;
   exchange.end(outcome.value ?? exchange.failure(toCaller(outcome.error), cause));
   return cause;
@@ -126,50 +147,15 @@ async function preload(lines) {
     watch.enter(line);
     const name = line.replace(/\?$/, '');
     try {
-      await requireOrImport(name, name);
+      await modules.load(name);
     } catch (error) {
       if (name === line) {
-        console.error(`cannot preload ${name}:\n${explain(error)}`);
+        fs.writeSync(2, `cannot preload ${name}:\n${explain(error)}\n`);
         process.exit(1);
       }
       notePreload(name, error);
     }
   }
-}
-
-async function requireOrImport(name, url) {
-  try {
-    return { exports: requireAsFunction(name) };
-  } catch (error) {
-    // The same codes come from a CommonJS module that requires an ES module: `import` repeats them.
-    if (!['ERR_REQUIRE_ESM', 'ERR_PACKAGE_PATH_NOT_EXPORTED'].includes(error?.code)) throw error;
-    return { exports: await import(url).catch(throwWithPlace) };
-  }
-}
-
-/** Node keeps the file and line of an ES module's syntax error out of its stack; `vm` adds them. */
-function throwWithPlace(error) {
-  // One that running code threw, as JSON.parse does, names its place already.
-  if (error instanceof SyntaxError && !/\bfile:/.test(error.stack)) {
-    require('node:vm').runInNewContext('throw error', { error });
-  }
-  throw error;
-}
-
-/** Resolves to `{value}` or `{error}`, however `work` and the callbacks that it starts may end. */
-function attempt(what, work) {
-  return new Promise((resolve) => {
-    const fail = (error) => settle({ error });
-    let idle = () => fail(new Failure(`${what} waits for something that can never happen`));
-    // In a new turn of the loop, or Node would exit if the next request left it idle too.
-    const starve = () => setImmediate(idle);
-    const settle = (outcome) => {
-      process.off('uncaughtException', fail).off('beforeExit', starve);
-      resolve(outcome);
-    };
-    process.on('uncaughtException', fail).on('beforeExit', starve);
-    work((action) => (idle = action)).then((value) => settle({ value }), fail);
-  });
 }
 
 /** The function's description. It is then ready to be loaded. */
@@ -184,42 +170,13 @@ async function describe() {
 }
 
 async function load({ description }) {
+  for (const part of [awslambda, logging, modules]) part.configure(process.env);
   // A guessed preload only saves time, but a function may count on one that it has listed.
-  for (const name of plan.unloaded) if (!name.endsWith('?')) await requireOrImport(name, name);
-  const path = description.handler.split('.');
-  const name = path.pop();
-  const file = SUFFIXES.map((suffix) => path.join('/') + suffix).find((each) =>
-    fs.existsSync(`${FOLDER}/${each}`),
-  );
-  const { exports } = await requireOrImport(`./${file}`, pathToFileURL(`${FOLDER}/${file}`));
-  const handler = exports?.[name] ?? exports?.default?.[name];
-  if (typeof handler !== 'function') {
-    const others = Object.keys(exports ?? {}).slice(0, 8);
-    const found = others.length > 0 ? ` (it exports ${others.join(', ')})` : '';
-    throw new Failure(`${file} exports no function ${name}(event)${found}`);
-  }
-  return { handler, description };
-}
-
-async function serve({ handler, description }, request, whenIdle) {
-  const event = exchange.begin(request, description);
-  const result = await handlers.call(handler, event, contextFor(description), whenIdle);
-  return exchange.answerWith(result);
-}
-
-/** The second argument of a handler: AWS Lambda's, and the caller's name. */
-function contextFor({ name, memory, timeout }) {
-  const now = () => Number(process.hrtime.bigint() / 1_000_000n);
-  const deadline = now() + Math.floor(timeout * 1000);
-  const { id, caller } = exchange.context();
-  return {
-    caller,
-    functionName: name,
-    functionVersion: '$LATEST',
-    memoryLimitInMB: String(Math.floor(memory / 2 ** 20)),
-    awsRequestId: id,
-    getRemainingTimeInMillis: () => Math.max(0, deadline - now()),
-  };
+  for (const name of plan.unloaded) if (!name.endsWith('?')) await modules.load(name);
+  const handler = await modules.loadHandler(description.handler);
+  // A promise that the import has left rejected fails the import, and not some request.
+  await nextTurn();
+  return { handler: new Handler(handler, description.keep_state), description };
 }
 
 main();

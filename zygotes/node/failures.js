@@ -1,7 +1,10 @@
 // Turns an exception into what its caller is told, and into the cause that stays private.
 'use strict';
 
+const fs = require('node:fs');
 const util = require('node:util');
+
+const { remedies } = require('./remedies');
 
 // Of abi/src/pal.rs, less the NUL.
 const MAX_PUBLIC = 2 ** 16 - 1;
@@ -47,17 +50,17 @@ function encode(told, cause) {
 /** Keeps why the zygote could not load `name`. A second attempt often hides that. */
 function notePreload(name, error) {
   failedPreloads.set(name, stack(error));
-  console.error(`cannot preload ${name}:\n${failedPreloads.get(name)}`);
+  fs.writeSync(2, `cannot preload ${name}:\n${failedPreloads.get(name)}\n`);
 }
 
-/** The stack of `error`, and that of any failed preload which it runs through. */
+/** The stack of `error`, that of any failed preload which it runs through, and what may help. */
 function explain(error) {
   if (error instanceof Failure) return error.message;
   const text = stack(error);
   const earlier = [...failedPreloads].filter(([name]) => text.includes(`node_modules/${name}/`));
   const note = ([name, first]) =>
     `The zygote had already failed to load ${name}, which may be the cause:\n${first}`;
-  return [text, ...earlier.map(note)].join('\n\n');
+  return [text, ...earlier.map(note), ...remedies(text)].join('\n\n');
 }
 
 /** The error and its stack, without the frames of the bootstrap and of Node's internals. */

@@ -5,10 +5,17 @@ const { isBoxedPrimitive } = require('node:util').types;
 
 const cbor = require('/usr/share/nodejs/cbor');
 
+const { notice } = require('./logging');
+
 const MAX_DEPTH = 200;
 const FLOAT64 = 0xfb;
+// JSON takes these for objects, and so keeps nothing of what they hold.
+const OPAQUE = ['Set', 'Promise', 'RegExp', 'Headers', 'URLSearchParams', 'Blob', 'Response'];
 
-/** Says where a result is not made of plain values. */
+// The opaque kinds that the log has named for this result.
+const noticed = new Set();
+
+/** Says why a result cannot be made of plain values. */
 class NotPlain extends Error {}
 
 /** Collects its output, which a stream would hand over a few bytes at a time. */
@@ -31,6 +38,7 @@ function decode(data) {
 }
 
 function encode(result) {
+  noticed.clear();
   const encoder = new Encoder({ collapseBigIntegers: true });
   encoder.pushAny(plain(result, []) ?? null);
   return Buffer.concat(encoder.pieces);
@@ -40,7 +48,7 @@ function encode(result) {
 function plain(value, path) {
   if (value === undefined || value === null) return value;
   if (typeof value === 'number') return value === 0 ? 0 : value; // JSON has no -0 either
-  if (['string', 'boolean', 'bigint'].includes(typeof value)) return value;
+  if (typeof value === 'string' || typeof value === 'boolean') return value;
   if (value instanceof Uint8Array) return Buffer.from(value.buffer, value.byteOffset, value.length);
   if (value instanceof ArrayBuffer) return Buffer.from(value);
   if (path.length >= MAX_DEPTH) {
@@ -50,6 +58,7 @@ function plain(value, path) {
     const converted = value.toJSON(String(path.at(-1) ?? ''));
     if (converted !== value) return plain(converted, [...path, 'toJSON()']);
   }
+  if (typeof value === 'bigint') return value;
   if (typeof value === 'function' || typeof value === 'symbol') return undefined;
   if (isBoxedPrimitive(value)) return plain(value.valueOf(), path);
 
@@ -61,11 +70,10 @@ function plain(value, path) {
   };
   if (Array.isArray(value)) return Array.from(value, (item, index) => inner(item, index) ?? null);
   const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
-  if (!['Object', 'Error', 'Map'].includes(kind)) {
+  if (OPAQUE.includes(kind) && !noticed.has(kind)) {
+    noticed.add(kind);
     const place = path.map((key) => `[${JSON.stringify(String(key).slice(0, 40))}]`).join('');
-    throw new NotPlain(
-      `result${place} has the type ${kind}; use objects, arrays, strings, buffers and numbers`,
-    );
+    notice(`result${place} has the type ${kind}, which becomes {} as in JSON`);
   }
   const entries = kind === 'Map' ? [...value] : Object.entries(value);
   const converted = entries.map(([key, item]) => [inner(key, key) ?? null, inner(item, key)]);

@@ -6,9 +6,10 @@ const net = require('node:net');
 const zlib = require('node:zlib');
 const { objects, state } = require('wallet');
 
+const say = (text) => process.stdout.write(`${text}\n`);
 const seen = [];
 const kept = {};
-console.log('imported');
+say('imported');
 
 function attempt(action) {
   try {
@@ -43,19 +44,19 @@ const cases = {
   },
   misuse() {
     const id = objects.create(1);
-    console.log(attempt(() => objects.get(id + 1)));
-    console.log(attempt(() => objects.create(-1)));
-    console.log(attempt(() => objects.create(2 ** 26 + 1)));
-    console.log(attempt(() => objects.create(1.5)));
-    console.log(attempt(() => objects.input(1)));
-    console.log(attempt(() => objects.input(0)));
+    say(attempt(() => objects.get(id + 1)));
+    say(attempt(() => objects.create(-1)));
+    say(attempt(() => objects.create(2 ** 26 + 1)));
+    say(attempt(() => objects.create(1.5)));
+    say(attempt(() => objects.input(1)));
+    say(attempt(() => objects.input(0)));
     objects.output(id);
-    console.log(attempt(() => objects.get(id)));
-    console.log(attempt(() => objects.output(objects.create(1))));
+    say(attempt(() => objects.get(id)));
+    say(attempt(() => objects.output(objects.create(1))));
     return 1;
   },
   remember(value) {
-    console.log(value);
+    say(value);
     seen.push(value);
     if (value === 'fail') throw new Error('as asked');
     return [seen, Math.random(), Date.now() / 1000];

@@ -1,0 +1,88 @@
+"""What Lambda's runtime gives a Node.js function: its context, console, globals and modules."""
+
+import json
+import re
+
+import pytest
+from testkit.functions.host_harness import serve
+
+TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
+
+
+def test_the_context_and_the_store_describe_each_request(built):
+    source = """
+        const { InvokeStore: store } = awslambda;
+        const atImport = [store.getRequestId(), process.env._X_AMZN_TRACE_ID];
+        exports.handler = async (event, context) => {
+          const seen = [store.getRequestId(), store.getXRayTraceId(), store.get('own')];
+          store.set('own', 1);
+          const left = context.getRemainingTimeInMillis();
+          return [context, Object.keys(context), left, seen, process.env._X_AMZN_TRACE_ID, atImport];
+        };
+    """
+    function = built(source, 'timeout = 100\nmemory = "512M"\nkeep_state = true')
+    results, _ = serve(function, 0, 0, options=["--keep-state"])
+    for context, names, left, seen, trace, at_import in results:
+        assert {"succeed", "fail", "done", "identity", "clientContext", "tenantId"} < set(names)
+        assert context["callbackWaitsForEmptyEventLoop"] is True
+        assert (context["functionName"], context["functionVersion"]) == ("f", "$LATEST")
+        assert context["memoryLimitInMB"] == "512"
+        assert isinstance(left, int) and 50_000 < left <= 100_000
+        assert re.fullmatch(r"Root=1-[0-9a-f]{8}-[0-9a-f]{24};Parent=[0-9a-f]{16};Sampled=0", trace)
+        assert seen == [context["awsRequestId"], trace, None]
+        assert at_import == ["-", None]
+    assert results[0][4] != results[1][4]
+
+
+def test_a_line_of_the_console_has_its_time_request_and_level(built):
+    source = """
+        console.log('imported');
+        exports.handler = async (event, { awsRequestId }) => {
+          for (const name of event) console[name]('%s of', name, { a: 1 });
+          return awsRequestId;
+        };
+    """
+    names = ["trace", "debug", "log", "info", "warn", "error", "fatal"]
+    [request], log = serve(built(source), names)
+    levels = [name.replace("log", "info").upper() for name in names]
+    expected = [f"{request}\t{b}\t{a} of {{ a: 1 }}" for a, b in zip(names, levels, strict=True)]
+    assert re.findall(rf"^{TIME}\t(.*)", log, re.MULTILINE) == ["-\tINFO\timported", *expected]
+
+
+@pytest.mark.parametrize(
+    ("handler", "file", "source"),
+    [
+        ("src/handlers/app.handler", "src/handlers/app.mjs", "export const handler = () => 1"),
+        ("src.app.handler", "src/app.cjs", "exports.handler = () => 1"),
+        ("v1.2/app.routes.$get", "v1.2/app.js", "exports.routes = { $get: () => 1 }"),
+        ("app.handler", "app.mjs", "export default { handler: await (() => 1) }"),
+        ("app.default", "app.mjs", "export default () => 1"),
+        ("src/app.handler", "src/app.js", "exports.handler = () => require('lib/one')"),
+    ],
+)
+def test_a_handler_is_found_by_its_name(built, handler, file, source):
+    files = {file: source, "lib/one.js": "module.exports = 1"}
+    assert serve(built(files, f'handler = "{handler}"'), 0) == ([1], "")
+
+
+def test_an_es_module_imports_its_dependencies(built):
+    package = {"type": "module", "dependencies": {"mustache": "^3.2.1"}}
+    files = {
+        "package.json": json.dumps(package | {"imports": {"#name": "./name.js"}}),
+        "name.js": "export default await Promise.resolve('&')",
+        "index.js": """
+            import mustache from 'mustache';
+            import name from '#name';
+            export const handler = async () => mustache.render('{{name}}', { name });
+        """,
+    }
+    assert serve(built(files), 0) == (["&amp;"], "")
+
+
+def test_a_missing_package_is_named_with_its_remedy(built):
+    function = built("exports.handler = async (event) => eval(event)")
+    events = "require('@aws-sdk/client-s3')", "import('aws-sdk/clients/s3.js')", "require('ms')"
+    _, log = serve(function, *events, "require('./own')")
+    names = re.findall(r"`npm install --save-prod (.*?)`", log)
+    assert names == ["@aws-sdk/client-s3", "aws-sdk", "ms"]
+    assert log.count("this runtime has no AWS SDK") == 2

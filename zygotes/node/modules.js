@@ -1,0 +1,74 @@
+// Loads a function's modules and packages, of either kind, and finds its handler among them.
+'use strict';
+
+const fs = require('node:fs');
+const Module = require('node:module');
+const path = require('node:path');
+const { pathToFileURL } = require('node:url');
+
+const { Failure } = require('./failures');
+
+const FOLDER = '/function';
+const SUFFIXES = ['.js', '.mjs', '.cjs'];
+const NEEDS_IMPORT = /^ERR_(REQUIRE_ESM|REQUIRE_ASYNC_MODULE|PACKAGE_PATH_NOT_EXPORTED)$/;
+
+// Not from the function's folder: Node would remember that it has no package.json yet.
+const requireFromRoot = Module.createRequire('/');
+
+/** Applies the variables that Node reads only as it starts, which was before it had them. */
+function configure(env) {
+  // On Lambda too, `require('lib/util')` finds the function's own file.
+  env.NODE_PATH ??= FOLDER;
+  Module._initPaths();
+  if (/(^|\s)--enable-source-maps(\s|$)/.test(env.NODE_OPTIONS)) process.setSourceMapsEnabled(true);
+}
+
+/** The `{ exports }` of a package of the zygote, or of the file at an absolute path. */
+async function load(name) {
+  try {
+    return { exports: requireFromRoot(name) };
+  } catch (error) {
+    // The same codes come from a CommonJS module that requires an ES module: `import` repeats them.
+    if (!NEEDS_IMPORT.test(error?.code)) throw error;
+    const url = path.isAbsolute(name) ? pathToFileURL(name) : name;
+    return { exports: await import(url).catch(throwWithPlace) };
+  }
+}
+
+/** Node keeps the file and line of an ES module's syntax error out of its stack; `vm` adds them. */
+function throwWithPlace(error) {
+  // One that running code threw, as JSON.parse does, names its place already.
+  if (error instanceof SyntaxError && !/\bfile:/.test(error.stack)) {
+    require('node:vm').runInNewContext('throw error', { error });
+  }
+  throw error;
+}
+
+/** The function that `name`, such as "src/app.handler", stands for. */
+async function loadHandler(name) {
+  const { file, members } = locate(name);
+  const { exports } = await load(file);
+  const within = (root) => members.reduce((owner, member) => owner?.[member], root);
+  const handler = within(exports) ?? within(exports?.default);
+  if (typeof handler === 'function') return handler;
+  const others = Object.keys(exports ?? {}).slice(0, 8);
+  const found = others.length > 0 ? ` (it exports ${others.join(', ')})` : '';
+  const shown = file.replace(`${FOLDER}/`, '');
+  throw new Failure(`${shown} exports no function ${members.join('.')}(event)${found}`);
+}
+
+/** The file and the path among its exports, in the order of _build/handler_names.py. */
+function locate(name) {
+  const parts = path.basename(name).split('.');
+  const readings = [[path.join(path.dirname(name), parts[0]), parts.slice(1)]];
+  if (!name.includes('/')) readings.unshift([parts.slice(0, -1).join('/'), parts.slice(-1)]);
+  for (const ending of [SUFFIXES, ['/index.js']]) {
+    for (const [stem, members] of readings) {
+      const file = ending.map((each) => `${FOLDER}/${stem}${each}`).find(fs.existsSync);
+      if (file) return { file, members };
+    }
+  }
+  throw new Failure(`the function has no module for the handler ${name}`);
+}
+
+module.exports = { FOLDER, configure, load, loadHandler };
