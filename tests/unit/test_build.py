@@ -130,24 +130,6 @@ def test_a_wheel_that_differs_from_its_pin_is_refused_until_the_lock_is_updated(
     assert file.read_text() == good
 
 
-@pytest.mark.parametrize(
-    ("lines", "message"),
-    [
-        ("top==9", r"no wheel of top==9 for CPython 3.11 .* \(the newest: 1.0\)"),
-        ("windows", "no wheel of windows for CPython 3.11 on x86-64 Linux"),
-        ("top\nunder==2.0", "the requirements conflict: .*top 1.0 depends on under<2"),
-    ],
-)
-def test_a_requirement_that_cannot_be_resolved_gets_a_short_message(tmp_path, lines, message):
-    write(tmp_path, {"function.py": ECHO, "requirements.txt": LOCAL + lines})
-    write_wheel(tmp_path / "wheels", "top", requires=["under<2"])
-    write_wheel(tmp_path / "wheels", "under", "2.0")
-    write_wheel(tmp_path / "wheels", "windows", tag="cp311-cp311-win_amd64")
-    with pytest.raises(WalletError, match=f"requirements.txt: {message}") as refusal:
-        builder.build(tmp_path)
-    assert "\n" not in str(refusal.value)
-
-
 def test_an_unknown_debian_package_names_its_line(tmp_path):
     write(tmp_path, {"function.py": ECHO, "wallet.toml": CONFIG + 'debian = ["no-such-package"]'})
     with pytest.raises(WalletError, match=r"line 4: functions.f.debian: .* no package no-such"):

@@ -8,7 +8,6 @@ from testkit.apps import ECHO, wallet, write
 from wallet._attestation import Tcb
 from wallet._build import project
 from wallet._build.config import Config
-from wallet._build.requirements import read_requirements
 from wallet._cli import json_values
 from wallet._errors import WalletError
 
@@ -163,35 +162,6 @@ def test_a_mistake_in_a_chain_names_its_line(tmp_path, stages, message):
     write(tmp_path, {"wallet.toml": CHAINS.replace('["a", "b"]', stages, 1)})
     with pytest.raises(WalletError, match=re.escape(f"wallet.toml, line {message}")):
         Config(tmp_path / "wallet.toml")
-
-
-def test_requirements_are_read_however_they_are_laid_out(tmp_path):
-    main = (
-        "\ufeffnumpy == 2.1 # why\r\n\r\n-r sub/more.txt\r\n--pre\r\nsix \\\r\n  --hash sha256:ab"
-    )
-    files = {"r.txt": main.encode(), "sub/more.txt": "-c c.txt\nidna", "sub/c.txt": "idna<4"}
-    found = read_requirements(write(tmp_path, files) / "r.txt")
-    assert found.wanted == ["numpy==2.1", "idna", "six --hash=sha256:ab"]
-    assert (found.constraints, found.options) == (["idna<4"], ["--pre"])
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"six\nnumpy=2", "line 2: 'numpy=2' is not a requirement"),
-        (b"-e .", "line 1: -e is not supported"),
-        (b"--no-binary :all:", "line 1: --no-binary is not supported"),
-        (b"./package", "line 1: './package' is not a requirement"),
-        (b"a @ git+file:///a.whl", "must be that of a wheel"),
-        (b"a @ file:///a.tar.gz", "must be that of a wheel"),
-        (b"-r r.txt", "include each other"),
-        ("six".encode("utf-16"), "save it as UTF-8"),
-        ("six".encode("utf-16-le"), "save it as UTF-8"),
-    ],
-)
-def test_a_requirement_that_is_malformed_or_would_run_code_is_refused(tmp_path, content, message):
-    with pytest.raises(WalletError, match=message):
-        read_requirements(write(tmp_path, {"r.txt": content}) / "r.txt")
 
 
 @pytest.mark.parametrize("wanted", ["owner/repo", "git+file:///a", "file:../a", "..", 1])

@@ -174,6 +174,7 @@ class Function(_Table):
     gramine: dict[str, Any] = {}
     env: dict[_Variable, str] = {}
     requirements: _Path | None = None
+    build_from_source: bool = False
     debian: list[_Package] = []
     preload: list[_Module] | None = None
     include: list[str] = []

@@ -13,12 +13,11 @@ from typing import Literal
 
 from packaging.utils import parse_wheel_filename
 
-from wallet._build import conda, debian, npm, rootfs, runtimes
+from wallet._build import conda, debian, npm, rootfs, runtimes, wheels
 from wallet._build.cache import DAY_SECONDS, content_key, is_older, renew_daily
 from wallet._build.debian import Package
 from wallet._build.pins import Pins, Recipe
 from wallet._build.runtimes import Runtime
-from wallet._build.wheels import Wheel
 from wallet._errors import WalletError
 from wallet._system import files
 from wallet._system.home import home
@@ -34,12 +33,23 @@ _SPELLINGS = {
     "version": r"[\w.+~:-]+",
     "path": r"pool(/\w[\w.+~:-]*)+\.deb",
     "file": r"[\w.+!-]+\.whl",
+    "archive": r"[\w.+!@-]+",
     **conda.SPELLINGS,
     **npm.SPELLINGS,
 }
 _RESOLVERS = [
     Path(__file__).with_stem(name)
-    for name in ("conda", "debian", "lock", "nodejs", "rootfs", "runtimes", "zygote")
+    for name in (
+        "conda",
+        "debian",
+        "lock",
+        "nodejs",
+        "packages",
+        "resolver",
+        "rootfs",
+        "runtimes",
+        "zygote",
+    )
 ]
 
 
@@ -155,9 +165,13 @@ def _store(file: Path, zygotes: dict[str, Pins], chosen: Mapping[str, Runtime]) 
     document = {
         "version": _VERSION,
         "runtimes": {name: chosen[name].key for name in sorted(chosen)},
-        "zygotes": {key: asdict(zygotes[key]) for key in sorted(zygotes)},
+        "zygotes": {key: asdict(zygotes[key], dict_factory=_said) for key in sorted(zygotes)},
     }
     files.write(file, json.dumps(document, indent=2).encode() + b"\n", "lock file")
+
+
+def _said(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in fields if value is not None and value is not False}
 
 
 def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
@@ -169,7 +183,7 @@ def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
         zygotes = {
             key: Pins(
                 tuple(Package(**_checked(package)) for package in pins["debian"]),
-                tuple(Wheel(**_checked(wheel)) for wheel in pins["wheels"]),
+                tuple(wheels.from_lock(wheel, _checked) for wheel in pins["wheels"]),
                 tuple(npm.Package(**_checked(package)) for package in pins.get("npm", [])),
                 tuple(conda.Package(**_checked(package)) for package in pins.get("conda", [])),
             )
@@ -186,7 +200,7 @@ def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
 
 
 def _checked(entry: dict[str, str]) -> dict[str, str]:
-    """The entry, whose values become parts of paths, URLs and pip's input."""
+    """The entry, whose values become parts of paths, URLs and uv's input."""
     for key, value in entry.items():
         if not re.fullmatch(_SPELLINGS[key], value, re.ASCII):
             raise ValueError(f"{value[:100]!r} is not a valid {key}")

@@ -3,13 +3,24 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from wallet._artifacts import secrets
 from wallet._artifacts.built import Declared
-from wallet._build import config, handler_names, io_trustlet, lock, nodejs, npm, runtimes, zygote
+from wallet._build import (
+    config,
+    handler_names,
+    io_trustlet,
+    local_modules,
+    lock,
+    nodejs,
+    npm,
+    runtimes,
+    zygote,
+)
 from wallet._build.function import Selection, select
-from wallet._build.requirements import read_requirements
+from wallet._build.requirements import find_requirements, read_requirements
 from wallet._build.rootfs import CERTIFICATES
 from wallet._errors import WalletError
 from wallet._formats.api import MAX_ARCHIVE
@@ -63,6 +74,7 @@ class _App:
 
     folder: Path
     functions: Collection[str]
+    build_from_source: bool
 
     def folders(self, *paths: Path | None) -> list[Path]:
         """The app's folders at and above `paths`, the nearest first."""
@@ -71,18 +83,19 @@ class _App:
         return sorted((f for f in above if f.is_relative_to(top)), key=lambda f: -len(f.parts))
 
 
-def load(path: Path) -> Project:
-    """The app at `path`."""
+def load(path: Path, *, build_from_source: bool = False) -> Project:
+    """The app at `path`. `build_from_source` sets that key for each of its functions."""
     if not path.exists():
         raise WalletError(f"{path} does not exist")
     folder = path.parent if path.name == config.FILE else path
     if (folder / config.FILE).exists():
         settings = config.Config(folder / config.FILE)
         secret_files = _secret_files(settings)
+        app = _App(folder, settings.functions, build_from_source)
         return Project(
             folder,
             settings.platform,
-            [_configured(settings, name, secret_files) for name in settings.functions],
+            [_configured(settings, name, app, secret_files) for name in settings.functions],
             settings.chains,
             settings.limits,
             tuple(settings.secrets.values()),
@@ -96,8 +109,8 @@ def load(path: Path) -> Project:
         note(f"only {path.name} is packed; name its folder to use the {beside} there too")
     # A folder's name must not reach the measurement, so its function has a fixed one.
     name = re.sub(r"[^A-Za-z0-9._-]", "_", path.stem)[:64] if lone else "function"
-    app = None if lone else _App(path, [name])
-    source = _source(name, path, app, None, config.Function(), lambda _, text: WalletError(text))
+    own = None if lone else _App(path, [name], build_from_source)
+    source = _source(name, path, own, None, config.Function(), lambda _, text: WalletError(text))
     return Project(None if lone else path, config.PlatformTable(), [source])
 
 
@@ -133,7 +146,9 @@ def _existing(folder: Path, relative: str) -> Path:
     return path
 
 
-def _configured(settings: config.Config, name: str, secret_files: Collection[Path]) -> Source:
+def _configured(
+    settings: config.Config, name: str, app: _App, secret_files: Collection[Path]
+) -> Source:
     function, folder = settings.functions[name], settings.file.parent
 
     def blame(key: str, problem: str) -> WalletError:
@@ -149,7 +164,7 @@ def _configured(settings: config.Config, name: str, secret_files: Collection[Pat
         return path
 
     requirements = locate("requirements", function.requirements) if function.requirements else None
-    path, app = locate("path", function.path), _App(folder, settings.functions)
+    path = locate("path", function.path)
     return _source(name, path, app, requirements, function, blame, secret_files)
 
 
@@ -164,9 +179,9 @@ def _source(
 ) -> Source:
     main = _main(path, settings.handler, blame)
     is_node = main.endswith(nodejs.SUFFIXES)
-    usual = path / (npm.FILE if is_node else _REQUIREMENTS)
-    if requirements is None and path.is_dir() and usual.exists():
-        requirements = usual
+    if requirements is None and path.is_dir():
+        usual = path / npm.FILE if is_node else find_requirements(path)
+        requirements = usual if usual and usual.exists() else None
     debian = [*settings.debian, CERTIFICATES] if settings.network else settings.debian
 
     folders = app.folders(path, requirements) if app else []
@@ -180,7 +195,8 @@ def _source(
     recipe: zygote.Recipe | nodejs.Recipe
     in_zygote = []
     if not is_node:
-        wheels = read_requirements(requirements)
+        wheels = read_requirements(requirements, app.folder if app else None)
+        wheels.build_from_source = settings.build_from_source or bool(app and app.build_from_source)
         recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage, runtime)
     else:
         recipe = nodejs.Recipe(npm.read_dependencies(requirements), debian, settings.preload)
@@ -189,6 +205,11 @@ def _source(
     selection = select(path, settings.include, settings.exclude, in_zygote, secret_files)
     if not path.is_dir():
         selection.files = {main: selection.files[path.name]}
+    if isinstance(recipe, zygote.Recipe):
+        others = partial(
+            select, include=settings.include, exclude=settings.exclude, secret_files=secret_files
+        )
+        local_modules.add(selection, path, main, recipe.requirements.projects, others)
     if main not in selection.files:
         raise blame(
             "handler", f"{main} is left out: {selection.left_out.get(main, 'its folder is')}"
@@ -201,13 +222,13 @@ def _main(path: Path, handler: str | None, blame: Blame) -> str:
     """The path in the function of the file that has its handler. Its suffix picks the runtime."""
     lone = None if path.is_dir() else _lone_name(path, blame)
     if handler is None:
-        if usual := lone or main_file(path):
+        if usual := lone or main_file(path) or main_file(local_modules.src(path)):
             return usual
         raise blame("path", f"{path} has no function.py or function.js; `wallet init` writes one")
     try:
         if lone and lone not in handler_names.files(handler):
             raise WalletError(f"the function's only module is {Path(lone).stem}")
-        return lone or handler_names.find(path, handler)
+        return lone or handler_names.find(local_modules.root_of(path, handler), handler)
     except WalletError as error:
         raise blame("handler", str(error)) from error
 

@@ -1,143 +1,183 @@
-"""Resolves, downloads and installs the wheels of a Python zygote. No package's code runs."""
+"""Downloads and installs the pinned wheels of a Python zygote. No package's code runs."""
 
-import hashlib
-import importlib.util
+import os
 import re
 import shutil
-import tempfile
-import zipfile
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import installer
-from installer.destinations import SchemeDictionaryDestination
-from installer.exceptions import InstallerError
-from installer.sources import WheelFile
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 
+from wallet._build import debian, resolver, uv
 from wallet._build.cache import cached, content_key
 from wallet._build.cpython import Interpreter
 from wallet._build.requirements import Requirements
+from wallet._build.resolver import File
 from wallet._errors import WalletError
 from wallet._system.progress import step
-from wallet._system.tools import run
 
-_SCHEME = {
-    "headers": "/usr/local/include",
-    "scripts": "/usr/local/bin",
-    "data": "/usr/local",
-}
+# In an unpacked wheel: its modules, and its other files.
+MODULES, _OTHERS = "modules", "others"
+# Among a zygote's packages: those that only the bootstrap sees.
+PRIVATE = "_wallet/private"
+# What the bootstrap may need, which the provider's index need not have.
+_OWN = ("cbor2", "cffi", "cryptography", "pycparser")
+# How uv starts a script, where its interpreter's path is long or odd and where it is not.
+_SHEBANG = rb"\A#!/bin/sh\n'''exec' .*/uv-python/.*\n' '''|\A#!.*/uv-python/.*"
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
+class Source:
+    """The archive that a wheel is built from, with the wheels and Debian packages that build it."""
+
+    archive: str
+    sha256: str
+    tools: tuple["Wheel", ...]
+    debian: tuple[debian.Package, ...]
+
+
+@dataclass(frozen=True)
 class Wheel:
-    """One wheel, as a lock file pins it."""
+    """One wheel, as a lock file pins it. A `private` one is the bootstrap's alone."""
 
     file: str
     sha256: str
+    private: bool = False
+    source: Source | None = None
 
     @property
     def name(self) -> str:
         """The normalised name of its distribution."""
         return parse_wheel_filename(self.file)[0]
 
-
-def resolve(python: Interpreter, requirements: Requirements) -> list[Wheel]:
-    """Today's wheels for `requirements` and all that they depend on."""
-    if not requirements.wanted:
-        return []
-    names = ", ".join(requirement.name for requirement in requirements.parsed())
-    with step(f"resolving {names}"), tempfile.TemporaryDirectory() as folder:
-        files = _pip_download(python, requirements, Path(folder))
-        return sorted(_keep(file) for file in files)
+    @property
+    def version(self) -> str:
+        return str(parse_wheel_filename(self.file)[1])
 
 
-def download(python: Interpreter, wheel: Wheel, requirements: Requirements) -> Path:
-    """The wheel's file, fetched once from where `requirements` look, and checked."""
-
-    def fetch(folder: Path) -> None:
-        direct = (r for r in requirements.parsed() if canonicalize_name(r.name) == wheel.name)
-        url = next((r.url for r in direct if r.url), None)
-        version = f" @ {url}" if url else f"=={parse_wheel_filename(wheel.file)[1]}"
-        line = f"{wheel.name}{version} --hash=sha256:{wheel.sha256}"
-        pinned = Requirements(requirements.file, [line], options=requirements.options)
-        with step(f"downloading {wheel.file}"), tempfile.TemporaryDirectory() as scratch:
-            for file in _pip_download(python, pinned, Path(scratch), "--no-deps"):
-                shutil.move(file, folder)
-
-    file = cached("wheels", wheel.sha256, fetch) / wheel.file
-    if not file.is_file():
-        raise WalletError(f"the digest pinned for {wheel.file} is that of another wheel")
-    return file
+def from_lock(entry: dict[str, Any], checked: Callable[[Any], dict[str, str]]) -> Wheel:
+    """The wheel of which `asdict` made `entry`. Each table of text must pass `checked`."""
+    own, source = dict(entry), None
+    if made := own.pop("source", None):
+        tools = tuple(from_lock(tool, checked) for tool in made["tools"])
+        base = tuple(debian.Package(**checked(package)) for package in made["debian"])
+        archive = checked({key: made[key] for key in ("archive", "sha256")})
+        source = Source(**archive, tools=tools, debian=base)
+    private = own.pop("private", False) is True
+    return Wheel(**checked(own), private=private, source=source)
 
 
 def install(python: Interpreter, wheel: Wheel, requirements: Requirements) -> Path:
     """A cached folder with the wheel's files and their bytecode, laid out as in a zygote."""
 
     def build(root: Path) -> None:
-        file = download(python, wheel, requirements)
-        scheme = _SCHEME | dict.fromkeys(("purelib", "platlib"), f"/{python.site_packages}")
-        destination = SchemeDictionaryDestination(
-            scheme, f"/{python.program}", "posix", destdir=str(root)
-        )
+        files = unpacked(python, wheel, lambda: locate(python, wheel, requirements), requirements)
         with step(f"compiling {wheel.name}"):
-            try:
-                with WheelFile.open(file) as source:
-                    installer.install(source, destination, {})
-            except (InstallerError, ValueError, OSError, zipfile.BadZipFile) as error:
-                raise WalletError(f"cannot install {wheel.file}: {error}") from error
+            modules = root / python.site_packages / (PRIVATE if wheel.private else "")
+            link_tree(files / MODULES, modules, "__pycache__")
+            if not wheel.private:
+                link_tree(files / _OTHERS, root / "usr/local")
             python.precompile(root)
 
-    key = content_key(Path(__file__), python.root.name, wheel.file, wheel.sha256)
+    key = content_key(
+        Path(__file__), python.root.name, wheel.file, wheel.sha256, f"{wheel.private}"
+    )
     return cached("site-packages", key, build)
 
 
-def _keep(file: Path) -> Wheel:
-    """Put a downloaded wheel into the cache."""
+def unpacked(
+    python: Interpreter, wheel: Wheel, url: Callable[[], str], requirements: Requirements
+) -> Path:
+    """A cached folder with the wheel's files, fetched once from the `url` and checked."""
 
-    def move(folder: Path) -> None:
-        shutil.move(file, folder)
+    def fetch(folder: Path) -> None:
+        file = File(wheel.file, url(), wheel.sha256)
+        with step(f"downloading {wheel.file}"):
+            put(python, wheel.name, file, folder / _OTHERS, requirements)
+        (modules,) = folder.glob(f"{_OTHERS}/lib/python*/site-packages")
+        _point_scripts_at_zygote(folder / _OTHERS, modules)
+        modules.rename(folder / MODULES)
+        (folder / _OTHERS / ".lock").unlink(missing_ok=True)
 
-    with file.open("rb") as stream:
-        wheel = Wheel(file.name, hashlib.file_digest(stream, "sha256").hexdigest())
-    cached("wheels", wheel.sha256, move)
-    return wheel
+    return cached("unpacked-wheels", content_key(wheel.file, wheel.sha256, python.version), fetch)
 
 
-def _pip_download(
-    python: Interpreter, requirements: Requirements, scratch: Path, *flags: str
-) -> list[Path]:
-    """Run pip under the zygote's interpreter, whose version and C library decide what fits."""
-    pip = importlib.util.find_spec("pip")
-    if pip is None or pip.origin is None:
-        raise WalletError("pip is not installed beside Wallet, which needs it")
-    wanted, constraints = scratch / "requirements.txt", scratch / "constraints.txt"
-    wanted.write_text("\n".join([*requirements.options, *requirements.wanted]), "utf-8")
-    constraints.write_text("\n".join(requirements.constraints), "utf-8")
-    command = python.command(
-        Path(pip.origin).with_name("__pip-runner__.py"),
-        *("download", "--only-binary=:all:", *flags),
-        *("--disable-pip-version-check", "--no-input", "--progress-bar=off", "--retries=2"),
-        *("-r", wanted, "-c", constraints, "--dest", scratch / "wheels"),
-    )
+def locate(python: Interpreter, wheel: Wheel, requirements: Requirements) -> str:
+    """The URL of the wheel, from where `requirements` look."""
+    if wheel.source:
+        raise requirements.blame(f"{wheel.file} is built from source, which `wallet build` does")
     try:
-        run(*command)
-    except WalletError as error:
-        raise WalletError(f"{requirements.file or 'the zygote'}: {_cause(str(error))}") from error
-    return sorted(scratch.glob("wheels/*.whl"))
+        return find(python, wheel, wheel.file, wheel.sha256, requirements).url
+    except WalletError:
+        if wheel.name not in _OWN:
+            raise
+        return find(python, wheel, wheel.file, wheel.sha256, Requirements()).url
 
 
-def _cause(output: str) -> str:
-    """The gist of pip's `output`."""
-    if "Retrying (Retry" in output:
-        return "cannot reach the package index: check the network and `pip config list`"
-    if conflict := re.search(r"The conflict is caused by:\n((?: +.+\n)+)", output):
-        return "the requirements conflict: " + "; ".join(map(str.strip, conflict[1].splitlines()))
-    if missing := re.search(r"No matching distribution found for (.+)", output):
-        versions = re.search(r"\(from versions: (\d.*)\)", output)
-        newest = f" (the newest: {', '.join(versions[1].split(', ')[-3:])})" if versions else ""
-        return f"no wheel of {missing[1]} for CPython 3.11 on x86-64 Linux was found{newest}"
-    if mismatch := re.search(r"DO NOT MATCH THE HASHES.*\n\s*([\w.-]+)", output):
-        return f"the download of {mismatch[1]} does not have the pinned hash"
-    errors = re.findall(r"^ERROR: (.+)", output, re.MULTILINE)
-    return f"pip says: {errors[0] if errors else output}"
+def find(
+    python: Interpreter, of: Wheel, name: str, sha256: str, requirements: Requirements
+) -> File:
+    """The file with that `name` and hash in the release `of` a wheel."""
+    files = resolver.look_up(python, requirements, of.name, of.version).files
+    named = [file for file in files if file.name == name]
+    if not named:
+        raise requirements.blame(f"{name} is pinned, but is no longer to be found")
+    if file := next((file for file in named if file.sha256 in (sha256, "")), None):
+        return File(name, file.url, sha256)
+    raise _mismatch(of.name, requirements)
+
+
+def put(
+    python: Interpreter,
+    name: str,
+    file: File,
+    prefix: Path,
+    requirements: Requirements,
+    digests: Collection[str] = (),
+    env: dict[str, str] | None = None,
+) -> None:
+    """Have uv install `file` of the package `name`, if it has its hash or one of `digests`."""
+    hashes = " ".join(f"--hash={digest}" for digest in digests or [f"sha256:{file.sha256}"])
+    arguments: list[str | Path] = ["install", "--quiet", "--no-deps", "--require-hashes", "--build"]
+    arguments += ["--no-installer-metadata", "--no-compile-bytecode", "--link-mode=hardlink"]
+    arguments += ["--reinstall", "--prefix", prefix.absolute(), "--requirements"]
+    try:
+        uv.pip(python, arguments, [f"{name} @ {file.url} {hashes}"], requirements, env)
+    except uv.Failure as failure:
+        if "Hash mismatch" in str(failure):
+            raise _mismatch(name, requirements) from failure
+        raise resolver.explain(failure, requirements) from failure
+
+
+def link_tree(source: Path, target: Path, *ignored: str) -> None:
+    """Add to `target` the files under `source`, as hard links, and no empty folder."""
+    for folder, folders, files in os.walk(source):
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        folders[:] = set(folders).difference(ignored)
+        for name in (*files, *links):
+            link = target / Path(folder, name).relative_to(source)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            try:
+                os.link(Path(folder, name), link, follow_symlinks=False)
+            except OSError:  # the file system has none
+                shutil.copy2(Path(folder, name), link, follow_symlinks=False)
+
+
+def _mismatch(name: str, requirements: Requirements) -> WalletError:
+    return requirements.blame(f"the download of {name} does not have the pinned hash")
+
+
+def _point_scripts_at_zygote(prefix: Path, modules: Path) -> None:
+    """Take the path of uv's interpreter out of scripts, and so their hashes out of the RECORD."""
+    edits = [(file, _SHEBANG, b"#!/usr/bin/python3") for file in prefix.glob("bin/*")]
+    records = modules.glob("*.dist-info/RECORD")
+    edits += [(file, rb"(?m)^((\.\./)+bin/.*),.*,\d*", rb"\1,,") for file in records]
+    for file, pattern, replacement in edits:
+        if file.is_file():
+            content, mode = re.sub(pattern, replacement, file.read_bytes()), file.stat().st_mode
+            file.unlink()  # it may be a link into uv's cache
+            file.write_bytes(content)
+            file.chmod(mode)

@@ -3,14 +3,12 @@
 import json
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
-
 from wallet._artifacts.archive import Link, Tree, scan
-from wallet._build import cpython, rootfs, runtimes, wheels
+from wallet._build import cpython, packages, rootfs, runtimes, sdists, wheels
 from wallet._build.cache import content_key
 from wallet._build.cpython import Interpreter
 from wallet._build.debian import Package
@@ -18,9 +16,6 @@ from wallet._build.pins import Pins
 from wallet._build.requirements import Requirements
 
 _BOOTSTRAP = cpython.SOURCES / "_wallet"
-_CBOR = "cbor2>=6,<7"  # for the bootstrap
-_CRYPTOGRAPHY = "cryptography"  # for `storage` and `nosql`
-_OWN_WHEELS = ("cbor2", _CRYPTOGRAPHY, "cffi", "pycparser")
 _STORAGE_MODULES = ("_wallet.app_store", "_wallet.store.objects", "_wallet.store.tables")
 # The bootstrap's imports leave next to no garbage, so it turns the collector on after them.
 _MAIN = "import gc; gc.disable(); import _wallet.bootstrap; _wallet.bootstrap.main()"
@@ -46,70 +41,62 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        parts = (self.requirements.wanted, self.requirements.constraints, self.debian)
-        asked = [sorted(set(part)) for part in parts] + [["storage"]] * self.storage
+        asked = [*self.requirements.asked, sorted(set(self.debian))] + [["storage"]] * self.storage
         return f"{self.runtime.key}-{content_key(json.dumps(asked))}"
 
     @property
     def has_own_sources(self) -> bool:
-        return bool(self.requirements.options) or any(r.url for r in self.requirements.parsed())
+        return self.requirements.has_own_sources
 
     def resolve_debian(self) -> tuple[Package, ...]:
         own = _BESIDE_CONDA if self.runtime.package else [self.runtime.name]
         return rootfs.resolve([*own, *self.debian])
 
     def resolve(self) -> Pins:
-        packages, runtime = self.resolve_debian(), self.runtime.resolve()
-        python = cpython.install(packages, runtime)
-        constraints = [*self.requirements.constraints, _CBOR]
-        chosen = wheels.resolve(python, replace(self.requirements, constraints=constraints))
-        # Apart, because pip wants a hash on every requirement if the provider gave one on any.
-        names = {wheel.name for wheel in chosen}
-        own = {"cbor2": _CBOR} | ({_CRYPTOGRAPHY: _CRYPTOGRAPHY} if self.storage else {})
-        missing = Requirements(
-            wanted=[line for name, line in own.items() if name not in names],
-            constraints=["{}=={}".format(*parse_wheel_filename(wheel.file)) for wheel in chosen],
-        )
-        chosen += [wheel for wheel in wheels.resolve(python, missing) if wheel.name not in names]
-        return Pins(packages, wheels=tuple(sorted(chosen)), conda=runtime)
+        base, runtime = self.resolve_debian(), self.runtime.resolve()
+        python = cpython.install(base, runtime)
+        builder = sdists.Builder(base, runtime, self.requirements)
+        build = builder.build if self.requirements.build_from_source else None
+        chosen = packages.resolve(python, self.requirements, build)
+        chosen += packages.for_bootstrap(python, chosen, storage=self.storage)
+        chosen.sort(key=lambda wheel: (wheel.file, wheel.private))
+        return Pins(base, wheels=tuple(chosen), conda=runtime)
 
     def image(self, pins: Pins, libos: Path) -> Path:
         python = cpython.install(pins.debian, pins.conda)
         key = content_key(
             *(Path(__file__), Path(wheels.__file__), _BOOTSTRAP),
             python.root.name,
-            repr((pins.wheels, self.preload, self.storage, sorted(self._required()))),
+            repr((pins.wheels, self.preload, self.storage, sorted(self.requirements.names))),
         )
         return rootfs.cached_image(key, libos, partial(self._root, pins), start_files(python))
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
         return cpython.install(pins.debian, pins.conda).precompile(folder)
 
-    def _required(self) -> set[str]:
-        return {canonicalize_name(requirement.name) for requirement in self.requirements.parsed()}
-
     def _root(self, pins: Pins, scratch: Path) -> Tree:
         python = cpython.install(pins.debian, pins.conda)
         root = _system(python)
-        required, guessed = self._required(), set[str]()
+        required, guessed = self.requirements.names, set[str]()
         for wheel in pins.wheels:
-            # The provider's index need not have the bootstrap's wheels.
-            own = wheel.name in _OWN_WHEELS and wheel.name not in required
-            files = wheels.install(python, wheel, Requirements() if own else self.requirements)
+            if wheel.source:
+                builder = sdists.Builder(pins.debian, pins.conda, self.requirements)
+                builder.rebuild(wheel, wheel.source)
+            files = wheels.install(python, wheel, self.requirements)
             root |= scan(files)
             if wheel.name in required:
                 guessed.update(_top_level_modules(files / python.site_packages))
         # A guess may fail to import; what the provider lists must not.
         preload = [f"{name}?" for name in sorted(guessed)] if self.preload is None else self.preload
         preload = [*preload, *_STORAGE_MODULES] if self.storage else preload
-        if self.preload is None and _CRYPTOGRAPHY in required:
+        if self.preload is None and "cryptography" in required:
             preload = [*preload, "_wallet.store.sealing?"]  # for `wallet.state`
         return with_bootstrap(root, preload, python, scratch)
 
 
 def start_files(python: Interpreter) -> tuple[str, ...]:
     """Patterns for the files that each start of `python` and the bootstrap reads."""
-    library, own = python.library, "_wallet|_wallet/api|_wallet/rehearsal|cbor2"
+    library, own = python.library, "_wallet|_wallet/api|_wallet/rehearsal|(_wallet/private/)?cbor2"
     return (
         python.program,
         r"lib/x86_64-linux-gnu/libexpat\.so.*",

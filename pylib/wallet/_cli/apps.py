@@ -10,7 +10,7 @@ import click
 from wallet import Provider
 from wallet._build import config
 from wallet._cli import places
-from wallet._cli.build import note_omissions, publish, read_secrets, registry_option
+from wallet._cli.build import note_omissions, publish, read_secrets, registry_option, source_option
 from wallet._cli.managing import keys_option, path_argument
 from wallet._cli.releases import note_serving, retire_earlier_option
 from wallet._errors import WalletError
@@ -42,6 +42,7 @@ _ONLY_ROTATION = (
 @click.option("--only", multiple=True, metavar="FUNCTION", help="Send the node only these.")
 @keys_option
 @places.test_root_option
+@source_option
 @registry_option
 def deploy(
     path: Path,
@@ -53,11 +54,12 @@ def deploy(
     only: tuple[str, ...],
     keys: Path | None,
     test_root: Path | None,
+    build_from_source: bool,
     registry: str | None,
 ) -> None:
     """Build the app at PATH, stage it on attested nodes, switch to it, and print the app file."""
     named = places.choose_all(nodes, cluster, test_root, only or None)
-    built = read_secrets(builder.build(path, lock=True))
+    built = read_secrets(builder.build(path, lock=True, build_from_source=build_from_source))
     for function in built.functions.values():
         note_omissions(function)
     if registry:

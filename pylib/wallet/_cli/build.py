@@ -23,6 +23,9 @@ from wallet._system.progress import note
 registry_option = click.option(
     "--registry", metavar="FOLDER", help="Also publish the zygotes here, for nodes to pull."
 )
+source_option = click.option(
+    "--build-from-source", is_flag=True, help="Build Python packages without a wheel, in a sandbox."
+)
 _OMISSIONS_SHOWN = 10
 _FUNCTION = '''\
 def handler(event):
@@ -50,6 +53,7 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 # gramine = {{}}                  # more settings for Gramine's manifest
 # env = {{ STAGE = "prod" }}      # environment variables, as secret as the code
 # requirements = "requirements.txt"   # or a package.json; by default the function's own
+# build_from_source = false     # whether packages without a wheel are built, in a sandbox
 # debian = ["libgomp1"]         # Debian packages for the zygote
 # preload = ["numpy"]           # what the zygote imports; by default the requirements
 # exclude = ["tests", "*.md"]   # files to leave out, besides keys, .env files and caches
@@ -132,16 +136,27 @@ def init(folder: Path, name: str) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Also write the built app to this folder, which can be deployed from elsewhere.",
 )
+@source_option
 @registry_option
 def build(
-    path: Path, update: bool, update_debian: bool, output: Path | None, registry: str | None
+    path: Path,
+    update: bool,
+    update_debian: bool,
+    output: Path | None,
+    build_from_source: bool,
+    registry: str | None,
 ) -> None:
     """Build the app at PATH, pin its packages in wallet.lock, and list what it packs.
 
     With --output, which may be PATH, it also migrates an app that an earlier Wallet built.
     """
     try:
-        built = builder.build(path, lock=True, update=update or (update_debian and "debian"))
+        built = builder.build(
+            path,
+            lock=True,
+            update=update or (update_debian and "debian"),
+            build_from_source=build_from_source,
+        )
     except prebuilt.Outdated as outdated:
         if output is None:
             raise

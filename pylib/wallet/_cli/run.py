@@ -12,7 +12,7 @@ import click
 from wallet import Client, _node
 from wallet._artifacts.built import BuiltApp
 from wallet._cli import calls
-from wallet._cli.build import note_omissions, read_secrets
+from wallet._cli.build import note_omissions, read_secrets, source_option
 from wallet._client.remote import RemoteNode
 from wallet._errors import Unavailable, WalletError
 from wallet._node import trial
@@ -29,6 +29,7 @@ from wallet._system.progress import failure, idle, note
 )
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
 @click.option("--watch", is_flag=True, help="Stay, and run again whenever a file is saved.")
+@source_option
 def run(
     path: Path,
     inputs: tuple[str, ...],
@@ -38,6 +39,7 @@ def run(
     name: str | None,
     node_name: str,
     watch: bool,
+    build_from_source: bool,
 ) -> None:
     """Run the function at PATH in a trustlet, once for each input.
 
@@ -56,7 +58,7 @@ def run(
         events = calls.read_events(inputs, ()) if inputs or not input_files else []
         for file in input_files:
             events += piped[file] if file in piped else calls.read_events((), [file])
-        built = builder.build(path)
+        built = builder.build(path, build_from_source=build_from_source)
         chosen = _choose(built, name)
         built = read_secrets(_narrowed(built, chosen, timeout))
         return stage.run(built, chosen, events, timeout, receipt)

@@ -9,11 +9,18 @@ from wallet._artifacts.built import BuiltApp
 from wallet._errors import WalletError
 
 
-def build(path: Path, *, lock: bool = False, update: bool | Literal["debian"] = False) -> BuiltApp:
+def build(
+    path: Path,
+    *,
+    lock: bool = False,
+    update: bool | Literal["debian"] = False,
+    build_from_source: bool = False,
+) -> BuiltApp:
     """The app at `path`: a source file, a folder, a wallet.toml, or a prebuilt app.
 
     A folder's lock file is always obeyed, and with `lock` it is brought up to date.
     `update` takes today's packages in place of those pinned, or only Debian's.
+    `build_from_source` sets that key of wallet.toml for every function.
     """
     try:
         if (path / prebuilt.INDEX).is_file():
@@ -25,6 +32,7 @@ def build(path: Path, *, lock: bool = False, update: bool | Literal["debian"] = 
             )
         from wallet._build import project, sources
 
-        return sources.build(project.load(path), lock=lock, update=update)
+        app = project.load(path, build_from_source=build_from_source)
+        return sources.build(app, lock=lock, update=update)
     except OSError as error:
         raise WalletError(f"cannot build {path}: {error}") from error

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -103,10 +102,9 @@ def benchmark(name: str, language: str = "python") -> Benchmark:
 def root() -> Path:
     """The wheel's folder of benchmarks."""
 
-    def unpack(folder: Path) -> None:
-        pins = Lock(None, write=False, update=False).pins(Recipe(Requirements()))
-        file = wheels.download(cpython.install(pins.debian, pins.conda), _WHEEL, Requirements())
-        with zipfile.ZipFile(file) as wheel:
-            wheel.extractall(folder)
-
-    return cached("sebs", _WHEEL.sha256, unpack) / "sebs/benchmarks"
+    pins = Lock(None, write=False, update=False).pins(Recipe(Requirements()))
+    python = cpython.install(pins.debian, pins.conda)
+    files = wheels.unpacked(
+        python, _WHEEL, lambda: wheels.locate(python, _WHEEL, Requirements()), Requirements()
+    )
+    return files / wheels.MODULES / "sebs/benchmarks"
