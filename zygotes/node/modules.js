@@ -9,7 +9,7 @@ const { pathToFileURL } = require('node:url');
 const { Failure } = require('./failures');
 
 const FOLDER = '/function';
-const SUFFIXES = ['.js', '.mjs', '.cjs'];
+const ENDINGS = ['.js', '.mjs', '.cjs', '/index.js']; // as in _build/handler_names.py
 const NEEDS_IMPORT = /^ERR_(REQUIRE_ESM|REQUIRE_ASYNC_MODULE|PACKAGE_PATH_NOT_EXPORTED)$/;
 
 // Not from the function's folder: Node would remember that it has no package.json yet.
@@ -57,16 +57,13 @@ async function loadHandler(name) {
   throw new Failure(`${shown} exports no function ${members.join('.')}(event)${found}`);
 }
 
-/** The file and the path among its exports, in the order of _build/handler_names.py. */
+/** A dot stands for a folder, or leads into the exports. The longest path that exists counts. */
 function locate(name) {
   const parts = path.basename(name).split('.');
-  const readings = [[path.join(path.dirname(name), parts[0]), parts.slice(1)]];
-  if (!name.includes('/')) readings.unshift([parts.slice(0, -1).join('/'), parts.slice(-1)]);
-  for (const ending of [SUFFIXES, ['/index.js']]) {
-    for (const [stem, members] of readings) {
-      const file = ending.map((each) => `${FOLDER}/${stem}${each}`).find(fs.existsSync);
-      if (file) return { file, members };
-    }
+  for (let end = parts.length - 1; end > 0; end--) {
+    const stem = path.join(FOLDER, path.dirname(name), ...parts.slice(0, end));
+    const file = ENDINGS.map((ending) => stem + ending).find(fs.existsSync);
+    if (file) return { file, members: parts.slice(end) };
   }
   throw new Failure(`the function has no module for the handler ${name}`);
 }

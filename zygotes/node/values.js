@@ -9,6 +9,7 @@ const { notice } = require('./logging');
 
 const MAX_DEPTH = 200;
 const FLOAT64 = 0xfb;
+const PROTO = Buffer.from('__proto__');
 // JSON takes these for objects, and so keeps nothing of what they hold.
 const OPAQUE = ['Set', 'Promise', 'RegExp', 'Headers', 'URLSearchParams', 'Blob', 'Response'];
 
@@ -34,7 +35,19 @@ class Encoder extends cbor.Encoder {
 }
 
 function decode(data) {
-  return cbor.decodeFirstSync(data);
+  const value = cbor.decodeFirstSync(data);
+  return data.includes(PROTO) ? withObjects(value) : value;
+}
+
+/** The decoder makes a Map of what has the key `__proto__`, where JSON makes an object. */
+function withObjects(value) {
+  if (Array.isArray(value)) return value.map(withObjects);
+  const isObject = value != null && Object.getPrototypeOf(value) === Object.prototype;
+  if (!isObject && !(value instanceof Map)) return value;
+  const given = isObject ? Object.entries(value) : [...value];
+  const entries = given.map(([key, item]) => [key, withObjects(item)]);
+  const hasNames = entries.every(([key]) => typeof key === 'string');
+  return hasNames ? Object.fromEntries(entries) : new Map(entries);
 }
 
 function encode(result) {

@@ -1,33 +1,49 @@
-"""The Node.js zygote: Debian's node, npm packages, and the bootstrap of zygotes/node."""
+"""The Node.js zygote: node, npm packages, and the bootstrap of zygotes/node."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wallet._artifacts.archive import File, Tree
-from wallet._build import npm, rootfs
+from wallet._artifacts.archive import File, Link, Tree, scan
+from wallet._build import conda, debian, npm, npm_scripts, rootfs, runtimes
 from wallet._build.cache import cached, content_key
 from wallet._build.debian import Package
 from wallet._build.pins import Pins
+from wallet._build.runtimes import Runtime
 from wallet._system.progress import step
 
 SUFFIXES = (".js", ".mjs", ".cjs")
 
-_PACKAGES = ("nodejs", "node-cbor")
+_CBOR = "node-cbor"  # for the bootstrap
 _BOOTSTRAP = rootfs.SOURCES / "node"
 _PACKAGE = "node_modules/wallet"  # a function's interface, unless a dependency has that name
-# A trustlet has one vCPU, so V8's helper threads could only take turns with the function.
-_ARGUMENTS = ("/usr/bin/node", "--v8-pool-size=1", "/usr/lib/wallet/bootstrap.js")
+_PROGRAM = "usr/bin/node"
+_ARGUMENTS = (
+    f"/{_PROGRAM}",
+    "--v8-pool-size=1",  # with one vCPU, V8's helper threads could only take turns with a function
+    "--use-openssl-ca",  # Debian's roots, or those of SSL_CERT_FILE, in place of Node's own
+    "/usr/lib/wallet/bootstrap.js",
+)
+# Debian's own Node.js has its path and the folder of Debian's modules built in.
+_LINKS: Tree = {
+    _PROGRAM: Link(f"/{conda.PREFIX}/bin/node"),
+    "usr/share/node_modules": Link("nodejs"),
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a provider asks of a zygote. With `preload` None, it loads its dependencies."""
+    """What a provider asks of a zygote. With `preload` None, it loads its dependencies.
+
+    A function that `brings_modules` packs a node_modules in which install scripts have run.
+    """
 
     dependencies: npm.Dependencies
     debian: Sequence[str] = ()
     preload: Sequence[str] | None = None
+    runtime: Runtime = runtimes.DEFAULT_NODEJS
+    brings_modules: bool = False
 
     # A registry never changes what a version holds.
     has_own_sources = False
@@ -35,23 +51,34 @@ class Recipe:
     @property
     def key(self) -> str:
         asked = [self.dependencies.tables, self.dependencies.lock, sorted(set(self.debian))]
-        return f"node18-{content_key(json.dumps(asked, sort_keys=True))}"
+        return f"{self.runtime.key}-{content_key(json.dumps(asked, sort_keys=True))}"
 
     def resolve_debian(self) -> tuple[Package, ...]:
-        return rootfs.resolve([*_PACKAGES, *self.debian])
+        if self.runtime == runtimes.NODEJS_18:
+            return rootfs.resolve(["nodejs", _CBOR, *self.debian])
+        # Only its command-line tools need other packages, among them Debian's Node.js.
+        cbor = debian.resolve(rootfs.SUITE, [_CBOR], dependencies=False)
+        return tuple(sorted({*rootfs.resolve(self.debian), *cbor}))
 
     def resolve(self) -> Pins:
-        return Pins(self.resolve_debian(), npm=npm.resolve(self.dependencies))
+        node = self.runtime.resolve()
+        packages = npm.resolve(self.dependencies, node)
+        return Pins(self.resolve_debian(), npm=packages, conda=node)
 
     def image(self, pins: Pins, libos: Path) -> Path:
-        guessed = [f"{name}?" for name in self.dependencies.names]
+        # The function's own copies come first, so the zygote's would be loaded for nothing.
+        guessed = [] if self.brings_modules else [f"{name}?" for name in self.dependencies.names]
         preload = guessed if self.preload is None else self.preload
+        if not self.brings_modules:
+            npm_scripts.note_skipped(self.dependencies, pins)
 
         def root(_scratch: Path) -> Tree:
-            return with_bootstrap(rootfs.system(install(pins.debian)) | npm.tree(pins.npm), preload)
+            packages = npm.tree(pins.npm, pins.conda) | npm_scripts.for_zygote(pins)
+            return with_bootstrap(_system(pins) | packages, preload)
 
-        builders = (Path(__file__), Path(npm.__file__), _BOOTSTRAP)
-        return rootfs.cached_image(content_key(*builders, repr((pins, preload))), libos, root)
+        builders = (__file__, npm.__file__, npm_scripts.__file__, *conda.UNPACKERS, _BOOTSTRAP)
+        key = content_key(*map(Path, builders), repr((pins, preload)))
+        return rootfs.cached_image(key, libos, root)
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:
         """Nothing: V8's compiled code fits only the processor that made it."""
@@ -66,12 +93,21 @@ def with_bootstrap(root: Tree, preload: Sequence[str]) -> Tree:
     return root | own | rootfs.startup(_ARGUMENTS, (), preload)
 
 
-def install(packages: Sequence[Package]) -> Path:
-    """The cached root file system of `packages`."""
+def _system(pins: Pins) -> Tree:
+    """Debian's files and Node.js, which has no use for its package managers in a trustlet."""
 
     def build(root: Path) -> None:
-        with step(f"unpacking Debian's Node.js ({len(packages)} packages)"):
-            rootfs.unpack(packages, root)
+        with step(f"unpacking the base of Node.js ({len(pins.debian)} packages)"):
+            rootfs.unpack(pins.debian, root)
 
-    key = content_key(Path(rootfs.__file__), *(package.sha256 for package in packages))
-    return cached("nodejs", key, build)
+    key = content_key(Path(rootfs.__file__), *(package.sha256 for package in pins.debian))
+    root = rootfs.system(cached("nodejs", key, build))
+    if not pins.conda:
+        return root
+    managers = (f"{conda.PREFIX}/lib/node_modules", f"{conda.PREFIX}/bin/")
+    node = {
+        path: member
+        for path, member in scan(npm.install_node(pins.conda)).items()
+        if not path.startswith(managers) or path == f"{conda.PREFIX}/bin/node"
+    }
+    return conda.for_zygote(root | node) | _LINKS

@@ -1,23 +1,25 @@
 """Resolves, downloads and unpacks the npm packages of a Node.js zygote. No package's code runs.
 
-This machine's npm chooses and fetches them. It does not lay them out, so its version does not
-reach the measurement.
+The npm of the zygote's own Node.js chooses and fetches them, with this machine's npm configuration.
+It does not lay them out, so its version does not reach the measurement.
 """
 
 import base64
 import hashlib
 import json
+import os
 import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from wallet._artifacts.archive import File, Tree
+from wallet._build import conda, runtimes
 from wallet._build.cache import cached, content_key
 from wallet._errors import WalletError
 from wallet._system.home import home
@@ -38,6 +40,17 @@ _VERSION_RANGE = rf"(npm:{NAME}@?)?(?!\.)[\w .*^~<>=|+-]*"
 _PLATFORM = {"os": "linux", "cpu": "x64", "libc": "glibc"}
 _TARBALL = "package.tgz"
 _MAX_LOCK_SIZE = 32 << 20
+_INSTALL_SCRIPTS = ("preinstall", "install", "postinstall")
+# What Debian's npm would read, unless the environment names other files.
+_MACHINES_FILES = {
+    "NPM_CONFIG_GLOBALCONFIG": "/etc/npmrc",
+    "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt",
+}
+# npm prefers releases whose `engines` allow the Node.js that it runs on. Debian's cannot run here.
+_AS_DEBIANS = 'data:text/javascript,Object.defineProperty(process,"version",{value:"v18.20.4"})'
+
+# conda-forge's packages for a zygote's Node.js. Debian's has none.
+Node = Sequence[conda.Package]
 
 
 @dataclass(frozen=True, order=True)
@@ -56,6 +69,7 @@ class Dependencies:
     file: Path | None = None
     tables: dict[str, Any] = field(default_factory=dict)
     lock: str = ""
+    has_script: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -75,10 +89,17 @@ def read_dependencies(file: Path | None) -> Dependencies:
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise WalletError(f"{file} is not a package's description in JSON: {error}") from error
     lock = file.with_name("package-lock.json")
-    return Dependencies(file, tables, read_text(lock, _MAX_LOCK_SIZE) if lock.exists() else "")
+    locked = read_text(lock, _MAX_LOCK_SIZE) if lock.exists() else ""
+    return Dependencies(file, tables, locked, has_script(document))
 
 
-def resolve(dependencies: Dependencies) -> tuple[Package, ...]:
+def has_script(description: Any) -> bool:
+    """Whether npm would run a script of this package.json as it installs the package."""
+    scripts = description.get("scripts") if isinstance(description, dict) else None
+    return isinstance(scripts, dict) and any(map(scripts.get, _INSTALL_SCRIPTS))
+
+
+def resolve(dependencies: Dependencies, node: Node) -> tuple[Package, ...]:
     """Today's packages for `dependencies` on x86-64 Linux, or those of its package-lock.json."""
     if not dependencies.names:
         return ()
@@ -88,7 +109,8 @@ def resolve(dependencies: Dependencies) -> tuple[Package, ...]:
         if dependencies.lock:
             lock.write_text(dependencies.lock, "utf-8")
         arguments = ("install", "--package-lock-only", "--package-lock", "--lockfile-version=3")
-        _npm(*arguments, folder=Path(tmp), subject=str(dependencies.file))
+        platform = (f"--{key}={ours}" for key, ours in _PLATFORM.items())
+        _npm(node, *arguments, *platform, folder=Path(tmp), subject=str(dependencies.file))
         entries = json.loads(lock.read_bytes())["packages"]
     return tuple(sorted(_package(f, entry) for f, entry in entries.items() if f and _runs(entry)))
 
@@ -113,36 +135,47 @@ def _package(folder: str, entry: dict[str, Any]) -> Package:
     return package
 
 
-def tree(packages: Sequence[Package]) -> Tree:
+def tree(packages: Sequence[Package], node: Node) -> Tree:
     """The packages' files, laid out as in a zygote."""
     files: Tree = {}
-    _prefetch(packages)
-    for package in packages:
-        with tarfile.open(_download(package)) as archive:
-            for member in archive:
-                # As npm does: regular files only, without the one folder that holds them all.
-                path = [part for part in member.name.split("/") if part not in ("", ".")][1:]
-                if member.isfile() and path and (content := archive.extractfile(member)):
+    for package, tarball in zip(packages, download(packages, node), strict=True):
+        with tarfile.open(tarball) as archive:
+            for path, member in members(archive):
+                if content := archive.extractfile(member):
                     file = File(content.read(), bool(member.mode & 0o100))
-                    files["/".join([package.folder, *path])] = file
+                    files[f"{package.folder}/{path}"] = file
     return files
 
 
-def _prefetch(packages: Sequence[Package]) -> None:
+def members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
+    """As npm takes them: regular files only, without the one folder that holds them all."""
+    for member in archive:
+        path = [part for part in member.name.split("/") if part not in ("", ".")][1:]
+        if member.isfile() and path:
+            yield "/".join(path), member
+
+
+def download(packages: Sequence[Package], node: Node) -> list[Path]:
+    """The packages' tarballs, fetched once and checked against their hashes."""
+    _prefetch(packages, node)
+    return [_download(package, node) for package in packages]
+
+
+def _prefetch(packages: Sequence[Package], node: Node) -> None:
     """Fill the cache with one npm, which takes far longer to start than to fetch a package."""
     stored = home("cache", "npm")
     missing = {p.release for p in packages if not (stored / content_key(p.integrity)).is_dir()}
     if len(missing) > 1:
         with step(f"downloading {len(missing)} npm packages"), tempfile.TemporaryDirectory() as tmp:
-            _npm("pack", *sorted(missing), folder=Path(tmp), subject=FILE)
+            _npm(node, "pack", *sorted(missing), folder=Path(tmp), subject=FILE)
             for file in Path(tmp).iterdir():
                 cached("npm", content_key(_integrity(file)), partial(_keep, file))
 
 
-def _download(package: Package) -> Path:
+def _download(package: Package, node: Node) -> Path:
     def fetch(folder: Path) -> None:
         with step(f"downloading {package.release}"):
-            _npm("pack", package.release, folder=folder, subject=package.release)
+            _npm(node, "pack", package.release, folder=folder, subject=package.release)
         (file,) = folder.iterdir()
         if _integrity(file) != package.integrity:
             raise WalletError(f"the download of {package.release} does not have the pinned hash")
@@ -159,13 +192,27 @@ def _keep(file: Path, folder: Path) -> None:
     shutil.move(file, folder / _TARBALL)
 
 
-def _npm(*arguments: str, folder: Path, subject: str) -> None:
-    if shutil.which("npm") is None:
-        raise WalletError(f"{subject} needs npm, which is not installed")
+def install_node(node: Node) -> Path:
+    """The cached root that has just this Node.js, which runs from there. Debian's would not."""
+    node = node or runtimes.OFFERED["nodejs24"].resolve()
+
+    def build(root: Path) -> None:
+        with step(f"unpacking Node.js ({len(node)} packages)"):
+            conda.unpack(node, root)
+
+    return cached("nodejs", content_key(*conda.UNPACKERS, *(p.sha256 for p in node)), build)
+
+
+def _npm(node: Node, *arguments: str, folder: Path, subject: str) -> None:
+    prefix = install_node(node) / conda.PREFIX
+    options = [] if node else ["--import", _AS_DEBIANS]
+    npm = (prefix / "bin/node", *options, prefix / "lib/node_modules/npm/bin/npm-cli.js")
+    given = {name.upper() for name in os.environ}
+    env = {k: file for k, file in _MACHINES_FILES.items() if k not in given and Path(file).exists()}
     # npm would run the build scripts of a dependency that it clones, so it gets no git.
     flags = ("--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier")
     try:
-        run("npm", *arguments, *flags, f"--prefix={folder}", cwd=folder)
+        run(*npm, *arguments, *flags, f"--prefix={folder}", cwd=folder, env=env)
     except WalletError as error:
         causes = re.findall(r"^npm (?:error|ERR!) (?!code |errno |syscall )(.+)", str(error), re.M)
         raise WalletError(f"{subject}: npm says: {causes[0] if causes else error}") from error

@@ -199,7 +199,9 @@ def _source(
         wheels.build_from_source = settings.build_from_source or bool(app and app.build_from_source)
         recipe = zygote.Recipe(wheels, debian, settings.preload, settings.storage, runtime)
     else:
-        recipe = nodejs.Recipe(npm.read_dependencies(requirements), debian, settings.preload)
+        packages = npm.read_dependencies(requirements)
+        is_packed = "node_modules" in settings.include
+        recipe = nodejs.Recipe(packages, debian, settings.preload, runtime, is_packed)
         in_zygote = ["node_modules"] if recipe.dependencies.names else []
 
     selection = select(path, settings.include, settings.exclude, in_zygote, secret_files)

@@ -178,6 +178,12 @@ def test_a_result_keeps_what_json_lacks(handlers):
     assert outcomes(handlers["one"], {body: [b"\1", 2**70, {1: 2}, float("inf")]}) == []
 
 
+def test_an_event_has_objects_whatever_their_keys(built):
+    function = built("exports.handler = (event) => [event.list[0].a, event.list[0].b, event]")
+    event = {"list": [{"a": 1, "__proto__": {"b": 2}}], "__proto__": None, "map": {1: b"2"}}
+    assert serve(function, event) == ([[1, None, event]], "")
+
+
 def test_a_streamed_body_is_the_result(built):
     source = """
         import { Readable } from 'node:stream';

@@ -17,7 +17,8 @@ def test_the_context_and_the_store_describe_each_request(built):
           const seen = [store.getRequestId(), store.getXRayTraceId(), store.get('own')];
           store.set('own', 1);
           const left = context.getRemainingTimeInMillis();
-          return [context, Object.keys(context), left, seen, process.env._X_AMZN_TRACE_ID, atImport];
+          const trace = process.env._X_AMZN_TRACE_ID;
+          return [context, Object.keys(context), left, seen, trace, atImport];
         };
     """
     function = built(source, 'timeout = 100\nmemory = "512M"\nkeep_state = true')
@@ -56,6 +57,7 @@ def test_a_line_of_the_console_has_its_time_request_and_level(built):
         ("src.app.handler", "src/app.cjs", "exports.handler = () => 1"),
         ("v1.2/app.routes.$get", "v1.2/app.js", "exports.routes = { $get: () => 1 }"),
         ("app.handler", "app.mjs", "export default { handler: await (() => 1) }"),
+        ("app.handler", "app/index.js", "exports.handler = () => 1"),
         ("app.default", "app.mjs", "export default () => 1"),
         ("src/app.handler", "src/app.js", "exports.handler = () => require('lib/one')"),
     ],

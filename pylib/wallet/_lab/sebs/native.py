@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wallet._artifacts.archive import File
-from wallet._build import cpython, npm, project, wheels, zygote
+from wallet._build import conda, cpython, npm, project, wheels, zygote
 from wallet._build.lock import Lock
 from wallet._build.pins import Pins, Recipe
 from wallet._lab.sebs import servers, suite
@@ -128,12 +128,13 @@ class Native:
         return Outcome(value, (objects / output).read_bytes() if output else None)
 
     def _node(self, source: str) -> None:
-        """With this machine's node: Debian's reads its own modules from fixed places."""
-        for path, file in npm.tree(_pins(_recipe(self._benchmark)).npm).items():
+        pins = _pins(_recipe(self._benchmark))
+        for path, file in npm.tree(pins.npm, pins.conda).items():
             assert isinstance(file, File) and isinstance(file.content, bytes)
             (self.scratch / path).parent.mkdir(parents=True, exist_ok=True)
             (self.scratch / path).write_bytes(file.content)
-        run("node", "-e", source, cwd=self.scratch, env=_NO_PROXY)
+        node = npm.install_node(pins.conda)
+        run(node / conda.PREFIX / "bin/node", "-e", source, cwd=self.scratch, env=_NO_PROXY)
 
 
 def _recipe(benchmark: Benchmark) -> Recipe:
