@@ -33,6 +33,8 @@
 /* A process that has its CPU to itself gets longer slices, and so needs fewer VMPL switches. */
 #define FIRST_SLICE_US 10000
 #define LONGEST_SLICE_US 40000
+/* A call that runs a process returns this often, so that its caller can let another have a turn. */
+#define TURN_MS 50
 /* What stays free in the pool when a file is closed. */
 #define KEPT_AT_CLOSE SZ_64M
 
@@ -258,10 +260,12 @@ static bool donate(u64 shortfall)
 /* Goes on with a call until it ends or needs something that only the process can do. */
 static int drive(struct wallet_call *call, struct wallet_reply *reply, bool interruptible)
 {
-	unsigned long until = jiffies + HZ;
+	unsigned long until = jiffies + msecs_to_jiffies(TURN_MS);
 	u64 slice = FIRST_SLICE_US;
 	bool resumed = false, any_slice = !call->argument;
 
+	if (any_slice && call->op == WALLET_OP_RUN && single_task_running())
+		call->argument = slice = LONGEST_SLICE_US;
 	for (;;) {
 		int error = call_once(call, reply);
 
@@ -278,7 +282,7 @@ static int drive(struct wallet_call *call, struct wallet_reply *reply, bool inte
 		if (reply->status != WALLET_STATUS_AGAIN)
 			return 0;
 		/* Not -EINTR: a restarted ioctl would send a request that was taken once more. */
-		if (interruptible && (signal_pending(current) || time_after(jiffies, until)))
+		if (interruptible && (signal_pending(current) || (resumed && time_after(jiffies, until))))
 			return 0;
 		if (resumed) {
 			call->op = WALLET_OP_RUN;

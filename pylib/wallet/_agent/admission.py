@@ -1,72 +1,52 @@
-"""Bounds the requests that run and wait at once, and ends them gracefully."""
+"""Bounds the requests that are under way, and ends them gracefully."""
 
 import threading
-from collections import Counter, deque
 
 from wallet._errors import Busy, Unavailable
 from wallet._formats.api import DRAINING, Tenant
 
-MAX_RUNNING = 32
-MAX_WAITING = 128
-WAIT_SECONDS = 120
+# Fewer than a port has connections, so that one app's requests cannot hold them all.
+MAX_PER_APP = 224
 
 
 class Admission:
-    """Places to run in, and one queue for them, in order of arrival."""
+    """Counts requests by app and by tenant. The scheduler decides when each runs."""
 
     def __init__(self) -> None:
         self.draining = False
-        self.running = 0
+        self.unfinished = 0
         self._lock = threading.Lock()
-        self._queue: deque[threading.Event] = deque()
-        self._by_tenant: Counter[str] = Counter()
+        self._counts: dict[bytes | str, int] = {}  # by an app's id, or a tenant's name
 
-    @property
-    def waiting(self) -> int:
-        return len(self._queue)
-
-    def enter(self, tenant: Tenant | None) -> None:
-        """Take a place for a request to an app of `tenant`. Unless this raises, call `leave`."""
+    def enter(self, app: bytes, tenant: Tenant | None) -> None:
+        """Admit a request to `app`, which is `tenant`'s. Unless this raises, call `leave`."""
         with self._lock:
             self.refuse_if_draining()
-            self.refuse_if_full(tenant)
-            if tenant:
-                self._by_tenant[tenant.name] += 1
-            if self.running < MAX_RUNNING:
-                self.running += 1
-                return
-            turn = threading.Event()
-            self._queue.append(turn)
-        turn.wait(WAIT_SECONDS)
-        with self._lock:
-            if turn.is_set():
-                return
-            self._queue.remove(turn)
-            if tenant:
-                self._by_tenant[tenant.name] -= 1
-        raise Busy(f"the node is busy: the request had no turn in {WAIT_SECONDS} s")
+            self.refuse_if_full(app, tenant)
+            self._count(app, tenant, 1)
 
-    def leave(self, tenant: Tenant | None) -> None:
+    def leave(self, app: bytes, tenant: Tenant | None) -> None:
         with self._lock:
-            if tenant:
-                self._by_tenant[tenant.name] -= 1
-            if self._queue:
-                self._queue.popleft().set()  # which hands it this place
-            else:
-                self.running -= 1
+            self._count(app, tenant, -1)
 
     def drain(self) -> int:
         """Admit no more, and give the number of requests that have yet to finish."""
         with self._lock:
             self.draining = True
-            return self.running + len(self._queue)
+            return self.unfinished
 
-    def refuse_if_full(self, tenant: Tenant | None) -> None:
-        if len(self._queue) >= MAX_WAITING:
-            raise Busy(f"the node is busy: {MAX_WAITING} requests are waiting")
-        if tenant and self._by_tenant[tenant.name] >= tenant.requests:
+    def refuse_if_full(self, app: bytes, tenant: Tenant | None) -> None:
+        if self._counts.get(app, 0) >= MAX_PER_APP:
+            raise Busy(f"the app is busy: {MAX_PER_APP} of its requests are under way")
+        if tenant and self._counts.get(tenant.name, 0) >= tenant.requests:
             raise Busy(f"the app is busy: its quota is {tenant.requests} requests at once")
 
     def refuse_if_draining(self) -> None:
         if self.draining:
             raise Unavailable(DRAINING)
+
+    def _count(self, app: bytes, tenant: Tenant | None, step: int) -> None:
+        self.unfinished += step
+        for key in (app, tenant.name) if tenant else (app,):
+            if count := self._counts.pop(key, 0) + step:
+                self._counts[key] = count

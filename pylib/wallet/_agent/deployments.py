@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from operator import methodcaller
 from typing import Any
 
-from wallet._agent.server import Access, HttpError
+from wallet._agent.inflow import HttpError
+from wallet._agent.server import Access
 from wallet._errors import Unavailable, VerificationError
 from wallet._formats.api import MAX_BUNDLE, Tenant
 from wallet._formats.outlines import Release, Roster, outline

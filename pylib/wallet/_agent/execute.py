@@ -13,7 +13,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from wallet._agent.server import Exchange, HttpError
+from wallet._agent.inflow import HttpError
+from wallet._agent.server import Exchange
 from wallet._formats import api
 
 _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # exit statuses, as in a shell
@@ -33,9 +34,7 @@ def execute(exchange: Exchange) -> None:
             environment["WALLET_TEST_ROOT"] = str(test_root)
         if exchange.unread:
             _unpack(exchange, folder)
-        exchange.close_connection = True
-        exchange.begin({})
-        exchange.wfile.flush()
+        exchange.stream()
         status = _run(exchange, order["command"], folder, environment)
     _send(exchange, api.EXIT, bytes([status]))
 
@@ -96,6 +95,4 @@ def _relay(exchange: Exchange, process: subprocess.Popen[bytes]) -> None:
 
 
 def _send(exchange: Exchange, kind: int, data: bytes) -> None:
-    # The operator may be slow to read, as with a pager.
-    exchange.connection.settimeout(None)
     exchange.connection.sendall(api.FRAME.pack(kind, len(data)) + data)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from urllib.parse import quote, unquote
 
 from wallet._agent.deployments import Deployments
-from wallet._agent.server import BYTES, Exchange, HttpError
+from wallet._agent.inflow import HttpError
+from wallet._agent.server import BYTES, Exchange
 from wallet._formats import api
 
 STRUCTURED = "application/cloudevents+json"
@@ -24,15 +25,15 @@ Invoke = Callable[[Exchange, bytes, Callable[[bytes, dict[str, str]], None]], No
 
 def knative(invoke: Invoke, exchange: Exchange) -> None:
     """A bare request gets a bare answer, and an event an event in the same content mode."""
-    media_type = exchange.headers.get_content_type()
+    media_type = (exchange.header("content-type") or "").partition(";")[0].strip().lower()
     structured = media_type == STRUCTURED
     if structured:
         event = exchange.json_object()
     elif media_type.startswith("application/cloudevents"):
         raise HttpError(415, f"an event comes alone, in binary mode or as {STRUCTURED}")
     else:
-        found = {name: exchange.headers.get(f"ce-{name}") for name in _REQUIRED}
-        event = {name: unquote(value.strip()) for name, value in found.items() if value is not None}
+        found = {name: exchange.header(f"ce-{name}") for name in _REQUIRED}
+        event = {name: unquote(value) for name, value in found.items() if value is not None}
         if not event:
             return invoke(exchange, exchange.body(), exchange.answer)
 

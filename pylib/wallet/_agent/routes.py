@@ -104,7 +104,7 @@ class Routes:
         began = time.monotonic()
         head = route(request)
         tenant = self._deployments.owner(head.app)
-        self._admission.enter(tenant)
+        self._admission.enter(head.app, tenant)
         try:
             with (
                 self._replies.share(tenant.name if tenant else head.app) as reserve,
@@ -119,7 +119,7 @@ class Routes:
                 exchange.close_connection = True
                 exchange.linger()  # the VM ends as soon as no request is left
         finally:
-            self._admission.leave(tenant)
+            self._admission.leave(head.app, tenant)
 
     def _open_channel(self, exchange: Exchange) -> None:
         exchange.answer(self._monitor.open_channel(exchange.body()))
@@ -128,7 +128,7 @@ class Routes:
         keys = PLACE.decode(exchange.body(), "question")
         self._admission.refuse_if_draining()
         if whole := self._monitor.place(**keys) is not None:
-            self._admission.refuse_if_full(self._deployments.owner(keys["app"]))
+            self._admission.refuse_if_full(keys["app"], self._deployments.owner(keys["app"]))
         exchange.answer(PLACED.encode(whole=whole, node=""))
 
     def _app_file(self, exchange: Exchange, app: str) -> None:
@@ -166,7 +166,7 @@ class Routes:
         for server in self._servers:
             with server.counting:
                 errors.update({str(status): count for status, count in server.errors.items()})
-        requests = {"running": admission.running, "waiting": admission.waiting}
+        requests = self._load()
         loaded = {"zygote": info.zygotes, "function": info.functions, "trustlet": info.trustlets}
         pages = {"used": info.pool_pages - info.free_pages, "free": info.free_pages}
         pool = {state: count * _PAGE_SIZE for state, count in pages.items()}
@@ -181,6 +181,10 @@ class Routes:
         yield from family("evictions_total", "counter", "Unloads for memory.", totals["evictions"])
         yield from family("pulls_total", "counter", "Images from the registry.", self._images.pulls)
         yield from family("draining", "gauge", "1 while shutting down.", int(admission.draining))
+
+    def _load(self) -> dict[str, int]:
+        waiting = self._scheduler.waiting
+        return {"running": max(0, self._admission.unfinished - waiting), "waiting": waiting}
 
     def _load_policy(self, exchange: Exchange) -> None:
         exchange.answer(self._deployments.load_policy(exchange.body(), exchange.tenant))
@@ -233,8 +237,7 @@ class Routes:
         exchange.answer_json(self._monitor.info()._asdict())
 
     def _contents(self, exchange: Exchange) -> None:
-        admission = self._admission
-        load = {name: getattr(admission, name) for name in ("running", "waiting", "draining")}
+        load = {**self._load(), "draining": self._admission.draining}
         tenants = self._deployments.describe_tenants()
         exchange.answer_json({**self._scheduler.describe(), **load, "tenants": tenants})
 

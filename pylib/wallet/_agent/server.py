@@ -6,20 +6,20 @@ import logging
 import re
 import socket
 import socketserver
+import struct
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
+from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
 
-from wallet._agent.inflow import Inflow
+from wallet._agent.inflow import HttpError, Inflow, Request
 from wallet._errors import Busy, OutcomeUnknown, WalletError
 from wallet._formats import api
 
 MAX_CONNECTIONS = 256
 MAX_BUFFERED = 2 * api.MAX_SEALED  # all the bodies in memory that are longer than a piece
-MAX_HEAD = 32 << 10
 MAX_JSON_ITEMS = 1 << 14  # parsed, an item takes some forty times its bytes
 PARAMETERS = {
     "measurement": "[0-9a-f]{96}",
@@ -31,9 +31,11 @@ PARAMETERS = {
 }
 _PIECE = 1 << 20
 _LINGER_SECONDS = 10
-_LOOPBACK_HOST = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
-_LENGTH = re.compile("[0-9]{1,19}")
-_CHUNK_HEAD = re.compile(rb"([0-9A-Fa-f]{1,16})(;[^\r\n]*)?\r\n")
+_LOOPBACK_HOST = re.compile(rb"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_STATUS_LINES = {int(status): f"HTTP/1.1 {status} {status.phrase}\r\n" for status in HTTPStatus}
+_TIMEVAL = struct.Struct("ll")
+_GONE = (ConnectionError, BlockingIOError, TimeoutError)  # or idle for too long
+_ONE_SEND = 64 << 10  # a body up to this size is copied, to leave together with its head
 
 Access = Literal["anyone", "deployer", "operator"]
 BYTES, JSON = "application/octet-stream", "application/json"
@@ -54,36 +56,30 @@ class Endpoint(NamedTuple):
     json_errors: bool = False
 
 
-class HttpError(WalletError):
-    """A request that is wrong as HTTP, or that its sender may not make."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Exchange(BaseHTTPRequestHandler):
+class Exchange(socketserver.BaseRequestHandler):
     """One connection, and the request on it that is being served."""
 
     server: "Server"
-    rfile: io.BufferedReader
-    protocol_version = "HTTP/1.1"
-    timeout = api.IDLE_SECONDS
-    disable_nagle_algorithm = True
-    wbufsize = 64 << 10  # so that a short answer is one packet
-
+    connection: socket.socket
+    close_connection: bool  # after this request's answer
     route: Endpoint | None
     tenant: api.Tenant | None  # who deploys, unless it is the operator or the node is open to all
-    unread: int
+    unread: int  # of the body's Content-Length
+    _request: Request
     _chunked: bool
     _answered: bool
-    _expects_continue = False
+    _expects_continue: bool
     _buffered = 0
 
+    def header(self, name: str) -> str | None:
+        """`name` is in lower case."""
+        value = self._request.headers.get(name.encode())
+        return None if value is None else value.strip().decode("latin-1")
+
     def body(self) -> bytes:
-        if self._chunked:
-            return self._read_chunks()
-        return self._read_held() if self.unread > _PIECE else self.read(self.unread)
+        return (
+            self._read_held() if self._chunked or self.unread > _PIECE else self.read(self.unread)
+        )
 
     def pieces(self) -> Iterator[bytes]:
         """The rest of the body, without holding all of it."""
@@ -91,12 +87,13 @@ class Exchange(BaseHTTPRequestHandler):
             yield self.read(min(self.unread, _PIECE))
 
     def read(self, length: int) -> bytes:
-        self._invite_body()
-        data = self.rfile.read(min(length, self.unread))
-        self.unread -= len(data)
-        if len(data) < length:
-            raise HttpError(400, "the body ends early")
-        return data
+        parts = []
+        while length:
+            if not (part := self._piece(length)):
+                raise HttpError(400, "the body ends early")
+            parts.append(part)
+            length -= len(part)
+        return b"".join(parts)
 
     def json_object(self) -> dict[str, Any]:
         body = self.body()
@@ -113,139 +110,119 @@ class Exchange(BaseHTTPRequestHandler):
     def answer(
         self, body: bytes = b"", headers: Mapping[str, str] | None = None, status: int = 200
     ) -> None:
-        self.begin({"Content-Length": str(len(body)), **(headers or {})}, status)
-        self.wfile.write(body)
-        self.wfile.flush()
+        head = self._head({"Content-Length": str(len(body)), **(headers or {})}, status)
+        if len(body) <= _ONE_SEND:
+            self.connection.sendall(head + body)
+        else:
+            self.connection.sendall(head)
+            self.connection.sendall(body)
 
     def answer_json(self, value: object, headers: Mapping[str, str] | None = None) -> None:
         self.answer(json.dumps(value).encode(), {"Content-Type": JSON, **(headers or {})})
 
-    def begin(self, headers: Mapping[str, str], status: int = 200) -> None:
-        """Send the head of the answer."""
-        self._answered = True
-        self.send_response_only(status)
-        for name, value in {"Content-Type": BYTES, **headers}.items():
-            self.send_header(name, value)
-        if self.close_connection:
-            self.send_header("Connection", "close")
-        self.end_headers()
+    def stream(self) -> None:
+        """Begin an answer that ends with `connection`, whose caller may be slow to read it."""
+        self.close_connection = True
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _TIMEVAL.pack(0, 0))
+        self.connection.sendall(self._head({}, 200))
 
     def linger(self) -> None:
         """Wait until the caller has all of an answer that was sent with `close_connection`."""
         _linger(self.connection, _LINGER_SECONDS)
 
     def setup(self) -> None:
-        super().setup()
-        self.rfile.close()
+        self.connection = self.request
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Python's own time-out would add a system call to each of these.
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.connection.setsockopt(
+                socket.SOL_SOCKET, option, _TIMEVAL.pack(api.IDLE_SECONDS, 0)
+            )
         self._inflow = Inflow(self.connection)
-        self.rfile = io.BufferedReader(self._inflow)
+        self._request = Request()
 
     def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
-
-    def handle_one_request(self) -> None:
-        self.route, self.unread, self._chunked, self._answered = None, 0, False, False
-        self._inflow.meter(_room_in_head)
-        try:
-            super().handle_one_request()
-        except HttpError as error:  # of the head, whose first line may not have ended
-            self.command, self.path, self.request_version = "", "", self.protocol_version
-            self._fail(error)
-
-    def handle_expect_100(self) -> bool:
-        self._expects_continue = True  # not yet: the request may be refused
-        return True
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Say nothing of idle connections and of what is not HTTP."""
+        self.close_connection = False
+        with suppress(*_GONE):
+            while not self.close_connection:
+                self._serve()
 
     def _serve(self) -> None:
-        self._inflow.meter(None)
+        self.route, self.unread = None, 0
+        self._chunked = self._answered = self._expects_continue = False
         try:
-            route, parameters = self._admit()
+            if (request := self._inflow.request()) is None:
+                raise ConnectionAbortedError
+            self._request, self.close_connection = request, not request.keep_alive
+            route, parameters = self._admit(request)
             route.serve(self, *parameters)
-        except (ConnectionError, TimeoutError):
-            self.close_connection = True
+        except _GONE:
+            raise
         except WalletError as error:
             self._fail(error)
         except Exception as error:
-            logging.exception("%s %r", self.command, self.path)
+            logging.exception("%.100r", self._request.target)
             self._fail(OutcomeUnknown(f"the node agent failed: {error!r}"))
         finally:
-            self._expects_continue = False
             if self._buffered:
                 self._hold(-self._buffered)
 
-    do_GET = do_POST = do_PUT = _serve
-
-    def _admit(self) -> tuple[Endpoint, Sequence[str]]:
-        server, headers = self.server, self.headers
+    def _admit(self, request: Request) -> tuple[Endpoint, Sequence[str]]:
+        server, headers = self.server, request.headers
         # A browser names the page's origin, or after DNS rebinding the page's host.
-        if "Origin" in headers:
+        if b"origin" in headers:
             raise HttpError(403, "a node does not answer to web pages")
-        if not server.public and not _LOOPBACK_HOST.fullmatch(headers.get("Host", "")):
+        if not server.public and not _LOOPBACK_HOST.fullmatch(headers.get(b"host", b"").strip()):
             raise HttpError(403, "this port answers only to a loopback address: see `up --public`")
-        route, parameters = server.find(self.command, self.path)
+        route, parameters = server.find(request.method.decode(), request.target.decode("latin-1"))
         self.route = route
         if route.access != "anyone":
-            token = headers.get("Authorization", "").removeprefix("Bearer ")
+            token = (self.header("authorization") or "").removeprefix("Bearer ")
             self.tenant = server.authorise(route.access, token, server.public)
 
-        lengths, codings = headers.get_all("Content-Length"), headers.get_all("Transfer-Encoding")
-        if route.chunked and not lengths and codings and ",".join(codings).lower() == "chunked":
+        if b"transfer-encoding" in headers:
+            if not route.chunked or headers[b"transfer-encoding"].strip().lower() != b"chunked":
+                raise HttpError(411, "a body needs a Content-Length")
             self._chunked = True
-        elif codings or not _LENGTH.fullmatch(length := ",".join(lengths or ["0"])):
-            raise HttpError(411, "a body needs one Content-Length")
-        elif int(length) > route.limit:
+        elif (length := int(headers.get(b"content-length", 0))) > route.limit:
             raise HttpError(413, f"the body has {length} bytes, and this route takes {route.limit}")
         else:
-            self.unread = int(length)
+            self.unread = length
+        self._expects_continue = headers.get(b"expect", b"").lower() == b"100-continue"
         return route, parameters
 
-    def _invite_body(self) -> None:
-        if self._expects_continue:
+    def _piece(self, most: int) -> bytes:
+        if self._expects_continue:  # not before now, as the request might have been refused
             self._expects_continue = False
-            super().handle_expect_100()
-            self.wfile.flush()
-
-    def _read_chunks(self) -> bytes:
-        """A chunked body (RFC 9112, 7.1). Each chunk meets the limits before it is read."""
-        assert self.route
-        self._invite_body()
-        body = bytearray()
-        while head := _CHUNK_HEAD.fullmatch(self.rfile.readline(256)):
-            self.unread = length = int(head[1], 16)
-            if len(body) + length > self.route.limit:
-                raise HttpError(413, f"this route takes a body of {self.route.limit} bytes")
-            body += self._read_held() if len(body) + length > _PIECE else self.read(length)
-            if self.rfile.read(2) != b"\r\n":
-                break
-            if not length:
-                self._chunked = False
-                return bytes(body)
-        raise HttpError(400, "the body's chunks are malformed, or have trailers")
+            self.connection.sendall(f"{_STATUS_LINES[100]}\r\n".encode())
+        piece = self._inflow.piece(self._request, most)
+        if self._chunked:
+            self._chunked = bool(piece)
+        else:
+            self.unread -= len(piece)
+        return piece
 
     def _read_held(self) -> bytes:
-        """The unread bytes, charged as they arrive: until then their buffer takes no memory."""
-        self._invite_body()
-        length, before, early = self.unread, self._buffered, len(self.rfile.peek())
+        """The body, charged as it arrives: until then its buffer takes no memory."""
+        assert self.route
+        body, is_large = io.BytesIO(bytes(self.unread)), self.unread > _PIECE
+        while piece := self._piece(_PIECE):
+            if (length := body.tell() + len(piece)) > self.route.limit:
+                raise HttpError(413, f"this route takes a body of {self.route.limit} bytes")
+            if is_large or length > _PIECE:
+                self._hold(length - self._buffered)
+            body.write(piece)
+        return body.getvalue()
 
-        def charge(arrived: int) -> int:
-            self.unread = length - early - arrived
-            self._hold(before + early + arrived - self._buffered)
-            return _PIECE
-
-        self._inflow.meter(charge)
-        try:
-            data = self.rfile.read(length)
-        finally:
-            self._inflow.meter(None)
-        self.unread = length - len(data)
-        if self.unread:
-            raise HttpError(400, "the body ends early")
-        self._hold(before + length - self._buffered)
-        return data
+    def _head(self, headers: Mapping[str, str], status: int) -> bytes:
+        self._answered = True
+        # A caller that has been served makes way for one that waits to be accepted.
+        if self.server.crowded or self.unread or self._chunked:
+            self.close_connection = True
+        head = _STATUS_LINES[status]
+        for name, value in {"Content-Type": BYTES, **headers}.items():
+            head += f"{name}: {value}\r\n"
+        return (head + ("Connection: close\r\n\r\n" if self.close_connection else "\r\n")).encode()
 
     def _hold(self, size: int) -> None:
         with self.server.counting:
@@ -268,7 +245,8 @@ class Exchange(BaseHTTPRequestHandler):
             with suppress(HttpError):
                 deque(self.pieces(), maxlen=0)
         else:
-            logging.info("%s %.100r: %r", self.command, self.path, error)
+            route = self.route
+            logging.info("%s: %r", f"{route.method} {route.path}" if route else "no route", error)
             self.close_connection = True  # some of the body may be unread
         if self._answered:
             return
@@ -291,7 +269,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = MAX_CONNECTIONS
+    request_queue_size = socket.SOMAXCONN
 
     def __init__(
         self,
@@ -306,6 +284,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.routes = [route for route in routes if not (public and route.access == "operator")]
         self.counting = threading.Lock()
         self.buffered = 0
+        self.crowded = False  # whether a connection waits for a place
         self.errors: Counter[int] = Counter()  # by HTTP status
         self._plain = {(r.method, r.path): r for r in self.routes if "{" not in r.path}
         self._places = threading.Semaphore(MAX_CONNECTIONS)
@@ -325,10 +304,12 @@ class Server(socketserver.ThreadingTCPServer):
         raise HttpError(404, f"no such route: {api.PREFIX}/openapi.json lists this port's")
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        while not self._places.acquire(timeout=0.25):
+        self.crowded = not self._places.acquire(blocking=False)
+        while self.crowded:
             if self._stopping:
                 self.close_request(request)
                 return
+            self.crowded = not self._places.acquire(timeout=0.25)
         super().process_request(request, client_address)
 
     def shutdown(self) -> None:
@@ -340,12 +321,6 @@ class Server(socketserver.ThreadingTCPServer):
         _linger(request, 1)
         self.close_request(request)
         self._places.release()
-
-
-def _room_in_head(arrived: int) -> int:
-    if arrived >= MAX_HEAD:
-        raise HttpError(431, f"a request's line and headers take at most {MAX_HEAD} bytes")
-    return MAX_HEAD - arrived
 
 
 def _linger(connection: socket.socket, seconds: float) -> None:

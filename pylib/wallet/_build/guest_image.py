@@ -4,9 +4,11 @@ The disk is /usr: Debian's Python, busybox's commands and the libraries that `wa
 initrd is the root: init, the kernel modules and the guest's part of the `wallet` package.
 """
 
+import re
 import shutil
 import sys
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from wallet._system.tools import run
 
 _PYTHON = f"python{guest_packages.PYTHON_VERSION}"
 _PACKAGE_IN_GUEST = "opt/wallet"
+# Those of Wallet's dependencies that `guest_files.PARTS` import.
+_LIBRARIES = ("cbor2", "cryptography", "filelock", "httptools", "httpx", "pydantic")
 _WHEEL_PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64", "manylinux_2_34_x86_64")
 
 
@@ -40,7 +44,8 @@ def build() -> GuestImage:
     kernel = guest_kernel.stock()
     module = guest_kernel.module(guest_kernel.MODULE_SOURCE)
     recipe = Path(__file__)
-    needs = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needs = [each for each in listed if re.split(r"[^\w-]", each)[0] in _LIBRARIES]
     python = guest_packages.current().python
     usr = cached(
         "guest-disk",
@@ -55,6 +60,18 @@ def build() -> GuestImage:
     prune(keep=usr)
     prune(keep=initrd)
     return GuestImage(kernel / "vmlinuz", initrd / "initrd", usr / "usr.ext4")
+
+
+def install(requirements: Sequence[str], folder: Path) -> None:
+    """Put these packages in `folder`, compiled for the guest's Python."""
+    _pip(requirements, folder)
+    _precompile(build().disk.with_name("root"), folder, "")
+
+
+def _pip(requirements: Sequence[str], folder: Path) -> None:
+    pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
+    pip += [f"--python-version={guest_packages.PYTHON_VERSION}", f"--target={folder}"]
+    run(*pip, *(f"--platform={name}" for name in _WHEEL_PLATFORMS), *requirements)
 
 
 def _build_disk(
@@ -75,9 +92,7 @@ def _build_disk(
             (programs / alias).symlink_to(_PYTHON)
 
         site = root / "usr/lib/python3/dist-packages"
-        pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
-        pip += [f"--python-version={guest_packages.PYTHON_VERSION}", f"--target={site}"]
-        run(*pip, *(f"--platform={name}" for name in _WHEEL_PLATFORMS), *requirements)
+        _pip(requirements, site)
         (site / "wallet.pth").write_text(f"/{_PACKAGE_IN_GUEST}\n")
         # Debian's is a link into /etc, which the guest does not take.
         (root / "usr/lib" / _PYTHON / "sitecustomize.py").unlink()

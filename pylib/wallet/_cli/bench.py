@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,21 @@ import click
 from wallet import _node
 from wallet._build import firmware
 from wallet._errors import WalletError
-from wallet._lab.bench import EXPERIMENTS, HOST_EXPERIMENTS, crypto, host, tables
+from wallet._lab.bench import (
+    CALLER_EXPERIMENTS,
+    EXPERIMENTS,
+    HOST_EXPERIMENTS,
+    callers,
+    crypto,
+    host,
+    tables,
+)
 from wallet._lab.bench.page import Page
 from wallet._lab.bench.results import Results
 from wallet._network import Network, free_ports
 from wallet._system.progress import note, step
 
-_ALL = (*HOST_EXPERIMENTS, *EXPERIMENTS)
+_ALL = (*HOST_EXPERIMENTS, *EXPERIMENTS, *CALLER_EXPERIMENTS)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -79,9 +88,12 @@ def _outcomes(
             yield "crypto", rates
         except WalletError as error:
             yield "crypto", error
-    if inside := [name for name in names if name in EXPERIMENTS]:
-        if node:
-            yield from host.run(_node.require(node), inside, quick, data)
-        else:
-            with _node.booted(_node.Settings(network=Network(host_ports=free_ports(2)))) as booted:
-                yield from host.run(booted, inside, quick, data)
+    inside = [name for name in names if name in EXPERIMENTS]
+    outside = [name for name in names if name in CALLER_EXPERIMENTS]
+    if inside or outside:
+        spare, *ports = free_ports(3)
+        settings = _node.Settings(network=Network(host_ports=tuple(ports)), spare_port=spare)
+        with nullcontext(_node.require(node)) if node else _node.booted(settings) as running:
+            if inside:
+                yield from host.run(running, inside, quick, data)
+            yield from callers.run(running, outside, quick, None if node else spare)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from wallet._agent.inflow import HttpError
 from wallet._agent.openapi import document
-from wallet._agent.server import JSON, Endpoint, Exchange, HttpError, Server
+from wallet._agent.server import JSON, Endpoint, Exchange, Server
 from wallet._client.app import App
 from wallet._client.remote import TABLES, RemoteNode
 from wallet._cluster.directory import Directory

@@ -18,6 +18,7 @@ PREFIX = "/v1"
 GUEST_ADDRESS = "10.0.2.15"
 GUEST_PORT = 8000
 PUBLIC_PORT = 8080  # the same routes but the operator's, for other machines
+SPARE_PORT = 8443  # for a program other than the agent
 REGISTRY_SERVICE = ("10.0.2.100", 2)
 # The kernel argument that lists which of "public", "registry" and "tenants" the node has.
 FEATURES_ARGUMENT = "wallet_features"

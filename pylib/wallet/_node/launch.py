@@ -16,7 +16,7 @@ from pathlib import Path
 from wallet._build import guest_image
 from wallet._build.firmware import locate
 from wallet._errors import Unavailable, WalletError
-from wallet._node import logs, machine, qemu, registry, shelf, state, tenants
+from wallet._node import backlog, logs, machine, qemu, registry, shelf, state, tenants
 from wallet._node.settings import Settings
 from wallet._node.state import RunningNode
 from wallet._storage import location
@@ -144,15 +144,17 @@ def _start(
         shutil.copyfile(test_chain().root, node.test_root)
     # Closed from the start, and not only once the agent has been told who the tenants are.
     closed = settings.tenants and tenants.load() is not None
+    digest = hashlib.sha256(token.encode()).hexdigest()
     command = [
         *machine.command(settings, igvm, folder),
-        *qemu.guest_arguments(guest, node, hashlib.sha256(token.encode()).hexdigest(), closed),
+        *qemu.guest_arguments(guest, node, digest, closed, settings.spare_port),
     ]
     if settings.gdb is not None:
         command += ["-gdb", f"tcp:127.0.0.1:{_free_port('127.0.0.1', settings.gdb)}"]
     if settings.paused:
         command.append("-S")
-    return machine.start(command, folder, outlive=outlive, inherit=[alive])
+    with backlog.lengthened(command) as (command, library):
+        return machine.start(command, folder, outlive=outlive, inherit=[alive, library])
 
 
 def _free_port(host: str, port: int) -> int:

@@ -41,7 +41,11 @@ _VIRTIO = "disable-legacy=on,iommu_platform=on"
 
 
 def guest_arguments(
-    guest: GuestImage, node: RunningNode, token_digest: str, closed: bool
+    guest: GuestImage,
+    node: RunningNode,
+    token_digest: str,
+    closed: bool,
+    spare_port: int | None = None,
 ) -> list[str]:
     """The agent is the only way in, and if `closed`, deploying to it needs a token.
 
@@ -68,16 +72,18 @@ def guest_arguments(
         *("-serial", "chardev:guest", "-serial", "chardev:monitor"),
         *("-device", f"virtio-serial-pci,max_ports=1,{_VIRTIO}"),
         *("-device", "virtconsole,chardev=agent"),
-        *("-netdev", ",".join(_user_network(node))),
+        *("-netdev", ",".join(_user_network(node, spare_port))),
         *("-device", f"virtio-net-pci,netdev=net,romfile=,{_VIRTIO}"),
     ]
 
 
-def _user_network(node: RunningNode) -> list[str]:
+def _user_network(node: RunningNode, spare_port: int | None) -> list[str]:
     options = ["user", "id=net", f"restrict={'off' if node.network else 'on'}", "ipv6=off"]
     for url, port in ((node.url, api.GUEST_PORT), (node.public_url, api.PUBLIC_PORT)):
         if url:
             options.append(f"hostfwd=tcp:{url.removeprefix('http://')}-{api.GUEST_ADDRESS}:{port}")
+    if spare_port:
+        options.append(f"hostfwd=tcp:127.0.0.1:{spare_port}-{api.GUEST_ADDRESS}:{api.SPARE_PORT}")
     log = f"{node.folder}/storage.log"
     options.append(_service(_network.STORAGE_SERVICE, "_storage.service", node.storage, log))
     if node.registry:

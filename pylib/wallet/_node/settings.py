@@ -42,6 +42,7 @@ class Settings:
     platform: Literal["emulator", "snp"] = "emulator"
     qemu: str = PROGRAM
     direct_vmsa: bool = False  # whether KVM has KVM_CAP_SNP_DIRECT_VMSA, which has no fixed number
+    spare_port: int | None = None  # on loopback, for a baseline that runs in the guest
     emulator_commands: tuple[str, ...] = ()  # lines such as "option stale-tlb"
 
     @property

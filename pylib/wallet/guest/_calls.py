@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from wallet._errors import (
     Busy,
@@ -16,6 +17,7 @@ from wallet._errors import (
 )
 from wallet.guest._device import MAX_ANSWER, Answer, Cause, Device, Op, Status
 from wallet.guest._records import Records
+from wallet.guest._slots import current
 
 # Another vCPU holds a handle for about a time slice. A limit that was reached stays reached.
 _BUSY_WAITS_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
@@ -43,6 +45,7 @@ _WITH_OUTPUT = frozenset(
 )
 # Every request needs these, and Python 3.11 is slow to look up a member of an enum.
 INVOKE, _DONE = Op.INVOKE, Status.DONE
+_RUNNING = frozenset((Op.INVOKE, Op.RUN))
 
 # Is told the size of an output before room is made for it, and may wait or raise.
 Reserve = Callable[[int], None]
@@ -82,13 +85,14 @@ class Calls:
         """
         if room < MAX_ANSWER and op in _WITH_OUTPUT:
             room = MAX_ANSWER
-        waited, maybe_taken = 0, False
+        waited, maybe_taken, turn = 0, False, current.turn
         deadline = time.monotonic() + seconds if seconds else math.inf
         try:
             while True:
                 # If the driver fails, it does not say how far a request got.
                 maybe_taken |= op is INVOKE
-                answer = self._device.call(op, handle, argument, data, room)
+                slice_us = turn.slice_us() if op in _RUNNING else 0
+                answer = self._device.call(op, handle, argument or slice_us, data, room)
                 if answer.status is _DONE:
                     return answer
                 if answer.resume:
@@ -100,17 +104,20 @@ class Calls:
                 if left < 0:
                     raise WalletError(f"it did not reach its ready point in {seconds:g} s")
                 if answer.status is Status.SLEEP:
-                    time.sleep(min(answer.value / 1e9, left))
+                    with turn.away():
+                        time.sleep(min(answer.value / 1e9, left))
                 elif answer.status is Status.NEED_CHUNK and fill:
                     fill(answer)
                 elif answer.status is Status.IO and relay:
-                    data = relay(answer)
+                    with turn.away():
+                        data = relay(answer)
                     # Room costs time in every call, so keep only what the last one needed.
                     room = max(MAX_ANSWER, len(answer.output))
                 elif answer.status is Status.NEED_BUFFER:
                     room = answer.value
                     if reserve:
-                        reserve(room)
+                        with turn.away():
+                            reserve(room)
                 elif answer.status is Status.NEED_MEMORY or answer.cause in _FULL:
                     if not self._reclaim(None):
                         raise Busy("the node is busy and out of memory: see `wallet up --memory`")
@@ -119,10 +126,14 @@ class Calls:
                 ):
                     continue  # if nothing was freed, the monitor now ends the process and says why
                 elif answer.status is Status.BUSY and waited < len(_BUSY_WAITS_SECONDS):
-                    time.sleep(_BUSY_WAITS_SECONDS[waited])
+                    # Other calls are made under the scheduler's lock, which a slot may wait for.
+                    with turn.away() if op is INVOKE else nullcontext():
+                        time.sleep(_BUSY_WAITS_SECONDS[waited])
                     waited += 1
                 elif answer.status is not Status.AGAIN:
                     raise _error(answer)
+                elif answer.resume:
+                    turn.make_way()
         except (WalletError, OSError) as error:
             if maybe_taken:
                 raise OutcomeUnknown(f"the request was started, but {error}") from error

@@ -12,6 +12,7 @@ from wallet.guest._calls import Calls
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image
 from wallet.guest._processes import Snapshot, Zygote
+from wallet.guest._slots import current
 
 Start = Literal["cold", "lukewarm", "warm"]
 STARTS: tuple[Start, ...] = ("cold", "lukewarm", "warm")
@@ -29,7 +30,10 @@ class _Starts:
     @contextmanager
     def turn(self) -> Iterator[None]:
         earlier = self._failure
-        with self._lock:
+        while not self._lock.acquire(blocking=False):
+            with current.turn.away(begun=False), self._lock:
+                pass  # the thread that is starting it may need this one's slot
+        try:
             if self._failure and self._failure is not earlier:
                 raise copy(self._failure)
             try:
@@ -38,6 +42,8 @@ class _Starts:
             except WalletError as error:
                 self._failure = copy(error)  # without its frames, which hold a request
                 raise
+        finally:
+            self._lock.release()
 
 
 class Stock:
@@ -54,7 +60,8 @@ class Stock:
         with self._pulling.turn():
             if self.image is None:
                 assert pull
-                image = pull(self.measurement)
+                with current.turn.away():
+                    image = pull(self.measurement)
                 image.check(self.measurement)
                 self.image = image
             return self.image

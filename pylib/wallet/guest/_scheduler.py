@@ -1,5 +1,6 @@
 """Routes each request to a trustlet, starting what is not warm and evicting what is idle."""
 
+import os
 import threading
 import time
 from collections import OrderedDict
@@ -16,6 +17,7 @@ from wallet.guest._entries import STARTS, Function, Pull, Runtime, Start, Stock
 from wallet.guest._idle import Links
 from wallet.guest._image import Image
 from wallet.guest._processes import Snapshot, Trustlet
+from wallet.guest._slots import Slots
 
 _SETTLE_SECONDS = 5
 _SPARE_POOL_BYTES = 128 << 20
@@ -44,6 +46,12 @@ class Scheduler:
         self._runtimes: dict[tuple[Stock, bytes | None], Runtime] = {}
         self._starts = dict.fromkeys(STARTS, 0)
         self._evictions = 0
+        self._slots = Slots(len(os.sched_getaffinity(0)))
+
+    @property
+    def waiting(self) -> int:
+        """How many requests wait to begin."""
+        return self._slots.waiting
 
     @contextmanager
     def catalog(self) -> Iterator[Catalog]:
@@ -98,21 +106,23 @@ class Scheduler:
         return the answer after this has ended turns `roll_back` off: the next request then does it.
         """
         head = head or route(request)
-        entered, release, start = self._enter(head)
-        first, trustlet = entered[0][0], None
+        entered: _Entered = []
         snapshots: list[Snapshot] = []
-        answer = None
+        trustlet = answer = None
         try:
-            for function, runtime in entered:
-                snapshot = function.snapshot or function.load(
-                    runtime.load(self._calls, self.pull), release
-                )
-                snapshots.append(snapshot)
-            links = tuple(snapshots[1:])
-            with self._lock:
-                trustlet = first.idle.take(links, head.channel)
-            trustlet = trustlet or snapshots[0].create_trustlet(links)
-            answer = trustlet.invoke(request, _reserve=reserve)
+            with self._slots.turn(head.app):
+                entered, release, start = self._enter(head)
+                first = entered[0][0]
+                for function, runtime in entered:
+                    snapshot = function.snapshot or function.load(
+                        runtime.load(self._calls, self.pull), release
+                    )
+                    snapshots.append(snapshot)
+                links = tuple(snapshots[1:])
+                with self._lock:
+                    trustlet = first.idle.take(links, head.channel)
+                trustlet = trustlet or snapshots[0].create_trustlet(links)
+                answer = trustlet.invoke(request, _reserve=reserve)
             if trustlet._keeps_state and head.channel:
                 with self._lock:  # before the caller can send its next call
                     first.idle.keep(head.channel, trustlet)

@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 from testkit.stand_ins.host_monitor import FAILED, MONITOR, ZYGOTE, chip
 from wallet import App, Client, Provider, Unavailable, WalletError, _node
-from wallet._agent.admission import MAX_RUNNING
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb
 from wallet._cli import main
@@ -21,6 +20,7 @@ from wallet._formats.api import DRAINING, Tenant
 from wallet._formats.outlines import Roster, outline
 from wallet._formats.routing import route
 from wallet._provider import builder
+from wallet.guest._shares import MAX_BEGUN
 
 
 def run(*arguments, status=0):
@@ -224,7 +224,7 @@ def test_a_watch_has_its_images_after_the_cache_has_been_pruned(cluster, on_clus
 
 
 def test_a_tenant_at_the_default_quota_leaves_a_replica_room_for_others():
-    assert Tenant("ada", "").requests < plan.RUNNING < MAX_RUNNING
+    assert Tenant("ada", "").requests < plan.RUNNING < MAX_BEGUN
 
 
 def test_another_s_cluster_cannot_borrow_a_local_node_s_root(cluster, on_cluster, monkeypatch):

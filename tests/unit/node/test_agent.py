@@ -147,8 +147,8 @@ def test_operator_routes_need_the_token(url, line, token):
         (f"Host: localhost\nContent-Length: {api.MAX_MESSAGE + 1}", 413),
         (f"Host: localhost\nExpect: 100-continue\nContent-Length: {api.MAX_MESSAGE + 1}", 413),
         ("Host: localhost\nExpect: 100-continue\nContent-Length: 1", 100),
-        ("Host: localhost\nContent-Length: -1", 411),
-        ("Host: localhost\nContent-Length: 1\nContent-Length: 2", 411),
+        ("Host: localhost\nContent-Length: -1", 400),
+        ("Host: localhost\nContent-Length: 1\nContent-Length: 2", 400),
         ("Host: localhost\nTransfer-Encoding: chunked", 411),
     ],
 )
@@ -211,4 +211,4 @@ def test_what_is_not_a_url_is_named(text):
 def test_the_agent_imports_nothing_slow():
     script = "import sys, wallet._agent.routes; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"cryptography", "httpx", "pydantic", "rich", "click"} & set(loaded)
+    assert not {"cryptography", "httpx", "pydantic", "rich", "click", "ssl", "email"} & set(loaded)

@@ -16,6 +16,7 @@ from wallet._agent import admission, replies, server
 from wallet._cli import status
 from wallet._client.remote import RemoteNode
 from wallet._errors import Busy
+from wallet.guest import _shares, _slots
 from wallet.guest._device import Op
 
 MANUAL = Path(__file__).parents[3] / "docs/http-api.md"
@@ -46,8 +47,8 @@ def under_way(remote):
 
 @pytest.fixture
 def one_place(monkeypatch):
-    monkeypatch.setattr(admission, "MAX_RUNNING", 1)
-    monkeypatch.setattr(admission, "MAX_WAITING", 2)
+    monkeypatch.setattr(_shares, "MAX_BEGUN", 1)
+    monkeypatch.setattr(admission, "MAX_PER_APP", 3)
 
 
 def test_past_the_queue_the_answer_is_429_and_the_rest_run_in_order(
@@ -56,14 +57,15 @@ def test_past_the_queue_the_answer_is_429_and_the_rest_run_in_order(
     with held(remote, device, 3):
         refused = agent.http.post("/v1/invoke", content=request("f"))
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
-        with pytest.raises(Busy, match="2 requests are waiting"):
+        with pytest.raises(Busy, match="3 of its requests are under way"):
             remote.invoke(request("f"))
+        assert remote.contents()["waiting"] == 2
     assert [call[3][-1:] for call in device.made(Op.INVOKE)] == [b"0", b"1", b"2"]
     wait_until(lambda: under_way(remote) == 0)
 
 
 def test_a_request_waits_only_so_long(remote, device, one_place, monkeypatch):
-    monkeypatch.setattr(admission, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(_slots, "WAIT_SECONDS", 0.01)
     with held(remote, device, 1):
         with pytest.raises(Busy, match="had no turn"):
             remote.invoke(request("f"))

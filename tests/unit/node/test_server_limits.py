@@ -67,16 +67,17 @@ def test_a_head_takes_32_kib(agent):
 
 
 @pytest.mark.parametrize(
-    ("header", "start"),
+    ("header", "start", "arrived"),
     [
-        (f"Content-Length: {api.MAX_SEALED}", b"x"),
-        ("Transfer-Encoding: chunked", b"%x\r\nx" % api.MAX_SEALED),
+        (f"Content-Length: {api.MAX_SEALED}", b"x", 1),
+        ("Transfer-Encoding: chunked", b"%x\r\n%b" % (api.MAX_SEALED, bytes(MIB + 1)), MIB + 1),
     ],
+    ids=["length", "chunk"],
 )
-def test_an_announced_body_reserves_nothing(counter, header, start):
+def test_an_announced_body_reserves_nothing(counter, header, start, arrived):
     made, url = counter
     with begun(url, "/", header, start), begun(url, "/", header, start):
-        wait_until(lambda: made.buffered == 2, 3)
+        wait_until(lambda: made.buffered == 2 * arrived, 3)
         with begun(url, "/", f"Content-Length: {2 * MIB}", bytes(2 * MIB)) as honest:
             assert reply(honest) == (200, b"%d" % (2 * MIB))
     wait_until(lambda: made.buffered == 0)
@@ -140,3 +141,67 @@ def test_a_drain_that_begins_during_a_reply_waits_for_its_caller(agent, remote):
         assert connection.recv(1) == b""
         assert remote.drain() == 1
     wait_until(lambda: remote.drain() == 0)
+
+
+def test_a_served_caller_makes_way_for_one_that_waits_for_a_place(counter):
+    made, url = counter
+    made._places = threading.Semaphore(1)
+    with begun(url, "/", "Content-Length: 1") as first, begun(url, "/", "X: y") as second:
+        wait_until(lambda: made.crowded, 3)
+        first.sendall(b"x")
+        assert (reply(first), first.recv(1)) == ((200, b"1"), b"")
+        first.close()
+        assert reply(second) == (200, b"0")
+
+
+@pytest.mark.parametrize(
+    "sent", [b"POST / HT", b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\n"]
+)
+def test_an_idle_connection_is_closed(counter, monkeypatch, sent):
+    monkeypatch.setattr(api, "IDLE_SECONDS", 1)
+    with socket.create_connection(counter[0].server_address, timeout=10) as connection:
+        connection.sendall(sent)
+        assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "status"),
+    [
+        ("Transfer-Encoding: chunked\r\nContent-Length: 5", b"0\r\n\r\n", 400),
+        ("Transfer-Encoding: gzip, chunked", b"0\r\n\r\n", 411),
+        ("Content-Length : 1", b"x", 400),
+        ("X: y\nContent-Length: 1", b"x", 400),
+        ("Transfer-Encoding: chunked", b"1\r\nxy\r\n0\r\n\r\n", 400),
+        ("Transfer-Encoding: chunked", b"0\r\nHost: trailer\r\n\r\n", 400),
+        ("Transfer-Encoding: chunked", b"0\r\nX: " + b"x" * 70_000, 431),
+        ("Transfer-Encoding: chunked", b"1;" + b"x" * 70_000, 431),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_doubtful_framing_is_refused_and_ends_the_connection(counter, headers, body, status):
+    with begun(counter[1], "/", headers, body) as connection:
+        assert (reply(connection)[0], connection.recv(1)) == (status, b"")
+
+
+def test_chunks_cannot_pass_the_limit_of_a_route(counter):
+    made, url = counter
+    made._plain["POST", "/"] = made.routes[0]._replace(limit=3)
+    for chunks, status in ((b"3\r\nabc\r\n", 200), (b"2\r\nab\r\n" * 2, 413)):
+        with begun(url, "/", "Transfer-Encoding: chunked", chunks + b"0\r\n\r\n") as connection:
+            assert reply(connection)[0] == status
+
+
+def test_requests_that_arrive_together_are_answered_in_order(counter):
+    head = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    rest = b"a" + head % 2 + b"bb" + head % 0 + b"not HTTP\r\n"
+    with begun(counter[1], "/", "Content-Length: 1", rest) as connection:
+        answers = connection.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert [each[:3] for each in answers] == [b"200"] * 3 + [b"400"]
+    assert [each[-1:] for each in answers[:3]] == [b"1", b"2", b"0"]
+
+
+def test_an_offer_of_http_2_is_declined_and_its_body_served(counter):
+    offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nContent-Length: 3"
+    with begun(counter[1], "/", offer, b"abc") as connection:
+        assert reply(connection) == (200, b"3")
+    assert raw(counter[1], "CONNECT localhost:1 HTTP/1.1\nHost: localhost") == 400

@@ -16,3 +16,5 @@ EXPERIMENTS = (
     "secrets",
 )
 HOST_EXPERIMENTS = ("crypto",)
+# These call the node from its host.
+CALLER_EXPERIMENTS = ("served", "loaded", "fair")

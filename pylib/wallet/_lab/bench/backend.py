@@ -25,14 +25,17 @@ class Authority:
         self._name = _named(f"Test authority {x509.random_serial_number()}")
         self.pem = self._issue(self._name, self._key, x509.BasicConstraints(True, 0)).decode()
 
-    def server(self, host: str) -> ssl.SSLContext:
-        """For a server that proves to be `host`."""
+    def credentials(self, host: str) -> bytes:
+        """A new key and its certificate, in PEM, for a server that proves to be `host`."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName([x509.DNSName(host)])
+        private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        return private + self._issue(_named(host), key, names)
+
+    def server(self, host: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-            file.write(self._issue(_named(host), key, names))
+            file.write(self.credentials(host))
             context.load_cert_chain(file.name)
         return context
 

@@ -72,7 +72,23 @@ class Results:
             ratios["crypto"] = min(
                 quotient(rates, "monitor", "openssl") for rates in crypto["rates"].values()
             )
+        if served := self.samples("served"):
+            ratios["served"] = paired(served["seconds"], "uvicorn", "wallet")
+        if loaded := self.samples("loaded"):
+            few, many = sorted(loaded["rates"], key=int)
+            ratios["loaded"] = paired(loaded["rates"], many, few)
+        if fair := self.samples("fair"):
+            # Means, so that the few calls that are held up for long count too.
+            ratios["fair"] = fmean(fair["seconds"]["alone"]) / fmean(fair["seconds"]["beside"])
         return ratios
+
+    def from_host(self) -> dict[str, float]:
+        """An empty call's median seconds, and the part that its receipt adds to one without."""
+        if not (served := self.samples("served")):
+            return {}
+        seconds = served["seconds"]
+        added = paired(seconds, "wallet", "no_receipt") - 1
+        return {"seconds": median(seconds["wallet"]), "receipt_adds": added}
 
     def density(self) -> dict[str, float]:
         density = {}
@@ -103,6 +119,7 @@ class Results:
             "ratios": self.ratios(),
             "density": self.density(),
             "starts": self.starts(),
+            "from_host": self.from_host(),
             "experiments": self.experiments,
         }
 

@@ -16,6 +16,9 @@ _RATIOS = {
     "parallel": ("throughput on 2 vCPUs / on 1", "", 1.8),
     "secrets": ("HTTPS to a 50 ms backend: plain key / handle", "0.912, in LeakLess", 0.912),
     "crypto": ("the monitor's speed / OpenSSL's, the lower of two", "no acceleration", 0.7),
+    "served": ("from the host: uvicorn and TLS / `Client.invoke`", "", 1),
+    "loaded": ("from the host: throughput with 200 callers / with 8", "", 0.9),
+    "fair": ("from the host: a quick app alone / beside a busy one", "", 0.4),
 }
 STARTS = {
     "cvm": "cvm",
@@ -104,6 +107,11 @@ def _summary(results: Results) -> Iterator[str]:
         meaning, paper, goal = _RATIOS[key]
         rows.append(
             (f"`{key}`", meaning, f"**{number(value)}**", f"≥ {goal}", value >= goal, paper)
+        )
+    if (added := results.from_host().get("receipt_adds")) is not None:
+        meaning = "from the host: the part that a receipt adds to an empty call"
+        rows.append(
+            ("`receipt_adds`", meaning, f"**{number(added)}**", "≤ 0.25", added <= 0.25, "")
         )
     density = results.density()
     if (idle := density.get("idle_trustlet_kib")) is not None:
@@ -293,6 +301,32 @@ def _crypto(samples: dict[str, Any]) -> Iterator[str]:
     )
 
 
+def _served(samples: dict[str, Any]) -> Iterator[str]:
+    titles = {
+        "wallet": "Wallet, signed receipt",
+        "no_receipt": "Wallet, `receipt=False`",
+        "uvicorn": "uvicorn",
+    }
+    rows = ((title, _spread(samples["seconds"][name])) for name, title in titles.items())
+    yield _table(("Per call", "ms"), rows)
+
+
+def _loaded(samples: dict[str, Any]) -> Iterator[str]:
+    rows = ((callers, _spread(rates, 1)) for callers, rates in samples["rates"].items())
+    yield _table(("Callers", "Calls a second"), rows)
+
+
+def _fair(samples: dict[str, Any]) -> Iterator[str]:
+    titles = {"alone": "Alone", "beside": "Beside another app's 8 spinners and 32 sleepers"}
+    yield _table(
+        ("An empty call", "ms", "Mean", "Longest"),
+        (
+            (titles[name], _spread(each), number(1000 * fmean(each)), number(1000 * max(each)))
+            for name, each in samples["seconds"].items()
+        ),
+    )
+
+
 _SECTIONS: dict[str, tuple[str, Section]] = {
     "start": ("Starting an empty function", _start),
     "warm": ("A warm empty request", _warm),
@@ -303,5 +337,8 @@ _SECTIONS: dict[str, tuple[str, Section]] = {
     "density": ("Many trustlets", _density),
     "functions": ("Many functions", _functions),
     "secrets": ("Secrets by handle", _secrets),
+    "served": ("An empty call from the host", _served),
+    "loaded": ("Many callers", _loaded),
+    "fair": ("Beside a busy app", _fair),
     "crypto": ("Cryptography", _crypto),
 }

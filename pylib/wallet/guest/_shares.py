@@ -1,0 +1,141 @@
+"""Decides which requests may compute now. It has no threads and no clock of its own.
+
+A request computes only while it holds a *slot*. Linux shares time equally between the holders, so
+an app's share of the slots is its share of the time.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+# For an app that has the node to itself. More would only take each other's caches and locks.
+SLOTS_PER_CPU = 2
+# Of all apps together, unless the node has more vCPUs than that.
+MAX_SLOTS = 32
+# An app begins no request while this many of its own compute or are ready to go on.
+MAX_BEGUN = 32
+# An app keeps a vCPU for this long after a request, as its caller's next is often on its way.
+RESERVED_SECONDS = 0.2
+# For this long after it, other apps get short time slices.
+COMPANY_SECONDS = 2.0
+
+# An app's queues, which take turns: requests that have slept or done I/O, that have yet to begin,
+# and that have made way.
+WOKEN, NEW, PAUSED = range(3)
+
+Ticket = TypeVar("Ticket")
+
+
+class _App(Generic[Ticket]):
+    def __init__(self) -> None:
+        self.held = 0
+        self.queued = 0
+        self.queues: tuple[deque[Ticket], ...] = (deque(), deque(), deque())
+        self.last_queue = PAUSED
+
+
+class Shares(Generic[Ticket]):
+    """The slots of a node with `cpus` vCPUs. Its owner calls `grants` after each change."""
+
+    def __init__(self, cpus: int) -> None:
+        self._cpus = cpus
+        self._free = max(MAX_SLOTS, SLOTS_PER_CPU * cpus)
+        # Those that hold a slot or want one. The last has had one most recently.
+        self._apps: OrderedDict[bytes, _App[Ticket]] = OrderedDict()
+        # When each app's last request ended, the latest last.
+        self._ended: OrderedDict[bytes, float] = OrderedDict()
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(app.queues[NEW]) for app in self._apps.values())
+
+    def has_company(self, id: bytes, now: float) -> bool:
+        """Whether an app that holds a slot should expect another to want its vCPU."""
+        return len(self._apps) > 1 or self._reserved(id, now - COMPANY_SECONDS, 1) > 0
+
+    def take(self, id: bytes, now: float) -> bool:
+        """Take a slot if that passes nobody over. Otherwise `ask`."""
+        app = self._app(id)
+        if app.queued or app.held >= MAX_BEGUN or not self._has_room(id, app, now):
+            return False
+        app.held += 1
+        self._free -= 1
+        return True
+
+    def ask(self, id: bytes, ticket: Ticket, queue: int) -> None:
+        app = self._app(id)
+        app.queues[queue].append(ticket)
+        app.queued += 1
+
+    def withdraw(self, id: bytes, ticket: Ticket, queue: int) -> None:
+        app = self._apps[id]
+        app.queues[queue].remove(ticket)
+        app.queued -= 1
+        self._forget_if_idle(id, app)
+
+    def give_back(self, id: bytes) -> None:
+        app = self._apps[id]
+        app.held -= 1
+        self._free += 1
+        self._forget_if_idle(id, app)
+
+    def note_end(self, id: bytes, now: float) -> None:
+        """One of the app's requests has been served."""
+        ended = self._ended
+        ended[id] = now
+        ended.move_to_end(id)
+        if len(ended) > MAX_SLOTS + self._cpus:
+            ended.popitem(last=False)
+
+    def grants(self, now: float) -> Iterator[Ticket]:
+        """The waiting tickets that now get a slot: one for each app in turn."""
+        while self._free:
+            for id, app in self._apps.items():
+                if app.queued and self._has_room(id, app, now) and (queue := _next_queue(app)):
+                    break
+            else:
+                return
+            self._apps.move_to_end(id)
+            app.queued -= 1
+            app.held += 1
+            self._free -= 1
+            yield queue.popleft()
+
+    def _app(self, id: bytes) -> _App[Ticket]:
+        return self._apps.get(id) or self._apps.setdefault(id, _App())
+
+    def _forget_if_idle(self, id: bytes, app: _App[Ticket]) -> None:
+        if not (app.held or app.queued):
+            del self._apps[id]
+
+    def _has_room(self, id: bytes, app: _App[Ticket], now: float) -> bool:
+        if not (self._free and app.held):
+            return self._free > 0
+        cpus = self._cpus
+        if not self.has_company(id, now):
+            return app.held < SLOTS_PER_CPU * cpus
+        if len(self._apps) >= cpus:
+            return False
+        # An equal part of the vCPUs, and whatever the others do not want of theirs.
+        wants = [other.held + other.queued for other in self._apps.values() if other is not app]
+        wants += [1] * self._reserved(id, now - RESERVED_SECONDS, cpus)
+        return app.held + 1 + sum(min(want, app.held + 1) for want in wants) <= cpus
+
+    def _reserved(self, id: bytes, since: float, most: int) -> int:
+        """How many other apps, up to `most`, want no slot but have been served `since` then."""
+        count = 0
+        for other, when in reversed(self._ended.items()):
+            if when < since or count == most:
+                break
+            count += other != id and other not in self._apps
+        return count
+
+
+def _next_queue(app: _App[Ticket]) -> deque[Ticket] | None:
+    begun = app.held + app.queued - len(app.queues[NEW])
+    for step in (1, 2, 3):
+        number = (app.last_queue + step) % 3
+        if app.queues[number] and (number != NEW or begun < MAX_BEGUN):
+            app.last_queue = number
+            return app.queues[number]
+    return None
