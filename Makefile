@@ -12,6 +12,7 @@ unexport RUSTFLAGS CARGO_ENCODED_RUSTFLAGS RUSTC_WRAPPER CARGO_TARGET_DIR
 # PACKAGE:FILE, where the file shows that the package is installed.
 SYSTEM := binutils:/usr/bin/addr2line ca-certificates:/etc/ssl/certs/ca-certificates.crt \
 	debian-archive-keyring:/usr/share/keyrings/debian-archive-keyring.gpg \
+	bubblewrap:/usr/bin/bwrap \
 	e2fsprogs:/sbin/mke2fs gcc:/usr/bin/gcc gdb:/usr/bin/gdb libc6-dev:/usr/include/stdio.h \
 	qemu-system-x86:/usr/bin/qemu-system-x86_64 util-linux:/usr/bin/setpriv
 MISSING = $(foreach need,$(SYSTEM),\

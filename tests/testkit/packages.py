@@ -22,6 +22,18 @@ from testkit.apps import ECHO, write
 
 LOCAL = "--no-index\n--find-links wheels\n"
 PASSWORD = "open-sesame"
+# Part of a function. It uses the bootstrap's cryptography as storage does, and gives back `data`.
+SEALS = """
+from _wallet.store import sealing
+
+def seals(data):
+    sealer, name = sealing.Sealer(bytes(32), {0: bytes(32)}), ("state", "name")
+    sealed = b"".join(sealer.seal(name, [data], "0" * 32))
+    try:
+        b"".join(sealer.open(sealer.path(name), iter([sealed[:-1]]), "state")[1])
+    except sealing.IntegrityError:
+        return b"".join(sealer.open(sealer.path(name), iter([sealed]), "state")[1])
+"""
 # A build backend that needs no tools. It packs the module that its first lines leave in `source`.
 _BACKEND = """
 import zipfile
@@ -58,7 +70,8 @@ def resolve(folder, files=None, **options):
     """The wheels that the function in `folder` asks for."""
     requirements = load(folder, files, **options).recipe.requirements
     builder = sdists.Builder(pins().debian, pins().conda, requirements)
-    return packages.resolve(python(), requirements, builder.build if options else None)
+    build = builder.build if requirements.build_from_source else None
+    return packages.resolve(python(), requirements, build)
 
 
 def versions(folder, files=None, **options):

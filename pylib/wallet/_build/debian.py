@@ -95,6 +95,12 @@ def updates(suite: str, packages: Sequence[Package]) -> list[Update]:
     return list(found.values())
 
 
+def existing(suite: str, names: Sequence[str]) -> set[str]:
+    """Those of the packages `names` that `suite` has."""
+    listing = _ask(suite, "apt-cache", "madison", "--", *names)
+    return {line.partition("|")[0].strip() for line in listing.splitlines()}.intersection(names)
+
+
 def _is_newer(version: str, other: str) -> bool:
     if version == other:
         return False

@@ -33,7 +33,7 @@ _SPELLINGS = {
     "version": r"[\w.+~:-]+",
     "path": r"pool(/\w[\w.+~:-]*)+\.deb",
     "file": r"[\w.+!-]+\.whl",
-    "archive": r"[\w.+!@-]+",
+    "sdist": r"[\w.+!@-]+",
     **conda.SPELLINGS,
     **npm.SPELLINGS,
 }

@@ -187,6 +187,10 @@ def is_project(file: Path) -> bool:
     return "project" in tables
 
 
+def has_dependencies(file: Path) -> bool:
+    return bool(_strings(TomlFile(file).tables, "project", "dependencies"))
+
+
 def configures_uv(folder: Path) -> bool:
     """Whether uv may find settings of a project when it runs in `folder`."""
     folders = (folder, *folder.parents)

@@ -107,17 +107,22 @@ class Requirements:
 def find_requirements(folder: Path) -> Path | None:
     """The file in a function's `folder` that lists its packages."""
     found = [folder / name for name in FILES if (folder / name).exists()]
-    is_hidden = found[1:] and found[0].name == FILE
-    if is_hidden and (found[1].name != pyproject.FILE or not any(_logical_lines(text(found[0])))):
+    if found[1:] and found[0].name == FILE and _is_surprising(*found[:2]):
         note(
             f"{found[0]} lists the packages, not {found[1].name}: "
             "`requirements` in wallet.toml can name the other"
         )
-    if not found or found[0].name == pyproject.FILE:
+    if not found or (found[0].name == pyproject.FILE and pyproject.has_dependencies(found[0])):
         for name, command in _OTHER_LOCKS.items():
             if (folder / name).exists():
                 raise WalletError(f"Wallet cannot read {folder / name}: run `{command}` beside it")
     return found[0] if found else None
+
+
+def _is_surprising(winner: Path, other: Path) -> bool:
+    if other.name != pyproject.FILE:
+        return True
+    return not any(_logical_lines(text(winner))) and pyproject.has_dependencies(other)
 
 
 def read_requirements(file: Path | None, app: Path | None = None) -> Requirements:

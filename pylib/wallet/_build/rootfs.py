@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Folder, Link, Tree, scan
-from wallet._build import conda, debian
+from wallet._build import conda, debian, libraries
 from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
@@ -23,7 +23,13 @@ _PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase")
 _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
 _PACKERS = (
-    *("_artifacts/archive.py", "_build/conda.py", "_build/image.py", "_build/rootfs.py"),
+    *(
+        "_artifacts/archive.py",
+        "_build/conda.py",
+        "_build/image.py",
+        "_build/libraries.py",
+        "_build/rootfs.py",
+    ),
     "_formats/manifest.py",
 )
 _ENVIRONMENT = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
@@ -117,6 +123,7 @@ def cached_image(
         tree = root(scratch)
         with step("packing the zygote"):
             write_image(tree, libos, folder / "zygote.img", start_files(tree, start))
+        libraries.record(tree, folder)
         shutil.rmtree(scratch)
 
     packers = (PACKAGE / name for name in _PACKERS)

@@ -106,9 +106,7 @@ class Builder:
                     f"{uv.BUILD_ADVICE}"
                 )
             sandbox.require()
-            file = wheels.find(
-                self._python, wheel, source.archive, source.sha256, self.requirements
-            )
+            file = wheels.find(self._python, wheel, source.sdist, source.sha256, self.requirements)
             with self._source(wheel.name, file) as tree:
                 if self._wheel(source, tree, Path(scratch)) != wheel:
                     raise self.requirements.blame(
@@ -154,15 +152,15 @@ class Builder:
         try:
             parsed = [Requirement(line) for line in needs]
         except (ValueError, TypeError) as error:
-            raise WalletError(f"{source.archive} names its build tools wrongly: {error}") from error
+            raise WalletError(f"{source.sdist} names its build tools wrongly: {error}") from error
         if any(requirement.url for requirement in parsed):
-            raise WalletError(f"{source.archive} wants a build tool from a URL: make a wheel of it")
+            raise WalletError(f"{source.sdist} wants a build tool from a URL: make a wheel of it")
         wanted = replace(self._for_tools, wanted=[" ".join(str(each).split()) for each in parsed])
         return tuple(sorted(packages.resolve(self._python, wanted), key=lambda tool: tool.file))
 
     def _wheel(self, source: Source, tree: Path, folder: Path) -> Wheel:
         """Build `tree`, and leave its wheel in `folder`."""
-        with step(f"building {source.archive}"), self._run("build", source, tree) as out:
+        with step(f"building {source.sdist}"), self._run("build", source, tree) as out:
             built = next(out.glob("*.whl"), out / "no wheel")
             file = Path(shutil.copyfile(_own_file(built), folder / built.name))
         with file.open("rb") as stream:
@@ -192,7 +190,7 @@ class Builder:
                 sandbox.run(root, work, command, _ENVIRONMENT)
             except WalletError as error:
                 raise self.requirements.blame(
-                    f"cannot build {source.archive}. The sandbox has no network, and the libraries "
+                    f"cannot build {source.sdist}. The sandbox has no network, and the libraries "
                     f"and headers of `debian` in wallet.toml; {error}"
                 ) from error
             yield work / "out"

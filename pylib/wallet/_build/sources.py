@@ -5,7 +5,7 @@ from typing import Literal
 
 from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
 from wallet._attestation.launch import firmware_measurement
-from wallet._build import firmware, io_trustlet, rootfs
+from wallet._build import firmware, io_trustlet, libraries, rootfs
 from wallet._build import lock as lock_file
 from wallet._build.cache import prune
 from wallet._build.function import pack_function
@@ -57,6 +57,9 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         keep_state=settings.keep_state,
     )
     image = source.recipe.image(pins, firmware.locate().libos)
+    libraries.note_unloadable(
+        source.name, source.selection.files, image, source.runtime, rootfs.SUITE
+    )
     prune(keep=image.parent)  # each new LibOS leaves behind images of up to gigabytes
     return BuiltFunction(
         source.name,

@@ -32,7 +32,7 @@ _SHEBANG = rb"\A#!/bin/sh\n'''exec' .*/uv-python/.*\n' '''|\A#!.*/uv-python/.*"
 class Source:
     """The archive that a wheel is built from, with the wheels and Debian packages that build it."""
 
-    archive: str
+    sdist: str
     sha256: str
     tools: tuple["Wheel", ...]
     debian: tuple[debian.Package, ...]
@@ -63,7 +63,7 @@ def from_lock(entry: dict[str, Any], checked: Callable[[Any], dict[str, str]]) -
     if made := own.pop("source", None):
         tools = tuple(from_lock(tool, checked) for tool in made["tools"])
         base = tuple(debian.Package(**checked(package)) for package in made["debian"])
-        archive = checked({key: made[key] for key in ("archive", "sha256")})
+        archive = checked({key: made[key] for key in ("sdist", "sha256")})
         source = Source(**archive, tools=tools, debian=base)
     private = own.pop("private", False) is True
     return Wheel(**checked(own), private=private, source=source)
