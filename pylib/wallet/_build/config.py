@@ -22,6 +22,8 @@ from wallet._artifacts.secrets import MAX_SECRETS
 from wallet._attestation import Tcb
 from wallet._attestation.platform import CHIP_ID, MAX_CHIPS, MAX_MONITORS, WAIVERS
 from wallet._build.chains import Stages, flatten
+from wallet._build.lambda_projects import NO_CONTAINERS
+from wallet._build.patterns import check_glob
 from wallet._build.toml_file import Key, TomlFile
 from wallet._errors import WalletError
 from wallet._formats import values
@@ -179,6 +181,7 @@ class Function(_Table):
     preload: list[_Module] | None = None
     include: list[str] = []
     exclude: list[str] = []
+    patterns: Annotated[list[Annotated[_Path, _checked(check_glob)]], Field(max_length=256)] = []
     network: Annotated[list[_Destination], Field(max_length=MAX_PATTERNS)] = []
     storage: bool = False
     secrets: list[_Variable] = []
@@ -377,6 +380,10 @@ def _problem(key: Key, kind: str, message: str) -> str:
         return 'a secret is a table such as [secrets.API_KEY] with hosts = ["api.example.com"]'
     if kind == "extra_forbidden" and key[-1] in ("public", "logs", "share_zygote"):
         return "this is for the whole app, so it belongs above the first table"
+    if kind == "extra_forbidden" and re.match(r"(?i)image|docker|container", str(key[-1])):
+        return NO_CONTAINERS
+    if kind == "extra_forbidden" and re.search(r"(?i)stream|invoke_?mode", str(key[-1])):
+        return "Wallet has no streamed replies: a caller gets each reply whole"
     if kind == "extra_forbidden":
         table = _Document if len(key) == 1 else _TABLES[str(key[0])]
         if close := difflib.get_close_matches(str(key[-1]).lower(), table.model_fields, 1):

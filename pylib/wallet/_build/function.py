@@ -16,6 +16,7 @@ from pathlib import Path
 from wallet._artifacts import prebuilt
 from wallet._artifacts.archive import File, Tree, pack, scan
 from wallet._build import handler_names
+from wallet._build.patterns import Patterns
 from wallet._errors import WalletError
 from wallet._formats.api import MAX_ARCHIVE
 from wallet._formats.policy import MAX_BODY
@@ -75,6 +76,7 @@ def select(
     exclude: Sequence[str] = (),
     in_zygote: Sequence[str] = (),
     secret_files: Collection[Path] = (),
+    patterns: Sequence[str] = (),
 ) -> Selection:
     """What to pack of `source`, a file or a folder.
 
@@ -82,7 +84,7 @@ def select(
     """
     selection = Selection()
     root = source.resolve()
-    counts = Counter[str]()
+    counts, ordered = Counter[str](), Patterns(patterns)
 
     def add(path: Path, name: str) -> None:
         selection.files[name] = path
@@ -103,7 +105,7 @@ def select(
         name = path.relative_to(root).as_posix()
         if secret_files and path.resolve() in secret_files:
             return _DECLARED
-        if _matches(name, exclude):
+        if _matches(name, exclude) or (patterns and ordered.leave_out(name, path.is_dir())):
             return "excluded in wallet.toml"
         if _matches(name, include):
             return None

@@ -12,6 +12,7 @@ from wallet._build import (
     config,
     handler_names,
     io_trustlet,
+    lambda_projects,
     local_modules,
     lock,
     nodejs,
@@ -204,7 +205,9 @@ def _source(
         recipe = nodejs.Recipe(packages, debian, settings.preload, runtime, is_packed)
         in_zygote = ["node_modules"] if recipe.dependencies.names else []
 
-    selection = select(path, settings.include, settings.exclude, in_zygote, secret_files)
+    selection = select(
+        path, settings.include, settings.exclude, in_zygote, secret_files, settings.patterns
+    )
     if not path.is_dir():
         selection.files = {main: selection.files[path.name]}
     if isinstance(recipe, zygote.Recipe):
@@ -226,7 +229,9 @@ def _main(path: Path, handler: str | None, blame: Blame) -> str:
     if handler is None:
         if usual := lone or main_file(path) or main_file(local_modules.src(path)):
             return usual
-        raise blame("path", f"{path} has no function.py or function.js; `wallet init` writes one")
+        raise blame(
+            "path", f"{path} has no function.py or function.js; {lambda_projects.advice(path)}"
+        )
     try:
         if lone and lone not in handler_names.files(handler):
             raise WalletError(f"the function's only module is {Path(lone).stem}")
@@ -238,6 +243,10 @@ def _main(path: Path, handler: str | None, blame: Blame) -> str:
 def _lone_name(file: Path, blame: Blame) -> str:
     """The name under which a function that is just `file` is packed."""
     suffix = file.suffix.lower()
+    if file.name in lambda_projects.CONTAINER_FILES:
+        raise blame("path", lambda_projects.NO_CONTAINERS)
+    if suffix in (".yaml", ".yml", ".json") and file == lambda_projects.template(file.parent):
+        raise blame("path", f"{file} is a template: `wallet init` writes a wallet.toml from it")
     if suffix not in (".py", *nodejs.SUFFIXES) or not file.is_file():
         raise blame("path", f"{file} is not a .py or .js file, or a folder")
     # There is no package.json to say that it is an ES module.

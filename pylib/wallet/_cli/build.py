@@ -58,6 +58,7 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 # preload = ["numpy"]           # what the zygote imports; by default the requirements
 # exclude = ["tests", "*.md"]   # files to leave out, besides keys, .env files and caches
 # include = ["signing.key"]     # files to pack although they look like those
+# patterns = ["!data/**", "data/*.csv"]   # globs that, in order, leave files out and take them back
 # network = ["api.example.com:443"]   # where it may connect; by default nowhere
 # storage = true                # for `storage` and `nosql`; by default false
 # entry = true                  # whether users may call it
