@@ -70,6 +70,11 @@ impl Clock {
         now
     }
 
+    /// The counter's rate.
+    pub fn khz(&self) -> u64 {
+        (1_000_000 << 32) / self.scale.get().max(1)
+    }
+
     pub fn unix(&self) -> u64 {
         self.epoch.get().saturating_add(self.now())
     }

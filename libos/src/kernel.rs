@@ -1,5 +1,7 @@
 //! The state that all processes of a trustlet share.
 
+use core::cell::OnceCell;
+
 use wallet_libos_pal::{Pal, cpu};
 
 use crate::clock::Clock;
@@ -17,6 +19,10 @@ use crate::task::{Identity, Process};
 pub const USER: u32 = 1000;
 /// The memory that programs are told of. The monitor knows and enforces the real limit.
 pub const NOMINAL_MEMORY: u64 = 4 << 30;
+/// What `uname` says.
+pub const HOST_NAME: &str = "localhost";
+pub const RELEASE: &str = "6.1.0-wallet";
+pub const VERSION: &str = "#1 Wallet LibOS";
 
 pub struct Kernel {
     pub pal: &'static dyn Pal,
@@ -34,6 +40,8 @@ pub struct Kernel {
     pub locks: Locks,
     pub network: Network,
     pub terminals: Terminals,
+    /// Drawn when it is first read.
+    pub boot_id: OnceCell<Vec<u8>>,
     last_task: Cell<u32>,
     last_serial: Cell<u64>,
 }
@@ -55,6 +63,7 @@ impl Kernel {
             locks: Locks::default(),
             network: Network::default(),
             terminals: Terminals::default(),
+            boot_id: OnceCell::new(),
             last_task: Cell::new(1),
             last_serial: Cell::new(2),
         }))

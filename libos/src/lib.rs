@@ -18,9 +18,11 @@ mod fs;
 mod kernel;
 mod memory;
 mod net;
+mod processor;
 mod request;
 mod scheduler;
 mod snapshot;
+mod tally;
 mod task;
 
 pub use memory::HEAP;
@@ -45,6 +47,7 @@ mod prelude {
     pub use crate::clock::{NEVER, SECOND};
     pub use crate::errno::*;
     pub use crate::kernel::Kernel;
+    pub use crate::tally::Tally;
     pub use crate::task::Thread;
 }
 

@@ -29,6 +29,9 @@ pub struct Scheduler {
     slice_end: Cell<u64>,
     /// The time up to which the running thread has been charged.
     charged: Cell<u64>,
+    /// How long no thread could run, and how many turns threads have had.
+    pub idle_time: Cell<u64>,
+    pub turns: Cell<u64>,
 }
 
 impl Scheduler {
@@ -102,6 +105,14 @@ impl Thread {
         self.process.cpu_time.update(|time| time + spent);
     }
 
+    /// Whether it waits in a system call. The running thread does not.
+    pub fn is_blocked(&self) -> bool {
+        let call = self.call.take();
+        let is_blocked = call.is_some();
+        self.call.set(call);
+        is_blocked
+    }
+
     /// Carries on with the thread's system call, if any, and tells whether it is over.
     fn advance(&self) -> bool {
         let Some(mut call) = self.call.take() else {
@@ -153,6 +164,13 @@ pub fn run(kernel: &'static Kernel) -> ! {
         kernel.scheduler.slice_end.set(now + SLICE);
         run_slice(&thread);
         thread.charge();
+        kernel.scheduler.turns.update(|turns| turns + 1);
+        thread
+            .switches
+            .update(|[waited, preempted]| match thread.is_blocked() {
+                true => [waited + 1, preempted],
+                false => [waited, preempted + 1],
+            });
         drop(thread);
         snapshot::restart_if_due(kernel);
     }
@@ -174,7 +192,11 @@ fn next(kernel: &'static Kernel) -> Rc<Thread> {
             }
         }
         if !scheduler.progressed.get() {
+            let began = kernel.clock.now();
             idle(kernel, scheduler.wake_at.get());
+            scheduler
+                .idle_time
+                .update(|time| time + (kernel.clock.now() - began));
         }
     }
 }

@@ -1,15 +1,10 @@
 """Runs one check of the LibOS. Each asserts what Linux does, but for those in `differences`."""
 
-import of_controls
-import of_differences
-import of_files
-import of_memory
-import of_sockets
-import of_tasks
-import of_terminals
+from importlib import import_module
+from pathlib import Path
 
-_ALL = (of_controls, of_differences, of_files, of_memory, of_sockets, of_tasks, of_terminals)
-MODULES = {module.__name__: module for module in _ALL}
+_NAMES = [file.stem for file in Path(__file__).parent.glob("of_*.py")]
+MODULES = {name: import_module(name) for name in sorted(_NAMES)}
 
 
 def handler(event):

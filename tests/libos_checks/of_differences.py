@@ -42,6 +42,31 @@ def check_a_private_mapping_of_a_deleted_file_cannot_grow():
     assert syscall(25, start, 4096, 8192, 1) == "ENOMEM"
 
 
+def check_all_of_proc_and_sys_can_be_read():
+    inodes = []
+    for folder, _, files in (*os.walk("/proc"), *os.walk("/sys")):
+        paths = [Path(folder, name) for name in files if "/fd" not in folder]
+        for path in paths:
+            path.read_bytes()
+            assert path.is_symlink() or str(path.resolve()) == str(path)
+        assert os.path.samefile(f"{folder}/..", os.path.dirname(folder))
+        inodes += [path.lstat().st_ino for path in (Path(folder), *paths)]
+    assert len(inodes) == len(set(inodes)) > 150
+
+
+def check_a_sleep_counts_as_idle_time():  # a busy Linux has none
+    def idle():
+        return float(Path("/proc/uptime").read_text().split()[1])
+
+    before = idle()
+    time.sleep(0.2)
+    assert idle() - before > 0.1
+
+
+def check_the_shell_is_bash():  # as on AWS Lambda
+    assert os.system("[[ -n $BASH_VERSION ]]") == 0
+
+
 def check_addresses_are_said_not_to_be_random():
     assert syscall(135, 0xFFFF_FFFF) == 0x4_0000
 

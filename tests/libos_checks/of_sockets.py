@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import select
 import socket
@@ -9,6 +10,7 @@ import struct
 import tempfile
 import threading
 
+from machine_code import address_of
 from support import fails
 
 
@@ -98,6 +100,41 @@ def check_a_connect_that_does_not_block_reports_later():
             client.connect(closed.getsockname())
         assert select.select([], [client], [], 60)[1] == [client]
         assert client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNREFUSED
+
+
+def check_a_refused_connection_is_readable_and_can_be_tried_again():
+    server, client, epoll = socket.socket(), socket.socket(), select.epoll()
+    server.bind(("127.0.0.1", 0))
+    client.setblocking(False)
+    assert client.connect_ex(server.getsockname()) == errno.EINPROGRESS
+    epoll.register(client, select.EPOLLIN | select.EPOLLRDHUP)
+    events = select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLERR | select.EPOLLHUP
+    assert epoll.poll(60) == [(client.fileno(), events)]
+    assert client.connect_ex(server.getsockname()) == errno.ECONNREFUSED
+    server.listen()
+    assert client.connect_ex(server.getsockname()) == errno.EINPROGRESS
+    assert epoll.poll(0.05) == []
+
+
+def check_interfaces_are_described_by_ioctl():
+    any_socket, room = socket.socket(), bytearray(4000)
+
+    def configuration(length, address):
+        return struct.unpack(
+            "iP", fcntl.ioctl(any_socket, 0x8912, struct.pack("iP", length, address))
+        )[0]
+
+    def ask(request, name=b"lo"):
+        return fcntl.ioctl(any_socket, request, struct.pack("40s", name))[16:]
+
+    assert configuration(79, address_of(room)) == 40
+    assert configuration(len(room), address_of(room)) == configuration(0, 0)
+    assert (room[:3], room[16:24]) == (b"lo\0", b"\2\0\0\0\x7f\0\0\1")
+    flags, address, mask, mtu, hardware = map(ask, (0x8913, 0x8915, 0x891B, 0x8921, 0x8927))
+    assert (flags[0], address[:8], mask[4:8]) == (0x49, room[16:24], b"\xff\0\0\0")
+    assert (mtu[:4], hardware[:8]) == (struct.pack("i", 65536), struct.pack("H6x", 772))
+    with fails("ENODEV"):
+        ask(0x8921, b"none-such")
 
 
 def check_interfaces_are_listed():

@@ -22,10 +22,10 @@ pub fn offset2(given: u64, flags: u64) -> Result<Option<u64>> {
 
 pub async fn read(t: &Thread, fd: i32, mut to: Buffer, offset: Option<u64>) -> Result {
     let file = t.process.files.get(fd)?;
-    Ok(t.retry(file.deadline(t.kernel, false), || {
-        file.read(&mut to, offset)
-    })
-    .await? as u64)
+    let deadline = file.deadline(t.kernel, false);
+    let count = t.retry(deadline, || file.read(&mut to, offset)).await? as u64;
+    t.process.read.add(count);
+    Ok(count)
 }
 
 pub async fn write(t: &Thread, fd: i32, mut from: Buffer, offset: Option<u64>) -> Result {
@@ -36,6 +36,7 @@ pub async fn write(t: &Thread, fd: i32, mut from: Buffer, offset: Option<u64>) -
         file.write(t.kernel, from, offset)
     })
     .await
+    .inspect(|&count| t.process.written.add(count))
 }
 
 pub fn raise_sigpipe(t: &Thread) {

@@ -45,6 +45,7 @@ pub fn stat(t: &Thread, target: Target, to: u64) -> Result {
         st_mode: file.mode,
         st_uid: file.owner,
         st_gid: file.owner,
+        st_rdev: file.special,
         st_size: file.size as i64,
         st_blksize: PAGE_SIZE as i64,
         st_blocks: file.size.div_ceil(512) as i64,
@@ -69,6 +70,8 @@ pub fn statx(t: &Thread, target: Target, to: u64) -> Result {
     let statx = linux::statx {
         stx_mask: linux::STATX_BASIC_STATS,
         stx_dev_minor: file.device as u32,
+        stx_rdev_major: (file.special >> 8) as u32,
+        stx_rdev_minor: (file.special & 0xff) as u32,
         stx_ino: file.inode,
         stx_nlink: file.links,
         stx_mode: file.mode as u16,

@@ -97,6 +97,7 @@ async fn open_file(t: &Thread, node: &Node, flags: u32) -> Result<Body> {
             system::Kind::Terminal(open) => open(t, entry.numbers[0], flags).map(Body::Stream),
             system::Kind::Fixed(text) => Ok(Body::Text(text.into())),
             system::Kind::Text(make) => make(t.kernel, entry.numbers[0]).map(Body::Text),
+            system::Kind::Detail(make) => make(t.kernel, entry.numbers).map(Body::Text),
             _ => Err(ENXIO),
         },
         Node::Anonymous(_) => Err(ENXIO),

@@ -3,9 +3,10 @@
 use super::{process, time};
 use crate::file::{Device, Stream};
 use crate::fs::proc;
-use crate::kernel::{NOMINAL_MEMORY, USER};
+use crate::kernel::{HOST_NAME, NOMINAL_MEMORY, RELEASE, USER, VERSION};
 use crate::memory::Buffer;
 use crate::prelude::*;
+use crate::task::Process;
 
 /// There is one user and one group, so an id can only be set to that or left alone (-1).
 pub fn keep_ids(ids: &[u32]) -> Result {
@@ -17,14 +18,7 @@ pub fn capget(t: &Thread, to: u64) -> Result {
 }
 
 pub fn uname(t: &Thread, to: u64) -> Result {
-    let fields = [
-        "Linux",
-        "localhost",
-        "6.1.0-wallet",
-        "#1 Wallet LibOS",
-        "x86_64",
-        "(none)",
-    ];
+    let fields = ["Linux", HOST_NAME, RELEASE, VERSION, "x86_64", "(none)"];
     let padded = fields.map(|text| {
         let mut field = [0_u8; 65];
         field[..text.len()].copy_from_slice(text.as_bytes());
@@ -86,9 +80,53 @@ pub fn getrusage(t: &Thread, who: i32, to: u64) -> Result {
     t.write(to, usage(time.get(), proc::sizes(&t.process).1))
 }
 
-pub fn setpriority(t: &Thread, niceness: i32) -> Result {
-    ensure(niceness >= t.process.niceness.get(), EACCES)?;
-    t.process.niceness.set(niceness.min(19));
+/// The processes that `which`, one of the `PRIO_*`, and `who` select. There is at least one.
+fn selected(t: &Thread, which: u32, who: i32) -> Result<Vec<Rc<Process>>> {
+    let all = match which {
+        linux::PRIO_PROCESS => vec![process::find(t, who)?],
+        linux::PRIO_PGRP if who >= 0 && who != 1 => t
+            .kernel
+            .processes_where(|other| process::selects(t, -who, other)),
+        linux::PRIO_PGRP => Vec::new(),
+        linux::PRIO_USER => t.kernel.processes_where(|_| matches!(who as u32, 0 | USER)),
+        _ => return Err(EINVAL),
+    };
+    ensure(!all.is_empty(), ESRCH).map(|()| all)
+}
+
+pub fn getpriority(t: &Thread, which: u32, who: i32) -> Result {
+    let all = selected(t, which, who)?;
+    Ok(all
+        .iter()
+        .fold(0, |most, one| most.max(20 - one.niceness.get())) as u64)
+}
+
+pub fn setpriority(t: &Thread, which: u32, who: i32, niceness: i32) -> Result {
+    for process in selected(t, which, who)? {
+        ensure(niceness >= process.niceness.get(), EACCES)?;
+        process.niceness.set(niceness.min(19));
+    }
+    Ok(0)
+}
+
+/// `which` counts from 1 here.
+pub fn ioprio_get(t: &Thread, which: u32, who: i32) -> Result {
+    Ok(selected(t, which.wrapping_sub(1), who)?[0]
+        .io_priority
+        .get()
+        .into())
+}
+
+pub fn ioprio_set(t: &Thread, which: u32, who: i32, priority: u16) -> Result {
+    // The classes are none, real-time, best effort and idle.
+    match (priority >> 13, priority & 7) {
+        (1, _) => return Err(EPERM),
+        (0, 0) | (2 | 3, _) => {}
+        _ => return Err(EINVAL),
+    }
+    for process in selected(t, which.wrapping_sub(1), who)? {
+        process.io_priority.set(priority);
+    }
     Ok(0)
 }
 

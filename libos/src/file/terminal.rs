@@ -41,6 +41,13 @@ impl Terminals {
         self.0.borrow().keys().copied().collect()
     }
 
+    /// The number of the terminal that controls `session`, and the group in its foreground.
+    pub fn of_session(&self, session: u32) -> Option<(u32, u32)> {
+        let all = self.0.borrow();
+        let (&number, one) = all.iter().find(|(_, one)| one.session.get() == session)?;
+        Some((number, one.foreground.get()))
+    }
+
     fn controlling(&self, t: &Thread) -> Option<Rc<Terminal>> {
         let all = self.0.borrow();
         all.values().find(|one| one.controls(t)).cloned()

@@ -1,9 +1,11 @@
 //! The file tree: the image and the function (read-only), /tmp and /dev/shm, /dev, /proc and /sys.
 
 mod archive;
+mod dev;
 mod locks;
 pub mod path;
 pub mod proc;
+mod sys;
 pub mod system;
 mod tmp;
 
@@ -11,6 +13,7 @@ pub use locks::{Lock, Locks, Owner};
 pub use tmp::{Inode, Kind};
 
 use crate::file::OpenFile;
+use crate::kernel::USER;
 use crate::memory::FileView;
 use crate::prelude::*;
 
@@ -50,6 +53,8 @@ pub struct Metadata {
     pub links: u32,
     pub owner: u32,
     pub size: u64,
+    /// The number of the device that it stands for.
+    pub special: u64,
     /// Of the last access, modification and change of status.
     pub times: [Timestamp; 3],
 }
@@ -127,8 +132,14 @@ impl Node {
             _ => 0,
         };
         let (device, inode) = self.id();
+        let (owner, special) = match self {
+            Self::System(entry) => (if entry.is_owned() { USER } else { 0 }, entry.device()),
+            _ => (0, 0),
+        };
         Metadata {
             size,
+            owner,
+            special,
             ..Metadata::new(device, inode, self.mode())
         }
     }
@@ -159,12 +170,14 @@ impl Node {
             (b".", _) => Some(self.clone()),
             (b"..", _) => self.parent(kernel),
             (_, Self::Archive(entry)) => {
-                let over = self.is_root().then(|| system::child(kernel, None, name));
+                let over = self
+                    .is_root()
+                    .then(|| system::Entry::TOP.child(kernel, name));
                 over.flatten()
                     .or_else(|| entry.child(name).map(Self::Archive))
             }
             (_, Self::Tmp(inode)) => inode.child(name).ok().map(Self::Tmp),
-            (_, Self::System(entry)) => system::child(kernel, Some(*entry), name),
+            (_, Self::System(entry)) => entry.child(kernel, name),
             (_, Self::Anonymous(_)) => None,
         };
         found.ok_or(ENOENT)
@@ -177,7 +190,7 @@ impl Node {
         match self {
             Self::Archive(entry) => {
                 let over = if self.is_root() {
-                    system::children(kernel, None)
+                    system::Entry::TOP.children(kernel)
                 } else {
                     Vec::new()
                 };
@@ -197,7 +210,7 @@ impl Node {
                     );
                 }
             }
-            Self::System(entry) => all.extend(system::children(kernel, Some(*entry))),
+            Self::System(entry) => all.extend(entry.children(kernel)),
             Self::Anonymous(_) => {}
         }
         all
@@ -259,7 +272,8 @@ impl Node {
             Self::System(entry) => match entry.kind() {
                 system::Kind::Link(target) => Ok(target.into()),
                 system::Kind::Held(held) => Ok(held(thread.kernel, entry.numbers)?.path()),
-                _ => Ok(format!("{}", thread.process.id.get()).into()),
+                system::Kind::Own(target) => Ok(target(thread).into()),
+                _ => Err(EINVAL),
             },
             Self::Anonymous(_) => Err(EINVAL),
         }

@@ -10,6 +10,7 @@ mod queue;
 mod raw_relay;
 mod relay;
 mod resolver;
+pub mod tables;
 mod transfer;
 
 use core::net::Ipv4Addr;
@@ -40,6 +41,15 @@ pub struct Network {
     pub relay: Relay,
     bound: RefCell<Vec<Weak<Socket>>>,
     ports_tried: Cell<usize>,
+    traffic: Traffic,
+}
+
+/// What TCP and UDP have carried: within the trustlet, into it and out of it.
+#[derive(Default)]
+struct Traffic {
+    looped: Tally,
+    received: Tally,
+    sent: Tally,
 }
 
 impl Network {
@@ -263,6 +273,10 @@ impl Socket {
         ensure(!self.is_connecting(), EALREADY)?;
         ensure(self.kind == SOCK_DGRAM || !self.is_connected(), EISCONN)?;
         ensure(!self.is_listening(), EINVAL)?;
+        if self.kind == SOCK_STREAM {
+            // An earlier attempt may have failed.
+            self.inbox.ended.set(false);
+        }
         if !target.is_local() || target.path() == Some(STORAGE) {
             return self.connect_outside(target);
         }
@@ -315,7 +329,7 @@ impl Socket {
     /// Keeps the failure of a `connect` that does not block for `SO_ERROR`, as TCP does.
     pub fn fail_later(&self, error: Errno) {
         self.inbox.error.set(Some(error));
-        self.inbox.changed();
+        self.inbox.end();
     }
 
     /// How `connect` ended, or `EAGAIN` if it has not.

@@ -294,6 +294,7 @@ impl Remote {
         match self.ask(Kind::Receive, MAX_TRANSFER as u64, wait, MAX_TRANSFER) {
             Ok((_, bytes)) if bytes.is_empty() && !self.datagrams => self.inbox.end(),
             Ok((_, bytes)) => {
+                self.count(&self.kernel.network.traffic.received, bytes.len());
                 let sender = self.datagrams.then(|| self.peer.clone());
                 self.inbox.push(Message {
                     bytes: bytes.into(),
@@ -331,7 +332,16 @@ impl Remote {
         if !matches!(self.peer, Address::Inet(_)) && relay.remotes.borrow().len() == 1 {
             relay.polled.set(self.kernel.clock.now());
         }
-        sent.inspect(|&count| from.skip(count))
+        let count = sent?;
+        self.count(&self.kernel.network.traffic.sent, count);
+        from.skip(count);
+        Ok(count)
+    }
+
+    fn count(&self, tally: &Tally, bytes: usize) {
+        if let Address::Inet(_) = self.peer {
+            tally.add(bytes as u64);
+        }
     }
 
     pub fn start_tls(&self, is_http: u32, name: &[u8]) -> Result<()> {

@@ -96,6 +96,9 @@ impl Socket {
         ensure(room != 0, EAGAIN)?;
         let bytes = from.take_up_to(limit)?;
         let count = bytes.len();
+        if self.family != AF_UNIX {
+            self.kernel.network.traffic.looped.add(count as u64);
+        }
         outbox.push(Message {
             bytes: bytes.into(),
             ancillary: core::mem::take(ancillary),
@@ -140,6 +143,9 @@ impl Socket {
             .is_some_and(|receiver| receiver.inbox.room() == 0);
         ensure(is_udp || !full, EAGAIN)?;
         let bytes = from.take_up_to(length)?.into();
+        if is_udp {
+            self.kernel.network.traffic.looped.add(length as u64);
+        }
         if let Some(receiver) = receiver.filter(|_| !full) {
             if matches!(target, Address::Inet(to) if to.is_ipv6()) {
                 self.complete_header(ancillary);
@@ -187,7 +193,11 @@ impl Socket {
         if self.inbox.is_empty() {
             self.refresh();
         }
-        ensure(self.kind == SOCK_DGRAM || self.is_connected(), ENOTCONN)?;
+        let was_refused = self.inbox.ended.get();
+        ensure(
+            self.kind == SOCK_DGRAM || self.is_connected() || was_refused,
+            ENOTCONN,
+        )?;
         if self.inbox.is_empty() {
             self.check_error()?;
             ensure(

@@ -8,7 +8,7 @@ use wallet_libos_pal::{SPACE_END, prot};
 use zerocopy::IntoBytes;
 
 use super::signal::{Action, IGNORE};
-use super::{AlternateStack, Program, frame};
+use super::{AlternateStack, InitialStack, Program, frame};
 use crate::fs::path::Path;
 use crate::fs::{Node, proc};
 use crate::kernel::USER;
@@ -66,25 +66,17 @@ pub fn execute(
     let base = interpreter
         .as_ref()
         .map_or(0, |interpreter| interpreter.base);
-    let stack = build_stack(&memory, &program, base, path, [&arguments, environment])?;
+    let (rsp, stack) = build_stack(&memory, &program, base, path, [&arguments, environment])?;
 
     let mut context = Context::default();
     context.registers.rip = interpreter.unwrap_or(program).entry;
-    context.registers.rsp = stack;
+    context.registers.rsp = rsp;
     context.registers.rflags = frame::INITIAL_FLAGS;
     thread.abandon_futexes();
     thread.context.replace(context);
     thread.memory.replace(memory);
     thread.set_name(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-    let command_line = arguments
-        .iter()
-        .flat_map(|argument| argument.iter().chain(&[0]))
-        .copied()
-        .collect();
-    thread
-        .process
-        .program
-        .replace(Program { node, command_line });
+    thread.process.program.replace(Program { node, stack });
     forget_old_program(thread);
     Ok(())
 }
@@ -208,7 +200,7 @@ fn build_stack(
     interpreter: u64,
     path: &[u8],
     lists: [&[Vec<u8>]; 2],
-) -> Result {
+) -> Result<(u64, InitialStack)> {
     let mut random = [0; 16];
     cpu::fill_random(&mut random);
     let extras: [&[u8]; 3] = [path, b"x86_64", &random];
@@ -250,6 +242,8 @@ fn build_stack(
         (AT_SECURE, 0),
         (AT_NULL, 0),
     ];
+    let size = |list: &[Vec<u8>]| list.iter().map(|s| s.len() as u64 + 1).sum::<u64>();
+    let (between, pointers) = (bottom + size(lists[0]), words.as_bytes().len() as u64);
     words.extend(
         auxiliary
             .into_iter()
@@ -257,7 +251,12 @@ fn build_stack(
     );
     let stack = (bottom - words.as_bytes().len() as u64) & !15;
     memory.write_bytes(stack, words.as_bytes())?;
-    Ok(stack)
+    let parts = InitialStack {
+        arguments: bottom..between,
+        environment: between..between + size(lists[1]),
+        auxiliary: stack + pointers..stack + words.as_bytes().len() as u64,
+    };
+    Ok((stack, parts))
 }
 
 fn forget_old_program(thread: &Rc<Thread>) {

@@ -14,8 +14,8 @@ pub mod timer;
 
 pub use frame::{AlternateStack, leave_handler};
 pub use identity::Identity;
-pub use process::{Process, Program};
-pub use thread::{FutexWait, Thread};
+pub use process::{InitialStack, Process, Program};
+pub use thread::{FutexWait, MAX_THREADS, Thread};
 
 use crate::file::{Device, OpenFile};
 use crate::fs::path::Path;

@@ -17,7 +17,15 @@ const CONTINUED: u32 = 0xffff;
 #[derive(Clone)]
 pub struct Program {
     pub node: Node,
-    pub command_line: Rc<[u8]>,
+    pub stack: InitialStack,
+}
+
+/// Where a program was given its strings and its auxiliary vector.
+#[derive(Clone, Default)]
+pub struct InitialStack {
+    pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    pub auxiliary: Range<u64>,
 }
 
 pub struct Process {
@@ -28,6 +36,8 @@ pub struct Process {
     pub group: Cell<u32>,
     pub session: Cell<u32>,
     pub leader: RefCell<Weak<Thread>>,
+    /// The name that its first thread had when it ended.
+    pub last_name: Cell<[u8; 16]>,
     pub program: RefCell<Program>,
     pub files: Table,
     pub folder: RefCell<Node>,
@@ -35,6 +45,9 @@ pub struct Process {
     /// Soft and hard resource limits. Only those on descriptors and threads have any effect.
     pub limits: RefCell<[[u64; 2]; linux::RLIM_NLIMITS as usize]>,
     pub niceness: Cell<i32>,
+    pub io_priority: Cell<u16>,
+    pub read: Tally,
+    pub written: Tally,
     pub actions: RefCell<[Action; signal::COUNT as usize]>,
     pub pending: Pending,
     pub timers: RefCell<BTreeMap<i32, Timer>>,
@@ -64,12 +77,16 @@ impl Process {
             // The first process leads no session, or opening a terminal could get it hung up on.
             session: Cell::new(INIT),
             leader: RefCell::default(),
+            last_name: Cell::default(),
             program: RefCell::new(program),
             files: Table::default(),
             folder: RefCell::new(Node::Tmp(kernel.tmp.clone())),
             umask: Cell::new(0o022),
             limits: RefCell::new(limits),
             niceness: Cell::default(),
+            io_priority: Cell::default(),
+            read: Tally::default(),
+            written: Tally::default(),
             actions: RefCell::new([Action::default(); signal::COUNT as usize]),
             pending: Pending::default(),
             timers: RefCell::default(),
@@ -96,7 +113,7 @@ impl Process {
     pub(super) fn first(kernel: &'static Kernel) -> Result<Rc<Self>> {
         let program = Program {
             node: Node::root(kernel)?,
-            command_line: Rc::default(),
+            stack: InitialStack::default(),
         };
         kernel.first.begin(kernel.task_id()?);
         Ok(Self::new(kernel, kernel.first.id(), program).register())
@@ -116,6 +133,7 @@ impl Process {
             umask: self.umask.clone(),
             limits: self.limits.clone(),
             niceness: self.niceness.clone(),
+            io_priority: self.io_priority.clone(),
             actions: self.actions.clone(),
             ..Self::new(self.kernel, id, self.program.borrow().clone())
         };
@@ -125,16 +143,6 @@ impl Process {
     pub fn threads(&self) -> Vec<Rc<Thread>> {
         self.kernel
             .threads_where(|thread| thread.process.id.get() == self.id.get())
-    }
-
-    pub fn name(&self) -> String {
-        let name = self
-            .leader
-            .borrow()
-            .upgrade()
-            .map(|leader| leader.name.get())
-            .unwrap_or_default();
-        String::from_utf8_lossy(&name).trim_end_matches('\0').into()
     }
 
     pub fn descriptor_limit(&self) -> u64 {

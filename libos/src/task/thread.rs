@@ -11,7 +11,7 @@ use crate::prelude::*;
 use crate::scheduler::Call;
 
 /// The most threads in a trustlet.
-const MAX_THREADS: usize = 1024;
+pub const MAX_THREADS: usize = 1024;
 /// The persona that says what is always so here: addresses are not randomised.
 const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
 
@@ -38,6 +38,8 @@ pub struct Thread {
     pub interrupted: Cell<bool>,
     pub exited: Cell<bool>,
     pub cpu_time: Cell<u64>,
+    /// How many of its turns ended in a wait, and how many did not.
+    pub switches: Cell<[u32; 2]>,
     /// The blocked signals.
     pub mask: Cell<u64>,
     /// The mask to go back to after a call that waits under another.
@@ -72,6 +74,7 @@ impl Thread {
             interrupted: Cell::default(),
             exited: Cell::default(),
             cpu_time: Cell::default(),
+            switches: Cell::default(),
             mask: Cell::default(),
             saved_mask: Cell::default(),
             pending: Pending::default(),
@@ -178,6 +181,9 @@ impl Thread {
 
     /// Takes the thread off the scheduler, and cancels its call.
     pub(super) fn remove(&self) {
+        if self.id.get() == self.process.id.get() {
+            self.process.last_name.set(self.name.get());
+        }
         self.abandon_futexes();
         self.exited.set(true);
         self.kernel

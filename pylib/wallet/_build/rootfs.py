@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Folder, Link, Tree, scan
-from wallet._build import conda, debian, libraries
+from wallet._build import conda, debian, libraries, userland
 from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
@@ -18,18 +18,13 @@ SOURCES = CHECKOUT / "zygotes"
 CERTIFICATES = "ca-certificates"
 
 # Native modules count on libstdc++; subprocesses, time zones and sockets on the others.
-_PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase")
+_PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase", *userland.PACKAGES)
 # Only maintainer scripts use these, and none runs.
 _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
 _PACKERS = (
-    *(
-        "_artifacts/archive.py",
-        "_build/conda.py",
-        "_build/image.py",
-        "_build/libraries.py",
-        "_build/rootfs.py",
-    ),
+    *("_artifacts/archive.py", "_build/conda.py", "_build/image.py", "_build/libraries.py"),
+    *("_build/rootfs.py", "_build/userland.py"),
     "_formats/manifest.py",
 )
 _ENVIRONMENT = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
@@ -47,6 +42,7 @@ _SYSTEM: Tree = {
 # What any first program reads as it starts.
 _START = (
     "etc/wallet/.*",
+    userland.LIBRARY_INDEX,
     "usr/share/zoneinfo/Etc/UTC",
     r"lib/x86_64-linux-gnu/(ld-linux-x86-64|libc|libgcc_s|libm|libpthread|libz)\.so.*",
 )
@@ -90,7 +86,7 @@ def system(unpacked: Path) -> Tree:
     if authorities := sorted(unpacked.glob("usr/share/ca-certificates/mozilla/*.crt")):
         bundle = b"".join(file.read_bytes().rstrip() + b"\n" for file in authorities)
         root["etc/ssl/certs/ca-certificates.crt"] = File(bundle)
-    return root
+    return userland.set_up(root)
 
 
 def startup(arguments: Sequence[str], environment: Sequence[str], preload: Sequence[str]) -> Tree:

@@ -27,6 +27,7 @@ def install() -> None:
         "numpy.random.bit_generator": _adopt_numpy,
         "torch": _adopt_torch,
         "_ssl": _adopt_ssl,
+        "psutil": _adopt_psutil,
         "pydantic_core": _adopt_pydantic,
     }
 
@@ -114,6 +115,12 @@ def _adopt_torch(torch: Any) -> None:
 def _adopt_ssl(ssl: Any) -> None:
     # OpenSSL reseeds by itself. But once it has a seed, `watch` would not see what it hands out.
     ssl.RAND_bytes = os.urandom
+
+
+def _adopt_psutil(psutil: Any) -> None:
+    from _wallet import own_process
+
+    _finders.append(own_process.adopt(psutil))
 
 
 def _adopt_pydantic(core: Any) -> None:
