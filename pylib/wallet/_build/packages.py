@@ -42,6 +42,7 @@ def resolve(
                 asked = replace(requirements, options=[*requirements.options, *extra])
                 found = resolver.releases(python, asked)
                 files = [_choose(python, asked, each) for each in found if str(each) not in built]
+                resolver.note_passed_over(python, asked, found)
                 break
             except NoWheel as missing:
                 release = missing.release

@@ -111,7 +111,7 @@ class Projects:
     def __init__(self, app: Path, folder: Path) -> None:
         self._found: dict[Path, LocalProject] = {}
         self._app = app.resolve()
-        self.workspace, self._members = _workspace(folder.resolve())
+        self.workspace, self.members = _workspace(folder.resolve())
 
     @property
     def found(self) -> list[LocalProject]:
@@ -121,7 +121,7 @@ class Projects:
         """Add the project in `folder`, and those that it depends on."""
         folder = folder.resolve()
         # An app from elsewhere must not have any folder of the user's packed.
-        if not folder.is_relative_to(self._app) and folder not in (self.workspace, *self._members):
+        if not folder.is_relative_to(self._app) and folder not in (self.workspace, *self.members):
             raise WalletError(
                 f"the project {folder} is outside the app's folder: put wallet.toml in a folder "
                 "that holds both, or make both members of a uv workspace"
@@ -167,7 +167,7 @@ class Projects:
             for entry in (table[key] for key in table if canonicalize_name(key) == name):
                 for source in entry if isinstance(entry, list) else [entry]:
                     if _at(source, "workspace"):
-                        members = (self.workspace, *self._members)
+                        members = (self.workspace, *self.members)
                         yield from (m for m in members if LocalProject(m, _tables(m)).name == name)
                     paths = (folder / path for path in _strings(source, "path"))
                     yield from filter(Path.is_dir, paths)
@@ -231,7 +231,11 @@ def _workspace(folder: Path) -> tuple[Path, list[Path]]:
         except (WalletError, ValueError, NotImplementedError, IndexError):
             continue  # uv will say what is wrong with it, if it matters
         if members and folder in (root, *members - excluded):
-            return root, sorted(path for path in members - excluded if path.is_relative_to(root))
+            return root, sorted(
+                path
+                for path in members - excluded
+                if path.is_relative_to(root) and (path / FILE).is_file()
+            )
     return folder, []
 
 

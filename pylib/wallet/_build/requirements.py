@@ -135,10 +135,16 @@ def read_requirements(file: Path | None, app: Path | None = None) -> Requirement
     if file.name in (pyproject.FILE, UV_LOCK):
         if not (folder / pyproject.FILE).exists():
             raise found.blame(f"there is no {pyproject.FILE} beside it")
-        if file.name == pyproject.FILE and not pyproject.is_project(file):
-            return Requirements()
-        projects.add(folder, is_dependency=False)
         found.root, lock = projects.workspace, projects.workspace / UV_LOCK
+        if pyproject.is_project(folder / pyproject.FILE):
+            projects.add(folder, is_dependency=False)
+        elif not projects.members:
+            return Requirements()
+        elif not lock.exists():
+            raise found.blame("it is a workspace but no project, so it needs a lock: run `uv lock`")
+        else:
+            for member in projects.members:
+                projects.add(member)
         found.kind = "uv.lock" if lock.exists() else "project"
         found.settings = [read_text(lock, MAX_LOCK_SIZE)] if lock.exists() else []
     elif fnmatchcase(file.name, "pylock*.toml"):

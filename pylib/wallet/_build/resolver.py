@@ -8,6 +8,7 @@ import re
 import tempfile
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,11 @@ from wallet._build import pyproject, runtimes, uv
 from wallet._build.cpython import Interpreter
 from wallet._build.requirements import UV_LOCK, Requirements
 from wallet._errors import WalletError
+from wallet._system.progress import note
 
 _UNBUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
+_UNFIT = re.compile(r"Because ([\w.-]+)==(\S+) has no wheels with a matching")
+_PYTHONS = [runtime for runtime in runtimes.OFFERED.values() if runtime.language == "python"]
 _UNREACHABLE = "cannot reach the package index: check the network, and the settings of pip and uv"
 
 
@@ -80,11 +84,32 @@ def releases(python: Interpreter, requirements: Requirements) -> list[Release]:
             else:
                 release = _release({"name": name, "archive": {"url": url}}, requirements, Path())
             raise NoWheel(release, user and f"{user[1]} {user[2]}") from failure
+        if unfit := _UNFIT.search(failure.gist):
+            raise NoWheel(Release(unfit[1], unfit[2], ())) from failure
         raise explain(failure, requirements) from failure
 
 
+def note_passed_over(
+    python: Interpreter, requirements: Requirements, taken: Sequence[Release]
+) -> None:
+    """Name the releases that uv, like pip, has passed over for having only wheels that do not fit.
+
+    They show in a resolution for all platforms, where there is one.
+    """
+    if requirements.kind in ("uv.lock", "pylock") or not requirements.file:
+        return
+    oldest = min(runtime.series for runtime in _PYTHONS)
+    with suppress(WalletError):
+        flags = ["--universal", "--python-version={}.{}".format(*oldest)]
+        for release in _listed(python, requirements, flags=flags):
+            is_unfit = not release.source and not release.wheel(uv.target(python).tags)
+            if is_unfit and str(release) not in map(str, taken):
+                problem = _lack(python, release, None, [release])
+                note(f"{requirements.file} gets older releases, because {problem}")
+
+
 def look_up(python: Interpreter, requirements: Requirements, name: str, version: str) -> Release:
-    """One release with its files for all platforms, from where `requirements` look for it."""
+    """One release with the files that may suit `python`, from where `requirements` look for it."""
     try:
         for release in _listed(python, requirements, f"{name}=={version}"):
             if release.name == name:
@@ -104,6 +129,10 @@ def explain(failure: uv.Failure, requirements: Requirements) -> WalletError:
             f"only its build knows what {what[1] if what else 'a requirement'} is, and "
             f"{uv.REFUSAL} for that. Name a project by its plain path, or make a wheel of it"
         )
+    if "Required uv version" in str(failure):
+        return requirements.blame(
+            f"{failure.gist.partition('. Update')[0]}, which is Wallet's: widen `required-version`"
+        )
     gist = failure.gist.removeprefix("No solution found when resolving dependencies: ")
     hints = re.findall(r"^hint: (.+)", str(failure), re.MULTILINE)
     return requirements.blame(" ".join([gist, *hints[:2]]))
@@ -111,26 +140,36 @@ def explain(failure: uv.Failure, requirements: Requirements) -> WalletError:
 
 def refusal(python: Interpreter, requirements: Requirements, missing: NoWheel) -> WalletError:
     """The error that names a package without a wheel, and what the user can do."""
-    release, target = missing.release, uv.target(python)
+    release, listings = missing.release, [missing.release]
     if release.version and requirements.kind in ("lines", "project"):
-        release = look_up(python, requirements, release.name, release.version)
+        alone = Requirements(options=requirements.options, root=requirements.folder)
+        for runtime in _PYTHONS:
+            with suppress(WalletError):
+                flags = ["--no-universal", f"--python-version={runtime.version}"]
+                listings += _listed(python, alone, f"{release.name}=={release.version}", flags)
+    problem = _lack(python, release, missing.user, listings)
+    if not release.source:
+        return requirements.blame(problem)
+    if not requirements.file:
+        return requirements.blame(f"{problem}. It is a tool of a build from source")
+    if release.source.sha256 and not requirements.build_from_source:
+        return requirements.blame(f"{problem}. {uv.BUILD_ADVICE}")
+    return requirements.blame(f"{problem}. Make one with `pip wheel`, and give its path")
+
+
+def _lack(python: Interpreter, release: Release, user: str | None, listings: list[Release]) -> str:
+    """Say that `release` has no wheel, and for which other runtimes its `listings` have one."""
+    target = uv.target(python)
     platforms = list(dict.fromkeys(tag.platform for tag in target.tags if tag.platform != "any"))
     others = [
         f'`runtime = "{runtime.name}"`'
-        for runtime in runtimes.OFFERED.values()
-        if runtime.language == "python" and runtime.name != target.runtime
-        if release.wheel(_tags(runtime.series, platforms))
+        for runtime in _PYTHONS
+        if runtime.name != target.runtime
+        and any(listing.wheel(_tags(runtime.series, platforms)) for listing in listings)
     ]
-    remedies = [f"It has one for {' or '.join(others)}"] if others else []
-    if release.source and release.source.sha256 and not requirements.build_from_source:
-        remedies.append(uv.BUILD_ADVICE if requirements.file else "It is a tool of a source build")
-    elif release.source:
-        remedies.append("Make one with `pip wheel`, and name its folder with --find-links")
-    elif not others:
-        remedies.append(f"It has only {', '.join(file.name for file in release.files[:3])}")
-    user = f", which {missing.user} needs," if missing.user else ""
-    problem = f"{release}{user} has no wheel for {target.runtime} on x86-64 Linux"
-    return requirements.blame(". ".join([problem, *remedies]))
+    needed = f", which {user} needs," if user else ""
+    problem = f"{release}{needed} has no wheel for {target.runtime} on x86-64 Linux"
+    return f"{problem}. It has one for {' or '.join(others)}" if others else problem
 
 
 def _tags(version: tuple[int, ...], platforms: list[str]) -> list[Tag]:
@@ -138,14 +177,16 @@ def _tags(version: tuple[int, ...], platforms: list[str]) -> list[Tag]:
     return [*cpython_tags(version, [name], platforms), *compatible_tags(version, name, platforms)]
 
 
-def _listed(python: Interpreter, requirements: Requirements, only: str = "") -> list[Release]:
+def _listed(
+    python: Interpreter, requirements: Requirements, only: str = "", flags: Sequence[str] = ()
+) -> list[Release]:
     root = requirements.root or Path()
     if requirements.kind == "pylock":
         text = requirements.settings[0]
     elif requirements.kind == "uv.lock":
         text = _export(python, requirements)
     else:
-        text, root = _compile(python, requirements, only)
+        text, root = _compile(python, requirements, only, flags)
     try:
         document = tomllib.loads(text)
         groups = frozenset(document.get("default-groups", []))
@@ -162,7 +203,9 @@ def _listed(python: Interpreter, requirements: Requirements, only: str = "") -> 
         raise requirements.blame(f"it is not a lock file of packages: {error!r}") from error
 
 
-def _compile(python: Interpreter, requirements: Requirements, only: str) -> tuple[str, Path]:
+def _compile(
+    python: Interpreter, requirements: Requirements, only: str, flags: Sequence[str]
+) -> tuple[str, Path]:
     """A pylock.toml for `requirements`, and the folder that its paths start from.
 
     With `only`, it has that requirement too, but no package's dependencies.
@@ -183,7 +226,7 @@ def _compile(python: Interpreter, requirements: Requirements, only: str) -> tupl
         constraints = requirements.constraints if is_flat else []
         (scratch / "constraints.txt").write_text("\n".join(constraints), "utf-8")
         arguments: list[str | Path] = ["compile", "--quiet", "--build", "--no-header"]
-        arguments += ["--no-deps", "--universal"] if only else ["--no-universal"]
+        arguments += [*(flags or ["--no-universal"]), *["--no-deps"] * bool(only)]
         arguments += ["--excludes", scratch / "own.txt", "-c", scratch / "constraints.txt"]
         arguments += ["--output-file", scratch / "pylock.toml", *dict.fromkeys(inputs)]
         uv.pip(python, arguments, lines, requirements)

@@ -74,6 +74,15 @@ def test_a_member_of_a_workspace_gets_its_own_dependencies_and_siblings(tmp_path
     }
 
 
+def test_a_workspace_that_is_no_project_gives_all_its_members(tmp_path, shelf):
+    files = {"pyproject.toml": UV + '[tool.uv.workspace]\nmembers = ["lib"]', "lib/lib.py": ""}
+    with pytest.raises(WalletError, match="needs a lock"):
+        resolve(tmp_path, files | {"lib/pyproject.toml": pyproject("lib", "top")})
+    uv(tmp_path, "lock")
+    assert versions(tmp_path) == BOTH
+    assert "lib.py" in load(tmp_path).selection.files
+
+
 def test_a_path_dependency_without_a_static_version_is_packed_unbuilt(tmp_path, shelf):
     extra = '[project.optional-dependencies]\nmore = ["other"]\n'
     lib = pyproject("lib", "top", more=extra + PACKAGE, version='dynamic = ["version"]')
@@ -125,6 +134,8 @@ def test_settings_of_tools_alone_ask_for_nothing(tmp_path):
         ),
         ({"pyproject.toml": '[project]\nname = "a"\ndynamic = ["dependencies"]'}, "only the build"),
         ({"pyproject.toml": "[project"}, "pyproject.toml.* at the end of a table"),
+        ({"pyproject.toml": pyproject("a", "b"), "poetry.lock": ""}, "run `poetry export"),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\nb = '^1'"}, "Poetry's own table"),
         ({"uv.lock": ""}, "no pyproject.toml beside it"),
         ({"uv.lock": "<<<<<<<", "pyproject.toml": pyproject("a")}, "Failed to parse `uv.lock`"),
         ({"pylock.toml": "packages = 1"}, "not a lock file of packages"),

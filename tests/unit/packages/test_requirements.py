@@ -45,6 +45,13 @@ def test_included_files_markers_and_prereleases_count(tmp_path, shelf):
     assert load(tmp_path, {"sub/limits.txt": "under<3"}).recipe.key != key
 
 
+def test_a_pinned_wheel_is_found_again_among_lines_for_other_platforms(tmp_path, shelf):
+    lines = "under==1.0; sys_platform == 'linux'\nunder==2.0; sys_platform != 'linux'"
+    (wheel,) = resolve(tmp_path, {"requirements.txt": LOCAL + lines})
+    url = wheels.locate(python(), wheel, load(tmp_path).recipe.requirements)
+    assert url == (shelf / "under-1.0-py3-none-any.whl").as_uri()
+
+
 def test_hashes_choose_the_file_and_are_enforced(tmp_path, shelf):
     best = python().version.replace(".", "")
     write_wheel(shelf, "under", "2.0", tag=f"cp{best}-cp{best}-manylinux2014_x86_64")
@@ -117,7 +124,7 @@ def test_a_script_and_data_land_where_pip_puts_them(tmp_path, shelf, capsys):
     ("lines", "message"),
     [
         ("top==9", "no version of top==9"),
-        ("windows", "windows.* no wheels with a matching platform"),
+        ("windows", r"windows 1\.0 has no wheel for python.* on x86-64 Linux$"),
         ("top\nunder==2.0", "top.* depends? on under<2.* you require under==2.0"),
         ("top\nnumpy=2", r"requirements.txt.*numpy=2"),
         ("--no-binary :all:", "--no-binary is not supported"),

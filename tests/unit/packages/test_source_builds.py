@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 from dataclasses import asdict, replace
@@ -55,12 +56,18 @@ def test_an_older_release_is_never_taken_for_its_wheels(tmp_path, shelf, setting
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_runtime_that_has_a_wheel_is_named(tmp_path, shelf):
-    write_sdist(shelf, "under", "3.0")
+@pytest.mark.parametrize("has_source", [True, False])
+def test_a_runtime_that_has_a_wheel_is_named(tmp_path, shelf, capsys, has_source):
     write_wheel(shelf, "under", "3.0", tag="cp312-cp312-manylinux2014_x86_64")
     write_wheel(shelf, "under", "3.0", tag="cp314-cp314-win_amd64")
-    with pytest.raises(WalletError, match=r'under 3\.0 has no .* for `runtime = "python3.12"`\. '):
-        resolve(tmp_path, {"requirements.txt": LOCAL + "under"})
+    message = r'under 3\.0 has no wheel .* for `runtime = "python3.12"`(\. To build|$)'
+    if has_source:
+        write_sdist(shelf, "under", "3.0")
+    else:
+        assert versions(tmp_path, {"requirements.txt": LOCAL + "under"}) == {"under": "2.0"}
+        assert re.search(f"(?m)gets older releases, because {message}", capsys.readouterr().err)
+    with pytest.raises(WalletError, match=message):
+        resolve(tmp_path, {"requirements.txt": LOCAL + ("under" if has_source else "under==3.0")})
 
 
 def test_a_build_gets_its_tools_and_nothing_of_this_machine(tmp_path, shelf, monkeypatch):
