@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from testkit.functions.leak_marks import check
+from wallet._build import runtimes
 
 
 def test_caches_are_state_unless_they_hold_more_than_their_key():
@@ -191,7 +192,7 @@ def test_state_in_a_library():
             jar.load(event["user"] + "=" + urllib.parse.quote(event["secret"]))  # leak
             return jar.output()
     """)[:1]
-    assert finding.write.line.file == "python3.11/http/cookies.py"
+    assert finding.write.line.file == f"{runtimes.DEFAULTS['python'].name}/http/cookies.py"
 
 
 def test_the_standard_librarys_own_caches_are_quiet():

@@ -25,6 +25,7 @@ _START = (
     "import sys; sys.path += sys.argv[2:]; from _tracer import main;"
     "sys.path.remove(sys.argv[2]); main.main(sys.argv[1])"
 )
+_FOLLOWED = ("python3.11", "python3.13")
 _START_SECONDS = 60
 _LOG_SHOWN = 2000
 
@@ -34,11 +35,17 @@ def trace(source: Source, lock: Lock, events: Sequence[Any], timeout: float) -> 
     recipe = source.recipe
     if not isinstance(recipe, zygote.Recipe):
         raise WalletError("`wallet leaks` follows Python functions only")
+    if recipe.runtime.name not in _FOLLOWED:
+        raise WalletError(
+            f"`wallet leaks` knows the bytecode of {' and '.join(_FOLLOWED)}, and {source.name} is "
+            f'for {recipe.runtime.name}. To check it, set `runtime = "{_FOLLOWED[-1]}"` in a copy'
+        )
     pins = lock.pins(recipe)
     python = cpython.install(pins.debian, pins.conda)
     installed = [wheels.install(python, wheel, recipe.requirements) for wheel in pins.wheels]
     libraries = [root / python.site_packages for root in installed]
-    libraries += [python.root / "usr/lib/python3/dist-packages", cpython.SOURCES]
+    libraries += [python.root / "usr/lib/python3/dist-packages"] * python.is_debians
+    libraries.append(cpython.SOURCES)
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()
@@ -58,7 +65,7 @@ def trace(source: Source, lock: Lock, events: Sequence[Any], timeout: float) -> 
             records = [json.loads(line) for line in journal.read_text().split("\n")[:-1]]
             _remove([Path(record["created"]) for record in records if "created" in record])
 
-        places = _Places(source, folder, [*libraries, python.root / "usr/lib"])
+        places = _Places(source, folder, [*libraries, python.root / python.prefix / "lib"])
         served = [record for record in records if "request" in record]
         if served and served[0]["error"]:
             raise FunctionError(f"the import failed: {places.restore(served[0]['error'])}")

@@ -9,7 +9,7 @@ from .frames import RESUMABLE, Frame
 from .labels import Site, merge, merge_all
 from .natives import OUTPUT_BUDGET
 from .operations import Operation
-from .stack import Instruction
+from .stack import IS_3_11, Instruction
 
 _CACHED = type(functools.cache(id))
 
@@ -30,21 +30,22 @@ def prepare(self: Frame, _frame: FrameType, instruction: Instruction, top: int) 
 
 
 def call(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    """Under the arguments are a method and its object, or a function and an empty slot."""
+    if instruction.name == "CALL_KW":
+        top, self.keywords = top - 1, self.values[top - 1]
     base = top - instruction.argument - 2
-    is_method = bool(self.addresses[base])
-    slot = base if is_method else base + 1
-    op = self.operation(*range(slot + 1, top))
+    slot, *operands = (each for each in range(base, top) if self.addresses[each])
+    op = self.operation(*operands)
     op.keywords, op.callee, self.keywords = self.keywords, self.marks[slot], ()
-    _dispatch(self, self.values[slot], op, is_method)
+    _dispatch(self, self.values[slot], op, len(operands) > instruction.argument)
 
 
 def call_unpacked(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
     """`function(*values, **named)`."""
     slot = top - 2 - (instruction.argument & 1)
-    function, values, op = self.values[slot], self.values[slot + 1], self.operation()
-    op.callee = self.marks[slot]
-    if is_method := type(function) is MethodType:
-        op.values, op.marks, function = [function.__self__], [op.callee], function.__func__
+    called = slot if IS_3_11 else slot - 1
+    function, values, op = self.values[called], self.values[slot + 1], self.operation()
+    op.callee = self.marks[called]
     if type(values) in (list, tuple):
         op.values += values
         op.marks += [element(op, values, i, self.marks[slot + 1]) for i in range(len(values))]
@@ -56,10 +57,13 @@ def call_unpacked(self: Frame, _frame: FrameType, instruction: Instruction, top:
         op.marks += [
             op.heap.load(named, *item, op.site, self.marks[top - 1]) for item in named.items()
         ]
-    _dispatch(self, function, op, is_method)
+    _dispatch(self, function, op, False)
 
 
 def _dispatch(self: Frame, function: Any, op: Operation, is_method: bool) -> None:
+    if type(function) is MethodType and not is_method:
+        op.values, op.marks = [function.__self__, *op.values], [op.callee, *op.marks]
+        function, is_method = function.__func__, True
     if function is reply:
         op.site = self.tracer.last_return
         op.heap.ledger.output(op.everything(0, OUTPUT_BUDGET), op.site, "returned to the caller")

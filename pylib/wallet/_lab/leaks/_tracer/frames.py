@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from types import FrameType, FunctionType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from . import stack
@@ -19,6 +19,7 @@ _UNTRACED = {"importlib", "_frozen_importlib", "_frozen_importlib_external", "zi
 # These only hold state for whoever calls them, so what they do is put down to that caller.
 _TRANSPARENT = {
     *("collections", "collections.abc", "os", "genericpath", "pathlib", "queue", "random"),
+    *("pathlib._abc", "pathlib._local"),
     *("heapq", "weakref", "_weakrefset", "configparser", "json", "csv"),
 }
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -52,6 +53,8 @@ class Tracer:
 
     def enter(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         """The global trace function."""
+        # 3.13 stops reporting a function's instructions once any of its frames does not want them.
+        frame.f_trace_opcodes = id(frame.f_code) in self._codes
         caller = frame.f_back
         parent = caller.f_trace if caller and type(caller.f_trace) is Frame else None
         module = str(frame.f_globals.get("__name__"))
@@ -101,15 +104,16 @@ class Frame:
         # Whether it has called Python code, and the label of what that has returned.
         self.entered = False
         self.returned: Mark = None
-        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        # In this order, or 3.13 would report no instruction.
+        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = self, False, True
         self.resume(frame, parent)
         self._bind(frame, parent)
 
     def resume(self, frame: FrameType, parent: "Frame | None") -> None:
         self.parent = parent
         self.caller = parent.site() if parent else None
-        self.top, self.values, self.addresses = stack.view(frame, self.code.size)
-        self.depth = self.top.value
+        self.values, self.addresses = stack.view(frame, self.code.size)
+        self.depth = self.code.instructions[frame.f_lasti].top
         self.left_over: Mark = None
         if parent:
             parent.entered = True
@@ -140,7 +144,8 @@ class Frame:
         for slot in range(named + sum(bool(code.co_flags & flag) for flag in _VARIADIC)):
             if not self.addresses[slot]:
                 continue  # a generator that began at import may have deleted it
-            cell = self.values[slot] if code.co_varnames[slot] in code.co_cellvars else None
+            is_cell = code.co_varnames[slot] in code.co_cellvars
+            cell = self.values[slot] if is_cell and type(self.values[slot]) is CellType else None
             value = in_cell(cell) if cell else self.values[slot]
             mark = None
             if slot < named:
@@ -156,14 +161,14 @@ class Frame:
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> "Frame":
         if event == "opcode":
-            top = self.top.value
+            instruction = self.code.instructions[frame.f_lasti]
+            top = instruction.top
             if top > self.depth:
                 self.marks[self.depth : top] = [None] * (top - self.depth)
             self.depth = top
             if self.after:
                 after, self.after, self.operands, self.fallback = self.after, None, (), None
                 after(top)
-            instruction = self.code.instructions[frame.f_lasti]
             if handler := self.tracer.handlers.get(instruction.name):
                 self.line = instruction.line
                 handler(self, frame, instruction, top)

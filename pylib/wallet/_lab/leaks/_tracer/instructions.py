@@ -1,4 +1,4 @@
-"""How each of CPython 3.11's instructions moves labels.
+"""How each instruction of CPython 3.11 and 3.13 moves labels.
 
 One that is not here leaves the labels on the stack alone, and pushes values with none.
 """
@@ -12,7 +12,7 @@ from .frames import Frame, Handler, in_cell
 from .heap import MISSING, SCALARS
 from .labels import merge, merge_all
 from .operations import pure
-from .stack import Instruction
+from .stack import IS_3_11, Instruction
 
 # By the argument of BINARY_OP.
 _IN_PLACE = {
@@ -39,6 +39,24 @@ def _store_fast(self: Frame, _frame: FrameType, instruction: Instruction, top: i
     self.marks[instruction.argument] = mark and self.step(mark, f"assigned to {instruction.value}")
 
 
+def _take_fast(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
+    """A comprehension puts aside a variable whose name it is about to use."""
+    _load_fast(self, frame, instruction, top)
+    self.marks[instruction.argument] = None
+
+
+def _pair(first: Handler, second: Handler) -> Handler:
+    """Two instructions on variables in one."""
+
+    def handler(self: Frame, frame: FrameType, both: Instruction, top: int) -> None:
+        slots = divmod(both.argument, 16)
+        for each, slot, name in zip((first, second), slots, both.value, strict=True):
+            each(self, frame, both._replace(argument=slot, value=name), top)
+            self.depth = top = top + (1 if each is _load_fast else -1)
+
+    return handler
+
+
 def _copy(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
     _push(self, top, self.marks[top - instruction.argument])
 
@@ -54,7 +72,7 @@ def _load_global(self: Frame, frame: FrameType, instruction: Instruction, top: i
     if shadow and name in shadow.keyed:
         self.marks[top] = None
         mark = self.heap.load(space, name, space.get(name, MISSING), self.site(), None)
-        _push(self, top + (instruction.argument & 1), mark)
+        _push(self, top + (instruction.argument & 1 if IS_3_11 else 0), mark)
 
 
 def _store_global(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
@@ -83,17 +101,26 @@ def _load_attribute(self: Frame, _frame: FrameType, instruction: Instruction, to
     owner, reference = self.values[slot], self.marks[slot]
 
     def after(top: int) -> None:
-        if top - 1 > slot and self.addresses[slot]:  # a method, and then its object
+        loaded = [self.values[each] for each in range(slot, top) if self.addresses[each]]
+        if len(loaded) == 2:  # a method, and then its object
             mark = reference
         elif self.entered:
             mark = self.returned
         else:
-            mark = attributes.load(
-                self.heap, owner, name, self.values[top - 1], self.site(), reference
-            )
+            mark = attributes.load(self.heap, owner, name, loaded[0], self.site(), reference)
         self.marks[slot] = self.marks[top - 1] = mark
 
     self.expect([(owner, reference)], after)
+
+
+def _load_super(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    """`super().name`, with `super`, the class and the object as operands."""
+    slot, reference = top - 3, self.marks[top - 1]
+
+    def after(top: int) -> None:
+        self.marks[slot] = self.marks[top - 1] = self.returned if self.entered else reference
+
+    self.expect([(self.values[top - 1], reference)], after)
 
 
 def _import_from(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
@@ -124,6 +151,16 @@ def _method(name: str, *depths: int, pushes: bool = False) -> Handler:
     return handler
 
 
+def _slice(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
+    """`owner[start:stop]`, which is read or is assigned the operand under these three."""
+    reads = instruction.name == "BINARY_SLICE"
+    op = self.operation(top - 3) if reads else self.operation(top - 3, top - 4)
+    op.values.insert(1, slice(self.values[top - 2], self.values[top - 1]))
+    op.marks.insert(1, merge(self.marks[top - 2], self.marks[top - 1]))
+    model = self.tracer.natives.method("__getitem__" if reads else "__setitem__", op)
+    self.follow(op, model, pushes=reads)
+
+
 def _grow(name: str, count: int) -> Handler:
     """An instruction that adds its `count` operands to a display or a comprehension."""
 
@@ -152,7 +189,8 @@ def _join(self: Frame, _frame: FrameType, instruction: Instruction, top: int) ->
 
 
 def _format(self: Frame, _frame: FrameType, instruction: Instruction, top: int) -> None:
-    op = self.operation(*range(top - 1 - bool(instruction.argument & 4), top))
+    has_spec = instruction.argument & 4 if IS_3_11 else instruction.name == "FORMAT_WITH_SPEC"
+    op = self.operation(*range(top - 1 - bool(has_spec), top))
     self.follow(op, pure(op), pushes=True, calls=True)
 
 
@@ -205,6 +243,10 @@ def _iterate(self: Frame, _frame: FrameType, instruction: Instruction, top: int)
     self.fallback = reference
 
 
+def _end_send(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
+    self.marks[top - 2] = self.marks[top - 1]
+
+
 def _enter(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -> None:
     """The start of a `with` block."""
     reference = self.marks[top - 1]
@@ -226,14 +268,17 @@ def _test(self: Frame, _frame: FrameType, _instruction: Instruction, top: int) -
 
 
 def _leave(self: Frame, frame: FrameType, instruction: Instruction, top: int) -> None:
-    mark = self.step(merge(self.marks[top - 1], self.left_over), "returned")
-    self.marks[top - 1] = None
-    if self.own and instruction.name == "RETURN_VALUE":
+    if instruction.name == "RETURN_CONST":
+        value, mark = instruction.value, None
+    else:
+        value, mark, self.marks[top - 1] = self.values[top - 1], self.marks[top - 1], None
+    mark = self.step(merge(mark, self.left_over), "returned")
+    if self.own and instruction.name != "YIELD_VALUE":
         self.tracer.last_return = self.site()
     if self.parent:
         self.parent.returned = merge(self.parent.returned, mark)
-    if mark and frame.f_code.co_flags & inspect.CO_COROUTINE and self.values[top - 1] is not None:
-        self.tracer.handed[id(self.values[top - 1])] = self.values[top - 1], mark
+    if mark and frame.f_code.co_flags & inspect.CO_COROUTINE and value is not None:
+        self.tracer.handed[id(value)] = value, mark
     self.parent = None
 
 
@@ -255,10 +300,14 @@ def _fresh(self: Frame, _frame: FrameType, _instruction: Instruction, _top: int)
 
 
 _BRANCHES = [
-    f"POP_JUMP_{way}_IF_{it}" for way in ("FORWARD", "BACKWARD") for it in ("TRUE", "FALSE")
+    f"POP_JUMP{way}_IF_{it}" for way in ("", "_FORWARD", "_BACKWARD") for it in ("TRUE", "FALSE")
 ]
 _TABLE: dict[str, Handler] = {
-    "LOAD_FAST": _load_fast,
+    "LOAD_FAST LOAD_FAST_CHECK": _load_fast,
+    "LOAD_FAST_AND_CLEAR": _take_fast,
+    "LOAD_FAST_LOAD_FAST": _pair(_load_fast, _load_fast),
+    "STORE_FAST_LOAD_FAST": _pair(_store_fast, _load_fast),
+    "STORE_FAST_STORE_FAST": _pair(_store_fast, _store_fast),
     "STORE_FAST": _store_fast,
     "COPY": _copy,
     "SWAP": _swap,
@@ -267,11 +316,13 @@ _TABLE: dict[str, Handler] = {
     "LOAD_DEREF": _load_cell,
     "STORE_DEREF": _store_cell,
     "LOAD_ATTR LOAD_METHOD": _load_attribute,
+    "LOAD_SUPER_ATTR": _load_super,
     "IMPORT_FROM": _import_from,
     "STORE_ATTR DELETE_ATTR": _store_attribute,
     "BINARY_SUBSCR": _method("__getitem__", 2, 1, pushes=True),
     "STORE_SUBSCR": _method("__setitem__", 2, 1, 3),
     "DELETE_SUBSCR": _method("__delitem__", 2, 1),
+    "BINARY_SLICE STORE_SLICE": _slice,
     "CONTAINS_OP": _method("__contains__", 1, 2, pushes=True),
     "GET_ITER GET_YIELD_FROM_ITER": _method("__iter__", 1, pushes=True),
     "LIST_APPEND": _grow("append", 1),
@@ -281,23 +332,24 @@ _TABLE: dict[str, Handler] = {
     "SET_UPDATE DICT_UPDATE DICT_MERGE": _grow("update", 1),
     "BINARY_OP COMPARE_OP": _binary,
     "IS_OP BUILD_STRING BUILD_SLICE BUILD_SET": _join,
-    "FORMAT_VALUE": _format,
+    "FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC CONVERT_VALUE": _format,
     "BUILD_LIST BUILD_TUPLE BUILD_MAP BUILD_CONST_KEY_MAP": _build,
-    "LIST_TO_TUPLE": _to_tuple,
+    "LIST_TO_TUPLE INTRINSIC_LIST_TO_TUPLE": _to_tuple,
     "UNPACK_SEQUENCE UNPACK_EX": _unpack,
     "FOR_ITER SEND": _iterate,
+    "END_SEND": _end_send,
     "BEFORE_WITH": _enter,
-    " ".join([*_BRANCHES, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP UNARY_NOT"]): _test,
-    "RETURN_VALUE YIELD_VALUE": _leave,
+    " ".join([*_BRANCHES, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP UNARY_NOT TO_BOOL"]): _test,
+    "RETURN_VALUE RETURN_CONST YIELD_VALUE": _leave,
     "RAISE_VARARGS": _raise,
     "PUSH_EXC_INFO": _catch,
-    "MAKE_FUNCTION IMPORT_NAME": _fresh,
+    "MAKE_FUNCTION SET_FUNCTION_ATTRIBUTE IMPORT_NAME": _fresh,
     "GET_LEN": patterns.length,
     "MATCH_KEYS": patterns.keys,
     "MATCH_CLASS": patterns.instance,
     "KW_NAMES": calls.name_keywords,
     "PRECALL": calls.prepare,
-    "CALL": calls.call,
+    "CALL CALL_KW": calls.call,
     "CALL_FUNCTION_EX": calls.call_unpacked,
 }
 HANDLERS = {name: handler for names, handler in _TABLE.items() for name in names.split()}
