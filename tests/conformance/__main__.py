@@ -11,25 +11,26 @@ from wallet._system.progress import note
 
 from conformance import places
 from conformance.results import Store, batches, run_cases
-from conformance.suite import MODULES, assemble
+from conformance.suite import MODULES, RUNTIMES, assemble
 
-REQUIRED_PERCENT = 95
-# Results are kept until a file changes, unless it is one of these, which no test reads.
-WALLETS_OWN = ("usr/local/", "etc/wallet/", "function/.wallet/")
+REQUIRED_PERCENT = 99
+# Results are kept until a file changes, unless it is in one of these, which no test reads.
+WALLETS_OWN = ("-packages/", "etc/wallet/", "function/.wallet/", "usr/lib/wallet/")
 
 
 @click.command()
 @click.argument("modules", nargs=-1, type=click.Choice(MODULES), metavar="[MODULE]...")
+@click.option("--runtime", default=RUNTIMES[0], type=click.Choice(RUNTIMES), show_default=True)
 @click.option("--harness", is_flag=True, help="Use the host harness, to debug the LibOS.")
 @click.option("--resume", is_flag=True, help="Keep earlier results, and run the cases without one.")
 @click.option("--jobs", default=3, type=click.IntRange(1, 8), help="Requests at a time.")
 @click.option("--patience", default=300, type=click.IntRange(1), help="Seconds for one case.")
-def main(modules, harness, resume, jobs, patience):
+def main(modules, runtime, harness, resume, jobs, patience):
     """Run CPython's tests of each MODULE, by default of all, on Linux and in a trustlet."""
-    suite = assemble()
+    suite = assemble(runtime)
     units = {module: suite.units(module) for module in modules or MODULES}
     every = [unit for some in units.values() for unit in some]
-    shared = sorted(path for path in suite.files if not path.startswith(WALLETS_OWN))
+    shared = sorted(path for path in suite.files if not any(own in path for own in WALLETS_OWN))
     key = content_key(*(suite.files[path][1] for path in shared))
     place = places.harness if harness else places.trustlet
     native, tested = (

@@ -46,7 +46,7 @@ def test_a_lost_request_is_blamed_on_one_case():
     assert [results[name][0] for name in "abcde"] == ["pass", "pass", "crash", "pass", "pass"]
 
 
-@pytest.mark.parametrize(("skips", "enough"), [(5, True), (6, False)])
+@pytest.mark.parametrize(("skips", "enough"), [(1, True), (2, False)])
 def test_a_new_skip_counts_against_the_threshold(tmp_path, skips, enough):
     native, tested = Store(tmp_path / "native"), Store(tmp_path / "trustlet")
     native.add("unit", {n: ["pass" if n < 100 else "fail", "", 0] for n in range(120)})
