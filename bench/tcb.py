@@ -6,7 +6,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from wallet._build import cpython, rootfs
+from wallet._build import cpython, zygote
+from wallet._build.requirements import Requirements
 
 ROOT = Path(__file__).parents[1]
 # With Rust's go its modules of unit tests, which by convention end their file.
@@ -70,14 +71,15 @@ def main() -> None:
                 folder = Path(crate["manifest_path"]).with_name("src")
                 (theirs if crate["source"] else ours).append(folder)
         _row(label, *_count(ours), *_count(theirs))
-    python = cpython.install(rootfs.resolve(["python3.11"]), ()).root
-    library = _count([python / "usr/lib/python3.11"])[0]
+    recipe = zygote.Recipe(Requirements())
+    python = cpython.install(recipe.resolve_debian(), recipe.runtime.resolve())
+    library = _count([python.root / python.library])[0]
     _row("Python runtime: trusted by its app", _count([ROOT / "zygotes/python"])[0], "", library)
     _row("Node.js bootstrap", _count([ROOT / "zygotes/node"])[0])
     print(
         "\nLines are neither blank nor comments. A crate counts whole, linked or not, and Rust's"
         "\n`core` and `alloc` not at all. The Python runtime's lines are those of CPython's"
-        f"\nlibrary; its zygote also holds {_machine_code(python) >> 20} MiB of Debian's machine"
+        f"\nlibrary; its zygote also holds {_machine_code(python.root) >> 20} MiB of machine"
         " code, whose source is not counted."
         "\nThe paper's Table 1 has 332,000 lines of firmware and 780,000 of runtime."
     )

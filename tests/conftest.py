@@ -5,6 +5,7 @@ import os
 import pytest
 from testkit.homes import own_home
 from wallet import Client, Provider, _node
+from wallet._build import runtimes
 from wallet._network import Network, free_ports
 from wallet._node import logs
 from wallet._system.home import home
@@ -13,6 +14,9 @@ from wallet._system.home import home
 os.environ["WALLET_KDS_URL"] = ""
 # Nor a cloud's metadata service.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# For tests/slow/test_pythons.py. It does not reach the `wallet` commands that tests run.
+if _python := os.environ.get("WALLET_TEST_PYTHON"):
+    runtimes.DEFAULTS["python"] = runtimes.named(_python)
 
 # The shared node, from its boot until it is seen to have stopped.
 _watched = []

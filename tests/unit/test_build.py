@@ -50,7 +50,7 @@ def test_secrets_clutter_and_links_out_of_the_folder_are_left_out_and_listed(tmp
     assert b"secret" not in archive
     assert b"wallet/keys" not in archive
     assert set(read_archive(archive)) == {
-        *("function.py", "__pycache__/function.cpython-311.pyc"),
+        *("function.py", "__pycache__/function.cpython-313.pyc"),
         *("ca.pem", "fine", ".wallet/function.json"),
     }
     listing = wallet("build", folder).stdout
@@ -91,21 +91,26 @@ def test_a_locked_app_builds_alike_in_another_folder_and_home(tmp_path, monkeypa
     files = {"function.py": "A = {'x', 'y', 'z'}\n" + ECHO, "wallet.toml": CONFIG}
     here = write(tmp_path / "here", files | {"requirements.txt": LOCAL + "top"})
     # The marker is judged for the zygote's interpreter, not for the one that runs the build.
-    write_wheel(here / "wheels", "top", requires=["under; python_full_version == '3.11.2'"])
+    write_wheel(
+        here / "wheels",
+        "top",
+        requires=["under; python_version == '3.13'"],
+    )
     write_wheel(here / "wheels", "under", source="VERSION = 1")
     first = only(here, lock=True)
     lock = (here / "wallet.lock").read_text()
     (pins,) = json.loads(lock)["zygotes"].values()
     assert [wheel["file"].split("-")[0] for wheel in pins["wheels"]] == ["cbor2", "top", "under"]
-    assert all(len(pin["sha256"]) == 64 for pin in pins["debian"] + pins["wheels"])
+    assert all(len(pin["sha256"]) == 64 for pin in pins["debian"] + pins["wheels"] + pins["conda"])
     assert "://" not in lock
     assert root_files(first)["etc/wallet/preload"][1] == b"top?\n"
 
     there = shutil.copytree(here, tmp_path / "a b" / "é")
     write_wheel(there / "wheels", "under", "2.0")
-    downloads = home("cache", "debs")
+    downloads = home("cache", "debs"), home("cache", "conda")
     monkeypatch.setenv("WALLET_HOME", str(tmp_path / "another home"))
-    (home("cache") / "debs").symlink_to(downloads)
+    for folder in downloads:
+        (home("cache") / folder.name).symlink_to(folder)
     second = only(there, lock=True)
     assert second.zygote.image != first.zygote.image
     assert second.zygote.measurement == first.zygote.measurement

@@ -21,8 +21,8 @@ from wallet._emulator import Control
 from wallet._node import logs
 
 READ, WRITE = 1, 2
-# Python 3.11 puts this path together as it starts. No file holds it, and the guest has 3.13.
-ZYGOTE_MARKER = b"/usr/lib/python3.11/encodings/__pycache__/utf_8.cpython-311.pyc"
+# Python puts this path together as it starts. No file holds it, and the guest's is elsewhere.
+ZYGOTE_MARKER = b"/var/lang/lib/python3.13/encodings/__pycache__/utf_8.cpython-313.pyc"
 HANDLER = """
 import hashlib, time
 def handler(event):

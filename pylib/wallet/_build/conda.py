@@ -185,10 +185,7 @@ def _extract(package: Package, folder: Path) -> None:
 
     file = download(package)
     try:
-        if file.suffix == ".conda":
-            package_streaming.extract(file, folder)
-        else:
-            package_streaming.extract_tar_bz2(file, folder)
+        package_streaming.extract(file, folder)
     except (exceptions.ExtractError, OSError) as error:
         raise WalletError(f"cannot unpack {package.archive}: {error}") from error
 

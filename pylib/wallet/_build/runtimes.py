@@ -57,9 +57,9 @@ OFFERED = {
     )
 }
 BY_KEY = {runtime.key: runtime for runtime in (*OFFERED.values(), NODEJS_18)}
-DEFAULT_PYTHON = PYTHON_3_11
+DEFAULT_PYTHON = OFFERED["python3.13"]
 DEFAULT_NODEJS = NODEJS_18
-_DEFAULTS = {"python": DEFAULT_PYTHON, "nodejs": DEFAULT_NODEJS, "provided": PROVIDED}
+DEFAULTS = {"python": DEFAULT_PYTHON, "nodejs": DEFAULT_NODEJS, "provided": PROVIDED}
 
 
 def named(name: str) -> Runtime:
@@ -98,7 +98,7 @@ def choose(
             note(f"{name} cannot import Debian's {modules[0]}, which is for {PYTHON_3_11.name}")
         return runtime
     kept = sorted((each for each in pinned if each.language == language), key=lambda r: r.series)
-    preferred = [*kept[::-1], _DEFAULTS[language], *_offered(language)[::-1]]
+    preferred = [*kept[::-1], DEFAULTS[language], *_offered(language)[::-1]]
     fitting, unmet = [PYTHON_3_11] if modules else preferred, []
     for wish in version_files.read(language, folders):
         if allowed := [runtime for runtime in fitting if wish.allows(runtime.series)]:

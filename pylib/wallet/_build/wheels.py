@@ -25,6 +25,7 @@ PRIVATE = "_wallet/private"
 # What the bootstrap may need, which the provider's index need not have.
 _OWN = ("cbor2", "cffi", "cryptography", "pycparser")
 # How uv starts a script, where its interpreter's path is long or odd and where it is not.
+_ZYGOTES_SHEBANG = b"#!/usr/local/bin/python3"
 _SHEBANG = rb"\A#!/bin/sh\n'''exec' .*/uv-python/.*\n' '''|\A#!.*/uv-python/.*"
 
 
@@ -78,7 +79,11 @@ def install(python: Interpreter, wheel: Wheel, requirements: Requirements) -> Pa
             modules = root / python.site_packages / (PRIVATE if wheel.private else "")
             link_tree(files / MODULES, modules, "__pycache__")
             if not wheel.private:
-                link_tree(files / _OTHERS, root / "usr/local")
+                # Packages look for their data under `sys.prefix`, which is not on the PATH.
+                data = root / ("usr/local" if python.is_debians else python.prefix)
+                link_tree(files / _OTHERS, data)
+                if (data / "bin").is_dir():
+                    os.renames(data / "bin", root / "usr/local/bin")
             python.precompile(root)
 
     key = content_key(
@@ -101,7 +106,8 @@ def unpacked(
         modules.rename(folder / MODULES)
         (folder / _OTHERS / ".lock").unlink(missing_ok=True)
 
-    return cached("unpacked-wheels", content_key(wheel.file, wheel.sha256, python.version), fetch)
+    key = content_key(wheel.file, wheel.sha256, python.version, _ZYGOTES_SHEBANG)
+    return cached("unpacked-wheels", key, fetch)
 
 
 def locate(python: Interpreter, wheel: Wheel, requirements: Requirements) -> str:
@@ -172,7 +178,7 @@ def _mismatch(name: str, requirements: Requirements) -> WalletError:
 
 def _point_scripts_at_zygote(prefix: Path, modules: Path) -> None:
     """Take the path of uv's interpreter out of scripts, and so their hashes out of the RECORD."""
-    edits = [(file, _SHEBANG, b"#!/usr/bin/python3") for file in prefix.glob("bin/*")]
+    edits = [(file, _SHEBANG, _ZYGOTES_SHEBANG) for file in prefix.glob("bin/*")]
     records = modules.glob("*.dist-info/RECORD")
     edits += [(file, rb"(?m)^((\.\./)+bin/.*),.*,\d*", rb"\1,,") for file in records]
     for file, pattern, replacement in edits:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Recipe:
     debian: Sequence[str] = ()
     preload: Sequence[str] | None = None
     storage: bool = False
-    runtime: runtimes.Runtime = runtimes.DEFAULT_PYTHON
+    runtime: runtimes.Runtime = field(default_factory=lambda: runtimes.DEFAULTS["python"])
 
     @property
     def key(self) -> str:

@@ -115,8 +115,8 @@ def test_a_script_and_data_land_where_pip_puts_them(tmp_path, shelf, capsys):
     (wheel,) = resolve(tmp_path, {"requirements.txt": "./wheels/other-1.0-py3-none-any.whl"})
     assert "goes into the zygote, which is public" in capsys.readouterr().err
     root = wheels.install(python(), wheel, load(tmp_path).recipe.requirements)
-    assert (root / "usr/local/bin/run").read_text().startswith("#!/usr/bin/python3\n")
-    assert (root / "usr/local/share/notes").read_text() == "notes"
+    assert (root / "usr/local/bin/run").read_text().startswith("#!/usr/local/bin/python3\n")
+    assert (root / python().prefix / "share/notes").read_text() == "notes"
     assert "bin/run,,\n" in next(root.rglob("RECORD")).read_text()
 
 

@@ -44,6 +44,12 @@ def is_needed() -> bool:
     return _has_handlers or importer.has_native_code()
 
 
+def hush() -> None:
+    """Since 3.12 a `fork` among threads warns, even the one that `pretend` does not make."""
+    if add := getattr(sys.modules.get("warnings"), "filterwarnings", None):
+        add("ignore", category=DeprecationWarning, module=__name__)
+
+
 def pretend(device: int) -> None:
     global _is_pretending
     os.write(device, b"f")

@@ -11,11 +11,13 @@ def prepare(device: int) -> list[entropy.Renewal]:
     """What a copy of the process as it is now must `run`, before any other code."""
     renewals = entropy.renewals()
     if forking.is_needed():
+        forking.hush()
         renewals.append(partial(forking.pretend, device))
     # It times each record from its own import, and a zygote is not told the time.
     if started := getattr(logging := sys.modules.get("logging"), "_startTime", None):
-        since_boot = started - _boot_time()
-        renewals.append(lambda: setattr(logging, "_startTime", _boot_time() + since_boot))
+        boot_time = _boot_time_ns if sys.version_info >= (3, 13) else _boot_time
+        since_boot = started - boot_time()
+        renewals.append(lambda: setattr(logging, "_startTime", boot_time() + since_boot))
     return renewals
 
 
@@ -29,3 +31,7 @@ def run(renewals: list[entropy.Renewal]) -> None:
 
 def _boot_time() -> float:
     return time.time() - time.monotonic()
+
+
+def _boot_time_ns() -> int:
+    return time.time_ns() - time.monotonic_ns()

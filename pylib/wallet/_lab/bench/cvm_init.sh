@@ -12,4 +12,4 @@ done
 exec <>/dev/ttyS2
 /busybox stty raw -echo
 main="import gc; gc.disable(); import baseline; baseline.cvm()"
-exec /busybox chroot /root /usr/bin/python3 -Xutf8 -c "$main" "$uptime"
+exec /busybox chroot /root /usr/local/bin/python3 -Xutf8 -c "$main" "$uptime"

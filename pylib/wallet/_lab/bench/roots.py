@@ -30,7 +30,7 @@ def write(source: Source, root: Path) -> None:
     recipe.compile(pins, root)
 
     # A zygote has `cryptography` only for storage, and a baseline needs it for every request.
-    with_cipher = zygote.Recipe(Requirements(), storage=True)
+    with_cipher = zygote.Recipe(Requirements(), storage=True, runtime=recipe.runtime)
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         tree = with_cipher._root(lock.pins(with_cipher), Path(scratch, "cipher"))
         _link(tree | recipe._root(pins, Path(scratch, "own")), root)

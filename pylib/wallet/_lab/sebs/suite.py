@@ -91,6 +91,8 @@ def benchmark(name: str, language: str = "python") -> Benchmark:
             (app / FFMPEG).chmod(0o755)
         # SeBS's own limits are for native speed.
         table = {"timeout": 3600, **_SETTINGS[name]}
+        if language == "python":  # SeBS pins wheels that later versions lack
+            table["runtime"] = "python3.11"
         lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
         (app / "wallet.toml").write_text(f'version = 1\n[functions."{name}"]\n{lines}')
 

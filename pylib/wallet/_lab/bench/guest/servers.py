@@ -57,7 +57,7 @@ def server(lab: Lab, function: str, mode: str) -> Iterator[Server]:
     key, plan = os.urandom(32), lab.plan[function]
     storage = {"address": STORAGE_SERVICE, "app": plan.get("app_id"), "key": plan.get("key")}
     environment = {baseline.KEY_VARIABLE: key.hex(), "BASELINE_STORAGE": json.dumps(storage)}
-    python = ["/usr/bin/python3", "-Xutf8", "-c", f"import baseline; baseline.{mode}()"]
+    python = ["/usr/local/bin/python3", "-Xutf8", "-c", f"import baseline; baseline.{mode}()"]
     near, far = socket.socketpair()
     with near:
         with far:
