@@ -30,7 +30,7 @@ NO_PANIC := $(addprefix -D clippy::,expect_used indexing_slicing panic string_sl
 	unwrap_used allow_attributes allow_attributes_without_reason)
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
-.PHONY: wallet-io binaries wheel npm test-host test-vm test-own-nodes fuzz
+.PHONY: gramine-suites wallet-io binaries wheel npm test-host test-vm test-own-nodes fuzz
 ifdef SIDE_BY_SIDE
 # cargo would look for make's job slots, which are not passed on to it.
 unexport MAKEFLAGS MFLAGS
@@ -130,6 +130,11 @@ test-slow: all npm minio
 conformance: SYSTEM += bubblewrap:/usr/bin/bwrap
 conformance: all
 	PYTHONPATH=tests $(BIN)/python -m conformance $(MODULES)
+
+# WALLET_GRAMINE_SOURCE names Gramine's source, with its tests built. MODULES=pal runs only that.
+gramine-suites: SYSTEM += bubblewrap:/usr/bin/bwrap
+gramine-suites: all
+	PYTHONPATH=tests $(BIN)/python -m conformance.gramine $(MODULES)
 
 boots: all
 	$(BIN)/pytest tests/soak/boots.py

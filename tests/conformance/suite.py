@@ -60,12 +60,17 @@ def assemble(runtime):
         with (folder / "wallet.toml").open("a") as settings:
             settings.write(f'runtime = "{runtime}"\n{add_tests(runtime, folder)}\n')
         built = build(folder)
+    return Suite(runtime, built, contents(built))
+
+
+def contents(built):
+    """The mode and content of each file that the app's function sees."""
     function = built.functions[FUNCTION]
     with function.zygote.image.open("rb") as image:
         image.seek(read_manifest(image).offset(0))
         files = read_archive(image.read())
     own = {f"function/{path}": file for path, file in read_archive(function.archive).items()}
-    return Suite(runtime, built, files | own)
+    return files | own
 
 
 def _for_debians(runtime, folder):

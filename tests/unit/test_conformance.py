@@ -1,7 +1,8 @@
 """The runner of `make conformance`, on made-up cases: only a pass counts, and none is lost."""
 
 import pytest
-from conformance.__main__ import report
+from conformance.__main__ import REQUIRED_PERCENT
+from conformance.comparison import report
 from conformance.function import function
 from conformance.results import Store, run_cases
 from wallet import FunctionError
@@ -51,4 +52,4 @@ def test_a_new_skip_counts_against_the_threshold(tmp_path, skips, enough):
     native, tested = Store(tmp_path / "native"), Store(tmp_path / "trustlet")
     native.add("unit", {n: ["pass" if n < 100 else "fail", "", 0] for n in range(120)})
     tested.add("unit", {n: ["skip" if n < skips else "pass", "", 0] for n in range(120)})
-    assert report({"module": ["unit"]}, native, tested) is enough
+    assert report({"module": ["unit"]}, native, tested, REQUIRED_PERCENT) is enough

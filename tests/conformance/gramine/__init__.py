@@ -1,0 +1,1 @@
+"""`make gramine-suites`: Gramine's regression tests, on Linux and in a trustlet."""
