@@ -24,8 +24,8 @@ MODULES, _OTHERS = "modules", "others"
 PRIVATE = "_wallet/private"
 # What the bootstrap may need, which the provider's index need not have.
 _OWN = ("cbor2", "cffi", "cryptography", "pycparser")
-# How uv starts a script, where its interpreter's path is long or odd and where it is not.
 _ZYGOTES_SHEBANG = b"#!/usr/local/bin/python3"
+# How uv starts a script, where its interpreter's path is long or odd and where it is not.
 _SHEBANG = rb"\A#!/bin/sh\n'''exec' .*/uv-python/.*\n' '''|\A#!.*/uv-python/.*"
 
 
