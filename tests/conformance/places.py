@@ -43,7 +43,8 @@ def native(suite):
             else:
                 path.write_bytes(content)
                 path.chmod(mode)
-        sandbox = ["bwrap", "--ro-bind", root, "/", *_SANDBOX.split()]
+        # A job in the background ignores SIGINT, and would pass that on to the tests.
+        sandbox = ["env", "--default-signal", "bwrap", "--ro-bind", root, "/", *_SANDBOX.split()]
         command = [*sandbox, "/usr/local/bin/python3", "/function/function.py"]
         yield lambda event: json.loads(_output(command, input=json.dumps(event).encode()))
 

@@ -77,6 +77,17 @@ def check_a_timer_interrupts_a_read_and_a_loop():
     assert interrupted == 2
 
 
+def check_only_a_timerfd_keeps_its_interval_when_it_is_stopped():
+    signal.setitimer(signal.ITIMER_REAL, 0, 5)
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+    timer, setting = libc.timerfd_create(time.CLOCK_MONOTONIC, 0), (ctypes.c_long * 4)(5, 0, 0, 0)
+    assert libc.timerfd_settime(timer, 0, setting, None) == 0
+    assert libc.timerfd_gettime(timer, setting) == 0
+    assert list(setting) == [5, 0, 0, 0]
+    assert select.select([timer], [], [], 0)[0] == []
+    os.close(timer)
+
+
 def check_a_blocked_signal_waits():
     seen = []
     signal.signal(signal.SIGUSR1, lambda *_: seen.append(1))

@@ -126,6 +126,7 @@ pub async fn sleep(t: &Thread, clock: i32, flags: u32, time: u64, left: u64) -> 
 }
 
 /// Writes `schedule` to `old`, then reads it from `new`: both an interval and a time, or null.
+/// A time of 0 stops the timer, and only a timerfd then `keeps_interval`.
 fn exchange(
     t: &Thread,
     schedule: &mut Schedule,
@@ -133,12 +134,17 @@ fn exchange(
     flags: u32,
     [new, old]: [u64; 2],
     unit: u64,
+    keeps_interval: bool,
 ) -> Result {
     let given = t.read_optional::<[[i64; 2]; 2]>(new)?;
     let left = schedule.left(base.now(&t.process));
     t.write_optional(old, [encode(schedule.interval, unit), encode(left, unit)])?;
     if let Some([interval, time]) = given {
         *schedule = match (decode(interval, unit)?, decode(time, unit)?) {
+            (interval, 0) if keeps_interval => Schedule {
+                next: NEVER,
+                interval,
+            },
             (_, 0) => Schedule::IDLE,
             (interval, time) => Schedule {
                 next: moment(t, base, flags, time),
@@ -176,7 +182,15 @@ fn with_itimer(t: &Thread, which: u32, action: impl FnOnce(&mut Timer) -> Result
 
 pub fn itimer(t: &Thread, which: u32, new: u64, old: u64) -> Result {
     with_itimer(t, which, |timer| {
-        exchange(t, &mut timer.schedule, timer.base, 0, [new, old], MICRO)
+        exchange(
+            t,
+            &mut timer.schedule,
+            timer.base,
+            0,
+            [new, old],
+            MICRO,
+            false,
+        )
     })
 }
 
@@ -243,7 +257,15 @@ pub fn timer(t: &Thread, id: i32) -> Result<Timer> {
 
 pub fn timer_set(t: &Thread, id: i32, flags: u32, new: u64, old: u64) -> Result {
     let mut timer = timer(t, id)?;
-    exchange(t, &mut timer.schedule, timer.base, flags, [new, old], NANO)?;
+    exchange(
+        t,
+        &mut timer.schedule,
+        timer.base,
+        flags,
+        [new, old],
+        NANO,
+        false,
+    )?;
     t.process.timers.borrow_mut().insert(id, timer);
     Ok(0)
 }
@@ -269,7 +291,15 @@ pub fn timerfd_set(t: &Thread, fd: i32, flags: u32, new: u64, old: u64) -> Resul
     let file = t.process.files.get(fd)?;
     let counter = file.downcast::<TimerCounter>().ok_or(EINVAL)?;
     let mut schedule = counter.schedule.get();
-    exchange(t, &mut schedule, counter.base, flags, [new, old], NANO)?;
+    exchange(
+        t,
+        &mut schedule,
+        counter.base,
+        flags,
+        [new, old],
+        NANO,
+        true,
+    )?;
     counter.schedule.set(schedule);
     Ok(0)
 }
