@@ -8,6 +8,9 @@
 //! The guest's sockets never block, and the trustlet loses them all when the request, or its
 //! stage, ends.
 //!
+//! An import does no I/O. If it asks for network or storage that a request would be allowed, the
+//! monitor answers 0 and does nothing, so that the import can be put off until there is a request.
+//!
 //! For a function with secrets, its I/O trustlet takes the guest's place, by [`Kind::Serve`]. The
 //! guest gets that trustlet's requests instead, if the function's policy allows them.
 
@@ -73,6 +76,9 @@ pub enum Kind {
     /// Answered by the monitor itself, if the policy grants storage. The data is 48 bytes that
     /// stand for an object that was read, and the receipt lists them.
     Cite = 16,
+    /// As [`Kind::Handles`], for any function: `NAME=value` and a NUL for each secret that the
+    /// policy lets it read.
+    Readable = 17,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]

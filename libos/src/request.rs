@@ -137,9 +137,14 @@ impl Request {
         self.stage.get() == Stage::Serving
     }
 
-    /// As [`Pal::relay`]. An import or a warm-up has no more rights for being done in a trustlet.
+    /// Whether an answer would go nowhere, as that of a warm-up does.
+    pub(crate) fn is_rehearsing(&self) -> bool {
+        self.rehearsal.get().is_some()
+    }
+
+    /// As [`Pal::relay`]. A warm-up has no more rights for being done in a trustlet.
     pub(crate) fn relay(&self, header: io::Header, data: &[u8], room: usize) -> Option<Vec<u8>> {
-        (self.stage.get() != Stage::Held).then(|| self.pal.relay(header, data, room))?
+        (!(self.is_sealed() && self.is_rehearsing())).then(|| self.pal.relay(header, data, room))?
     }
 
     /// Returns after a rehearsal, or with the next request if the function keeps its state.

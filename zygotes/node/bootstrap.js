@@ -10,6 +10,7 @@ const { attempt, nextTurn } = require('./attempts');
 const awslambda = require('./awslambda');
 const context = require('./context');
 const entropy = require('./entropy');
+const environment = require('./environment');
 const exchange = require('./exchange');
 const { Failure, IMPORT_FAILED, explain, notePreload, toCaller } = require('./failures');
 const { Handler } = require('./handlers');
@@ -17,7 +18,7 @@ const hooks = require('./hooks');
 const logging = require('./logging');
 const modules = require('./modules');
 const noted = require('./noted');
-const { STEPS, leaveOut, plan, seal } = require('./plan');
+const { STEPS, leaveOut, plan, seal, setVariables } = require('./plan');
 const provided = require('./provided');
 const values = require('./values');
 const watch = require('./watch');
@@ -45,6 +46,7 @@ async function main() {
   process.on('exit', () => unsent && exchange.end(unsent));
   watch.start();
   entropy.prime();
+  if (preloaded.length > 0 && !plan.hasVariables) environment.noteLookups();
   await preload(preloaded);
   // V8 compiles a function when it is first called, which would otherwise be in every request.
   for (const handler of REHEARSED) {
@@ -68,15 +70,19 @@ async function main() {
   const notices = Object.values(plan.notices);
   for (const notice of notices) logging.notice(notice);
   const isUnfinished = loaded.value && plan.steps < STEPS.length;
-  if (isUnfinished) {
+  const isHeld = isUnfinished && !plan.reached;
+  if (isHeld) {
     seal();
     renew();
     loaded = await take(loaded, plan.steps, STEPS.length);
   }
 
-  for (let isRenewed = isUnfinished; ; isRenewed = false) {
+  for (let isRenewed = isHeld; ; isRenewed = false) {
     const request = exchange.receive();
     if (!isRenewed) renew();
+    if (plan.reached && !exchange.isTrial(request)) {
+      [loaded, plan.steps] = [await take(loaded, plan.steps, STEPS.length), STEPS.length];
+    }
     if ('error' in loaded) exchange.end(exchange.failure(IMPORT_FAILED, explain(loaded.error)));
     else if (exchange.isTrial(request)) exchange.end(['c', values.encode({ notices })]);
     else await answer(loaded.value, request, hooks.after.length > 0);
@@ -106,7 +112,7 @@ async function take(loaded, first, end) {
 }
 
 async function warmUp(value) {
-  for (const event of value.description.warmup ?? []) {
+  for (const event of plan.reached ? [] : (value.description.warmup ?? [])) {
     const cause = await rehearse(value, event);
     if (cause !== undefined) {
       return { error: new Failure(`the \`warmup\` request of wallet.toml failed:\n${cause}`) };
@@ -164,6 +170,7 @@ async function describe() {
   if (description.version !== 1) {
     throw new Failure(`this zygote cannot run a function of version ${description.version}`);
   }
+  setVariables(description);
   if (description.secrets) require('./handles').install(description.secrets);
   process.chdir(FOLDER);
   return { description };

@@ -6,6 +6,7 @@
 
 const fs = require('node:fs');
 
+const environment = require('./environment');
 const { device } = require('./watch');
 
 // What follows the preload, in order. Once a step is left to each request, so are the later ones.
@@ -15,6 +16,29 @@ const MAX_NOTICES = 20;
 // Which modules are not to be preloaded, how many steps go into the snapshot, and why, by place.
 const note = fs.readFileSync('/dev/wallet/restarted', 'utf8');
 const plan = note ? JSON.parse(note) : { unloaded: [], steps: STEPS.length, notices: {} };
+// What the last start has tried to connect to. Only a request may do that.
+plan.reached = fs.readFileSync('/dev/wallet/reached', 'utf8');
+if (plan.reached) {
+  plan.steps = 0;
+  plan.notices = {
+    '':
+      `the import connects to ${plan.reached}, and no snapshot may hold a connection or what ` +
+      'came over one. So each request repeats the import, which a deploy cannot check, and there ' +
+      'is no warm-up. To spare that time, connect in the handler or in a hook after the restore',
+  };
+}
+
+/** Has the LibOS start the bootstrap again. `variables`, as NAME=value, hold for all later starts. */
+function restart(variables = []) {
+  fs.writeSync(device, [`r${JSON.stringify(plan)}`, ...variables].join('\0'));
+}
+
+/** Gives the function its variables, by starting again if that is the only way. */
+function setVariables(description) {
+  const late = plan.hasVariables ? [] : environment.install(description);
+  plan.hasVariables = late.length > 0 || plan.hasVariables;
+  if (late.length > 0) restart(late);
+}
 
 /** Starts again without each part that has one of the `faults`, if there is any left to drop. */
 function leaveOut(faults, preloaded) {
@@ -32,7 +56,7 @@ function leaveOut(faults, preloaded) {
       notices[site.place] = notice(site, deed, outcome);
     }
   }
-  if (modules.length > 0 || plan.steps < steps) fs.writeSync(device, `r${JSON.stringify(plan)}`);
+  if (modules.length > 0 || plan.steps < steps) restart();
 }
 
 function notice({ place, stack }, deed, outcome) {
@@ -49,4 +73,4 @@ function seal() {
   fs.writeSync(device, 's');
 }
 
-module.exports = { STEPS, leaveOut, plan, seal };
+module.exports = { STEPS, leaveOut, plan, seal, setVariables };

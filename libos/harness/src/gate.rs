@@ -177,10 +177,13 @@ impl Gate {
     }
 
     fn io(&mut self, request: io::Request) -> u64 {
-        let answer = self
-            .serving
-            .then(|| self.relay.serve(request.header, bytes(request.data)));
-        let Some(answer) = answer.flatten() else {
+        let (header, data) = (request.header, bytes(request.data));
+        let answer = match (self.serving, &self.function) {
+            (true, _) => self.relay.serve(header, data),
+            (false, None) => self.relay.serve_import(header, data),
+            (false, Some(_)) => None,
+        };
+        let Some(answer) = answer else {
             return io::FORBIDDEN;
         };
         let length = answer.len().min(request.answer.length as usize);

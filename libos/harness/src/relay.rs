@@ -34,6 +34,19 @@ fn outcome(result: isize) -> i64 {
 }
 
 impl Relay {
+    /// As [`Self::serve`], for an import, which only learns what a request would be allowed.
+    pub fn serve_import(&mut self, header: Header, data: &[u8]) -> Option<Vec<u8>> {
+        let is_listed = |port: &u16| data == HOST && u64::from(*port) == header.argument;
+        let is_allowed = match Kind::try_read_from_bytes(header.kind.as_bytes()).ok()? {
+            Kind::Readable => return self.serve(header, data),
+            Kind::Resolve => data == HOST && !self.ports.is_empty(),
+            Kind::ConnectTcp | Kind::ConnectUdp => self.ports.iter().any(is_listed),
+            Kind::ConnectStorage | Kind::StorageKey => self.storage.is_some(),
+            _ => false,
+        };
+        is_allowed.then(|| 0_i64.as_bytes().into())
+    }
+
     /// The answer, or nothing if the request is forbidden.
     pub fn serve(&mut self, header: Header, data: &[u8]) -> Option<Vec<u8>> {
         let fd = self.fd(header.socket);
@@ -55,6 +68,10 @@ impl Relay {
             }
             Kind::StorageKey => {
                 reply = self.key("storage")?;
+                0
+            }
+            Kind::Readable => {
+                reply = self.key("readable")?;
                 0
             }
             Kind::Cite => {

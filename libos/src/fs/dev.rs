@@ -3,6 +3,7 @@
 use super::Node;
 use super::system::{Item, Kind};
 use crate::file::{Binding, Device, Terminals};
+use crate::net::relay;
 use crate::snapshot::Snapshot;
 
 #[rustfmt::skip]
@@ -29,6 +30,8 @@ const WALLET: &[Item] = &[
     ("context", Kind::Device(Device::Context)),
     ("function", Kind::Device(Device::Function)),
     ("log", Kind::Device(Device::Log)),
+    ("reached", Kind::Text(Snapshot::reached)),
+    ("readable", Kind::Text(relay::readable)),
     ("relay", Kind::Device(Device::Relay)),
     ("request", Kind::Device(Device::Request)),
     ("restarted", Kind::Text(Snapshot::note)),

@@ -8,7 +8,7 @@ mod interfaces;
 mod options;
 mod queue;
 mod raw_relay;
-mod relay;
+pub mod relay;
 mod resolver;
 pub mod tables;
 mod transfer;

@@ -42,11 +42,26 @@ fn ask(
         socket,
         argument,
     };
-    Some(decode(kernel.request.relay(
-        header,
-        data,
-        size_of::<i64>() + room,
-    )?))
+    let answer = kernel
+        .request
+        .relay(header, data, size_of::<i64>() + room)?;
+    if kernel.request.is_sealed() || kind == Kind::Readable {
+        return Some(decode(answer));
+    }
+    // The monitor has done nothing, and only says that a request would be allowed this.
+    if !kernel.request.is_rehearsing() {
+        let host = str::from_utf8(data).ok().filter(|host| !host.is_empty());
+        kernel.snapshot.put_off(kernel, host.unwrap_or("storage"));
+    }
+    None
+}
+
+/// The text of /dev/wallet/readable.
+pub fn readable(kernel: &Kernel, _: u32) -> Result<Vec<u8>> {
+    const ROOM: usize = 129 << 10;
+    Ok(ask(kernel, Kind::Readable, (0, 0), &[], ROOM)
+        .ok_or(EACCES)??
+        .1)
 }
 
 fn decode(mut answer: Vec<u8>) -> Result<(usize, Vec<u8>)> {
@@ -60,7 +75,7 @@ fn decode(mut answer: Vec<u8>) -> Result<(usize, Vec<u8>)> {
 /// Says in the log why `host` is out of reach, if that is someone's choice.
 fn explain<T>(kernel: &Kernel, host: &str, answer: Option<Result<T>>) -> Result<T> {
     let reason = match answer {
-        None if !kernel.request.is_serving() => "there is no network until the handler is called",
+        None if kernel.request.is_rehearsing() => "a warm-up has no network",
         None => "the function's `network` in wallet.toml does not list it",
         Some(Err(ENETUNREACH)) => {
             "the node does not allow it (see `wallet up --network`, or `--subnet` if it is private)"

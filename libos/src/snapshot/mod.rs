@@ -18,6 +18,10 @@ pub struct Snapshot {
     pub forks_in_place: Cell<bool>,
     /// What the bootstrap has left for itself when it last asked to be started again.
     note: RefCell<Vec<u8>>,
+    /// The variables that it has asked for, each as `NAME=value`.
+    pub environment: RefCell<Vec<Vec<u8>>>,
+    /// What it has tried to reach ahead of the snapshot, and could have reached in a request.
+    reached: RefCell<String>,
     restart_is_due: Cell<bool>,
 }
 
@@ -25,6 +29,25 @@ impl Snapshot {
     /// The text of /dev/wallet/restarted.
     pub fn note(kernel: &Kernel, _: u32) -> Result<Vec<u8>> {
         Ok(kernel.snapshot.note.borrow().clone())
+    }
+
+    /// The text of /dev/wallet/reached.
+    pub fn reached(kernel: &Kernel, _: u32) -> Result<Vec<u8>> {
+        Ok(kernel.snapshot.reached.borrow().clone().into())
+    }
+
+    /// Starts a watched bootstrap again, once, so that it can leave the import to the requests.
+    /// To go on would put a failure in the snapshot, or wait for ever for a server.
+    pub fn put_off(&self, kernel: &Kernel, target: &str) {
+        if self.watch.is_on() && self.reached.borrow().is_empty() {
+            self.reached.replace(target.into());
+            self.restart(kernel);
+        }
+    }
+
+    fn restart(&self, kernel: &Kernel) {
+        self.restart_is_due.set(true);
+        kernel.scheduler.end_slice();
     }
 }
 
@@ -57,11 +80,12 @@ impl Stream for Control {
             &[b'w', number] => snapshot.watch.start(Some(signal::check(number.into())?)),
             b"f" => snapshot.forks_in_place.set(true),
             b"s" => kernel.request.seal(kernel)?,
-            [b'r', note @ ..] => {
+            [b'r', rest @ ..] => {
                 ensure(!kernel.request.is_sealed(), EBUSY)?;
-                snapshot.note.replace(note.into());
-                snapshot.restart_is_due.set(true);
-                kernel.scheduler.end_slice();
+                let mut parts = rest.split(|&byte| byte == 0).map(Vec::from);
+                snapshot.note.replace(parts.next().unwrap_or_default());
+                snapshot.environment.borrow_mut().extend(parts);
+                snapshot.restart(kernel);
             }
             _ => return Err(EINVAL),
         }

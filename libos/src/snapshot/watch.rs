@@ -33,6 +33,10 @@ impl Watch {
         self.signal.set(signal);
     }
 
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on.get()
+    }
+
     pub fn stop(&self) {
         self.is_on.set(false);
         self.unread.take();

@@ -65,7 +65,12 @@ fn try_start_first(kernel: &'static Kernel) -> Result<()> {
             .map(Vec::from)
             .collect()
     };
-    let (arguments, environment) = (list(), list());
+    let (arguments, mut environment) = (list(), list());
+    for variable in kernel.snapshot.environment.borrow().iter() {
+        let name = variable.split_inclusive(|&byte| byte == b'=').next();
+        environment.retain(|other| !name.is_some_and(|name| other.starts_with(name)));
+        environment.push(variable.clone());
+    }
     let path = Path::new(arguments.first().ok_or(ENOEXEC)?);
     loader::execute(
         &thread,

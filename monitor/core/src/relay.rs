@@ -64,6 +64,7 @@ enum Key {
     Storage,
     State(Binding),
     Handles,
+    Readable,
     /// No key: the request is only answered.
     Nothing,
 }
@@ -142,7 +143,8 @@ impl Relay {
         };
         let allowed = match (self.party, kind) {
             (Party::Import | Party::Function, Kind::Handles) => return key(Key::Handles),
-            (Party::Import, _) => false,
+            (Party::Import | Party::Function, Kind::Readable) => return key(Key::Readable),
+            (Party::Import, Kind::StorageKey) => function.storage,
             (Party::Function, Kind::StorageKey) => return key(Key::Storage),
             (Party::Function, Kind::StateKey) => {
                 let bindings = [Binding::Code, Binding::Name, Binding::EarlierCode];
@@ -155,7 +157,7 @@ impl Relay {
             (Party::Function, Kind::Secrets | Kind::StartTls) => function.has_secrets(),
             (Party::IoTrustlet, Kind::Serve) => return Some(State::Answered(request)),
             (_, Kind::StorageKey | Kind::StateKey | Kind::Handles | Kind::Cite) => false,
-            (_, Kind::Secrets | Kind::StartTls | Kind::Serve) => false,
+            (_, Kind::Secrets | Kind::StartTls | Kind::Serve | Kind::Readable) => false,
             (_, Kind::Resolve) => function.allows_host(&short_data()?),
             (_, Kind::ConnectTcp | Kind::ConnectUdp) => {
                 function.allows_destination(&short_data()?, header.argument.try_into().ok()?)
@@ -163,6 +165,9 @@ impl Relay {
             (_, Kind::ConnectStorage) => function.storage,
             _ => self.connected,
         };
+        if self.party == Party::Import {
+            return key(Key::Nothing).filter(|_| allowed);
+        }
         self.connected |=
             allowed && !matches!(kind, Kind::Resolve | Kind::Secrets | Kind::StartTls);
         allowed.then_some(State::Allowed(peer, request))
@@ -182,6 +187,7 @@ impl Relay {
             Key::Storage => protocol.storage_keys(function),
             Key::State(binding) => protocol.state_keys(function, binding),
             Key::Handles => protocol.handles(function),
+            Key::Readable => protocol.readable(function),
             Key::Nothing => Some(Default::default()),
         };
         if let Some(key) = key {

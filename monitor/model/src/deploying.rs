@@ -260,6 +260,7 @@ impl World {
                 (app.tenant).provision(&self.evidence, *version, &app.releases[*release].policy)
             }
             Order::Roster(roster) => app.tenant.roster(&Roster {
+                readable: Vec::new(),
                 version: roster.version,
                 releases: (roster.releases.iter().map(|&it| app.releases[it].digest)).collect(),
                 revoked: Vec::from_iter(roster.revoked.map(|it| app.callers[it].id)),

@@ -126,6 +126,7 @@ pub struct Roster {
     pub releases: Vec<Digest>,
     pub revoked: Vec<[u8; 16]>,
     pub secrets: Vec<u8>,
+    pub readable: Vec<u8>,
 }
 
 pub struct Tenant {
@@ -164,6 +165,7 @@ impl Tenant {
                 ("storage", Flag(matches!(at, NET | PAY))),
                 ("keep_state", Flag(at == KEEP)),
                 ("secrets", Flag(at == PAY)),
+                ("readable", Text(if at == NET { "DB PORT " } else { "" })),
                 ("earlier", Bytes(&[])),
             ])
         };
@@ -224,6 +226,7 @@ impl Tenant {
             ("policy", Bytes(policy)),
             ("key", Bytes(key)),
             ("log_key", Bytes(&self.key.public)),
+            ("readable", Bytes(&[])),
         ];
         record("wallet/provision/2", &fields)
     }
@@ -241,10 +244,21 @@ impl Tenant {
             ("version", Number(roster.version)),
             ("releases", Bytes(roster.releases.as_flattened())),
             ("revoked", Bytes(roster.revoked.as_flattened())),
+            ("readable", Bytes(&self.readable(&roster.readable))),
             ("nonce", Bytes(nonce)),
             ("sealed", Bytes(&sealed)),
         ];
         record("wallet/roster/1", &fields)
+    }
+
+    /// The sealed table of readable secrets with these `entries`.
+    fn readable(&self, entries: &[u8]) -> Vec<u8> {
+        let tag = hash(entries);
+        let key = derive(&self.secret(), &hash(&tag), b"readable");
+        match entries {
+            [] => Vec::new(),
+            _ => [&tag[..], &seal(&key, entries)].concat(),
+        }
     }
 
     pub fn bundle_head(&self, zygote: &Digest, function: usize) -> Vec<u8> {

@@ -81,6 +81,10 @@ impl Driver {
                 let function = &functions[number(handle)];
                 vec![pending.as_ref().unwrap().briefing(function)?.to_vec()]
             }
+            [b"readable", handle] => {
+                let entries = protocol.readable(&functions[number(handle)]);
+                entries.iter().map(|entries| entries.to_vec()).collect()
+            }
             [b"open_bundle", zygote, version, mut bundle] => {
                 let zygote = zygote.try_into().unwrap();
                 functions.push(protocol.open_bundle(

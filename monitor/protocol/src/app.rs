@@ -7,6 +7,7 @@ use crate::{
     journal::Journal,
     limits,
     policy::Policy,
+    readable::Readable,
     roster::{Roster, Sealed},
     seen::Seen,
 };
@@ -27,6 +28,9 @@ impl Release {
     }
 }
 
+/// What a provision brings.
+pub(crate) type Staged = (Arc<Release>, Readable);
+
 /// It outlasts a withdrawal, until a restart changes the monitor's id and so voids old provisions.
 #[derive(Default)]
 pub(crate) struct App {
@@ -38,6 +42,8 @@ pub(crate) struct App {
     /// Only a trial reaches these, and only a roster of at least `staged_for` makes them serve.
     staged: Vec<Arc<Release>>,
     staged_for: u64,
+    /// What they read, since no roster has that yet.
+    staged_readable: Readable,
     pub seen: Seen,
     pub journal: Option<Box<Journal>>,
 }
@@ -55,6 +61,21 @@ impl App {
     /// The release that serves `function`, with the same measurements, limits and rights.
     pub fn serves(&self, function: &Function) -> Option<&Arc<Release>> {
         self.serving.iter().find(|it| it.policy.lists(function))
+    }
+
+    /// The digest of the values that the functions of `policy` are to read.
+    pub fn values(&self, policy: &Digest) -> Option<Digest> {
+        match self.serving.iter().any(|it| it.policy.digest == *policy) {
+            true => self.roster.readable.digest(),
+            false => self.staged_readable.digest(),
+        }
+    }
+
+    /// The table that `function` is to read from, if both are still here.
+    pub fn readable(&self, function: &Function) -> Option<Readable> {
+        self.releases().find(|it| it.policy.lists(function))?;
+        let mut tables = [&self.roster.readable, &self.staged_readable].into_iter();
+        tables.find(|it| it.digest() == function.values).cloned()
     }
 
     /// The release with the digest `policy`. Only a `trial` reaches one that is staged.
@@ -91,7 +112,7 @@ impl App {
         self.admits(&release.policy, caller).map(|()| release)
     }
 
-    pub fn stage(&mut self, version: u64, release: Arc<Release>) -> Result<(), Error> {
+    pub fn stage(&mut self, version: u64, (release, readable): Staged) -> Result<(), Error> {
         if version < self.latest.0.max(self.staged_for) {
             return Err(Error::PolicyOutdated);
         }
@@ -106,6 +127,7 @@ impl App {
             self.staged.push(release);
             self.seen.reserve();
         }
+        self.staged_readable = readable;
         Ok(())
     }
 
@@ -133,6 +155,7 @@ impl App {
         }
         if sealed.version >= self.staged_for {
             self.staged.clear();
+            self.staged_readable = Readable::default();
         }
         (self.latest, self.roster, self.serving) = (latest, Arc::new(roster), serving);
         if !self.is_held() {

@@ -50,8 +50,8 @@ impl Protocol {
         let head = Head::parse(&record).ok_or(Error::BundleMalformed)?;
         stream::plain_length(bundle.remaining()).ok_or(Error::BundleMalformed)?;
 
-        let listed = |policy: &Policy| {
-            let function = policy.function_named(&head.name)?;
+        let listed = |policy: &Policy, values| {
+            let function = policy.function_named(&head.name, values)?;
             let fits = (function.zygote, function.measurement) == (head.zygote, head.function)
                 && [0, policy.version].contains(&version)
                 && hash(&[&policy.app_key]) == head.key;
@@ -59,8 +59,11 @@ impl Protocol {
         };
         let find = |wanted: &dyn Fn(&Policy) -> bool| self.state.lock().release(&head.app, wanted);
         find(&|_| true).ok_or(Error::BundleUnknownApp)?;
-        let release = find(&|policy| listed(policy).is_some()).ok_or(Error::BundleNotInPolicy)?;
-        let function = listed(&release.policy).ok_or(Error::Internal)?;
+        let release =
+            find(&|policy| listed(policy, None).is_some()).ok_or(Error::BundleNotInPolicy)?;
+        let digest = &release.policy.digest;
+        let values = (self.state.lock().app(&head.app)).and_then(|app| app.values(digest));
+        let function = listed(&release.policy, values).ok_or(Error::Internal)?;
         if function.zygote != *zygote {
             return Err(Error::BundleWrongZygote);
         }

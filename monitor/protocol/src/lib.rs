@@ -32,6 +32,7 @@ mod pending;
 mod platform;
 mod policy;
 mod provision;
+mod readable;
 mod record;
 mod reply;
 mod request;
@@ -90,8 +91,11 @@ pub mod limits {
     pub const PROCESSES: u64 = 64;
     /// Network patterns of one function.
     pub const PATTERNS: u64 = 64;
-    /// Bytes of all network patterns in one policy, counting one more for each.
+    /// Bytes of all network patterns and names of readable secrets in one policy, counting one
+    /// more for each.
     pub const NETWORK: usize = 16 << 10;
+    /// Bytes of the sealed table of an app's readable secrets.
+    pub const READABLE: usize = 129 << 10;
     /// Bytes of a policy's certificate.
     pub const AUTHORITY: usize = 1 << 10;
     /// Channels. One more evicts the least recently used.

@@ -57,11 +57,11 @@ impl PendingReply {
     pub(crate) fn new(
         to: &Address,
         policy: &Policy,
-        roster: Arc<Roster>,
+        (roster, values): (Arc<Roster>, Option<Digest>),
         (caller, trial): (Caller, bool),
         schedule: Schedule,
     ) -> Result<Self, Error> {
-        let stages = policy.plan(&to.name, trial)?;
+        let stages = policy.plan(&to.name, trial, values)?;
         Ok(Self {
             to: *to,
             version: policy.version,

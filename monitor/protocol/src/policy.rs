@@ -97,6 +97,10 @@ pub struct Function {
     pub(crate) network: Network,
     /// The policy's, if it has secrets.
     pub(crate) authority: Option<Arc<[u8]>>,
+    /// The names of the secrets that it reads, with a space after each.
+    pub(crate) readable: Arc<str>,
+    /// The digest of their values, if it reads any.
+    pub(crate) values: Option<Digest>,
 }
 
 impl Function {
@@ -128,6 +132,7 @@ pub(crate) struct Rule {
     pub storage: bool,
     pub keep_state: bool,
     pub secrets: bool,
+    pub readable: Arc<str>,
     /// Zygotes and measurements that the function once had, whose sealed state it may open.
     pub earlier: Vec<[u8; 96]>,
 }
@@ -192,7 +197,7 @@ impl Policy {
             for _ in 0..count {
                 let rule = Rule::parse(reader)?;
                 policy.rule_named(&rule.name).is_none().then_some(())?;
-                room = room.checked_sub(rule.network.size())?;
+                room = (room.checked_sub(rule.network.size())?).checked_sub(rule.readable.len())?;
                 policy.rules.push(rule);
             }
             policy.parse_chains(reader)?;
@@ -216,9 +221,14 @@ impl Policy {
     }
 
     /// The stages that a call of `name` runs. A `trial` is of one function, entry point or not.
-    pub fn plan(&self, name: &Name, trial: bool) -> Result<Vec<Stage>, Error> {
+    pub fn plan(
+        &self,
+        name: &Name,
+        trial: bool,
+        values: Option<Digest>,
+    ) -> Result<Vec<Stage>, Error> {
         let stage = |rule: &Rule, inputs| Stage {
-            function: self.function(rule),
+            function: self.function(rule, values),
             inputs,
         };
         match (self.rule_named(name), self.chain_named(name)) {
@@ -245,16 +255,20 @@ impl Policy {
         self.rules.iter().find(|rule| rule.name == *name)
     }
 
-    pub fn function_named(&self, name: &Name) -> Option<Function> {
-        self.rule_named(name).map(|rule| self.function(rule))
+    /// `values` is the digest of the app's readable secrets.
+    pub fn function_named(&self, name: &Name, values: Option<Digest>) -> Option<Function> {
+        self.rule_named(name)
+            .map(|rule| self.function(rule, values))
     }
 
-    /// Whether it lists exactly `function`.
+    /// Whether it lists exactly `function`, whatever values that has read.
     pub fn lists(&self, function: &Function) -> bool {
-        self.function_named(&function.name).as_ref() == Some(function)
+        self.function_named(&function.name, function.values)
+            .as_ref()
+            == Some(function)
     }
 
-    fn function(&self, rule: &Rule) -> Function {
+    fn function(&self, rule: &Rule, values: Option<Digest>) -> Function {
         Function {
             app: self.app,
             name: rule.name,
@@ -267,13 +281,15 @@ impl Policy {
             shares_zygote: self.shares_zygote,
             network: rule.network.clone(),
             authority: rule.secrets.then(|| self.authority.clone()),
+            readable: rule.readable.clone(),
+            values: values.filter(|_| !rule.readable.is_empty()),
         }
     }
 }
 
 impl Rule {
     fn parse(reader: &mut Reader) -> Option<Self> {
-        reader.map(15)?;
+        reader.map(16)?;
         Some(Self {
             name: Name::new(reader.text("name")?)?,
             zygote: reader.fixed("zygote")?,
@@ -295,6 +311,7 @@ impl Rule {
             storage: reader.flag("storage")?,
             keep_state: reader.flag("keep_state")?,
             secrets: reader.flag("secrets")?,
+            readable: reader.text("readable")?.into(),
             earlier: reader.packed("earlier", limits::EARLIER)?.into(),
         })
     }

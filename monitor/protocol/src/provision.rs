@@ -8,6 +8,7 @@ use crate::{
     journal::Journal,
     limits,
     policy::Policy,
+    readable::Readable,
     record::{Reader, Writer},
     roster::Sealed,
 };
@@ -29,17 +30,19 @@ struct Provision<'a> {
     policy: &'a [u8],
     key: &'a [u8],
     log_key: PublicKey,
+    readable: &'a [u8],
 }
 
 impl<'a> Provision<'a> {
     fn parse(record: &'a [u8]) -> Option<Self> {
-        Reader::parse(record, "wallet/provision/2", 5, |reader| {
+        Reader::parse(record, "wallet/provision/2", 6, |reader| {
             Some(Self {
                 monitor: reader.fixed("monitor")?,
                 version: reader.number("version")?,
                 policy: reader.bytes("policy")?,
                 key: reader.bytes("key")?,
                 log_key: reader.fixed("log_key")?,
+                readable: reader.bytes("readable")?,
             })
         })
     }
@@ -84,8 +87,9 @@ impl Protocol {
         }
         let app = policy.app;
         let release = self.unwrap(policy, provision.key).ok_or(Error::PolicyKey)?;
+        let readable = Readable::open(provision.readable, &release)?;
         let journal = Journal::new(&app, &provision.log_key, random)?;
-        (self.state.lock()).stage(provision.version, release, journal)?;
+        (self.state.lock()).stage(provision.version, (release, readable), journal)?;
         Ok(app)
     }
 

@@ -152,15 +152,22 @@ impl Protocol {
         trial: bool,
         schedule: Schedule,
     ) -> Result<PendingReply, Error> {
-        let (release, roster) = {
+        let (release, roster, values) = {
             let state = self.state.lock();
             let app = state.app(&to.app).ok_or(Error::RequestUnknownApp)?;
             (
                 app.pinned(&to.policy, &caller, trial)?.clone(),
                 app.roster.clone(),
+                app.values(&to.policy),
             )
         };
-        PendingReply::new(to, &release.policy, roster, (caller, trial), schedule)
+        PendingReply::new(
+            to,
+            &release.policy,
+            (roster, values),
+            (caller, trial),
+            schedule,
+        )
     }
 }
 

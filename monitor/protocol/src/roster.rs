@@ -8,6 +8,7 @@ use crate::{
     caller::CallerId,
     crypto::{PublicKey, hash},
     limits,
+    readable::Readable,
     record::Reader,
     stream::{self, Tally},
 };
@@ -28,6 +29,7 @@ pub(crate) struct Sealed<'a> {
     /// The digests of their policies. With none, the app is withdrawn.
     pub releases: &'a [Digest],
     revoked: &'a [CallerId],
+    readable: &'a [u8],
     nonce: [u8; 32],
     sealed: &'a [u8],
 }
@@ -43,6 +45,7 @@ pub(crate) struct Roster {
     pub state: Zeroizing<Vec<Epoch>>,
     /// For I/O trustlets. The monitor never reads it.
     pub secrets: Zeroizing<Vec<u8>>,
+    pub readable: Readable,
     /// The size that a later roster may have, however little room the monitor has by then.
     pub allowance: usize,
 }
@@ -55,7 +58,7 @@ impl Roster {
 
 impl<'a> Sealed<'a> {
     pub fn parse(record: &'a [u8]) -> Option<Self> {
-        Reader::parse(record, "wallet/roster/1", 6, |reader| {
+        Reader::parse(record, "wallet/roster/1", 7, |reader| {
             Some(Self {
                 signer: reader.fixed("signer")?,
                 version: reader.number("version")?,
@@ -63,6 +66,7 @@ impl<'a> Sealed<'a> {
                 releases: reader.packed("releases", limits::RELEASES)?,
                 revoked: (reader.packed("revoked", limits::REVOKED))
                     .filter(|ids| ids.is_sorted())?,
+                readable: reader.bytes("readable")?,
                 nonce: reader.fixed("nonce")?,
                 sealed: reader.bytes("sealed")?,
             })
@@ -72,7 +76,12 @@ impl<'a> Sealed<'a> {
     /// Opens it with the app key of `release`. A monitor that is short of room holds it to the
     /// `allowance` of the roster in force.
     pub fn open(&self, release: &Release, allowance: Option<usize>) -> Result<Roster, Error> {
-        let size = size_of_val(self.revoked).saturating_add(self.sealed.len());
+        let parts = [
+            size_of_val(self.revoked),
+            self.readable.len(),
+            self.sealed.len(),
+        ];
+        let size = parts.into_iter().fold(0, usize::saturating_add);
         let allowance = allowance.unwrap_or(size.saturating_add(limits::ROSTER_GROWTH));
         let allowance = allowance.max(limits::ROSTER_GROWTH);
         if size > allowance {
@@ -87,6 +96,7 @@ impl<'a> Sealed<'a> {
             Tally::none(),
             Error::PolicyKey,
         )?;
+        let readable = Readable::open(self.readable, release)?;
         let roster = Reader::parse(&plain, "wallet/roster-keys/1", 4, |reader| {
             // The provider's own account of its releases.
             reader.bytes("notes")?;
@@ -99,6 +109,7 @@ impl<'a> Sealed<'a> {
                     .into(),
                 state: reader.packed("state", limits::EPOCHS)?.to_vec().into(),
                 secrets: reader.bytes("secrets")?.to_vec().into(),
+                readable,
                 allowance,
             })
         });

@@ -25,7 +25,7 @@ pub(crate) fn is_sound(policy: &Policy) -> bool {
 /// The I/O trustlet's function, if one of `stages` needs it.
 pub(crate) fn io_function(policy: &Policy, stages: &[Stage]) -> Option<Function> {
     let needed = stages.iter().any(|stage| stage.function.has_secrets());
-    needed.then(|| policy.function_named(&Name::new(IO_FUNCTION)?))?
+    needed.then(|| policy.function_named(&Name::new(IO_FUNCTION)?, None))?
 }
 
 impl Protocol {

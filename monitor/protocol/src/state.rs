@@ -2,7 +2,7 @@
 
 use crate::{
     Digest, Error, PendingReply,
-    app::{App, Release},
+    app::{App, Release, Staged},
     caller::Grant,
     crypto::Secret,
     identity::Evidence,
@@ -60,6 +60,12 @@ impl State {
     pub fn confirm(&mut self, pending: &mut PendingReply) -> Result<&mut App, Error> {
         let app = (self.apps.get_mut(&pending.to.app)).ok_or(Error::RequestUnknownApp)?;
         app.pinned(&pending.to.policy, &pending.caller, pending.trial)?;
+        // The receipt names this roster, and so its readable secrets.
+        let values = app.values(&pending.to.policy);
+        let mut read = pending.stages.iter().filter_map(|it| it.function.values);
+        if read.any(|digest| Some(digest) != values) {
+            return Err(Error::RequestWrongFunction);
+        }
         pending.roster = app.roster.clone();
         Ok(app)
     }
@@ -73,16 +79,16 @@ impl State {
     pub fn stage(
         &mut self,
         version: u64,
-        release: Arc<Release>,
+        staged: Staged,
         journal: Box<Journal>,
     ) -> Result<(), Error> {
-        let id = release.policy.app;
+        let id = staged.0.policy.app;
         let others = (self.apps.iter()).filter(|(other, app)| **other != id && app.is_held());
         if others.count() >= limits::APPS {
             return Err(Error::TooManyApps);
         }
         let app = self.remember(id)?;
-        app.stage(version, release)?;
+        app.stage(version, staged)?;
         app.journal.get_or_insert(journal);
         Ok(())
     }

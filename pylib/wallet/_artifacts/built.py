@@ -44,8 +44,10 @@ class BuiltFunction:
     object: int = MAX_BODY
     processes: int = MAX_PROCESSES
     keep_state: bool = False
-    # The declared secrets that it may use, or None if it has no I/O trustlet.
+    # The declared secrets that it has handles of, or None if it has no I/O trustlet.
     secrets: tuple[str, ...] | None = None
+    # Those whose values it gets.
+    readable: tuple[str, ...] = ()
     # Each file's size, and why each of the others is not there. A prebuilt app has neither.
     packed: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
     left_out: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
@@ -65,6 +67,7 @@ class Declared:
     hosts: tuple[str, ...]
     operations: tuple[str, ...]
     headers: tuple[str, ...]
+    readable: bool = False
 
     @property
     def source(self) -> str:
@@ -72,12 +75,11 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class BuiltIo:
-    """An app's I/O trustlet. The files of secrets are in `folder`."""
+class Secrets:
+    """An app's secrets, whose files are in `folder`."""
 
-    zygote: Zygote
-    folder: Path
-    secrets: tuple[Declared, ...]
+    declared: tuple[Declared, ...] = ()
+    folder: Path = field(default=Path(), compare=False)
     # By name, once they have been read for a deployment.
     values: dict[str, str] | None = field(default=None, repr=False)
 
@@ -92,7 +94,9 @@ class BuiltApp:
     product: str | None
     chains: tuple[Chain, ...] = ()
     limits: AppLimits = field(default_factory=AppLimits)
-    io: BuiltIo | None = None
+    # That of its I/O trustlet.
+    io: Zygote | None = None
+    secrets: Secrets = Secrets()
     chips: tuple[bytes, ...] = ()
     waive: tuple[str, ...] = ()
     access: Access = field(default_factory=Access)
@@ -107,4 +111,4 @@ class BuiltApp:
     def zygotes(self) -> list[Zygote]:
         """Each one once, the I/O trustlet's too."""
         own = [function.zygote for function in self.functions.values()]
-        return list(dict.fromkeys([*own, self.io.zygote] if self.io else own))
+        return list(dict.fromkeys([*own, self.io] if self.io else own))

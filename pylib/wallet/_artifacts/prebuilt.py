@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Declared, Zygote
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared, Secrets, Zygote
 from wallet._attestation import Tcb
 from wallet._errors import VerificationError, WalletError
 from wallet._formats.chain import Chain, Step
@@ -52,7 +52,8 @@ def save(app: BuiltApp, folder: Path) -> None:
         "product": app.product,
         "chips": [chip.hex() for chip in app.chips],
         "waive": app.waive,
-        "io": app.io and _io_entry(app.io),
+        "io": app.io and {"zygote": app.io.measurement.hex()},
+        "secrets": [asdict(secret) for secret in app.secrets.declared],
     }
     try:
         if folder.exists() and any(folder.iterdir()) and not (folder / INDEX).exists():
@@ -87,13 +88,14 @@ def load(folder: Path) -> BuiltApp:
         index = json.loads(read_text(folder / INDEX))
         if index["version"] == 1:
             index |= {"chips": [], "waive": [], "access": {}}
+            index["secrets"] = index["io"]["secrets"] if index["io"] else []
         elif index["version"] != _VERSION:
             raise ValueError(f"it has version {index['version']!r}, not {_VERSION}")
         functions = {name: _function(folder, name, e) for name, e in index["functions"].items()}
         monitors = tuple(map(bytes.fromhex, index["monitors"]))
         chains = tuple(map(_chain, index["chains"]))
         limits = AppLimits(**{key: operator.index(n) for key, n in index["limits"].items()})
-        io = _io(folder, index["io"]) if index["io"] else None
+        io = _zygote(folder, index["io"], "the I/O trustlet") if index["io"] else None
         tcb = Tcb(**index["min_tcb"])
         chips, waive = tuple(map(bytes.fromhex, index["chips"])), tuple(map(str, index["waive"]))
         app = BuiltApp(
@@ -104,6 +106,7 @@ def load(folder: Path) -> BuiltApp:
             chains,
             limits,
             io,
+            Secrets(tuple(map(_declared, index["secrets"])), folder.absolute()),
             chips=chips,
             waive=waive,
             access=Access(**index["access"]),
@@ -118,26 +121,23 @@ def load(folder: Path) -> BuiltApp:
 def _entry(function: BuiltFunction) -> dict[str, Any]:
     entry = {"zygote": function.zygote.measurement.hex(), "function": function.measurement.hex()}
     limits = {key: kind(getattr(function, key)) for key, kind in _LIMITS.items()}
-    return {**entry, **limits, "network": function.network, "secrets": function.secrets}
+    lists = {key: getattr(function, key) for key in ("network", "secrets", "readable")}
+    return {**entry, **limits, **lists}
 
 
-def _io_entry(io: BuiltIo) -> dict[str, Any]:
-    secrets = [asdict(secret) for secret in io.secrets]
-    return {"zygote": io.zygote.measurement.hex(), "secrets": secrets}
-
-
-def _io(folder: Path, entry: dict[str, Any]) -> BuiltIo:
-    secrets = tuple(
-        Declared(
-            str(secret["name"]),
-            str(secret["env"]),
-            secret["file"] and str(secret["file"]),
-            *(tuple(map(str, secret[key])) for key in ("hosts", "operations", "headers")),
-        )
-        for secret in entry["secrets"]
+def _declared(secret: dict[str, Any]) -> Declared:
+    hosts, operations, headers = (
+        tuple(map(str, secret[key])) for key in ("hosts", "operations", "headers")
     )
-    zygote = _zygote(folder, entry, "the I/O trustlet")
-    return BuiltIo(zygote, folder.absolute(), secrets)
+    return Declared(
+        str(secret["name"]),
+        str(secret["env"]),
+        secret["file"] and str(secret["file"]),
+        hosts,
+        operations,
+        headers,
+        readable=secret.get("readable") is True,
+    )
 
 
 def _zygote(folder: Path, entry: dict[str, Any], owner: str) -> Zygote:
@@ -164,6 +164,7 @@ def _function(folder: Path, name: str, entry: dict[str, Any]) -> BuiltFunction:
         (folder / (archive.hex() + _ARCHIVE)).read_bytes(),
         network=tuple(map(str, entry["network"])),
         secrets=None if entry["secrets"] is None else tuple(map(str, entry["secrets"])),
+        readable=tuple(map(str, entry.get("readable", ()))),
         **{key: entry[key] for key in _LIMITS},
     )
     if any(type(entry[key]) is not kind for key, kind in _LIMITS.items()):

@@ -17,19 +17,24 @@ _PEM_LINE = 64
 
 def with_values(built: BuiltApp) -> BuiltApp:
     """`built` with the value of each secret that its functions use, unless it has them already."""
-    if built.io is None or built.io.values is not None:
+    if built.secrets.values is not None:
         return built
-    used = {name for function in built.functions.values() for name in function.secrets or ()}
-    secrets = tuple(secret for secret in built.io.secrets if secret.name in used)
-    values = {secret.name: _read(secret, built.io.folder) for secret in secrets}
-    for function in built.functions.values():
-        for name, value in values.items():
-            if _telltale(value) in function.archive:
+    functions = built.functions.values()
+    by_handle = {name for function in functions for name in function.secrets or ()}
+    used = by_handle.union(*(function.readable for function in functions))
+    declared = tuple(secret for secret in built.secrets.declared if secret.name in used)
+    values = {secret.name: _read(secret, built.secrets.folder) for secret in declared}
+    for function in functions:
+        for name in sorted(by_handle):
+            if _telltale(values[name]) in function.archive:
                 raise WalletError(
-                    f"a file of {function.name} holds the value of the secret {name}, where the "
-                    "function could read it: remove it, or list the file under `exclude`"
+                    f"a file or the `env` of {function.name} holds the value of the secret {name}, "
+                    "where the function could read it: remove it, or list the file under `exclude`"
                 )
-    return replace(built, io=replace(built.io, secrets=secrets, values=values))
+    for name in sorted(used - by_handle):
+        if hidden := [each for each in sorted(by_handle) if values[each] in values[name]]:
+            raise WalletError(f"the readable secret {name} holds the value of {hidden[0]}")
+    return replace(built, secrets=replace(built.secrets, declared=declared, values=values))
 
 
 def _telltale(value: str) -> bytes:
@@ -68,11 +73,14 @@ def _clean(text: str, secret: Declared) -> str:
     lines = [line for line in re.split(r"\r?\n", text) if line.strip()]
     if text.lstrip().startswith("-----BEGIN "):
         lines = [line.strip() for line in lines]
-    elif len(lines) > 1:
+    elif len(lines) > 1 and not secret.readable:
         raise WalletError(f"{secret.source} has several lines, and is not a key in PEM")
     value = "\n".join(lines)
-    if not MIN_VALUE <= len(value.encode()) <= MAX_VALUE:
-        raise WalletError(f"{secret.source} does not have {MIN_VALUE} to {MAX_VALUE} bytes")
+    if secret.readable and len(lines) > 1:  # such as a service account's JSON
+        value = text.replace("\r\n", "\n").strip()
+        lines = [line.expandtabs() for line in lines]
+    if not (least := 1 if secret.readable else MIN_VALUE) <= len(value.encode()) <= MAX_VALUE:
+        raise WalletError(f"{secret.source} does not have {least} to {MAX_VALUE} bytes")
     if value != value.strip():
         raise WalletError(f"{secret.source} starts or ends with a space")
     if not all(map(str.isprintable, lines)):

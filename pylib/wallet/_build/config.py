@@ -26,7 +26,7 @@ from wallet._build.lambda_projects import NO_CONTAINERS
 from wallet._build.patterns import check_glob
 from wallet._build.toml_file import Key, TomlFile
 from wallet._errors import WalletError
-from wallet._formats import values
+from wallet._formats import environment, values
 from wallet._formats.chain import MAX_CHAINS, MAX_INPUTS, Chain
 from wallet._formats.messages import IO_FUNCTION
 from wallet._formats.network import check_pattern
@@ -41,6 +41,8 @@ from wallet._formats.policy import (
     check_chains,
 )
 from wallet._formats.secrets import SENDING, check_operation, destination
+from wallet._formats.variables import NAME as VARIABLE
+from wallet._formats.variables import check_secret_name
 
 FILE = "wallet.toml"
 VERSION = 1
@@ -90,11 +92,6 @@ def _free_name(name: str) -> None:
         raise WalletError("that name is the I/O trustlet's")
 
 
-def _free_variable(name: str) -> None:
-    if re.fullmatch(r"HOME|PATH|USER|NODE_OPTIONS|(LD_|PYTHON|SSL_CERT_).*|.*_CA_BUNDLE", name):
-        raise WalletError("the runtime uses an environment variable of that name")
-
-
 def _tcb(levels: object) -> Tcb:
     if isinstance(levels, dict):
         levels = ",".join(f"{name}={level!r}" for name, level in levels.items())
@@ -135,10 +132,16 @@ def _stages(stages: object) -> object:
 
 
 _Name = Annotated[str, _spelled(NAME, "1 to 64 of A-Z a-z 0-9 . _ -"), _checked(_free_name)]
-_Variable = Annotated[
-    str, _spelled(r"[A-Za-z_][A-Za-z0-9_]{0,63}", "an environment variable's name")
+_Variable = Annotated[str, _spelled(VARIABLE, "an environment variable's name")]
+_SecretName = Annotated[_Variable, _checked(check_secret_name)]
+_Environment = dict[
+    Annotated[
+        str,
+        _spelled(r"[A-Za-z_][A-Za-z0-9_.-]{0,255}", "an environment variable's name"),
+        _checked(environment.check_name),
+    ],
+    Annotated[str, PlainValidator(environment.as_text)],
 ]
-_SecretName = Annotated[_Variable, _checked(_free_variable)]
 _Header = Annotated[str, _spelled(r"[A-Za-z0-9_-]{1,64}", "a header's name"), _checked(str.lower)]
 _Handler = Annotated[
     str,
@@ -174,7 +177,7 @@ class Function(_Table):
     runtime: str | None = None
     libos: Literal["wallet", "gramine"] = "wallet"
     gramine: dict[str, Any] = {}
-    env: dict[_Variable, str] = {}
+    env: _Environment = Field(default={}, repr=False)
     requirements: _Path | None = None
     build_from_source: bool = False
     debian: list[_Package] = []
@@ -200,7 +203,7 @@ class Function(_Table):
 
     @property
     def secret_names(self) -> tuple[str, ...] | None:
-        """None if it needs no I/O trustlet."""
+        """Those that it has handles of, or None if it needs no I/O trustlet."""
         return tuple(sorted(set(self.secrets))) if self.secrets or self.secret_input else None
 
 
@@ -271,6 +274,7 @@ class _Document(_Table):
     public: bool = False
     logs: Literal["nobody", "provider", "caller"] = "nobody"
     share_zygote: bool = False
+    env: _Environment = {}
     platform: PlatformTable = PlatformTable()
     functions: Annotated[dict[_Name, Function], Field(min_length=1, max_length=MAX_FUNCTIONS)]
     chains: Annotated[dict[_Name, _Chain], Field(max_length=MAX_CHAINS)] = {}
@@ -314,6 +318,10 @@ class Config(TomlFile):
             name: self._reaching(name, self._limited(name, function, document.limits))
             for name, function in document.functions.items()
         }
+        # The secrets whose values each function gets. Its `secrets` keep the others.
+        self.readable: dict[str, tuple[str, ...]] = {}
+        for name in self.functions:
+            self._settle_variables(name, document.env)
         self.chains = self._flat(document.chains)
         has_io = any(function.secret_names is not None for function in self.functions.values())
         if has_io and len(self.functions) == MAX_FUNCTIONS:
@@ -325,13 +333,40 @@ class Config(TomlFile):
     def _declared(self, name: str, table: _Secret) -> Declared:
         if table.env and table.file:
             raise self.mistake(["secrets", name, "file"], "give env or file, not both")
+        if table.readable:
+            return self._readable(name, table)
         if not table.hosts and not set(SENDING).isdisjoint(table.operations):
             problem = 'list the hosts that it may be sent to, such as ["api.example.com"]'
             raise self.mistake(["secrets", name, "hosts"], problem)
         if table.headers and "header" not in table.operations:
             raise self.mistake(["secrets", name, "headers"], 'they need the operation "header"')
-        rules = (tuple(each) for each in (table.hosts, table.operations, table.headers))
+        rules = tuple(table.hosts), tuple(table.operations), tuple(table.headers)
         return Declared(name, table.env or name, table.file, *rules)
+
+    def _readable(self, name: str, table: _Secret) -> Declared:
+        for key in sorted(table.model_fields_set & {"operations", "headers"}):
+            problem = "a function can do anything with a secret that it reads, so leave this out"
+            raise self.mistake(["secrets", name, key], problem)
+        try:
+            check_secret_name(name, readable=True)
+        except WalletError as error:
+            raise self.mistake(["secrets", name], str(error)) from error
+        return Declared(name, table.env or name, table.file, tuple(table.hosts), (), (), True)
+
+    def _settle_variables(self, name: str, common: dict[str, str]) -> None:
+        function, key = self.functions[name], ["functions", name, "env"]
+        variables = common | function.env
+        for secret in sorted(variables.keys() & function.secrets):
+            place = key if secret in function.env else ["env"]
+            raise self.mistake([*place, secret], f"{name} has a secret of that name too")
+        try:
+            environment.check_size(variables)
+        except WalletError as error:
+            raise self.mistake(key if function.env else ["env"], str(error)) from error
+        read = {secret for secret in function.secrets if self.secrets[secret].readable}
+        self.readable[name] = tuple(sorted(read))
+        handles = [secret for secret in function.secrets if secret not in read]
+        self.functions[name] = function.model_copy(update={"env": variables, "secrets": handles})
 
     def _reaching(self, name: str, function: Function) -> Function:
         """`function` with the hosts of its secrets in its network."""
@@ -378,6 +413,8 @@ def _problem(key: Key, kind: str, message: str) -> str:
         return "a value does not belong in this file: name its env or file"
     if kind == "model_type" and key[0] == "secrets":
         return 'a secret is a table such as [secrets.API_KEY] with hosts = ["api.example.com"]'
+    if kind == "extra_forbidden" and key[-1] in ("environment", "variables", "Environment"):
+        return "unknown key; did you mean env?"
     if kind == "extra_forbidden" and key[-1] in ("public", "logs", "share_zygote"):
         return "this is for the whole app, so it belongs above the first table"
     if kind == "extra_forbidden" and re.match(r"(?i)image|docker|container", str(key[-1])):

@@ -8,7 +8,7 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -195,6 +195,7 @@ def pack_function(
     secrets: Sequence[str] | None = None,
     keep_state: bool = False,
     snapshot_safe: Sequence[str] = (),
+    environment: Mapping[str, object] | None = None,
 ) -> bytes:
     """The plain archive of a function: its files, their bytecode, and its description."""
     description = {"handler": handler, "memory": memory, "name": name, "timeout": float(timeout)}
@@ -202,6 +203,7 @@ def pack_function(
     description |= {} if secrets is None else {"secrets": secrets}
     description |= {"keep_state": True} if keep_state else {}
     description |= {"snapshot_safe": sorted(snapshot_safe)} if snapshot_safe else {}
+    description |= environment or {}
     tree: Tree = {_DESCRIPTION: File(json.dumps({"version": 1, **description}).encode())}
     try:
         # The source is secret, so it is compiled in a private folder and never cached.

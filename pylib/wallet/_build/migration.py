@@ -41,9 +41,7 @@ def migrate(old: BuiltApp, output: Path) -> BuiltApp:
     built = firmware.locate()
     try:
         monitor = firmware_measurement(built.igvm.read_bytes())
-        io = old.io and replace(
-            old.io, zygote=io_trustlet.zygote(_content(_files(old.io.zygote), _ROOTS))
-        )
+        io = old.io and io_trustlet.zygote(_content(_files(old.io), _ROOTS))
         with tempfile.TemporaryDirectory(dir=home("cache")) as scratch:
             zygotes = {
                 each: _remade(each, built.libos, Path(scratch, each.measurement.hex()))

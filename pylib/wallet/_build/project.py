@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from wallet._artifacts import secrets
 from wallet._artifacts.built import Declared
@@ -24,6 +25,7 @@ from wallet._build.function import Selection, select
 from wallet._build.requirements import find_requirements, read_requirements
 from wallet._build.rootfs import CERTIFICATES
 from wallet._errors import WalletError
+from wallet._formats import environment
 from wallet._formats.api import MAX_ARCHIVE
 from wallet._formats.chain import Chain
 from wallet._formats.policy import Access, AppLimits
@@ -52,6 +54,21 @@ class Source:
     recipe: zygote.Recipe | nodejs.Recipe
     settings: config.Function
     blame: Blame
+    # The names of the secrets whose values it gets.
+    readable: tuple[str, ...] = ()
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        """That part of its description."""
+        return environment.describe(
+            name=self.name,
+            handler=self.handler,
+            memory=self.settings.memory,
+            runtime=self.runtime.name,
+            own=self.settings.env,
+            readable=self.readable,
+            preloads=bool(self.settings.preload),
+        )
 
 
 @dataclass(frozen=True)
@@ -166,7 +183,12 @@ def _configured(
 
     requirements = locate("requirements", function.requirements) if function.requirements else None
     path = locate("path", function.path)
-    return _source(name, path, app, requirements, function, blame, secret_files)
+    readable = settings.readable[name]
+    if function.preload is None and (function.env or readable):
+        # A module may read a variable as it is imported, and a zygote is public, so it has none.
+        function = function.model_copy(update={"preload": []})
+    source = _source(name, path, app, requirements, function, blame, secret_files)
+    return replace(source, readable=readable)
 
 
 def _source(

@@ -11,6 +11,7 @@ from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
 from wallet._errors import WalletError
+from wallet._formats import environment
 from wallet._system.progress import step
 
 SUITE = "bookworm"
@@ -24,10 +25,10 @@ _INSTALLERS = ("dpkg", "debconf")
 _UNREAD = ("bash-completion", "doc", "info", "lintian", "locale", "man", "zoneinfo/right")
 _PACKERS = (
     *("_artifacts/archive.py", "_build/conda.py", "_build/image.py", "_build/libraries.py"),
-    *("_build/rootfs.py", "_build/userland.py"),
-    "_formats/manifest.py",
+    *("_build/rootfs.py", "_build/userland.py", "_formats/environment.py", "_formats/manifest.py"),
 )
-_ENVIRONMENT = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
+_ENVIRONMENT: tuple[str, ...] = ("HOME=/tmp", "PATH=/usr/local/bin:/usr/bin:/bin", "USER=function")
+_ENVIRONMENT += tuple(f"{name}={value}" for name, value in environment.COMMON.items())
 MOUNT_POINTS: Tree = dict.fromkeys(("dev", "function", "proc", "sys", "tmp"), Folder())
 # What Debian's maintainer scripts, or an administrator, would have made.
 _SYSTEM: Tree = {
@@ -38,6 +39,7 @@ _SYSTEM: Tree = {
     "etc/nsswitch.conf": File(b"hosts: files dns\n"),
     "etc/passwd": File(b"root:x:0:0::/:/bin/sh\nfunction:x:1000:1000::/tmp:/bin/sh\n"),
     "etc/resolv.conf": File(b"nameserver 127.0.0.53\n"),  # the LibOS answers there
+    "var/task": Link("/function"),  # where Lambda puts a function
 }
 # What any first program reads as it starts.
 _START = (
@@ -89,9 +91,9 @@ def system(unpacked: Path) -> Tree:
     return userland.set_up(root)
 
 
-def startup(arguments: Sequence[str], environment: Sequence[str], preload: Sequence[str]) -> Tree:
+def startup(arguments: Sequence[str], variables: Sequence[str], preload: Sequence[str]) -> Tree:
     """The files that name the first program to the LibOS, and the modules to preload to that."""
-    strings = (*arguments, "", *_ENVIRONMENT, *environment)
+    strings = (*arguments, "", *_ENVIRONMENT, *variables)
     return {
         "etc/wallet/init": File("".join(f"{string}\0" for string in strings).encode()),
         "etc/wallet/preload": File("".join(f"{name}\n" for name in preload).encode()),

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Literal
 
-from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Secrets, Zygote
 from wallet._attestation.launch import firmware_measurement
 from wallet._build import firmware, io_trustlet, libraries, rootfs
 from wallet._build import lock as lock_file
@@ -20,9 +20,7 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
     pins.save({source.name: source.runtime for source in project.functions})
     platform = project.platform
     monitors = platform.measurements or (firmware_measurement(firmware.locate().igvm.read_bytes()),)
-    io = None
-    if project.folder and any(function.secrets is not None for function in functions.values()):
-        io = BuiltIo(io_trustlet.zygote(project.roots), project.folder.absolute(), project.secrets)
+    has_io = any(function.secrets is not None for function in functions.values())
     return BuiltApp(
         functions,
         monitors,
@@ -30,7 +28,8 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
         platform.product,
         project.chains,
         project.limits,
-        io,
+        io_trustlet.zygote(project.roots) if has_io else None,
+        Secrets(project.secrets, project.folder.absolute()) if project.folder else Secrets(),
         chips=platform.chip_ids,
         waive=platform.waivers,
         access=project.access,
@@ -55,6 +54,7 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         snapshot_safe=settings.snapshot_safe,
         secrets=settings.secret_names,
         keep_state=settings.keep_state,
+        environment=source.environment,
     )
     image = source.recipe.image(pins, firmware.locate().libos)
     libraries.note_unloadable(
@@ -76,6 +76,7 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         processes=settings.processes,
         keep_state=settings.keep_state,
         secrets=settings.secret_names,
+        readable=source.readable,
         packed={name: file.stat().st_size for name, file in source.selection.files.items()},
         left_out=source.selection.left_out,
     )

@@ -175,7 +175,7 @@ def build(
         rows += [("left out", f"{_shown(f)} ({why})") for f, why in function.left_out.items()]
         click.echo("\n".join([function.name, *(f"  {label:<9} {text}" for label, text in rows)]))
     if built.io:
-        click.echo(f"{IO_FUNCTION}\n  zygote    {built.io.zygote.measurement.hex()}")
+        click.echo(f"{IO_FUNCTION}\n  zygote    {built.io.measurement.hex()}")
     for chain in built.chains:
         click.echo(f"{chain.name}\n  chain     {', '.join(step.function for step in chain.steps)}")
     if output:
@@ -217,12 +217,14 @@ def note_omissions(function: BuiltFunction) -> None:
 def read_secrets(built: BuiltApp) -> BuiltApp:
     """`built` with its secrets' values. An app can name any variable, so say what goes where."""
     built = with_values(built)
-    for secret in built.io.secrets if built.io else ():
+    for secret in built.secrets.declared:
         note(f"the secret {secret.name}, from {_shown(secret.source)}, is for {_uses(secret)}")
     return built
 
 
 def _uses(secret: Declared) -> str:
+    if secret.readable:
+        return "its functions to READ"
     return ", ".join(secret.operations) + "".join(f"; {host}" for host in secret.hosts)
 
 

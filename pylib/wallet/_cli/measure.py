@@ -71,7 +71,7 @@ def measure(path: Path | None, cpus: int | None, direct_vmsa: bool, as_json: boo
             "zygote": function.zygote.measurement.hex(),
         }
     if built.io:  # its archive holds the provider's secrets, and no code
-        functions[IO_FUNCTION] = {"zygote": built.io.zygote.measurement.hex()}
+        functions[IO_FUNCTION] = {"zygote": built.io.measurement.hex()}
     if as_json:
         click.echo(json.dumps({"format": _JSON_VERSION, "functions": functions}))
         return

@@ -82,6 +82,7 @@ def verify(
         rows += [("function", stage.function.hex()), ("zygote", stage.zygote.hex())]
         uses = [*stage.network, *["storage"] * stage.storage, *["kept state"] * stage.keep_state]
         uses += ["secrets"] * stage.secrets
+        uses += [f"the readable secret {name}" for name in stage.readable]
         if uses:
             rows += [("could use", f"{', '.join(uses)}; what came from there is NOT PROVED")]
     rows += [("read", citations.show(each)) for each in proved.reads]

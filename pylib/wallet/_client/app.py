@@ -171,14 +171,7 @@ def issue(
         },
         epochs=epochs.encode(),
         retired=[
-            {
-                **r.stage,
-                "entry": r.entry,
-                "network": list(r.network),
-                "storage": r.storage,
-                "keep_state": r.keep_state,
-                "secrets": r.secrets,
-            }
+            {**r.stage, "entry": r.entry, **r.rights}
             for r, size in zip(retired, sizes, strict=True)
             if size <= MAX_RETIRED_NETWORK
         ],

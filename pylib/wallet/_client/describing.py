@@ -47,6 +47,8 @@ def _function(rule: Rule) -> Iterator[tuple[str, str]]:
     yield "network", ", ".join(rule.network) or "none"
     rights = {"storage": rule.storage, "kept state": rule.keep_state, "secrets": rule.secrets}
     yield "rights", ", ".join(name for name, has in rights.items() if has) or "none"
+    if rule.readable:
+        yield "readable", f"{', '.join(rule.readable)}: secrets whose values the function holds"
     yield "limits", f"{rule.memory:,} bytes, {rule.deadline / 1000:g} s, {rule.processes} processes"
     yield "sizes", f"{rule.request:,} bytes in, {rule.reply:,} out, {rule.object:,} to a next stage"
     for code in rule.earlier:

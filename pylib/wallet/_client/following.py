@@ -49,6 +49,9 @@ def _wider_rights(rule: Rule, earlier: Sequence[Rule], policy: Policy) -> Iterat
     for right, words in _RIGHTS.items():
         if getattr(rule, right) and not any(getattr(each, right) for each in earlier):
             yield f"{words} for {rule.name}"
+    for name in rule.readable:
+        if not any(name in each.readable for each in earlier):
+            yield f"the readable secret {name} for {rule.name}"
     for pattern in rule.network:
         if not any(pattern in each.network for each in earlier):
             yield f"connections from {rule.name} to {pattern}"

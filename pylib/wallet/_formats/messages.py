@@ -15,6 +15,7 @@ LIMITS: dict[str, Shape] = dict.fromkeys(
     ("memory", "deadline", "request", "reply", "object", "processes"), int
 )
 RIGHTS: dict[str, Shape] = {"network": [str], "storage": bool, "keep_state": bool, "secrets": bool}
+RIGHTS |= {"readable": str}
 CHAIN: dict[str, Shape] = {
     "name": str,
     "entry": bool,
@@ -54,7 +55,13 @@ APP = Record(
     retired_chains=[DIGEST],
 )
 PROVISION = Record(
-    "provision/2", monitor=DIGEST, version=int, policy=bytes, key=bytes, log_key=PUBLIC_KEY
+    "provision/2",
+    monitor=DIGEST,
+    version=int,
+    policy=bytes,
+    key=bytes,
+    log_key=PUBLIC_KEY,
+    readable=bytes,
 )
 ROSTER = Record(
     "roster",
@@ -62,6 +69,7 @@ ROSTER = Record(
     version=int,
     releases=bytes,
     revoked=bytes,
+    readable=bytes,
     nonce=NONCE,
     sealed=bytes,
 )

@@ -4,8 +4,8 @@ Nothing is verified here, so a message counts only once the monitor has taken it
 """
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import cbor2
 
@@ -22,9 +22,16 @@ class Listed:
 
     zygote: bytes
     bundle: bytes
-    # Equal in two releases if one snapshot can serve both.
-    identity: bytes
+    # The digest of its code, limits and rights.
+    terms: bytes
     secrets: bool
+    # The digest of the app's readable secrets, or None if it reads none.
+    values: bytes | None
+
+    @property
+    def identity(self) -> bytes:
+        """Equal in two releases if one snapshot can serve both."""
+        return self.terms + (self.values or b"")
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,14 @@ class Release:
     # The function of each stage of each chain.
     chains: dict[str, list[str]]
 
+    def reading(self, values: bytes) -> Self:
+        """Under a roster, whose readable secrets replace those that it had."""
+        functions = {
+            name: each if each.values is None else replace(each, values=values)
+            for name, each in self.functions.items()
+        }
+        return replace(self, functions=functions)
+
 
 @dataclass(frozen=True)
 class Roster:
@@ -46,6 +61,8 @@ class Roster:
     version: int
     # With none, it is a withdrawal.
     releases: tuple[bytes, ...]
+    # The digest of its readable secrets.
+    values: bytes
 
 
 def outline(message: bytes) -> Release | Roster:
@@ -54,7 +71,7 @@ def outline(message: bytes) -> Release | Roster:
     if ROSTER.describes(record):
         keys = ROSTER.decode(record, _WHAT)
         releases = split(keys["releases"], DIGEST, _WHAT)
-        return Roster(_hash(keys["signer"]), keys["version"], releases)
+        return Roster(_hash(keys["signer"]), keys["version"], releases, _hash(keys["readable"]))
     provision = PROVISION.decode(record, _WHAT)
     policy = POLICY.decode(provision["policy"], _WHAT)
     names = [function["name"] for function in policy["functions"]]
@@ -67,7 +84,10 @@ def outline(message: bytes) -> Release | Roster:
         policy["version"],
         provision["version"],
         policy["share_zygote"],
-        {rule["name"]: _listed(rule, policy) for rule in policy["functions"]},
+        {
+            rule["name"]: _listed(rule, policy, provision["readable"])
+            for rule in policy["functions"]
+        },
         {
             chain["name"]: [names[stage["function"]] for stage in chain["stages"]]
             for chain in policy["chains"]
@@ -88,13 +108,19 @@ def unverified(message: bytes, what: str) -> bytes:
     raise Refused(what, "it is not a signed record")
 
 
-def _listed(rule: dict[str, Any], policy: dict[str, Any]) -> Listed:
+def _listed(rule: dict[str, Any], policy: dict[str, Any], readable: bytes) -> Listed:
     bundle = bundle_id(_hash(policy["app_key"]), rule["name"], rule["zygote"], rule["function"])
     own = [value for key, value in rule.items() if key not in ("entry", "earlier")]
     shared = [policy[key] for key in ("share_zygote", "memory", "requests")]
     authority = rule["secrets"] and policy["authority"]
-    identity = _hash(cbor2.dumps([bundle, own, shared, authority]))
-    return Listed(rule["zygote"], bundle, identity, rule["secrets"])
+    terms = _hash(cbor2.dumps([bundle, own, shared, authority]))
+    return Listed(
+        rule["zygote"],
+        bundle,
+        terms,
+        rule["secrets"],
+        _hash(readable) if rule["readable"] else None,
+    )
 
 
 def _hash(data: bytes) -> bytes:

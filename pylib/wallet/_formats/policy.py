@@ -15,6 +15,7 @@ from wallet._formats.messages import IO_FUNCTION, POLICY
 from wallet._formats.network import check_pattern
 from wallet._formats.records import DIGEST, Refused, split
 from wallet._formats.released import POLICY_1
+from wallet._formats.variables import check_secret_name
 
 MAX_FUNCTIONS = 256
 MAX_PATTERNS = 64
@@ -67,6 +68,8 @@ class Rule:
     keep_state: bool = False
     # Whether it has handles of secrets, and so does its I/O through the I/O trustlet.
     secrets: bool = False
+    # The names of the secrets whose values it gets.
+    readable: tuple[str, ...] = ()
     # Zygotes and measurements, joined, that it once had, and whose sealed state it may open.
     earlier: tuple[bytes, ...] = ()
 
@@ -81,12 +84,27 @@ class Rule:
             raise WalletError(f"{self.name} has more than {MAX_EARLIER} earlier measurements")
         for pattern in self.network:
             check_pattern(pattern)
+        for name in self.readable:
+            check_secret_name(name, readable=True)
 
     @classmethod
     def decode(cls, keys: dict[str, Any]) -> Self:
         earlier = split(keys.get("earlier", b""), 2 * DIGEST, "function")
         fields: dict[str, Any] = {**keys, "network": tuple(keys["network"]), "earlier": earlier}
+        # Split as the monitor splits it.
+        fields["readable"] = tuple(filter(None, keys.get("readable", "").split(" ")))
         return cls(**fields)
+
+    @property
+    def rights(self) -> dict[str, Any]:
+        """As a record has them."""
+        return {
+            "network": list(self.network),
+            "storage": self.storage,
+            "keep_state": self.keep_state,
+            "secrets": self.secrets,
+            "readable": "".join(f"{name} " for name in self.readable),
+        }
 
     @property
     def stage(self) -> Stage:
@@ -95,7 +113,7 @@ class Rule:
 
     @property
     def network_size(self) -> int:
-        return sum(len(pattern) + 1 for pattern in self.network)
+        return sum(len(pattern) + 1 for pattern in (*self.network, *self.readable))
 
     def covers(self, other: Self) -> bool:
         """Whether `other` is the same code, with no right that this lacks. Limits do not count."""
@@ -105,6 +123,7 @@ class Rule:
             and other.storage <= self.storage
             and other.keep_state <= self.keep_state
             and other.secrets <= self.secrets
+            and set(other.readable) <= set(self.readable)
             and set(other.network) <= set(self.network)
         )
 
@@ -188,7 +207,10 @@ class Policy:
         if len(self.functions) != len(self.rules):
             raise WalletError("two functions have the same name")
         if sum(rule.network_size for rule in self.rules) > MAX_NETWORK:
-            raise WalletError(f"the network patterns of all functions exceed {MAX_NETWORK} bytes")
+            raise WalletError(
+                "the network patterns of all functions, with the names of their readable secrets, "
+                f"exceed {MAX_NETWORK} bytes"
+            )
         check_chains(self.chains, {rule.name: rule.keep_state for rule in self.rules})
         self._check_secrets()
 
@@ -231,7 +253,7 @@ class Policy:
             **asdict(self.access),
             **asdict(self.limits),
             functions=[
-                asdict(rule) | {"network": list(rule.network), "earlier": b"".join(rule.earlier)}
+                asdict(rule) | rule.rights | {"earlier": b"".join(rule.earlier)}
                 for rule in self.rules
             ],
             chains=[

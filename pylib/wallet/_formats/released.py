@@ -1,7 +1,9 @@
 """Version 1 of the records that users hold in files. They are read, and never written or sent."""
 
-from wallet._formats.messages import CHAIN, LIMITS, RIGHTS, STAGE
-from wallet._formats.records import DIGEST, NONCE, PUBLIC_KEY, Record
+from wallet._formats.messages import CHAIN, LIMITS, STAGE
+from wallet._formats.records import DIGEST, NONCE, PUBLIC_KEY, Record, Shape
+
+_RIGHTS: dict[str, Shape] = {"network": [str], "storage": bool, "keep_state": bool, "secrets": bool}
 
 POLICY_1 = Record(
     "policy",
@@ -11,7 +13,7 @@ POLICY_1 = Record(
     authority=bytes,
     memory=int,
     requests=int,
-    functions=[{**STAGE, "entry": bool, **LIMITS, **RIGHTS}],
+    functions=[{**STAGE, "entry": bool, **LIMITS, **_RIGHTS}],
     chains=[CHAIN],
 )
 APP_1 = Record(
@@ -20,7 +22,7 @@ APP_1 = Record(
     monitors=[DIGEST],
     product=str,
     min_tcb={"bootloader": int, "tee": int, "snp": int, "microcode": int, "fmc": int},
-    retired=[{**STAGE, "entry": bool, **RIGHTS}],
+    retired=[{**STAGE, "entry": bool, **_RIGHTS}],
     retired_chains=[DIGEST],
 )
 EVIDENCE_1 = Record(

@@ -13,6 +13,7 @@ from wallet._formats.chain import Chain
 from wallet._formats.messages import IO_FUNCTION
 from wallet._formats.policy import Access, AppLimits, Policy, Rule
 from wallet._provider import io_function, provisioning
+from wallet._provider.roster import READABLE
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Contents:
             built.chains,
             built.limits,
             built.access,
-            built.io.zygote.measurement if built.io else None,
+            built.io.measurement if built.io else None,
             {each.name: each.secrets for each in functions if each.secrets is not None},
             {each.measurement: each.archive for each in functions}.__getitem__,
             {each.measurement: each.image for each in built.zygotes}.__getitem__,
@@ -45,7 +46,10 @@ class Contents:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        return tuple(sorted({name for names in self.grants.values() for name in names}))
+        """As a roster names them."""
+        by_handle = {name for names in self.grants.values() for name in names}
+        read = {name + READABLE for rule in self.rules for name in rule.readable}
+        return tuple(sorted(by_handle | read))
 
     def policy(
         self,
@@ -90,18 +94,16 @@ def check_placeable(contents: Contents, only: Collection[str] | None) -> None:
 
 def secret_values(built: BuiltApp) -> dict[str, dict[str, Any]]:
     """As a roster has them. `built` has read its values."""
-    if built.io is None:
-        return {}
-    assert built.io.values is not None
-    return {
-        secret.name: {
-            "value": built.io.values[secret.name],
-            "hosts": list(secret.hosts),
-            "operations": list(secret.operations),
-            "headers": list(secret.headers),
-        }
-        for secret in built.io.secrets
-    }
+    values, listed = built.secrets.values, dict[str, dict[str, Any]]()
+    for secret in built.secrets.declared:
+        assert values is not None
+        entry: dict[str, Any] = {"value": values[secret.name]}
+        if secret.readable:
+            listed[secret.name + READABLE] = entry
+        else:
+            uses = {key: list(getattr(secret, key)) for key in ("hosts", "operations", "headers")}
+            listed[secret.name] = entry | uses
+    return listed
 
 
 def _rule(function: BuiltFunction) -> Rule:
@@ -120,4 +122,5 @@ def _rule(function: BuiltFunction) -> Rule:
         processes=function.processes,
         keep_state=function.keep_state,
         secrets=function.secrets is not None,
+        readable=function.readable,
     )

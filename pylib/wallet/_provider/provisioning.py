@@ -29,12 +29,25 @@ def bundle(app: bytes, app_key: crypto.PrivateKey, rule: Rule, archive: bytes) -
 
 
 def provision(
-    monitor: Attested, version: int, policy: Policy, app_key: crypto.PrivateKey, log_key: bytes
+    monitor: Attested,
+    version: int,
+    policy: Policy,
+    app_key: crypto.PrivateKey,
+    log_key: bytes,
+    readable: bytes = b"",
 ) -> bytes:
-    """The record that stages `policy` on `monitor` and no other, for the roster `version`."""
+    """The record that stages `policy` on `monitor` and no other, for the roster `version`.
+
+    Its trials read the table `readable`.
+    """
     wrapped = crypto.wrap(monitor.sealing_key, policy.digest, crypto.private_bytes(app_key))
     return PROVISION.encode(
-        monitor=monitor.id, version=version, policy=policy.record, key=wrapped, log_key=log_key
+        monitor=monitor.id,
+        version=version,
+        policy=policy.record,
+        key=wrapped,
+        log_key=log_key,
+        readable=readable,
     )
 
 

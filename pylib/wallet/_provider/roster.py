@@ -11,11 +11,15 @@ from wallet._formats import crypto
 from wallet._formats.messages import ID, ROSTER, ROSTER_KEYS
 from wallet._formats.policy import Access
 from wallet._formats.records import DIGEST, NONCE, split
+from wallet._provider import readable
 from wallet._provider.io_function import handle
 from wallet._provider.provisioning import app_secret
 
 MAX_REVOKED = 4096
 MAX_SECRET_BYTES = 128 << 10
+# It follows the name of a readable secret, so that a release which reads a secret never gets a
+# value that was meant for the handle of the same name.
+READABLE = " (readable)"
 _WHAT = "roster"
 
 
@@ -42,6 +46,15 @@ class Lineup:
             raise WalletError(
                 f"the secrets of an app's releases take at most {MAX_SECRET_BYTES >> 10} KiB in all"
             )
+
+    def table(self, app_key: crypto.PrivateKey) -> bytes:
+        """Of its readable secrets."""
+        values = {
+            name.removesuffix(READABLE): secret["value"]
+            for name, secret in self.secrets.items()
+            if name.endswith(READABLE)
+        }
+        return readable.seal(values, app_key)
 
     def only(self, releases: Collection[Listed], values: dict[str, Any] | None = None) -> "Lineup":
         """With these releases, and only the secrets that they use. `values` replace old ones."""
@@ -87,6 +100,8 @@ class Roster:
         secrets = {secret.pop("name"): secret for secret in json.loads(keys["secrets"])}
         for secret in secrets.values():
             del secret["handle"]
+        for name, value in readable.unseal(self._keys["readable"], app_key).items():
+            secrets[name + READABLE] = {"value": value}
         return Lineup(tuple(releases), secrets), notes["changed"]
 
 
@@ -113,6 +128,7 @@ def encode(
         secrets = [
             {"name": name, "handle": handle(app_key, name), **secret}
             for name, secret in lineup.secrets.items()
+            if not name.endswith(READABLE)
         ]
         keys = ROSTER_KEYS.encode(
             notes=json.dumps({"changed": changed, "releases": notes}).encode(),
@@ -126,6 +142,7 @@ def encode(
         version=version,
         releases=b"".join(release.digest for release in lineup.releases),
         revoked=b"".join(sorted(revoked)),
+        readable=lineup.table(app_key),
         nonce=nonce,
         sealed=sealed,
     )

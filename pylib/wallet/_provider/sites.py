@@ -19,7 +19,7 @@ from wallet._formats.policy import Plan, Policy, Rule
 from wallet._formats.routing import bundle_id
 from wallet._provider import provisioning
 from wallet._provider.contents import Contents, placed
-from wallet._provider.keys import OWN_CALLER, Keys
+from wallet._provider.keys import OWN_CALLER, Keys, Standing
 from wallet._provider.known import Address
 from wallet._system.progress import note, note_logs, step, waiting
 
@@ -82,13 +82,13 @@ class Site:
         return provisioning.confirm(self.node.load_policy(message), self.monitor, message)
 
     def stage(
-        self, policy: Policy, contents: Contents, app_key: crypto.PrivateKey, version: int
+        self, policy: Policy, contents: Contents, standing: Standing, version: int
     ) -> list[Rule]:
         """Sends what the node lacks of a release. Gives the functions that were new to it."""
-        keys, rules = self._keys, placed(policy, self.only)
+        keys, rules, app_key = self._keys, placed(policy, self.only), standing.app_key
         if policy.digest not in self.serving:
-            log_key = crypto.public_bytes(keys.log_key)
-            record = provisioning.provision(self.monitor, version, policy, app_key, log_key)
+            log_key, table = crypto.public_bytes(keys.log_key), standing.lineup.table(app_key)
+            record = provisioning.provision(self.monitor, version, policy, app_key, log_key, table)
             self.order(crypto.sign(keys.signer, record))
         for zygote in dict.fromkeys(rule.zygote for rule in rules):
             with waiting(f"sending a zygote to {self.name}"):

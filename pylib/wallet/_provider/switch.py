@@ -166,7 +166,7 @@ class Switch:
         return policy, replace(base, lineup=lineup, platform=platform, withdrawn=False)
 
     def _stage(self, site: Site, policy: Policy, after: Standing, version: int) -> None:
-        new = site.stage(policy, self._wish.contents, after.app_key, version)
+        new = site.stage(policy, self._wish.contents, after, version)
         if self._wish.check_imports:
             serving = (self._policy(digest) for digest in site.serving)
             same = [each for each in serving if each and each.limits == policy.limits]
@@ -174,7 +174,7 @@ class Switch:
             site.try_imports(
                 policy, [r for r in rules if r in new or all(r not in each.rules for each in same)]
             )
-        self._restage(site, after.lineup.releases[1:], after.app_key, version)
+        self._restage(site, after.lineup.releases[1:], after, version)
 
     def _policy(self, digest: bytes) -> Policy | None:
         kept = self._estate.history.find(digest)
@@ -182,13 +182,13 @@ class Switch:
         return kept[0] if kept else next(filed, None)
 
     def _restage(
-        self, site: Site, releases: Sequence[Listed], app_key: crypto.PrivateKey, version: int
+        self, site: Site, releases: Sequence[Listed], standing: Standing, version: int
     ) -> None:
         """Gives a node the earlier releases that it lacks. That they are missing stops nothing."""
         for release in releases:
             try:
                 if kept := self._estate.history.find(release.digest):
-                    site.stage(*kept, app_key, version)
+                    site.stage(*kept, standing, version)
                 elif release.digest not in site.serving:
                     raise WalletError("its files are on the machine that deployed it")
             except WalletError as error:
@@ -236,7 +236,7 @@ class Switch:
         for site in switched:
             try:
                 site.survey()
-                self._restage(site, before.lineup.releases, before.app_key, version)
+                self._restage(site, before.lineup.releases, before, version)
                 site.serving = list(site.order(roster))
             except WalletError as error:
                 note_failure(f"{site.name} may have switched, so deploy again", error)

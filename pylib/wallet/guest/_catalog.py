@@ -51,7 +51,7 @@ class Catalog:
         else:
             ready = {d: r for d, r in app.staged.items() if r.staged_for <= order.version}
             held = ready | app.serving
-            app.serving = {digest: held[digest] for digest in order.releases if digest in held}
+            app.serving = {d: held[d].reading(order.values) for d in order.releases if d in held}
             app.staged = {d: r for d, r in app.staged.items() if d not in ready}
             app.roster = message
         return self._settle(order.app)

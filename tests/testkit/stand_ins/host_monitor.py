@@ -334,7 +334,8 @@ class Tenant:
         monitor = monitor or appraiser(node, self.platform).attest()
         version = self.issued + 1 if version is None else version
         log_key = crypto.public_bytes(self.log_key)
-        record = provisioning.provision(monitor, version, self.policy, self.key, log_key)
+        table = roster.Lineup((), self.secrets).table(self.key)
+        record = provisioning.provision(monitor, version, self.policy, self.key, log_key, table)
         return crypto.sign(self.signer, record)
 
     def roster(self, policies=None, version=None):

@@ -232,7 +232,12 @@ def test_a_guest_can_read_the_chains_of_a_provision(host, tenant):
     policy = cbor2.loads(tenant.policy.record)
     del policy["functions"][1:]
     record = messages.PROVISION.encode(
-        monitor=bytes(48), version=1, policy=cbor2.dumps(policy), key=b"", log_key=bytes(97)
+        monitor=bytes(48),
+        version=1,
+        policy=cbor2.dumps(policy),
+        key=b"",
+        log_key=bytes(97),
+        readable=b"",
     )
     with pytest.raises(VerificationError, match="a function that the policy does not have"):
         outlines.outline(crypto.sign(tenant.signer, record))

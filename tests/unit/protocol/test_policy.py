@@ -31,6 +31,7 @@ def signed_provision(host, signer, policy, key, info=None):
         policy=policy,
         key=wrapped,
         log_key=crypto.public_bytes(signer),
+        readable=b"",
     )
     return crypto.sign(signer, record)
 

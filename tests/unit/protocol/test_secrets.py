@@ -14,7 +14,7 @@ from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, Tenant, chip, rule
 from testkit.stand_ins.sender import Sender
 from wallet import Client, Provider, Secret, VerificationError, WalletError
 from wallet._artifacts import prebuilt
-from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Zygote
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Secrets, Zygote
 from wallet._attestation import Tcb
 from wallet._build import firmware, io_trustlet, project
 from wallet._cli import calls, json_values
@@ -55,8 +55,9 @@ def folder(tmp_path, monkeypatch, zygote):
             )
             for each in app.functions
         }
-        io = BuiltIo(zygote, path, app.secrets)
-        return BuiltApp(functions, (MONITOR,), Tcb(), None, io=io)
+        return BuiltApp(
+            functions, (MONITOR,), Tcb(), None, io=zygote, secrets=Secrets(app.secrets, path)
+        )
 
     monkeypatch.setattr(builder, "build", build)
     monkeypatch.setenv("API_KEY", VALUE)
@@ -202,7 +203,7 @@ def test_a_file_gives_the_same_value_however_it_was_saved(host, provider, folder
         (b"export SIGNER=a signing key", "the value alone"),
         (b"signing", "8 to 16384 bytes"),
         (b"signing" * 3000, "8 to 16384 bytes"),
-        (ECHO.strip().splitlines()[0].encode(), "a file of pay holds the value"),
+        (ECHO.strip().splitlines()[0].encode(), "a file or the `env` of pay holds the value"),
     ],
 )
 def test_a_bad_value_stops_a_deployment_before_it_starts(host, provider, folder, saved, cause):
@@ -228,7 +229,9 @@ def test_a_key_is_found_in_source_code_that_escapes_it(host, provider, folder):
         for kind, lines in (("PRIVATE KEY", "ABC"), ("CERTIFICATE", "DEFGHIJ"))
     )
     write(folder, {"signer.txt": key + certificate, "function.py": f"KEY = {key!r}\n{ECHO}"})
-    with pytest.raises(WalletError, match="a file of pay holds the value of the secret SIGNER"):
+    with pytest.raises(
+        WalletError, match="a file or the `env` of pay holds the value of the secret SIGNER"
+    ):
         provider.deploy(host)
     write(folder, {"function.py": f"PUBLIC = {certificate!r}\n{ECHO}"})
     assert "pay" in provider.deploy(host).functions
@@ -253,7 +256,7 @@ def test_a_prebuilt_app_has_the_declarations_and_no_value(provider, folder, monk
     monkeypatch.setattr(Zygote, "of", lambda image: Zygote(image, ZYGOTE))
     prebuilt.save(built, tmp_path / "out")
     loaded = prebuilt.load(tmp_path / "out")
-    assert (loaded.io.secrets, loaded.io.values) == (built.io.secrets, None)
+    assert (loaded.secrets.declared, loaded.secrets.values) == (built.secrets.declared, None)
     assert [each.secrets for each in loaded.functions.values()] == [("API_KEY", "SIGNER"), None]
     assert not any(VALUE.encode() in file.read_bytes() for file in (tmp_path / "out").iterdir())
 

@@ -106,7 +106,7 @@ def test_a_prebuilt_app_is_whole(old):
     assert (list(score.network), score.storage, score.secrets) == (NETWORK, True, ("API_KEY",))
     assert (greet.entry, greet.secrets, kept.keep_state, kept.secrets) == (False, None, True, ())
     assert read_archive(score.archive)["function.py"][1] == ECHO.encode()
-    assert (steps(app), app.io.secrets) == (STEPS, (SECRET,))
+    assert (steps(app), app.secrets.declared) == (STEPS, (SECRET,))
     assert (app.limits.memory, app.limits.requests) == (2 << 30, 8)
     platform = app.platform
     assert (platform.monitors, platform.min_tcb) == ((MONITOR,), Tcb(snp=22, microcode=72))

@@ -58,13 +58,13 @@ def test_only_the_zygotes_and_the_firmware_change(old, tmp_path, name):
     monitor = firmware_measurement(firmware.locate().igvm.read_bytes())
     assert f"accepts only this machine's firmware, {monitor.hex()}, in place of abab" in said
     assert ("another app" in said) == (digests(old) == before) == (new != old)
-    libos = files_of(app.io.zygote)[image.LIBOS_PAGES]
+    libos = files_of(app.io)[image.LIBOS_PAGES]
     for name, function in app.functions.items():
         assert function == replace(was.functions[name], zygote=function.zygote)
         assert libos != contents[name][image.LIBOS_PAGES]
         assert files_of(function.zygote) == contents[name] | {image.LIBOS_PAGES: libos}
     assert app.functions.keys() == was.functions.keys()
-    assert app.io.secrets == was.io.secrets
+    assert app.secrets.declared == was.secrets.declared != ()
     assert app == replace(was, functions=app.functions, io=app.io, monitors=(monitor,))
     assert set(new.glob("*.zygote")) == {each.image for each in app.zygotes}
 
@@ -120,8 +120,8 @@ def test_every_kind_of_member_stays(old, tmp_path):
 def test_the_io_trustlet_is_todays_with_the_same_roots(old, tmp_path):
     was = outdated(old)
     tree = {"wallet-io": File(b"earlier", True), "etc/wallet/roots.pem": File(b"the app's roots")}
-    app = migration.migrate(replace(was, io=replace(was.io, zygote=zygote_of(tree, tmp_path))), old)
-    assert app.io.zygote.measurement == io_trustlet.zygote(b"the app's roots").measurement
+    app = migration.migrate(replace(was, io=zygote_of(tree, tmp_path)), old)
+    assert app.io.measurement == io_trustlet.zygote(b"the app's roots").measurement
 
 
 @pytest.mark.parametrize("command", ["deploy --node absent", "run --name absent", "build"])

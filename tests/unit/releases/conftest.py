@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from testkit.stand_ins.host_monitor import MONITOR, ZYGOTE, HostMonitor, chip
 from wallet import Client, Provider, Unavailable
-from wallet._artifacts.built import BuiltApp, BuiltFunction, BuiltIo, Declared, Zygote
+from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared, Secrets, Zygote
 from wallet._attestation import Tcb
 from wallet._cli import main
 from wallet._fleet.targets import Target
@@ -49,15 +49,19 @@ def service(tmp_path, monkeypatch, nodes):
     def build(path, lock=False):
         settings = tomllib.loads((path / "wallet.toml").read_text())
         tcb, secret = Tcb(snp=settings.pop("snp", 0)), settings.pop("secret", None)
-        declared = (Declared("KEY", "KEY", None, ("a.example:443",), ("header",), ()),)
+        reads = settings.pop("readable", False)
+        declared = (Declared("KEY", "KEY", None, ("a.example:443",), ("header",), (), reads),)
+        rights = {"readable": ("KEY",)} if reads else {"secrets": secret and ("KEY",)}
         functions = {
-            name: BuiltFunction(
-                name, zygote, code, True, 1 << 20, 1.5, 100, 200, secrets=secret and ("KEY",)
-            )
+            name: BuiltFunction(name, zygote, code, True, 1 << 20, 1.5, 100, 200, **rights)
             for name, code in (("f", (path / "f.py").read_bytes()), ("g", b"the same"))
         }
-        io = secret and BuiltIo(zygote, path, declared, {"KEY": secret})
-        return BuiltApp(functions, (MONITOR,), tcb, None, io=io, access=Access(**settings))
+        io = (
+            {"io": None if reads else zygote, "secrets": Secrets(declared, path, {"KEY": secret})}
+            if secret
+            else {}
+        )
+        return BuiltApp(functions, (MONITOR,), tcb, None, **io, access=Access(**settings))
 
     def write(code, settings=""):
         (folder / "f.py").write_text(code)

@@ -51,9 +51,10 @@ impl<G: Guest> Server<G> {
         match (kind, self.connections.get_mut(&socket)) {
             (Kind::Secrets, _) => Ok((0, operations::answer(data, vault))),
             (Kind::Poll, _) => self.poll(data, Duration::from_nanos(argument)),
-            (Kind::StorageKey | Kind::StateKey | Kind::Handles | Kind::Serve, _) => {
-                Err(Errno::INVALID)
-            }
+            (
+                Kind::StorageKey | Kind::StateKey | Kind::Handles | Kind::Readable | Kind::Serve,
+                _,
+            ) => Err(Errno::INVALID),
             // A number stands for one connection, with one destination, until it is closed.
             (Kind::ConnectTcp | Kind::ConnectUdp | Kind::ConnectStorage, Some(_)) => {
                 Err(Errno::INVALID)

@@ -16,6 +16,7 @@ from typing import Any
 from _wallet import (
     api,
     entropy,
+    environment,
     exchange,
     failures,
     forking,
@@ -46,7 +47,7 @@ def main(root: str = "") -> None:
     parent = os.getppid()
     exchange.connect(f"{root}/dev/wallet")
     device = os.open(f"{root}/dev/wallet/snapshot", os.O_RDWR)
-    plan = Plan(f"{root}/dev/wallet/restarted")
+    plan = Plan(f"{root}/dev/wallet")
     provide_wallet()
     # `multiprocessing` runs the module of this name in each interpreter that it starts.
     sys.modules["__main__"].__spec__ = ModuleSpec("_wallet.spawned", None)
@@ -57,6 +58,8 @@ def main(root: str = "") -> None:
     entropy.install()
     forking.install()
     watch.start(device, f"{root}/function")
+    if preloaded and not plan.has_variables:
+        environment.note_lookups()
     _preload(preloaded)
     _rehearse(parent)
     _grow_heap()
@@ -73,7 +76,8 @@ def main(root: str = "") -> None:
 
     # When the request began, if it has had work to do ahead of the handler.
     began = None
-    if is_unfinished:
+    if is_unfinished and not plan.reached:
+        is_unfinished = False
         os.write(device, b"s")
         began = time.monotonic()
         renewal.run(renewals)
@@ -84,10 +88,14 @@ def main(root: str = "") -> None:
         request = exchange.receive()
         if renewals:
             renewal.run(renewals)
-        if isinstance(function, str):
-            exchange.end(exchange.failure(failures.IMPORT_FAILED, function))
-        elif request == exchange.TRIAL:
+        if is_unfinished and request != exchange.TRIAL:
+            began = time.monotonic()
+            start.finish()
+            function, is_unfinished = start.function, False
+        if request == exchange.TRIAL and (is_unfinished or not isinstance(function, str)):
             exchange.end(exchange.answer_with({"notices": [*plan.notices.values()]}))
+        elif isinstance(function, str):
+            exchange.end(exchange.failure(failures.IMPORT_FAILED, function))
         else:
             _serve(function, request, parent, bool(hooks._after), began)
         # Only a function that keeps its state gets here, and then with its next request.

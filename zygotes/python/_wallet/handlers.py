@@ -109,8 +109,6 @@ def _describe(text: bytes) -> dict[str, Any]:
     description: dict[str, Any] = _decode(text.decode())[0]
     if description["version"] != 1:
         raise Failure(f"this zygote cannot run a function of version {description['version']}")
-    if "secrets" in description:
-        importer.standard("_wallet.handles").install(description["secrets"])
     return description
 
 

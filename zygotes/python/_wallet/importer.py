@@ -188,6 +188,12 @@ def read(path: str) -> bytes:
         os.close(file)
 
 
+def read_made(path: str) -> bytes:
+    """Those of a file that the LibOS makes when it is opened, and that so has no size."""
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
 def hide_namesakes(folder: str) -> None:
     """What the zygote happens to have preloaded must not hide a module of the function."""
     for file in os.listdir(folder):

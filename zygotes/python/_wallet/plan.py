@@ -6,25 +6,37 @@ there are any has the LibOS start it again with a plan that leaves their parts o
 
 import json
 import os
+from collections.abc import Sequence
 from typing import NoReturn
 
+from _wallet import importer
 from _wallet.watch import Site
 
 # What follows the preload, in order. Once a step is left to each request, so are the later ones.
 STEPS = ("the import", "the warm-up", "the hooks before the snapshot")
 _MAX_NOTICES = 20
+_REACHED = (
+    "the import connects to {}, and no snapshot may hold a connection or what came over one. So "
+    "each request repeats the import, which a deploy cannot check, and there is no warm-up. To "
+    "spare that time, connect in the handler or in a hook after the restore"
+)
 
 
 class Plan:
     """Which modules are not to be preloaded, how many `STEPS` go into the snapshot, and why."""
 
-    def __init__(self, note: str) -> None:
+    def __init__(self, devices: str) -> None:
+        self.has_variables = False
         self.unloaded: list[str] = []
         self.steps = len(STEPS)
         # By the place that they blame.
         self.notices: dict[str, str] = {}
-        with open(note, "rb", buffering=0) as file:
-            vars(self).update(json.loads(file.readall() or b"{}"))
+        vars(self).update(json.loads(importer.read_made(f"{devices}/restarted") or b"{}"))
+        # What the last start has tried to connect to. Only a request may do that.
+        self.reached = importer.read_made(f"{devices}/reached").decode()
+        if self.reached:
+            self.steps = 0
+            self.notices = {"": _REACHED.format(self.reached)}
 
     def leave_out(self, faults: list[tuple[Site, str]], preloaded: list[str]) -> bool:
         """Drop each part that has one of the `faults`. Says whether there was any left to drop."""
@@ -43,8 +55,9 @@ class Plan:
                 self.notices[site.place] = _notice(site, deed, outcome)
         return (len(self.unloaded), self.steps) != before
 
-    def restart(self, device: int) -> NoReturn:
-        os.write(device, b"r" + json.dumps(vars(self)).encode())
+    def restart(self, device: int, variables: Sequence[str] = ()) -> NoReturn:
+        """`variables`, each as NAME=value, hold for all later starts."""
+        os.write(device, "\0".join([f"r{json.dumps(vars(self))}", *variables]).encode())
         raise AssertionError("the LibOS has not ended this process")
 
 

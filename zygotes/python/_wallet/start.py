@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from _wallet import entropy, failures, handlers, importer, renewal, watch
+from _wallet import entropy, environment, failures, handlers, importer, renewal, watch
 from _wallet.api import hooks
 from _wallet.handlers import Function
 from _wallet.plan import STEPS, Plan
@@ -23,6 +23,11 @@ class Start:
         """Take the plan's steps, and give what each copy must renew. Or start again with fewer."""
         try:
             self._description = handlers.describe(self._folder)
+            if not self._plan.has_variables and (late := environment.install(self._description)):
+                self._plan.has_variables = True
+                self._plan.restart(device, late)
+            if "secrets" in self._description:
+                importer.standard("_wallet.handles").install(self._description["secrets"])
             self._take(range(self._plan.steps))
             renewals = renewal.prepare(device)
         except BaseException as error:
@@ -55,7 +60,8 @@ class Start:
             if isinstance(self.function, str):
                 self._import()
             elif step == 1:
-                self._warm_up(self.function)
+                if not self._plan.reached:
+                    self._warm_up(self.function)
             else:
                 hooks._run_before()
 

@@ -51,6 +51,7 @@ pub struct App {
     pub trial: Caller,
     /// What the next roster has.
     pub secrets: RefCell<Vec<u8>>,
+    pub readable: RefCell<Vec<u8>>,
     pub revoked: RefCell<Vec<[u8; 16]>>,
     current: RefCell<Option<Release>>,
     rosters: Cell<u64>,
@@ -64,6 +65,7 @@ impl App {
             caller: Caller::certified(&tenant, "a-caller", &[], false),
             trial: Caller::certified(&tenant, "the-provider", &[], true),
             secrets: RefCell::new(SECRETS.into()),
+            readable: RefCell::default(),
             revoked: RefCell::default(),
             current: RefCell::default(),
             rosters: Cell::default(),
@@ -104,6 +106,7 @@ impl Machine {
             releases: releases.iter().map(|release| release.digest).collect(),
             revoked: app.revoked.borrow().clone(),
             secrets: app.secrets.borrow().clone(),
+            readable: app.readable.borrow().clone(),
         });
         self.call(Op::LoadPolicy, 0, &roster)
     }

@@ -113,6 +113,7 @@ fn the_largest_policy_takes_little_more_than_its_length() {
         fields.extend(sizes.map(|key| (key, Number(1))));
         fields.push(("network", List(vec![])));
         fields.extend(["storage", "keep_state", "secrets"].map(|key| (key, Flag(false))));
+        fields.push(("readable", Text("")));
         fields.push(("earlier", Bytes(&[0; 4 * 96])));
         Map(fields)
     };

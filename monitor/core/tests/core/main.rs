@@ -6,6 +6,7 @@ mod heap;
 mod hostile;
 mod life;
 mod machine;
+mod readable;
 mod relay;
 mod releases;
 mod secrets;

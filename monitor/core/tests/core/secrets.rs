@@ -184,6 +184,8 @@ fn an_import_gets_its_handles_and_nothing_else() {
                 let key = derive(&machine.app.tenant.secret(), &hash(&[]), b"handle key");
                 expect_answer(&machine, [&[0; 8][..], &key, AUTHORITY].concat());
             }
+            // That a request would get it, but no key.
+            Kind::StorageKey => expect_answer(&machine, vec![0; 8]),
             _ => expect_forbidden(&machine),
         }
         machine.call(Op::Run, function, &[]).expect(Status::Sleep);

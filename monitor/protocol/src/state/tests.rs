@@ -43,6 +43,7 @@ fn release(number: usize, version: u64) -> Arc<Release> {
         storage: true,
         keep_state: false,
         secrets: false,
+        readable: "".into(),
         entry: true,
         earlier: Vec::new(),
     };
@@ -83,17 +84,18 @@ fn release(number: usize, version: u64) -> Arc<Release> {
 fn stage(state: &mut State, number: usize, version: u64) -> Result<(), Error> {
     let release = release(number, version);
     let journal = Journal::new(&id(number), &release.key.public(), &mut Ones)?;
-    state.stage(version, release, journal)
+    state.stage(version, (release, Default::default()), journal)
 }
 
 /// Takes a roster of the releases with these versions.
 fn switch(state: &mut State, number: usize, version: u64, releases: &[u64]) -> Result<(), Error> {
     let digests = Vec::from_iter(releases.iter().flat_map(|&it| id::<48>(it as usize)));
-    let record = Writer::new("wallet/roster/1", 6)
+    let record = Writer::new("wallet/roster/1", 7)
         .bytes("signer", &[0; 97])
         .number("version", version)
         .bytes("releases", &digests)
         .bytes("revoked", &[])
+        .bytes("readable", &[])
         .bytes("nonce", &[0; 32])
         .bytes("sealed", &[])
         .finish();

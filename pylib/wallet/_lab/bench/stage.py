@@ -95,9 +95,7 @@ class Stage:
         deployed = self._cleanup.enter_context(trial.deployed(built, self._node, keeper))
         deployed.hand_over(folder / "wallet.app")
         zygotes = {name: function.zygote for name, function in built.functions.items()}
-        for name, zygote in (
-            zygotes | ({IO_FUNCTION: built.io.zygote} if built.io else {})
-        ).items():
+        for name, zygote in (zygotes | ({IO_FUNCTION: built.io} if built.io else {})).items():
             image = f"images/{zygote.measurement.hex()}"
             if not (self._folder / image).exists():
                 os.link(zygote.image, self._folder / image)

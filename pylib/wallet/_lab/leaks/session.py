@@ -59,7 +59,7 @@ def trace(source: Source, lock: Lock, events: Sequence[Any], timeout: float) -> 
         command = python.command("-uc", _START, scratch / "job", Path(__file__).parent, *libraries)
         try:
             limit = _START_SECONDS + (1 + len(events)) * timeout
-            status = _run(command, scratch, log, limit, source.settings.secrets)
+            status = _run(command, scratch, log, limit, source)
         finally:
             # A line that was cut short has no end.
             records = [json.loads(line) for line in journal.read_text().split("\n")[:-1]]
@@ -89,6 +89,7 @@ def _copy(source: Source, folder: Path, timeout: float) -> None:
     """Lay out what `wallet run` would pack. The handler may write to this copy."""
     description = {"version": 1, "handler": source.handler, "name": source.name}
     description |= {"memory": source.settings.memory, "timeout": timeout}
+    description["arn"] = source.environment["arn"]
     description["warmup"] = [] if source.settings.warmup is None else [source.settings.warmup]
     try:
         (folder / ".wallet").mkdir(parents=True)
@@ -101,10 +102,12 @@ def _copy(source: Source, folder: Path, timeout: float) -> None:
 
 
 def _run(
-    command: Sequence[str | Path], scratch: Path, log: Path, limit: float, secrets: Sequence[str]
+    command: Sequence[str | Path], scratch: Path, log: Path, limit: float, source: Source
 ) -> int:
     # As in a trustlet, it gets none of the user's variables, which may hold credentials.
     environment = {"PATH": os.defpath, "HOME": str(scratch / "tmp"), "TMPDIR": str(scratch / "tmp")}
+    environment |= source.environment["env"] | {"LAMBDA_TASK_ROOT": str(scratch / "function")}
+    secrets = (*source.settings.secrets, *source.readable)
     environment |= {name: f"wallet-secret-{os.urandom(16).hex()}" for name in secrets}
     with log.open("wb") as output:
         child = subprocess.Popen(
