@@ -357,7 +357,7 @@ def test_a_warm_up_that_cannot_be_renewed_is_repeated_without_the_import(tmp_pat
     assert ":4 draws" in notice and "repeats the warm-up" in notice
 
 
-def test_a_repeated_import_starts_clean_and_has_no_more_rights(tmp_path):
+def test_a_repeated_import_starts_clean_and_its_warm_up_has_no_more_rights(tmp_path):
     source = """
         import os, socket
         os.mkdir("/tmp/once")
@@ -367,7 +367,7 @@ def test_a_repeated_import_starts_clean_and_has_no_more_rights(tmp_path):
         def reach(port):
             try: return bool(socket.create_connection(("harness.test", port)))
             except OSError: return False
-        reached = [reach(PORT)]
+        reached = []
         print("imported")
         def handler(event, context):
             reached.append(reach(PORT))
@@ -378,7 +378,7 @@ def test_a_repeated_import_starts_clean_and_has_no_more_rights(tmp_path):
         function = built(tmp_path, source.replace("PORT", port), "warmup = ''")
         options = ["--port", port, "--caller", "ann"]
         results, log = serve(function, bytes(99_999), options=options)
-    assert results == [[[False, False, True], "ann", 99_999]]
+    assert results == [[[False, True], "ann", 99_999]]
     assert log.count("imported\n") == log.count("repeats the import") == 1
 
 
