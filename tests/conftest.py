@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from testkit.functions import gramine
 from testkit.homes import own_home
 from wallet import Client, Provider, _node
 from wallet._build import runtimes
@@ -49,6 +50,13 @@ def node():
     with _node.booted(_node.Settings(network=network)) as running:
         _watched.append(running)
         yield running
+
+
+@pytest.fixture(scope="module", params=["wallet", "gramine"])
+def libos(request):
+    """What each function runs on that this process builds meanwhile."""
+    with gramine.building_on(request.param):
+        yield request.param
 
 
 @pytest.fixture(scope="module")

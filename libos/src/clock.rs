@@ -76,12 +76,17 @@ impl Clock {
     }
 
     pub fn unix(&self) -> u64 {
-        self.epoch.get().saturating_add(self.now())
+        self.unix_at(self.now())
     }
 
     /// The monotonic time at which the Unix time is `unix`.
     pub fn when(&self, unix: u64) -> u64 {
         unix.saturating_sub(self.epoch.get())
+    }
+
+    /// The Unix time at the monotonic time `when`.
+    pub fn unix_at(&self, when: u64) -> u64 {
+        self.epoch.get().saturating_add(when)
     }
 
     pub fn after(&self, nanoseconds: u64) -> u64 {

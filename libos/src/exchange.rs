@@ -68,6 +68,8 @@ pub struct Exchange {
     outbox: Extent,
     /// The part of the outbox that is in use.
     filled: RefCell<Option<Range<u64>>>,
+    /// The letter of the next write, if that has come ahead of it.
+    announced: Cell<Option<u8>>,
 }
 
 impl Exchange {
@@ -77,6 +79,7 @@ impl Exchange {
             unread: RefCell::default(),
             outbox: Extent::new(&kernel.holdings, OUTBOX_SIZE)?,
             filled: RefCell::default(),
+            announced: Cell::default(),
         })
     }
 
@@ -189,8 +192,16 @@ impl Stream for Exchange {
 
     fn write(&self, from: &mut dyn Source) -> Result<usize> {
         let (count, mut verb) = (from.left(), [0]);
-        from.take(&mut verb)?;
+        match self.announced.take() {
+            Some(letter) => verb[0] = letter,
+            None => _ = from.take(&mut verb)?,
+        }
         match verb[0] {
+            b'+' => {
+                from.take(&mut verb)?;
+                self.announced.set(Some(verb[0]));
+                return Ok(count);
+            }
             b'w' => return self.kernel.request.rehearse().map(|()| count),
             b'o' if self.filled.borrow().is_some() => return Err(EEXIST),
             b'o' => return self.fill(b'o', from).map(|()| count),

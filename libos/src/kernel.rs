@@ -7,6 +7,7 @@ use wallet_libos_pal::{Pal, cpu};
 use crate::clock::Clock;
 use crate::file::Terminals;
 use crate::fs::{self, Locks};
+use crate::gramine::Gramine;
 use crate::memory::Holdings;
 use crate::net::Network;
 use crate::prelude::*;
@@ -35,6 +36,7 @@ pub struct Kernel {
     pub processes: RefCell<BTreeMap<u32, Rc<Process>>>,
     pub first: Identity,
     pub snapshot: Snapshot,
+    pub gramine: Gramine,
     pub tmp: Rc<fs::Inode>,
     pub shm: Rc<fs::Inode>,
     pub locks: Locks,
@@ -58,6 +60,7 @@ impl Kernel {
             processes: RefCell::default(),
             first: Identity::default(),
             snapshot: Snapshot::default(),
+            gramine: Gramine::default(),
             tmp: fs::Inode::root(1, b"/tmp"),
             shm: fs::Inode::root(2, b"/dev/shm"),
             locks: Locks::default(),

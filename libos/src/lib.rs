@@ -15,6 +15,7 @@ mod errno;
 mod exchange;
 mod file;
 mod fs;
+mod gramine;
 mod kernel;
 mod memory;
 mod net;

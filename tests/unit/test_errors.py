@@ -5,8 +5,11 @@ import re
 import pytest
 import wallet
 from testkit.apps import write
+from testkit.functions.gramine import on_both, only_on
 from testkit.functions.host_harness import serve
 from wallet._provider.builder import build
+
+pytestmark = on_both
 
 PYTHON = """
 import os, wallet
@@ -65,7 +68,7 @@ both = pytest.mark.parametrize("runtime", ["python", "node"])
 
 
 @pytest.fixture(scope="module")
-def functions(tmp_path_factory):
+def functions(tmp_path_factory, libos):
     return build(write(tmp_path_factory.mktemp("app"), APP)).functions
 
 
@@ -134,6 +137,7 @@ def test_a_trial_calls_no_handler(functions, runtime):
         assert "private print" not in log
 
 
+@only_on("wallet")
 def test_a_unit_test_can_name_a_caller_and_catch_its_error(unprotected_wallet):
     def stage(event, context):
         return [*event, (context.caller, context.aws_request_id)]

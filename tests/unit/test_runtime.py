@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 from cbor2 import CBORTag
 from testkit.apps import write
+from testkit.functions.gramine import on_both, only_on
 from testkit.functions.host_harness import Inputs, serve
 from wallet._provider.builder import build
+
+pytestmark = on_both
 
 APP = Path(__file__).parents[1] / "runtime_app"
 SIZES = [0, 1, 400, 4095, 4096, 4097, 8192, 300_005]
@@ -19,7 +22,7 @@ both = pytest.mark.parametrize("runtime", ["python", "node"])
 
 
 @pytest.fixture(scope="module")
-def functions():
+def functions(libos):
     return build(APP).functions
 
 
@@ -99,16 +102,18 @@ def handler(view):
 """
 
 
-def test_a_lone_object_that_is_read_in_place_behaves_as_any_other(tmp_path):
+def test_a_lone_object_that_is_read_in_place_behaves_as_any_other(tmp_path, libos):
     function = built(tmp_path, {"function.py": LONE})
     events = [CBORTag(64, bytes([case]) + pattern(9000)) for case in range(6)]
-    assert serve(function, *events)[0] == [
+    results = serve(function, *events)[0]
+    assert results[:5] == [
         *events[:2],
         pattern(9000),
         CBORTag(64, bytes(2)),
         events[4].value,
-        [[-1, errno.EFAULT]] * 2,
     ]
+    # On Gramine its pages are moved into the process, as those of any other object are.
+    assert libos == "gramine" or results[5] == [[-1, errno.EFAULT]] * 2
 
 
 def test_kept_state_can_hold_on_to_a_lone_object(tmp_path):
@@ -223,6 +228,7 @@ def test_sealed_state_names_the_package_that_it_needs(functions):
     assert "needs `cryptography` in requirements.txt" in log
 
 
+@only_on("wallet")
 def test_multiprocessing_works_with_each_start_method(tmp_path):
     source = """
         import multiprocessing, wallet
@@ -237,6 +243,7 @@ def test_multiprocessing_works_with_each_start_method(tmp_path):
     assert serve(function, "fork", "spawn", "forkserver") == ([each] * 3, "")
 
 
+@only_on("wallet")
 def test_a_request_finds_room_in_the_heap_of_its_snapshot(functions):
     _, trace = serve(functions["python"], ["allocate", 4 << 20], options=["--trace"])
     request = trace.rpartition("\nread ")[2]
@@ -244,6 +251,7 @@ def test_a_request_finds_room_in_the_heap_of_its_snapshot(functions):
     assert not re.search("mmap|brk", request)
 
 
+@only_on("wallet")
 def test_an_import_and_a_request_stay_cheap_whatever_the_size_of_an_object(tmp_path):
     (tmp_path / "function.py").write_text("def handler(event): return event")
     [function] = build(tmp_path / "function.py").functions.values()

@@ -3,12 +3,15 @@
 import socket
 
 import pytest
+from testkit.functions.gramine import on_both, only_on
 from testkit.functions.host_harness import serve
 from testkit.functions.snapshots import REQUESTS, built, quick, run, sorted_out
 from wallet import WalletError
 
+pytestmark = on_both
 
-def test_each_request_is_a_new_process_that_still_answers_to_its_old_id(tmp_path):
+
+def test_each_request_is_a_new_process_that_still_answers_to_its_old_id(tmp_path, libos):
     source = """
         import fcntl, os, signal, threading
         at_import, seen = os.getpid(), []
@@ -24,10 +27,15 @@ def test_each_request_is_a_new_process_that_still_answers_to_its_old_id(tmp_path
                 os._exit(os.getppid() != own)
             assert os.waitpid(child, 0) == (child, 0) and len(seen) == 2
             assert int(os.readlink("/proc/self")) == threading.get_native_id() == own != at_import
-            assert int(open(f"/proc/{at_import}/stat").read().split()[0]) == own
-            return {"own": own, "child": child}
+            listed = int(open(f"/proc/{at_import}/stat").read().split()[0])
+            return {"own": own, "child": child, "listed": listed}
     """
-    assert sorted_out(quick(built(tmp_path, source)))[0] == {"own", "child"}
+    results = quick(built(tmp_path, source))
+    if libos == "gramine":
+        assert sorted_out(results)[0] == {"own"} and results[0]["listed"] == 1
+    else:
+        assert sorted_out(results)[0] == {"own", "child", "listed"}
+        assert all(each["listed"] == each["own"] for each in results)
 
 
 AT_FORK = """
@@ -221,6 +229,7 @@ def test_hooks_run_once_around_the_snapshot(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", ["wallet", "aws"])
+@only_on("wallet")
 def test_a_unit_test_runs_the_hooks_too(tmp_path, unprotected_wallet, kind):
     built(tmp_path, HOOKS[kind])
     for _ in range(2):
@@ -267,6 +276,10 @@ REPEATERS = {
     ),
     "pool": PYTHON.format("import random; pool = multiprocessing.Pool(1)", "pool.apply(eval, "
         "['__import__(\"random\").random()'])"),
+    "child": PYTHON.format(
+        "p = subprocess.Popen(['cat', '-', '/dev/urandom'], stdin=-1, stdout=-1)",
+        "p.stdin.close() or p.stdout.read(9)",
+    ),
     "node bytes": NODE.format("crypto.randomBytes(9)", "kept"),
     "node web": NODE.format("crypto.webcrypto.getRandomValues(Buffer.alloc(9))", "kept"),
     "node key": NODE.format("crypto.createECDH('prime256v1').generateKeys()", "kept"),
@@ -277,13 +290,15 @@ REPEATERS = {
 
 
 @pytest.mark.parametrize("kind", REPEATERS)
-def test_an_import_that_cannot_be_renewed_is_done_in_each_request(tmp_path, kind):
+def test_an_import_that_cannot_be_renewed_is_done_in_each_request(tmp_path, kind, libos):
+    if (kind, libos) == ("pool", "gramine"):
+        pytest.skip("Gramine has no multiprocessing.Lock")
     place = "index.js:3" if kind.startswith("node") else "function.py:3"
     results, [notice] = run(built(tmp_path, REPEATERS[kind]))
     assert sorted_out(results)[0] == {"value"}
     assert notice.startswith(place) and "so each request repeats the import" in notice
     assert f'add "{place}" to the function\'s `snapshot_safe`' in notice
-    assert ("running" in notice) == (kind in ("pool", "node child", "node worker"))
+    assert ("running" in notice) == (kind in ("pool", "child", "node child", "node worker"))
 
 
 @pytest.mark.parametrize("kind", ["uuid", "node bytes"])
@@ -298,6 +313,7 @@ def test_a_trial_gives_the_notice_and_only_the_right_place_vouches(tmp_path, kin
         assert sorted_out(quick(vouched))[1] == {"value"}
 
 
+@only_on("wallet")
 def test_a_pool_that_is_vouched_for_works_in_each_request(tmp_path):
     assert quick(built(tmp_path, REPEATERS["pool"], 'snapshot_safe = ["function.py:3"]'))
 
@@ -308,10 +324,10 @@ def test_a_place_that_can_match_nothing_is_refused(tmp_path, place):
         built(tmp_path, "handler = abs", f'snapshot_safe = ["{place}"]')
 
 
-def test_a_child_that_has_ended_or_that_a_hook_ends_is_no_fault(tmp_path):
-    source = """
+def test_a_child_that_has_ended_or_that_a_hook_ends_is_no_fault(tmp_path, libos):
+    source = f"""
         import multiprocessing, subprocess, sys, wallet
-        lock = multiprocessing.Lock()
+        lock = {libos == "wallet"} and multiprocessing.Lock()
         subprocess.run([sys.executable, "-c", "import random"], check=True)
         child = subprocess.Popen(["sleep", "99"])
         wallet.hooks.before_snapshot(lambda: child.kill() or child.wait())

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.functions.gramine import on_both, only_on
 from wallet import Client, FunctionError, Provider, Unavailable, VerificationError
 from wallet._formats.policy import Plan
 from wallet._formats.routing import is_intermediate
+
+pytestmark = on_both
 
 EXAMPLE = Path(__file__).parents[2] / "examples/essay"
 FILES = {
@@ -42,7 +45,7 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, libos):
     return write(tmp_path_factory.mktemp("app"), FILES)
 
 
@@ -126,6 +129,7 @@ def test_a_node_hands_on_where_it_lacks_a_stage_and_can_take_up_again(node, buil
     assert len(result.receipt.verify(app, test_root=node.test_root).monitors) == 2
 
 
+@only_on("wallet")
 def test_the_example_runs(node):
     done = wallet("run", EXAMPLE, "--name", node.name, "--input", '"To be, or not to be"')
     assert json.loads(done.stdout) == {"words": 6, "commonest": {"to": 2, "be": 2}}

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.functions.gramine import on_both
 from wallet._client.app import App
 from wallet._errors import FunctionError
 from wallet._network import HOST_NAME, Network
+
+pytestmark = on_both
 
 FUNCTION = """
     import io, socket
@@ -55,7 +58,7 @@ def ports(node):
 
 
 @pytest.fixture(scope="module")
-def folder(ports, tmp_path_factory):
+def folder(ports, tmp_path_factory, libos):
     settings = f"""
         version = 1
         logs = "caller"

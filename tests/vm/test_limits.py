@@ -5,9 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from testkit.apps import wallet, write
+from testkit.functions.gramine import on_both, only_on
 from testkit.guest import library
 from testkit.machines.in_guest import call
 from wallet import Client, FunctionError, Provider, Unavailable
+
+pytestmark = on_both
 
 FILES = {
     "wallet.toml": """version = 1
@@ -45,7 +48,7 @@ def handler(event):
 
 
 @pytest.fixture(scope="module")
-def source(tmp_path_factory):
+def source(tmp_path_factory, libos):
     return write(tmp_path_factory.mktemp("limits") / "app", FILES)
 
 
@@ -105,6 +108,7 @@ def test_one_request_more_than_the_app_allows_is_busy(client):
     assert served == [b"", b""] and "as many requests in progress" in refused
 
 
+@only_on("wallet")
 def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
     with node.remote() as remote:
         remote.evict("zygotes")  # or the agent could free and take pages meanwhile
@@ -113,6 +117,7 @@ def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
     assert returned >= grown - 8 and gained >= returned / 2 and returned >= 32
 
 
+@only_on("wallet")
 def test_a_killed_caller_leaves_nothing_in_the_monitor(node, built):
     with node.remote() as remote:
         remote.evict("zygotes")  # or the agent could park a trustlet meanwhile

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 from testkit.apps import wallet
+from testkit.functions.gramine import on_both, only_on
 from wallet import Client, FunctionError, Provider
+
+pytestmark = on_both
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 both = pytest.mark.parametrize("runtime", ["python", "node"])
@@ -19,7 +22,7 @@ def remote(node):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, libos):
     source = Path(__file__).parents[1] / "runtime_app"
     return shutil.copytree(source, tmp_path_factory.mktemp("runtime") / "app")
 
@@ -106,11 +109,13 @@ def test_sealed_state_follows_the_code_or_the_name(connect, call, folder):
             client.invoke("python-state", ["unseal", sealed["code"], "code"])
 
 
+@only_on("wallet")
 def test_the_example_of_objects_runs(node):
     done = wallet("run", EXAMPLES / "objects", "--input", '{"side": 512}', "--name", node.name)
     assert done.stdout == '{"pixels": 262144, "brightest": 255, "darkest": 0}\n'
 
 
+@only_on("wallet")
 def test_the_example_of_sealed_state_runs(node):
     done = wallet("run", EXAMPLES / "counter", "--input", "{}", "--name", node.name)
     assert '"visits": 1' in done.stdout

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 from testkit.apps import write
+from testkit.functions.gramine import on_both, only_on
 from testkit.machines.hostile_host import find, readers
 from testkit.stand_ins import loopback
 from wallet import Client, FunctionError, Secret
@@ -20,6 +21,8 @@ from wallet._lab.bench.backend import Authority
 from wallet._network import HOST_NAME, Network
 from wallet._node import trial
 from wallet._provider import builder
+
+pytestmark = on_both
 
 EXAMPLE = Path(__file__).parents[2] / "examples/secrets"
 # The characters after the prefix differ in a URL and in JSON.
@@ -68,7 +71,7 @@ def deployed(node, folder):
 
 
 @pytest.fixture(scope="module")
-def folder(net, tmp_path_factory):
+def folder(net, tmp_path_factory, libos):
     folder = tmp_path_factory.mktemp("secrets") / "app"
     shutil.copytree(Path(__file__).with_name("secretive"), folder)
     settings = SETTINGS.format(api=net.api, other=net.other)
@@ -105,6 +108,7 @@ def test_the_server_gets_the_value_and_the_function_its_handle_back(client, net,
     assert headers["X-Echo"] == json.loads(body)["headers"]["authorization"] == sent
 
 
+@only_on("wallet")
 def test_a_socket_skips_only_a_handshake_with_the_io_trustlet_that_would_succeed(client, net, seen):
     cases = [
         {},
@@ -230,6 +234,7 @@ def test_servers_accept_a_function_whose_whole_memory_holds_no_secret(
     assert not any(readers(node, address) for address in copies)
 
 
+@only_on("wallet")
 def test_the_example(node, net, seen, tmp_path, monkeypatch):
     folder = shutil.copytree(EXAMPLE, tmp_path / "shop")
     for file in (folder / "shop.py", folder / "wallet.toml"):

@@ -2,6 +2,9 @@
 
 import pytest
 from testkit.apps import write
+from testkit.functions.gramine import on_both
+
+pytestmark = on_both
 
 APP = {
     "renewed.py": """
@@ -28,7 +31,7 @@ APP = {
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, libos):
     return write(tmp_path_factory.mktemp("snapshots"), APP)
 
 

@@ -4,6 +4,7 @@
 const fs = require('node:fs');
 
 const { Failure, encode } = require('./failures');
+const gramine = require('./gramine');
 const values = require('./values');
 
 const PAGE = 4096;
@@ -109,7 +110,7 @@ class Request {
 }
 
 function write(verb, data) {
-  fs.writevSync(device, [Buffer.from(verb), data]);
+  (gramine.isOn ? gramine.write : fs.writevSync)(device, [Buffer.from(verb), data]);
 }
 
 /** The current request. */

@@ -5,6 +5,8 @@
 const { once } = require('node:events');
 const net = require('node:net');
 
+const gramine = require('./gramine');
+
 const MAX_FRAME = 1 << 20;
 
 let idle;
@@ -64,7 +66,7 @@ class Stream {
   #incoming;
 
   static async open() {
-    const socket = net.connect('/dev/wallet/storage');
+    const socket = net.connect(gramine.isOn ? gramine.STORAGE : '/dev/wallet/storage');
     await once(socket, 'connect');
     return new Stream(socket);
   }

@@ -18,11 +18,14 @@ pub fn arch_prctl(t: &Thread, operation: u32, argument: u64) -> Result {
     let bases = Bases::current();
     match operation {
         SET_FS | SET_GS if argument >= COMMON.end => return Err(EPERM),
-        SET_FS => Bases {
-            fs: argument,
-            ..bases
+        SET_FS => {
+            Bases {
+                fs: argument,
+                ..bases
+            }
+            .load();
+            crate::gramine::note_fs_base(t);
         }
-        .load(),
         SET_GS => Bases {
             gs: argument,
             ..bases

@@ -17,7 +17,7 @@ mod process;
 mod signals;
 mod sockets;
 mod system;
-mod time;
+pub mod time;
 
 use linux::{AT_EMPTY_PATH, AT_FDCWD as CWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW as NOFOLLOW};
 use metadata::Target::{Open, Path};

@@ -16,6 +16,8 @@ pub enum Device {
     Zero,
     Full,
     Random,
+    /// As [`Self::Random`], but in a Gramine zygote it is Gramine's own, which is not watched.
+    Urandom,
     /// Standard output and standard error.
     Log,
     /// Opening it seals the zygote.
@@ -59,7 +61,8 @@ impl Device {
                 Body::Text(net::key(kernel, Kind::StateKey, binding as u64)?)
             }
             Self::Cite => Body::Stream(Rc::new(Citations(kernel))),
-            Self::Random => Body::Stream(Rc::new(Random(kernel))),
+            Self::Urandom if kernel.gramine.is_on() => Body::Stream(Rc::new(Self::Random)),
+            Self::Random | Self::Urandom => Body::Stream(Rc::new(Random(kernel))),
             Self::Snapshot => Body::Stream(Rc::new(snapshot::Control(kernel))),
             Self::Log => Body::Stream(Rc::new(Log(kernel.request))),
             _ => Body::Stream(Rc::new(self)),

@@ -19,7 +19,7 @@ pub const TREE: &[Item] = &[
     ("stdin", Kind::Link("/proc/self/fd/0")),
     ("stdout", Kind::Link("/proc/self/fd/1")),
     ("tty", Kind::Terminal(Terminals::open_controlling)),
-    ("urandom", Kind::Device(Device::Random)),
+    ("urandom", Kind::Device(Device::Urandom)),
     ("wallet", Kind::Folder(WALLET)),
     ("zero", Kind::Device(Device::Zero)),
 ];

@@ -277,7 +277,9 @@ impl Socket {
             // An earlier attempt may have failed.
             self.inbox.ended.set(false);
         }
-        if !target.is_local() || target.path() == Some(STORAGE) {
+        let is_storage = target.path() == Some(STORAGE)
+            || (self.kind == SOCK_STREAM && self.kernel.gramine.is_storage(&target));
+        if !target.is_local() || is_storage {
             return self.connect_outside(target);
         }
         let found = self.kernel.network.route(self, &target);
@@ -304,6 +306,7 @@ impl Socket {
         let kind = match (self.family, self.kind) {
             (AF_UNIX, SOCK_STREAM) => Some(io::Kind::ConnectStorage),
             (AF_UNIX, _) => return Err(EPROTOTYPE),
+            (_, SOCK_STREAM) if target.is_local() => Some(io::Kind::ConnectStorage),
             (_, SOCK_STREAM) => Some(io::Kind::ConnectTcp),
             // Not until it sends: the C library connects UDP sockets only to rank addresses.
             _ => None,

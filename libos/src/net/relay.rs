@@ -144,7 +144,9 @@ impl Relay {
     ) -> Result<Rc<Remote>> {
         let number = self.free_number()?;
         match peer {
-            Address::Inet(peer) => self.connect_host(kernel, kind, number, *peer)?,
+            Address::Inet(peer) if kind != Kind::ConnectStorage => {
+                self.connect_host(kernel, kind, number, *peer)?;
+            }
             _ => drop(ask(kernel, kind, (number, 0), &[], 0).ok_or(EACCES)??),
         }
         // Only a TCP connection can still fail once the guest has answered.

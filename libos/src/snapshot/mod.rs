@@ -69,6 +69,7 @@ pub struct Control(pub &'static Kernel);
 
 impl Stream for Control {
     fn read(&self, to: &mut dyn Sink) -> Result<usize> {
+        self.0.gramine.settle(self.0)?;
         self.0.snapshot.watch.report(self.0, to)
     }
 

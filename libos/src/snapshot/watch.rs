@@ -37,6 +37,15 @@ impl Watch {
         self.is_on.get()
     }
 
+    /// What the first thread gets for each of its deeds.
+    pub fn signal(&self) -> Option<u32> {
+        self.signal.get().filter(|_| self.is_on.get())
+    }
+
+    pub fn last_mark(&self) -> u32 {
+        self.last_mark.get()
+    }
+
     pub fn stop(&self) {
         self.is_on.set(false);
         self.unread.take();

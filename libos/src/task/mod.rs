@@ -54,6 +54,7 @@ fn try_start_first(kernel: &'static Kernel) -> Result<()> {
             .process
             .install(OpenFile::new(kernel, node, device.open(kernel)?, mode), 0)?;
     }
+    kernel.gramine.begin(&thread);
     let init = Path::new(b"/etc/wallet/init")
         .find(&thread, 0)?
         .view(|file| file.bytes.to_vec())?;

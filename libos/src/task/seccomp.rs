@@ -8,6 +8,7 @@ use syscalls::Sysno;
 use super::bpf::{Data, Program};
 use super::delivery;
 use super::signal::Info;
+use crate::gramine;
 use crate::memory::Plain;
 use crate::prelude::*;
 
@@ -139,6 +140,7 @@ fn judge(t: &Thread) -> Option<Result> {
         SECCOMP_RET_ERRNO => return Some(Ok(Errno(value.min(MAX_ERRNO)).negated())),
         // Nothing can trace a thread, or listen for its calls.
         SECCOMP_RET_TRACE | SECCOMP_RET_USER_NOTIF => return Some(Err(ENOSYS)),
+        SECCOMP_RET_TRAP if t.kernel.gramine.is_on() => return gramine::take(t),
         SECCOMP_RET_TRAP => {
             let info = Info {
                 number: linux::SIGSYS,

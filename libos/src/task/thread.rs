@@ -54,6 +54,8 @@ pub struct Thread {
     pub robust_list: Cell<u64>,
     /// What led to its start, for the [`crate::snapshot::Watch`].
     pub mark: Cell<u32>,
+    /// Where its calls enter Gramine, or 0 if it has run no program on that.
+    pub gramine_entry: Cell<u64>,
     pub persona: Cell<u32>,
     pub no_new_privileges: Cell<bool>,
     pub seccomp: RefCell<Seccomp>,
@@ -83,6 +85,7 @@ impl Thread {
             clear_at_exit: Cell::default(),
             robust_list: Cell::default(),
             mark: Cell::default(),
+            gramine_entry: Cell::default(),
             persona: Cell::new(ADDR_NO_RANDOMIZE),
             no_new_privileges: Cell::default(),
             seccomp: RefCell::default(),
@@ -149,6 +152,7 @@ impl Thread {
     pub fn unpark(&self) {
         self.vectors.borrow().load();
         self.bases.get().load();
+        crate::gramine::resume(self);
     }
 
     pub fn set_name(&self, name: &[u8]) {

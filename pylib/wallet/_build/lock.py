@@ -34,6 +34,7 @@ _SPELLINGS = {
     "path": r"pool(/\w[\w.+~:-]*)+\.deb",
     "file": r"[\w.+!-]+\.whl",
     "sdist": r"[\w.+!@-]+",
+    "library": r"[\w./-]{1,99}",
     **conda.SPELLINGS,
     **npm.SPELLINGS,
 }
@@ -56,7 +57,7 @@ _RESOLVERS = [
 class Lock:
     """The pins of one build, from `file` where it has them.
 
-    `update` ignores all earlier pins or, if it is "debian", those of Debian and conda-forge.
+    `update` ignores all earlier pins or, if it is "debian", all but wheels and npm packages.
     """
 
     def __init__(self, file: Path | None, *, write: bool, update: bool | Literal["debian"]) -> None:
@@ -64,8 +65,10 @@ class Lock:
         self._write = write
         self._update = update
         is_read = file and file.exists() and update is not True
-        self._stored, self._runtimes = _load(file) if file and is_read else ({}, None)
+        loaded = _load(file) if file and is_read else ({}, None, {})
+        self._stored, self._runtimes, self._stored_gramine = loaded
         self._used: dict[str, Pins] = {}
+        self._gramine: dict[str, str] = {}
 
     def pins(self, recipe: Recipe) -> Pins:
         """The packages of the zygote that `recipe` describes."""
@@ -79,6 +82,17 @@ class Lock:
             self._used[key] = pins or self._resolve(recipe, key)
         return self._used[key]
 
+    def pin_gramine(self, hashes: dict[str, str]) -> None:
+        """Take the Gramine whose files have those `hashes`, unless another is pinned."""
+        if self._stored_gramine and not self._update:
+            names = sorted({name for name, _ in hashes.items() ^ self._stored_gramine.items()})
+            if names:
+                raise WalletError(
+                    f"the installed Gramine differs in {names[0]} from the one that {self._file} "
+                    "pins. Install that one, or take this one with `wallet build --update-debian`"
+                )
+        self._gramine = hashes
+
     def save(self, chosen: Mapping[str, Runtime]) -> None:
         """Write the pins that this build used, if it is to, and say which of them are outdated.
 
@@ -86,8 +100,9 @@ class Lock:
         """
         if not (self._file and self._write):
             return
-        if self._used != self._stored or self._runtimes not in (None, chosen):
-            _store(self._file, self._used, chosen)
+        is_new = (self._used, self._gramine) != (self._stored, self._stored_gramine)
+        if is_new or self._runtimes not in (None, chosen):
+            _store(self._file, self._used, chosen, self._gramine)
             note(f"wrote {self._file}")
         kept = {key: pins for key, pins in self._used.items() if pins == self._stored.get(key)}
         if kept and not self._update:
@@ -120,7 +135,7 @@ def pinned_runtimes(file: Path, function: str, functions: Collection[str]) -> se
     A function with a new name may be any of those that are gone.
     """
     try:
-        zygotes, chosen = _load(file)
+        zygotes, chosen, _ = _load(file)
     except WalletError:
         return set()  # `Lock` says so, unless it is to write a new one
     if chosen is None:  # the first lock files had one runtime for each language
@@ -161,10 +176,16 @@ def _note_updates(file: Path, zygotes: dict[str, Pins]) -> None:
         note("`wallet build --update-debian` takes them, and keeps the other packages")
 
 
-def _store(file: Path, zygotes: dict[str, Pins], chosen: Mapping[str, Runtime]) -> None:
+def _store(
+    file: Path,
+    zygotes: dict[str, Pins],
+    chosen: Mapping[str, Runtime],
+    gramine: Mapping[str, str] | None = None,
+) -> None:
     document = {
         "version": _VERSION,
         "runtimes": {name: chosen[name].key for name in sorted(chosen)},
+        **({"gramine": gramine} if gramine else {}),
         "zygotes": {key: asdict(zygotes[key], dict_factory=_said) for key in sorted(zygotes)},
     }
     files.write(file, json.dumps(document, indent=2).encode() + b"\n", "lock file")
@@ -174,8 +195,8 @@ def _said(fields: list[tuple[str, object]]) -> dict[str, object]:
     return {key: value for key, value in fields if value is not None and value is not False}
 
 
-def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
-    """The pins by their zygote's key, and the runtimes by function if the file has them."""
+def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None, dict[str, str]]:
+    """The pins by their zygote's key, any runtimes by function, and Gramine's hashes by file."""
     try:
         document = json.loads(read_text(file, _MAX_SIZE))
         if document["version"] != _VERSION:
@@ -189,9 +210,13 @@ def _load(file: Path) -> tuple[dict[str, Pins], dict[str, Runtime] | None]:
             )
             for key, pins in document["zygotes"].items()
         }
+        gramine = document.get("gramine", {})
+        for name, digest in gramine.items():
+            _checked({"library": name, "sha256": digest})
         if "runtimes" not in document:
-            return zygotes, None
-        return zygotes, {name: runtimes.BY_KEY[key] for name, key in document["runtimes"].items()}
+            return zygotes, None, gramine
+        chosen = {name: runtimes.BY_KEY[key] for name, key in document["runtimes"].items()}
+        return zygotes, chosen, gramine
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else "it is not laid out as a lock file"
         raise WalletError(

@@ -65,7 +65,7 @@ class Recipe:
         packages = npm.resolve(self.dependencies, node)
         return Pins(self.resolve_debian(), npm=packages, conda=node)
 
-    def image(self, pins: Pins, libos: Path) -> Path:
+    def image(self, pins: Pins, libos: rootfs.LibOs) -> Path:
         # The function's own copies come first, so the zygote's would be loaded for nothing.
         guessed = [] if self.brings_modules else [f"{name}?" for name in self.dependencies.names]
         preload = guessed if self.preload is None else self.preload

@@ -7,6 +7,7 @@ from typing import Protocol
 from wallet._build.conda import Package as CondaPackage
 from wallet._build.debian import Package as DebianPackage
 from wallet._build.npm import Package as NpmPackage
+from wallet._build.rootfs import LibOs
 from wallet._build.wheels import Wheel
 
 
@@ -37,7 +38,7 @@ class Recipe(Protocol):
     def resolve(self) -> Pins:
         """Today's packages."""
 
-    def image(self, pins: Pins, libos: Path) -> Path:
+    def image(self, pins: Pins, libos: LibOs) -> Path:
         """The zygote's image file, in the cache."""
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:

@@ -85,6 +85,12 @@ class Project:
     roots: bytes = b""
     access: Access = field(default_factory=Access)
 
+    def on(self, libos: str | None) -> "Project":
+        """This app with all its functions on `libos`, if that is given."""
+        change = {"libos": libos} if libos else {}
+        each = (replace(f, settings=f.settings.model_copy(update=change)) for f in self.functions)
+        return replace(self, functions=list(each))
+
 
 @dataclass(frozen=True)
 class _App:

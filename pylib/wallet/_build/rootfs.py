@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Folder, Link, Tree, scan
-from wallet._build import conda, debian, libraries, userland
+from wallet._build import conda, debian, gramine, libraries, userland
 from wallet._build.cache import cached, content_key
 from wallet._build.firmware import CHECKOUT, PACKAGE
 from wallet._build.image import write_image
@@ -17,6 +17,8 @@ from wallet._system.progress import step
 SUITE = "bookworm"
 SOURCES = CHECKOUT / "zygotes"
 CERTIFICATES = "ca-certificates"
+# What a zygote's programs run on: the LibOS's file, or Gramine over that.
+LibOs = Path | gramine.Layer
 
 # Native modules count on libstdc++; subprocesses, time zones and sockets on the others.
 _PACKAGES = ("libstdc++6", "dash", "coreutils", "tzdata", "netbase", *userland.PACKAGES)
@@ -109,12 +111,16 @@ def start_files(tree: Tree, patterns: Sequence[str]) -> list[str]:
 
 
 def cached_image(
-    key: str, libos: Path, root: Callable[[Path], Tree], start: Sequence[str] = ()
+    key: str, libos: LibOs, root: Callable[[Path], Tree], start: Sequence[str] = ()
 ) -> Path:
     """The image of the tree that `key` names. `root` makes it, and gets a folder for its files.
 
     `start` has patterns for the files that its first program always reads.
     """
+    if isinstance(libos, gramine.Layer):
+        layer = libos
+        key, start = content_key(key, layer.key), (*start, *gramine.START)
+        return cached_image(key, layer.libos, lambda folder: layer.put_under(root(folder)), start)
 
     def build(folder: Path) -> None:
         (scratch := folder / "scratch").mkdir()

@@ -5,11 +5,20 @@ from typing import Literal
 
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Secrets, Zygote
 from wallet._attestation.launch import firmware_measurement
-from wallet._build import firmware, io_trustlet, libraries, rootfs
+from wallet._build import (
+    firmware,
+    gramine,
+    gramine_install,
+    gramine_manifest,
+    io_trustlet,
+    libraries,
+    rootfs,
+)
 from wallet._build import lock as lock_file
 from wallet._build.cache import prune
 from wallet._build.function import pack_function
 from wallet._build.project import Project, Source
+from wallet._errors import WalletError
 
 
 def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> BuiltApp:
@@ -36,8 +45,25 @@ def build(project: Project, *, lock: bool, update: bool | Literal["debian"]) -> 
     )
 
 
+def _libos(source: Source, lock: lock_file.Lock) -> rootfs.LibOs:
+    own = firmware.locate().libos
+    try:
+        added = gramine_manifest.check(source.settings.gramine)
+    except WalletError as error:
+        raise source.blame("gramine", str(error)) from error
+    if source.settings.libos == "wallet":
+        return own
+    try:
+        gramine.check(source.runtime)
+        installed = gramine_install.find()
+    except WalletError as error:
+        raise source.blame("libos", str(error)) from error
+    lock.pin_gramine(installed.files)
+    return gramine.Layer(own, installed, added)
+
+
 def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
-    settings = source.settings
+    settings, libos = source.settings, _libos(source, lock)
     try:
         pins = lock.pins(source.recipe)
     except rootfs.UnknownPackage as error:
@@ -56,7 +82,7 @@ def _function(source: Source, lock: lock_file.Lock) -> BuiltFunction:
         keep_state=settings.keep_state,
         environment=source.environment,
     )
-    image = source.recipe.image(pins, firmware.locate().libos)
+    image = source.recipe.image(pins, libos)
     libraries.note_unloadable(
         source.name, source.selection.files, image, source.runtime, rootfs.SUITE
     )

@@ -62,7 +62,7 @@ class Recipe:
         chosen.sort(key=lambda wheel: (wheel.file, wheel.private))
         return Pins(base, wheels=tuple(chosen), conda=runtime)
 
-    def image(self, pins: Pins, libos: Path) -> Path:
+    def image(self, pins: Pins, libos: rootfs.LibOs) -> Path:
         python = cpython.install(pins.debian, pins.conda)
         key = content_key(
             *(Path(__file__), Path(wheels.__file__), _BOOTSTRAP),

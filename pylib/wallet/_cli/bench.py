@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from wallet import _node
-from wallet._build import firmware
+from wallet._build import firmware, gramine_install
 from wallet._errors import WalletError
 from wallet._lab.bench import (
     CALLER_EXPERIMENTS,
@@ -61,6 +61,14 @@ def bench(
     chosen = [] if no_run else [name for name in _ALL if name in names or not names]
     if chosen and firmware.CHECKOUT == firmware.SHIPPED:
         raise WalletError("the benchmarks build their baselines with cargo: run them in a checkout")
+    if "gramine" in chosen:
+        try:
+            gramine_install.find()
+        except gramine_install.NotInstalled as error:
+            if names:
+                raise
+            note(f"the experiment `gramine` is left out: {error}")
+            chosen.remove("gramine")
     failed = []
     for name, outcome in _outcomes(chosen, quick, data, node):
         if isinstance(outcome, WalletError):

@@ -64,6 +64,13 @@ def event_options(command: _Command) -> _Command:
     return command
 
 
+libos_option = click.option(
+    "--libos",
+    type=click.Choice(["wallet", "gramine"]),
+    help="What the functions run on, whatever wallet.toml says. Gramine must be installed.",
+)
+
+
 def request_options(command: _Command) -> _Command:
     """Add --receipt to the `event_options`."""
     return event_options(_receipt(command))

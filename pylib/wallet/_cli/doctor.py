@@ -10,7 +10,7 @@ from functools import partial
 import click
 
 from wallet import _node
-from wallet._build import debian
+from wallet._build import debian, gramine_install
 from wallet._build.firmware import locate
 from wallet._client.evidence import EMULATED
 from wallet._errors import WalletError
@@ -65,6 +65,15 @@ def _firmware() -> str:
     return f"{', '.join(file.name for file in files)} in {firmware.folder}"
 
 
+def _gramine() -> str:
+    try:
+        installed = gramine_install.find()
+    except gramine_install.NotInstalled:
+        return 'not installed, and needed only for `libos = "gramine"`'
+    glibc = "with" if installed.glibc else "without"
+    return f"{gramine_install.VERSION} in {installed.folder}, {glibc} its glibc"
+
+
 def _disk() -> str:
     free = shutil.disk_usage(home("cache")).free >> 30
     if free < _LEAST_DISK_GIB:
@@ -98,6 +107,7 @@ def doctor(platform: str, program: str) -> None:
         "packages": _packages,
         "Debian": _debian,
         "firmware": _firmware,
+        "Gramine": _gramine,
         "disk": _disk,
         "memory": _memory,
         "nodes": _nodes,

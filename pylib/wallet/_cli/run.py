@@ -27,6 +27,7 @@ from wallet._system.progress import failure, idle, note
 @click.option(
     "--function", "name", metavar="NAME", help="Which function or chain of a wallet.toml."
 )
+@calls.libos_option
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
 @click.option("--watch", is_flag=True, help="Stay, and run again whenever a file is saved.")
 @source_option
@@ -37,6 +38,7 @@ def run(
     timeout: float | None,
     receipt: Path | None,
     name: str | None,
+    libos: str | None,
     node_name: str,
     watch: bool,
     build_from_source: bool,
@@ -58,7 +60,7 @@ def run(
         events = calls.read_events(inputs, ()) if inputs or not input_files else []
         for file in input_files:
             events += piped[file] if file in piped else calls.read_events((), [file])
-        built = builder.build(path, build_from_source=build_from_source)
+        built = builder.build(path, build_from_source=build_from_source, libos=libos)
         chosen = _choose(built, name)
         built = read_secrets(_narrowed(built, chosen, timeout))
         return stage.run(built, chosen, events, timeout, receipt)

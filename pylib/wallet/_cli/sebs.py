@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from wallet import _node
+from wallet._build import gramine_install
 from wallet._cli import calls, json_values
 from wallet._errors import WalletError
 from wallet._lab.sebs import runs, suite
@@ -45,6 +46,7 @@ def _names(_context: click.Context, _argument: click.Parameter, names: tuple[str
     help="A folder with SeBS's data files. Those that it lacks are generated or fetched.",
 )
 @click.option("--in-guest", is_flag=True, help="Call and time from the guest library, not by HTTP.")
+@calls.libos_option
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a run.")
 @click.option("--name", "node_name", default=_node.DEFAULT, help="Which node, if it is up.")
 def sebs(
@@ -52,6 +54,8 @@ def sebs(
 ) -> None:
     """Run SeBS 1.2.0's functions NAME, unmodified; by default all."""
     benchmarks = _choose(names, language)
+    if options["libos"] == "gramine":
+        gramine_install.find()
     ports = free_ports(1) if any(each.needs_server for each in benchmarks) else ()
     failed = []
     with _node.session(node_name, _node.Settings(network=Network(host_ports=ports))) as node:
@@ -81,7 +85,8 @@ def _describe(report: dict[str, Any]) -> str:
     result = json_values.dump(report["result"])
     if len(result) > _RESULT_SHOWN:
         result = f"{result[:_RESULT_SHOWN]}... (--json prints all {len(result):,} characters)"
-    title = "{name} ({language}): {size} input, {start} start, {seconds:.3f} s".format(**report)
+    report = report | {"on": ", on Gramine" if report["libos"] == "gramine" else ""}
+    title = "{name} ({language}{on}): {size} input, {start} start, {seconds:.3f} s".format(**report)
     lines = [f"input     {report['input']}", f"result    {result}", f"check     {report['check']}"]
     lines = [continued(f"  {line}", wrap=sys.stdout) for line in lines]
     return "\n".join([title, *lines, *(f"  {line}" for line in calls.describe(report))])

@@ -5,14 +5,19 @@ from pathlib import Path
 
 from wallet._provider.builder import build
 
+from testkit.functions import gramine
 from testkit.functions.host_harness import serve
 
 APP = Path(__file__).parents[2] / "storage_app"
 RUNTIMES = ["python", "node"]
 
 
-@cache
 def functions():
+    return _built(gramine.current)
+
+
+@cache
+def _built(libos):
     return build(APP).functions
 
 

@@ -1,6 +1,7 @@
 """Data and sealed state across key epochs, in both runtimes, and the move to the newest."""
 
 import pytest
+from testkit.functions.gramine import on_both
 from testkit.functions.storage_calls import RUNTIMES, call, run
 from testkit.stand_ins.storage import APP, KEY, direct_store, file_of, for_the_harness, ring
 from wallet._sealed_store.objects import Objects
@@ -25,6 +26,7 @@ def a_pass(place):
 
 
 @both
+@on_both
 def test_a_function_writes_under_the_newest_epoch_and_reads_under_any_open_one(runtime, tmp_path):
     def in_function(keys, *calls):
         with for_the_harness(tmp_path, {"storage": KEY + ring(keys)}) as options:
@@ -55,6 +57,7 @@ def in_state(runtime, tmp_path, epochs, *calls, code=b"c"):
 
 
 @pytest.mark.parametrize(("sealer", "opener"), [RUNTIMES, RUNTIMES[::-1]])
+@on_both
 def test_state_opens_in_a_later_release_and_epoch_until_its_own_is_closed(sealer, opener, tmp_path):
     seal = call("state.seal", b"kept")
     plain, exact = in_state(sealer, tmp_path, BEFORE, seal, call("state.seal", b"exact", "code"))

@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from testkit.functions.gramine import on_both
 from testkit.functions.host_harness import program, serve
 from testkit.functions.storage_calls import RUNTIMES, call, functions, run
 from testkit.stand_ins.storage import SEALER, direct_store, file_of, for_the_harness
 from wallet._sealed_store import versions
 from wallet._sealed_store.objects import Objects, object_name
 from wallet._sealed_store.tables import Tables, item_name
+
+pytestmark = on_both
 
 ITEM = ("t", ("user", "ann"), ("n", 1))
 both = pytest.mark.parametrize("runtime", RUNTIMES)

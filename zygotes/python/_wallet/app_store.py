@@ -2,6 +2,8 @@
 
 import socket
 
+from _wallet import gramine
+
 try:
     from _wallet.store.remote import Remote
     from _wallet.store.sealing import Sealer
@@ -29,9 +31,9 @@ def _cite(citation: bytes) -> None:
 
 
 def _connect() -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
+    connection = socket.socket(socket.AF_INET if gramine.is_on else socket.AF_UNIX)
     connection.settimeout(None)
-    connection.connect(f"{_DEVICE}/storage")
+    connection.connect(gramine.STORAGE if gramine.is_on else f"{_DEVICE}/storage")
     return connection
 
 

@@ -4,12 +4,13 @@ import itertools
 import mmap
 import os
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import cbor2
 
-from _wallet import failures, values
+from _wallet import failures, gramine, values
 from _wallet.failures import Failure
 
 # A verb of the device, and its data.
@@ -32,6 +33,7 @@ _ID_SIZE, _CONTEXT_SIZE = 16, 80
 
 _device = _context = -1
 _mapping = memoryview(b"")
+_send: Callable[[int, Answer], object] = os.writev
 _ids = itertools.count(1)
 # Of the current request: its function's description, its inputs, and its objects once it has any.
 _description: dict[str, Any] | None = None
@@ -106,7 +108,8 @@ class Objects:
             self.get(copy)[:] = memory
             memory = self._places[copy][0]
         if id != self._lone_id:
-            os.writev(_device, (b"o", memoryview(memory)[start:end]))
+            write = gramine.write if gramine.is_on else os.writev
+            write(_device, (b"o", memoryview(memory)[start:end]))
         self.output_id = id
         for view in self._views[id]:
             # One that an array still uses cannot be released. It shows memory that goes nowhere.
@@ -153,10 +156,13 @@ def objects() -> Objects:
 
 
 def connect(folder: str) -> None:
-    global _device, _context, _mapping
+    global _device, _context, _mapping, _send
     _device = os.open(f"{folder}/request", os.O_RDWR)
     _context = os.open(f"{folder}/context", os.O_RDONLY)
-    _mapping = memoryview(mmap.mmap(_device, _MAPPING_SIZE, prot=mmap.PROT_READ))
+    if gramine.is_on:  # which would fill the mapping by reading the device
+        _send = gramine.write
+    else:
+        _mapping = memoryview(mmap.mmap(_device, _MAPPING_SIZE, prot=mmap.PROT_READ))
 
 
 def rehearse() -> None:
@@ -185,7 +191,7 @@ def begin(request: bytes, description: dict[str, Any]) -> Any:
             return _inputs[0]
         if len(request) == _LONE_SIZE:
             # The next request replaces the mapping's pages, so kept state must not point there.
-            if "keep_state" not in description:
+            if "keep_state" not in description and _mapping:
                 length, start = _unpack_lone(request)
                 _lone = (_mapping[start : start + length], start, start + length)
                 _inputs = [_lone[0]]
@@ -232,5 +238,5 @@ def failure(told: str, cause: str) -> Answer:
 def end(answer: Answer) -> None:
     """Returns after a rehearsal, or at the next request if the function keeps its state."""
     global _description, _inputs, _objects, _lone
-    os.writev(_device, answer)
+    _send(_device, answer)
     _description, _inputs, _objects, _lone = None, [], None, None

@@ -8,6 +8,7 @@ EXPERIMENTS = (
     "start",
     "warm",
     "sebs",
+    "gramine",
     "chain",
     "parallel",
     "payload",
@@ -18,3 +19,5 @@ EXPERIMENTS = (
 HOST_EXPERIMENTS = ("crypto",)
 # These call the node from its host.
 CALLER_EXPERIMENTS = ("served", "loaded", "fair")
+# Ends the name of a function's twin that runs on Gramine.
+ON_GRAMINE = ".gramine"

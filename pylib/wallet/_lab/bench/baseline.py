@@ -78,22 +78,27 @@ def _session() -> Session:
     return Session(bytes.fromhex(os.environ[KEY_VARIABLE]))
 
 
-def _server(session: Session) -> Callable[[int, bytes], None]:
-    """Imports the function. Requests come on standard input, and replies go back there."""
+def _server(session: Session, out: int = 0) -> Callable[[int, bytes], None]:
+    """Imports the function. Requests come on standard input, and replies go to `out`."""
     handler = __import__("function.function").function.handler
 
     def answer(number: int, body: bytes) -> None:
-        send(0, session.seal(REPLY, number, handler(session.open(REQUEST, number, body))))
+        send(out, session.seal(REPLY, number, handler(session.open(REQUEST, number, body))))
 
     return answer
 
 
-def process() -> None:
+def process(out: int = 0) -> None:
     """One process serves every request, with nothing to keep them apart."""
-    answer = _server(_session())
+    answer = _server(_session(), out)
     gc.freeze()
     while True:
         answer(*receive(0))
+
+
+def gramine() -> None:
+    """As `process`, under `gramine-direct`, whose standard input cannot be written."""
+    process(1)
 
 
 def fork() -> None:

@@ -6,13 +6,15 @@ import tempfile
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Link, Tree
-from wallet._build import zygote
+from wallet._build import cpython, gramine, gramine_install, gramine_manifest, zygote
 from wallet._build.lock import Lock
 from wallet._build.project import Source
 from wallet._build.requirements import Requirements
 from wallet._system.tools import run
 
 _HERE = Path(__file__).parent
+_APPLICATION = "baseline"
+GRAMINE_DIRECT = gramine.command(_APPLICATION)
 
 
 def write(source: Source, root: Path) -> None:
@@ -33,7 +35,27 @@ def write(source: Source, root: Path) -> None:
     with_cipher = zygote.Recipe(Requirements(), storage=True, runtime=recipe.runtime)
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         tree = with_cipher._root(lock.pins(with_cipher), Path(scratch, "cipher"))
-        _link(tree | recipe._root(pins, Path(scratch, "own")), root)
+        tree |= recipe._root(pins, Path(scratch, "own"))
+        if source.settings.libos == "gramine":
+            python = cpython.install(pins.debian, pins.conda).program
+            tree = _with_gramine(tree, python, Path(scratch, "gramine"))
+        _link(tree, root)
+
+
+def _with_gramine(tree: Tree, python: str, scratch: Path) -> Tree:
+    """With a Gramine zygote's files and settings, and a manifest for `GRAMINE_DIRECT`."""
+    installed = gramine_install.find()
+    server = [f"/{python}", "-Xutf8", "-c", "import baseline; baseline.gramine()"]
+    manifest = gramine_manifest.write(server, (), {"fs.start_dir": "/"})
+    tree = gramine.with_files(tree, installed) | {f"{_APPLICATION}.manifest": File(manifest)}
+    # They may lie on another file system, to which there can be no link.
+    for name, member in tree.items():
+        content = member.content if isinstance(member, File) else None
+        if isinstance(content, Path) and content.is_relative_to(installed.folder):
+            _copy(content, scratch / name)
+            (scratch / name).chmod(0o755)
+            tree[name] = File(scratch / name)
+    return tree
 
 
 def size(folder: Path) -> int:

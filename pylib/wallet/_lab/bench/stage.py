@@ -20,9 +20,9 @@ from wallet._build import project
 from wallet._formats.messages import IO_FUNCTION
 from wallet._formats.policy import MAX_FUNCTIONS
 from wallet._formats.routing import route
-from wallet._lab.bench import roots, secrets
+from wallet._lab.bench import ON_GRAMINE, roots, secrets
 from wallet._lab.sebs import inputs, suite
-from wallet._lab.sebs.native import Native
+from wallet._lab.sebs.native import Case, Native
 from wallet._node import RunningNode, trial
 from wallet._node.shelf import LocalNode
 from wallet._provider import builder
@@ -83,9 +83,10 @@ class Stage:
             event = secrets.prepare(self._node, _FUNCTIONS / "fetch.py", app, self._cleanup)
             self._deploy("secrets", builder.build(app))
             self._plan["plain"]["event"] = event
-        if "sebs" in experiments:
+        if {"sebs", "gramine"} & set(experiments):
             for name in _QUICK_SEBS if quick else SEBS:
-                self._sebs(suite.benchmark(name), "test" if quick else "small", data)
+                size = "test" if quick else "small"
+                self._sebs(suite.benchmark(name), size, data, "gramine" in experiments)
         (self._folder / "plan.json").write_text(json.dumps(self._plan))
 
     def _deploy(self, app: str, built: BuiltApp) -> trial.Trial:
@@ -113,17 +114,27 @@ class Stage:
                 functions[name] = replace(template, name=name, archive=archive)
             self._deploy(f"numbered-{app}", replace(built, functions=functions, chains=()))
 
-    def _sebs(self, benchmark: suite.Benchmark, size: str, data: Path | None) -> None:
-        app = shutil.copytree(benchmark.folder, self._folder.with_name(f"{benchmark.name}.app"))
-        with (app / "wallet.toml").open("a") as settings:
-            print(SEBS[benchmark.name], file=settings)
-        deployed = self._deploy(f"sebs-{benchmark.name}", builder.build(app))
-        (source,) = project.load(app).functions
-        roots.write(source, self._folder / "roots" / benchmark.name)
-        (scratch := self._folder.with_name(benchmark.name)).mkdir()
+    def _sebs(self, benchmark: suite.Benchmark, size: str, data: Path | None, twin: bool) -> None:
+        """With a `twin` on Gramine, if asked."""
+        name = benchmark.name
+        (scratch := self._folder.with_name(name)).mkdir()
         case = inputs.prepare(benchmark, size, data, Native(benchmark, scratch))
+        self._with_baseline(benchmark, name, SEBS[name], case)
+        self._plan[name] |= {"event": case.event, "input": case.origin}
+        if twin:
+            settings = f'{SEBS[name]}\nlibos = "gramine"'
+            self._with_baseline(benchmark, name + ON_GRAMINE, settings, case)
+            self._plan[name + ON_GRAMINE]["command"] = roots.GRAMINE_DIRECT
+
+    def _with_baseline(self, benchmark: suite.Benchmark, name: str, added: str, case: Case) -> None:
+        """Deploy it as `name`, with lines `added` to its table."""
+        app = shutil.copytree(benchmark.folder, self._folder.with_name(f"{name}.app"))
+        settings = (app / "wallet.toml").read_text().replace(benchmark.name, name)
+        (app / "wallet.toml").write_text(f"{settings}{added}\n")
+        deployed = self._deploy(f"sebs-{name}", builder.build(app))
+        (source,) = project.load(app).functions
+        roots.write(source, self._folder / "roots" / name)
         case.upload(open_store(deployed.keys, self._node.storage))
         # The app lasts only for this command, so the guest may as well have its storage key.
         with open_keys(deployed.keys) as keys:
-            storage = {"app_id": keys.app.hex(), "key": keys.storage_keys().hex()}
-        self._plan[benchmark.name] |= {"event": case.event, "input": case.origin, **storage}
+            self._plan[name] |= {"app_id": keys.app.hex(), "key": keys.storage_keys().hex()}

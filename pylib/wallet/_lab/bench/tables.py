@@ -1,7 +1,7 @@
 """The results as Markdown."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from statistics import fmean, median, quantiles
+from statistics import fmean, geometric_mean, median, quantiles
 from typing import Any
 
 from wallet._lab.bench.results import Results, paired, per_stage, quotient, totals
@@ -202,6 +202,31 @@ def _sebs(samples: dict[str, Any]) -> Iterator[str]:
     )
 
 
+def _gramine(samples: dict[str, Any]) -> Iterator[str]:
+    sides = {"wallet": "Wallet", "gramine": "Wallet on Gramine", "direct": "gramine-direct"}
+    ratios = [
+        [paired(each["seconds"], "direct", side) for side in ("wallet", "gramine")]
+        for each in samples.values()
+    ]
+    rows: list[Sequence[object]] = [
+        (
+            name,
+            *(_spread(each["seconds"][side]) for side in sides),
+            *map(number, own),
+            len(each["seconds"]["direct"]),
+        )
+        for (name, each), own in zip(samples.items(), ratios, strict=True)
+    ]
+    means = (number(geometric_mean(column)) for column in zip(*ratios, strict=True))
+    rows.append(("**Geometric mean**", "", "", "", *means, ""))
+    quotients = ("gramine-direct / Wallet", "gramine-direct / Wallet on Gramine")
+    yield _table(("Warm, ms", *sides.values(), *quotients, "Rounds"), rows)
+    yield _table(
+        ("Memory of a zygote, a snapshot and a trustlet", "Wallet", "Wallet on Gramine"),
+        ((name, *map(size, each["memory"].values())) for name, each in samples.items()),
+    )
+
+
 def _chain(samples: dict[str, Any]) -> Iterator[str]:
     rows = []
     for message in samples["wallet"]:
@@ -331,6 +356,7 @@ _SECTIONS: dict[str, tuple[str, Section]] = {
     "start": ("Starting an empty function", _start),
     "warm": ("A warm empty request", _warm),
     "sebs": ("SeBS", _sebs),
+    "gramine": ("SeBS on Gramine", _gramine),
     "chain": ("Chains", _chain),
     "parallel": ("Two vCPUs", _parallel),
     "payload": ("Large payloads", _payload),

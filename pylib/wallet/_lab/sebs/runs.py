@@ -33,6 +33,7 @@ class Options:
     repeat: int
     data: Path | None
     in_guest: bool
+    libos: str | None = None
 
 
 def _serve(stack: ExitStack, node: _node.RunningNode, name: str, case: Case) -> int:
@@ -51,7 +52,7 @@ def checked(
     node: _node.RunningNode, benchmark: suite.Benchmark, options: Options
 ) -> Iterator[tuple[dict[str, Any], Receipt, App]]:
     """The report of each run, with its receipt and the app to verify that against."""
-    name, built = benchmark.name, builder.build(benchmark.folder)
+    name, built = benchmark.name, builder.build(benchmark.folder, libos=options.libos)
     with ExitStack() as stack:
         programs = Native(benchmark, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         with step(f"running {name} natively, to check against"):
@@ -76,6 +77,7 @@ def checked(
             report = {
                 "name": name,
                 "language": benchmark.language,
+                "libos": options.libos or "wallet",
                 "size": options.size,
                 "input": case.origin,
                 "client": "guest" if options.in_guest else "host",

@@ -53,7 +53,7 @@ def _warm(lab: Lab, zygote: Zygote, name: str, unused: int) -> dict[str, Any]:
             enough = time.perf_counter() + lab.choose(_ROUNDS_SECONDS, 0)
             for done in range(1, _MOST_ROUNDS + 1):
                 taken, found = lab.invoke(trustlet, name, event)
-                expect(_shape(found), _shape(wanted))
+                expect(shape(found), shape(wanted))
                 seconds["wallet"].append(taken)
                 seconds["process"].append(process.invoke(event)[0])
                 if done >= lab.choose(5, 1) and time.perf_counter() > enough:
@@ -74,10 +74,10 @@ def _warm(lab: Lab, zygote: Zygote, name: str, unused: int) -> dict[str, Any]:
     }
 
 
-def _shape(result: Any) -> Any:
+def shape(result: Any) -> Any:
     """Results hold times and random names, so only this is compared. `wallet sebs` does more."""
     if isinstance(result, dict):
-        return {key: _shape(value) for key, value in result.items()}
+        return {key: shape(value) for key, value in result.items()}
     return len(result) if isinstance(result, list | tuple) else result is None
 
 

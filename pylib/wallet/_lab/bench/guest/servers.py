@@ -14,6 +14,8 @@ from wallet._lab.bench import baseline
 from wallet._lab.bench.guest.lab import Lab, timed
 from wallet._network import STORAGE_SERVICE
 
+_MOUNTS = {"devtmpfs": "dev", "proc": "proc", "sysfs": "sys", "tmpfs": "tmp"}
+
 
 class Server:
     """A running baseline."""
@@ -46,7 +48,7 @@ def root(lab: Lab, function: str) -> Path:
     """The function's root file system, with what a Linux program expects mounted in it."""
     folder = lab.disk / "roots" / function
     if not os.path.ismount(folder / "tmp"):
-        for kind, place in {"devtmpfs": "dev", "proc": "proc", "tmpfs": "tmp"}.items():
+        for kind, place in _MOUNTS.items():
             subprocess.run(["mount", "-t", kind, kind, folder / place], check=True)
     return folder
 
@@ -62,8 +64,9 @@ def server(lab: Lab, function: str, mode: str) -> Iterator[Server]:
     with near:
         with far:
             process = subprocess.Popen(
-                ["chroot", str(root(lab, function)), *python],
+                ["chroot", str(root(lab, function)), *plan.get("command", python)],
                 stdin=far.fileno(),
+                stdout=far.fileno() if mode == "gramine" else None,
                 env={"PATH": os.environ["PATH"], "HOME": "/tmp", **environment},
                 process_group=0,
             )
