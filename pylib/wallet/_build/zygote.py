@@ -1,6 +1,7 @@
 """The Python zygote: CPython, wheels, and the bootstrap of zygotes/python."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,9 @@ _BESIDE_CONDA = ("libexpat1", "media-types", "zlib1g")
 # Each start would run these: Debian's hook for a crash reporter, and conda-forge's for its tools.
 _START_HOOKS = ("sitecustomize.py", "site-packages/conda-site.pth")
 _START_MODULES = "_compat_pickle|contextlib|copyreg|datetime|enum|functools|keyword|operator"
-_START_MODULES += "|reprlib|struct|types|typing|warnings"
+_START_MODULES += "|linecache|reprlib|struct|types|typing|warnings"
+# Debian has these in packages of their own. They need a display, or install what cannot be kept.
+_UNUSABLE = r"(ensurepip|idlelib|tkinter|turtledemo)(/.*)?|.*/_tkinter\..*\.so"
 _NOT_LIBRARIES = ("benchmarks", "doc", "docs", "examples", "test", "tests")
 
 
@@ -99,8 +102,10 @@ def start_files(python: Interpreter) -> tuple[str, ...]:
     library, own = python.library, "_wallet|_wallet/api|_wallet/rehearsal|(_wallet/private/)?cbor2"
     return (
         python.program,
-        r"lib/x86_64-linux-gnu/libexpat\.so.*",
-        rf"{library}/lib-dynload/(_json|_typing|mmap)\..*",
+        r"lib/x86_64-linux-gnu/lib(dl|expat|util)\.so.*",
+        rf"{python.prefix}/lib/libgcc_s\.so\.1",
+        r"usr/lib/(locale/C\.utf8/LC_CTYPE|x86_64-linux-gnu/gconv/gconv-modules\.cache)",
+        rf"{library}/lib-dynload/(_datetime|_json|_pickle|_struct|_typing|math|mmap)\..*",
         rf"{library}/__pycache__/({_START_MODULES})\..*",
         rf"{library}/(encodings|importlib)/__pycache__/(__init__|aliases|utf_8)\..*",
         rf"{library}/(collections|json|re)/__pycache__/.*",
@@ -111,6 +116,9 @@ def start_files(python: Interpreter) -> tuple[str, ...]:
 def _system(python: Interpreter) -> Tree:
     """The files of `python` and of Debian, with the names by which scripts call it."""
     root = rootfs.system(python.root)
+    if not python.is_debians:
+        is_unusable = re.compile(f"{python.library}/({_UNUSABLE})").fullmatch
+        root = {path: member for path, member in root.items() if not is_unusable(path)}
     for hook in _START_HOOKS:
         root.pop(f"{python.library}/{hook}", None)
     link = Link(f"/{python.program}")

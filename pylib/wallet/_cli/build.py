@@ -131,7 +131,7 @@ def init(folder: Path, name: str) -> None:
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path), default=".")
 @click.option("--update", is_flag=True, help="Pin today's packages in place of the locked ones.")
-@click.option("--update-debian", is_flag=True, help="The same, for Debian's packages alone.")
+@click.option("--update-debian", is_flag=True, help="The same, but not for wheels or npm's.")
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
