@@ -85,6 +85,7 @@ def of_secrets(event):
         *(outcome(secrets.verify_jwt, KEY, each) for each in tokens),
         *(outcome(secrets.verify_jwt, key, each) for key in PAIRS for each in signed),
         outcome(secrets.verify_jwt, PAIRS[1], event["es256"]),
+        *(outcome(secrets.verify_jwt, key, each, "shop") for key, each in event["public"]),
         *(verified({name: time}) for name in ("exp", "nbf") for time in (1, 1 << 40, "x", True)),
         *(
             verified(claims, audience=audience)

@@ -69,7 +69,9 @@ def test_the_examples_chains(local):
 
 def test_the_example_shop(local, monkeypatch):
     local.secret("PASSWORD", "open sesame", ["compare"])
-    local.secret("SESSION_KEY", "a key for sessions", ["jwt-sign", "jwt-verify"])
+    local.secret(
+        "SESSION_KEY", "a key for sessions, of 32 bytes or more", ["jwt-sign", "jwt-verify"]
+    )
     local.secret("PAYMENT_KEY", "a key for payments")
     shop, sent = local.load(EXAMPLES / "secrets/shop.py"), []
     monkeypatch.setattr(shop, "urlopen", lambda request: sent.append(request) or io.StringIO("1"))
@@ -240,3 +242,21 @@ def test_own():
     from wallet import OWN
 """)
     assert "1 passed" in python(tmp_path, "-m", "pytest")
+
+
+def test_the_local_form_verifies_an_identity_providers_tokens(local):
+    cases = json.loads((Path(__file__).parents[1] / "vectors/signatures.json").read_text())
+    local.secret("SHORT", "k" * 31, ["jwt-sign"])
+
+    def handler(event):
+        for name, case in cases["public"].items():
+            other = cases["public"]["ES384" if name == "ES256" else "ES256"]["token"]
+            for key in (case["pem"], case["certificate"], case["jwk"], json.loads(case["set"])):
+                assert secrets.verify_jwt(key, case["token"], "shop") == cases["claims"]
+                with pytest.raises(secrets.SecretError, match="was not signed"):
+                    secrets.verify_jwt(key, other, "shop")
+        with pytest.raises(secrets.SecretError, match="too short"):
+            secrets.sign_jwt(os.environ["SHORT"], {})
+        return "checked"
+
+    assert local.call(handler, None) == "checked"

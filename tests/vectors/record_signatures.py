@@ -17,8 +17,10 @@ from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import Credentials
+from cryptography import x509
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.hashes import SHA256
 
 HANDLES = [f"wallet-secret-{index:032x}" for index in range(2)]
 VALUES = ["wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY", "sk-4eC39/HqLy+jWDarj"]
@@ -134,6 +136,31 @@ def tokens():
     }
 
 
+def identity_providers():
+    """For each algorithm a token, and its public key in each form in which one is published."""
+    one = rsa.generate_private_key(65537, 2048)
+    keys = {kind + size: one for kind in ("RS", "PS") for size in ("256", "384", "512")}
+    keys |= {"ES256": ec.generate_private_key(ec.SECP256R1())}
+    keys |= {"ES384": ec.generate_private_key(ec.SECP384R1())}
+    keys |= {"EdDSA": ed25519.Ed25519PrivateKey.generate()}
+    name, cases = x509.Name.from_rfc4514_string("CN=bank"), {}
+    dates = datetime(2020, 1, 1), datetime(2021, 1, 1)
+    for algorithm, key in keys.items():
+        public = key.public_key()
+        jwk = jwt.get_algorithm_by_name(algorithm).to_jwk(public, as_dict=True)
+        jwk |= {"kid": "new", "alg": algorithm, "use": "sig"}
+        certificate = x509.CertificateBuilder(name, name, public, 1, *dates).sign(one, SHA256())
+        info = public.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+        cases[algorithm] = {
+            "token": jwt.encode(CLAIMS, key, algorithm, {"kid": "new"}),
+            "pem": info.decode(),
+            "certificate": certificate.public_bytes(pem.Encoding.PEM).decode(),
+            "jwk": json.dumps(jwk),
+            "set": json.dumps({"keys": [{"kty": "unknown", "kid": "old"}, jwk]}),
+        }
+    return cases
+
+
 def main():
     given, wanted = requests(*HANDLES), requests(*VALUES)
     # The I/O trustlet changes this header, and has to sign what it sends.
@@ -151,6 +178,7 @@ def main():
         "chunks": signed(HANDLES[0], f"{URL}/", chunks),
         "claims": CLAIMS,
         "jwt": tokens(),
+        "public": identity_providers(),
     }
     Path(__file__).with_name("signatures.json").write_text(json.dumps(recorded, indent=1) + "\n")
 

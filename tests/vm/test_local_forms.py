@@ -1,5 +1,6 @@
 """The unprotected forms for unit tests answer as a trustlet does."""
 
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -12,6 +13,7 @@ from wallet import Secret
 from wallet.testing import UnprotectedWallet
 
 APP = Path(__file__).parents[1] / "probe_app"
+PUBLIC = json.loads((APP.parent / "vectors/signatures.json").read_text())["public"]
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,12 @@ def test_each_result_and_error_is_the_same(client, values):
         "wrong": Secret("another", operations=["compare"]),
         "unfit": Secret("another", operations=["jwt-verify"]),
         "es256": jwt.encode({"sub": "a"}, values["PROBE_ES256"], "ES256"),
+        "public": [
+            (key, PUBLIC[other]["token"])
+            for name, case in PUBLIC.items()
+            for key in (case["pem"], case["certificate"], json.loads(case["set"]), "no key")
+            for other in (name, "RS256")
+        ],
     }
     with UnprotectedWallet() as local:
         for name, table in tomllib.loads((APP / "wallet.toml").read_text())["secrets"].items():

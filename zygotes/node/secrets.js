@@ -13,9 +13,13 @@ function signJwt(key, claims, { algorithm = null, header = {} } = {}) {
   return operate('sign_jwt', { key, claims, algorithm, header });
 }
 
-/** The claims of `token`, if the secret with the handle `key` signed it and it is valid now. */
+/**
+ * The claims of `token`, if `key` signed it and it is valid now. `key` is a secret's handle, or
+ * public: a key or certificate in PEM, a JWK or a JWK set.
+ */
 function verifyJwt(key, token, { audience = null, issuer = null } = {}) {
-  return operate('verify_jwt', { key, token, audience, issuer });
+  const text = typeof key === 'object' ? JSON.stringify(key) : key;
+  return operate('verify_jwt', { key: text, token, audience, issuer });
 }
 
 /** Whether the two stand for the same text. Each is a handle or a plain string. */

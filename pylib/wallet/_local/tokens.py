@@ -7,10 +7,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from wallet._local import public_keys
 
 _Object = dict[str, Any]
 _SCHEMES = {"RS256": (padding.PKCS1v15(), SHA256()), "ES256": (ec.ECDSA(SHA256()),), "EdDSA": ()}
@@ -26,6 +28,7 @@ def sign(key: str, claims: _Object, algorithm: str | None, header: _Object) -> s
     secret, name = _key(key, algorithm)
     if algorithm not in (None, name):
         raise Refused(f"the key is for {name}, not for {algorithm}")
+    _check_length(secret, name)
     parts = (
         json.dumps(part, ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode()
         for part in ({"typ": "JWT", **header, "alg": name}, claims)
@@ -35,11 +38,8 @@ def sign(key: str, claims: _Object, algorithm: str | None, header: _Object) -> s
 
 
 def verify(key: str, token: str, audience: str | None, issuer: str | None) -> _Object:
-    algorithm, claims, signature = _parse(token)
-    secret, name = _key(key, algorithm)
-    if algorithm != name:
-        raise Refused("the token has an algorithm that is not the key's")
-    if not _has_signed(secret, name, token.rpartition(".")[0].encode(), signature):
+    header, claims, signature = _parse(token)
+    if not _has_signed(key, header, token.rpartition(".")[0].encode(), signature):
         raise Refused("the token was not signed with this key")
     now = time.time()
     end, start = claims.get("exp", now + 1), claims.get("nbf", now)
@@ -57,7 +57,7 @@ def verify(key: str, token: str, audience: str | None, issuer: str | None) -> _O
 
 def _key(text: str, algorithm: str | None) -> tuple[Any, str]:
     """The key in `text`, and its algorithm: `algorithm` if that suits it."""
-    if "-----BEGIN " not in text:
+    if "-----BEGIN " not in text and '"kty"' not in text:
         return text.encode(), algorithm if algorithm in ("HS384", "HS512") else "HS256"
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = load_pem_private_key(text.encode(), None)
@@ -80,30 +80,32 @@ def _signature(key: Any, algorithm: str, message: bytes) -> bytes:
     return signature
 
 
-def _has_signed(key: Any, algorithm: str, message: bytes, signature: bytes) -> bool:
-    if isinstance(key, bytes):
-        return signature == _signature(key, algorithm, message)
-    if algorithm == "ES256":
-        if len(signature) != 2 * _HALF:
-            return False
-        halves = (signature[:_HALF], signature[_HALF:])
-        signature = utils.encode_dss_signature(*map(int.from_bytes, halves))
-    try:
-        key.public_key().verify(signature, message, *_SCHEMES[algorithm])
-    except InvalidSignature:
-        return False
-    return True
+def _check_length(key: Any, algorithm: str) -> None:
+    if isinstance(key, bytes) and len(key) < (least := int(algorithm[2:]) // 8):
+        raise Refused(f"the key is too short: {algorithm} needs one of at least {least} bytes")
 
 
-def _parse(token: str) -> tuple[str, _Object, bytes]:
-    """The algorithm, claims and signature of a token that has not been verified."""
+def _has_signed(text: str, header: _Object, message: bytes, signature: bytes) -> bool:
+    keys, algorithm = public_keys.parse(text), header["alg"]
+    secret, name = _key(text, algorithm) if keys is None else (None, None)
+    if algorithm not in (public_keys.ALGORITHMS if name is None else (name,)):
+        raise Refused("the token has an algorithm that is not the key's")
+    _check_length(secret, algorithm)
+    if isinstance(secret, bytes):
+        return signature == _signature(secret, algorithm, message)
+    keys = [secret.public_key()] if secret else keys
+    return any(public_keys.has_made(key, header, message, signature) for key in keys or ())
+
+
+def _parse(token: str) -> tuple[_Object, _Object, bytes]:
+    """The header, claims and signature of a token that has not been verified."""
     with suppress(ValueError):
         header, claims, signature = parts = [_decode(part) for part in token.split(".")]
         # The decoder skips what is not base64.
         is_exact = b".".join(map(_encode, parts)) == token.encode()
         match json.loads(header), json.loads(claims):
-            case {"alg": str(name), **rest}, dict(found) if is_exact and "crit" not in rest:
-                return name, found, signature
+            case {"alg": str()} as said, dict(found) if is_exact and "crit" not in said:
+                return dict(said), found, signature
     raise Refused("the token is malformed")
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from wallet._errors import WalletError
 from wallet._formats.secrets import Secret, check_operation
-from wallet._local import tokens
+from wallet._local import public_keys, tokens
 from wallet._local.tokens import Refused
 
 MAX_SECRETS, MIN_VALUE, MAX_VALUE = 64, 8, 16 << 10
@@ -82,7 +82,12 @@ class Vault:
         return tokens.sign(self._value(key, "jwt-sign"), **arguments)
 
     def _verify_jwt(self, key: str, token: str, **arguments: Any) -> dict[str, Any]:
-        key = self._value(key, "jwt-verify")
+        if _HANDLE.search(key):
+            key = self._value(key, "jwt-verify")
+        elif public_keys.parse(key) is None:
+            raise Refused(
+                "the key is not a secret's handle, a public key in PEM, a JWK or a JWK set"
+            )
         if _DECLARED.match(token):
             raise Refused(_NO_PROOF)
         return tokens.verify(key, self._text(token, "jwt-verify"), **arguments)

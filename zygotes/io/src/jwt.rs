@@ -9,6 +9,7 @@ use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair, U
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::{Map, Value};
 
+use crate::public_key::{PublicKeys, Signature};
 use crate::refusal::{Refusal, Result};
 use crate::secret::{Destination, Operation};
 use crate::vault::Vault;
@@ -26,7 +27,7 @@ impl Key {
     /// The key in `text` for `algorithm`, or for the one that suits it, and that algorithm.
     fn new<'a>(text: &str, algorithm: Option<&'a str>) -> Result<(Self, &'a str)> {
         // Wherever it starts, PEM is never an HMAC key: anyone could sign with a public one.
-        let (key, name) = if text.contains("-----BEGIN ") {
+        let (key, name) = if text.contains("-----BEGIN ") || text.contains("\"kty\"") {
             Self::from_pem(text).ok_or_else(|| {
                 Refusal::malformed("the key is not RSA's, or P-256's or Ed25519's in PKCS #8")
             })?
@@ -44,6 +45,19 @@ impl Key {
                 Err(Refusal::forbidden(cause))
             }
             _ => Ok((key, name)),
+        }
+    }
+
+    /// A token gives whoever sees it a way to test guesses at its key (RFC 7518, section 3.2).
+    fn check_length(&self, text: &str, algorithm: &str) -> Result<()> {
+        let Self::Hmac(key) = self else {
+            return Ok(());
+        };
+        match key.algorithm().digest_algorithm().output_len() {
+            least if text.len() < least => Err(Refusal::forbidden(format_args!(
+                "the key is too short: {algorithm} needs one of at least {least} bytes"
+            ))),
+            _ => Ok(()),
         }
     }
 
@@ -106,6 +120,7 @@ struct Token<'a> {
     /// Its header and claims, as they were sent.
     signed: &'a str,
     algorithm: String,
+    key_id: Option<String>,
     claims: Object,
     signature: Vec<u8>,
 }
@@ -119,6 +134,7 @@ impl<'a> Token<'a> {
         Some(Self {
             signed,
             algorithm: header.get("alg")?.as_str()?.into(),
+            key_id: header.get("kid").and_then(Value::as_str).map(String::from),
             claims: object(claims)?,
             signature: BASE64.decode(signature).ok()?,
         })
@@ -131,11 +147,29 @@ pub fn sign(
     mut header: Object,
     claims: Object,
 ) -> Result<String> {
-    let (key, name) = Key::new(key, algorithm)?;
+    let (text, (key, name)) = (key, Key::new(key, algorithm)?);
+    key.check_length(text, name)?;
     header.insert("alg".into(), name.into());
     header.entry("typ").or_insert("JWT".into());
     let parts = [header, claims].map(|part| BASE64.encode(Value::from(part).to_string()));
     key.complete(&parts.join("."))
+}
+
+/// Whether the key in `text` signed `token`. `None` if it has no such algorithm.
+fn is_signed(token: &Token, text: &str) -> Result<Option<bool>> {
+    if let Some(keys) = PublicKeys::parse(text) {
+        return Ok(keys.have_made(&Signature {
+            algorithm: &token.algorithm,
+            key_id: token.key_id.as_deref(),
+            message: token.signed.as_bytes(),
+            bytes: &token.signature,
+        }));
+    }
+    let Ok((key, name)) = Key::new(text, Some(&token.algorithm)) else {
+        return Key::new(text, None).map(|_| None);
+    };
+    key.check_length(text, name)?;
+    Ok(Some(key.has_signed(token)))
 }
 
 /// The claims of `token`. If it names an audience, `audience` must be in that.
@@ -148,11 +182,8 @@ pub fn verify(
     let invalid = |cause| Refusal::forbidden(format_args!("the token {cause}"));
     let token = Token::parse(token).ok_or_else(|| invalid("is malformed"))?;
     // The token may be a caller's secret, so no error quotes its algorithm.
-    let Ok((key, _)) = Key::new(key, Some(&token.algorithm)) else {
-        Key::new(key, None)?;
-        return Err(invalid("has an algorithm that is not the key's"));
-    };
-    if !key.has_signed(&token) {
+    let is_signed = is_signed(&token, key)?;
+    if !is_signed.ok_or_else(|| invalid("has an algorithm that is not the key's"))? {
         return Err(invalid("was not signed with this key"));
     }
     let claims = token.claims;

@@ -17,6 +17,7 @@ mod hello;
 mod http;
 mod jwt;
 mod operations;
+mod public_key;
 mod refusal;
 mod relay;
 mod secret;

@@ -7,12 +7,14 @@ use subtle::ConstantTimeEq;
 
 use crate::handle;
 use crate::jwt::{self, Object};
+use crate::public_key::PublicKeys;
 use crate::refusal::{Refusal, Result};
 use crate::secret::Operation;
 use crate::vault::Vault;
 
 /// Or whoever has seen a declared secret's handle could present it as the password or the token.
 const NO_PROOF: &str = "a declared secret's handle cannot be what is checked";
+const NO_KEY: &str = "the key is not a secret's handle, a public key in PEM, a JWK or a JWK set";
 
 #[derive(Deserialize)]
 #[serde(tag = "operation", rename_all = "snake_case", deny_unknown_fields)]
@@ -62,7 +64,12 @@ fn carry_out(call: Call, vault: &mut Vault) -> Result<Value> {
             audience,
             issuer,
         } => {
-            let key = value(&key, Operation::JwtVerify, vault)?;
+            // A public key is no secret, so it may be given as it is.
+            let key = match (handle::find(key.as_bytes()), PublicKeys::parse(&key)) {
+                (None, Some(_)) => key,
+                (None, None) => return Err(Refusal::malformed(NO_KEY)),
+                _ => value(&key, Operation::JwtVerify, vault)?,
+            };
             if handle::is_declared(&token) {
                 return Err(Refusal::forbidden(NO_PROOF));
             }

@@ -6,6 +6,8 @@ use super::signatures::recorded;
 use super::*;
 use crate::jwt;
 
+/// Long enough for HS256.
+const VALUE: &str = "sk-4eC39/HqLy+jWDarj-4eC39/HqLy+";
 const TOKENS: &[&str] = &["jwt-sign", "jwt-verify"];
 
 fn call(vault: &mut Vault, call: Value) -> Result<Value, String> {
@@ -84,7 +86,66 @@ fn the_key_and_not_the_token_decides_the_algorithm() {
         let forged = |name| forge(&key(name), json!({"alg": "HS256"}));
         assert_fails(verify(private, &forged("key")), "not the key's");
         let public = &mut vault(&[secret(&key("public"), TOKENS)]);
-        assert_fails(verify(public, &forged("public")), "the key is not");
+        assert_fails(verify(public, &forged("public")), "not the key's");
+    }
+}
+
+#[test]
+fn a_public_key_verifies_in_each_form_and_only_its_own_tokens() {
+    let (cases, claims) = (recorded("public"), recorded("claims"));
+    let cases = cases.as_object().unwrap();
+    let given = |key: &str, token: &Value| {
+        let arguments = json!({"operation": "verify_jwt", "key": key, "token": token,
+            "audience": "shop"});
+        call(&mut vault(&[]), arguments)
+    };
+    for (algorithm, case) in cases {
+        let token = &case["token"];
+        let other = &cases[if algorithm == "ES256" {
+            "ES384"
+        } else {
+            "ES256"
+        }];
+        let (signed, signature) = token.as_str().unwrap().rsplit_once('.').unwrap();
+        let altered = BASE64.encode(claims.to_string().replace("ada", "eve"));
+        let altered = [signed.split_once('.').unwrap().0, &altered, signature].join(".");
+        for form in ["pem", "certificate", "jwk", "set"] {
+            let key = case[form].as_str().unwrap();
+            assert_eq!(
+                given(key, token).as_ref(),
+                Ok(&claims),
+                "{algorithm} {form}"
+            );
+            assert_fails(given(key, &altered.clone().into()), "was not signed");
+            assert_fails(given(key, &other["token"]), "was not signed");
+            assert_fails(
+                given(key, &forge(key, json!({"alg": "HS256"}))),
+                "not the key's",
+            );
+            let declared = &mut vault(&[secret(key, TOKENS)]);
+            assert_eq!(verify(declared, token).as_ref(), Ok(&claims));
+            assert_fails(sign(declared, &claims, "HS256"), "the key is not");
+        }
+        let jwk = case["jwk"].as_str().unwrap();
+        for (right, wrong) in [("\"new", "\"old"), ("\"sig", "\"enc"), (algorithm, "other")] {
+            assert_fails(given(&jwk.replace(right, wrong), token), "was not signed");
+        }
+    }
+    let token = forge(VALUE, json!({"alg": "HS256"}));
+    assert_fails(given(VALUE, &token), "not a secret's handle, a public key");
+}
+
+#[test]
+fn a_key_for_hmac_is_as_long_as_its_hash() {
+    for (algorithm, least) in [("HS256", 32), ("HS384", 48), ("HS512", 64)] {
+        let with = |length| vault(&[secret(&"k".repeat(length), TOKENS)]);
+        let token = sign(&mut with(least), &recorded("claims"), algorithm).unwrap();
+        assert!(verify(&mut with(least), &token).is_ok());
+        assert_fails(verify(&mut with(least - 1), &token), "too short");
+        assert_fails(
+            sign(&mut with(least - 1), &json!({}), algorithm),
+            "too short",
+        );
     }
 }
 

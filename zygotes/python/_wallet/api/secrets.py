@@ -29,9 +29,16 @@ def sign_jwt(
 
 
 def verify_jwt(
-    key: str, token: str, audience: str | None = None, issuer: str | None = None
+    key: str | dict[str, Any], token: str, audience: str | None = None, issuer: str | None = None
 ) -> dict[str, Any]:
-    """The claims of `token`, if the secret with the handle `key` signed it and it is valid now."""
+    """The claims of `token`, if `key` signed it and it is valid now.
+
+    `key` is a secret's handle, or public: a key or certificate in PEM, a JWK or a JWK set.
+    """
+    if isinstance(key, dict):
+        from _wallet.importer import standard
+
+        key = standard("json").dumps(key)
     claims: dict[str, Any] = _operate(
         "verify_jwt", key=key, token=token, audience=audience, issuer=issuer
     )
