@@ -30,7 +30,7 @@ NO_PANIC := $(addprefix -D clippy::,expect_used indexing_slicing panic string_sl
 	unwrap_used allow_attributes allow_attributes_without_reason)
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
-.PHONY: gramine-suites wallet-io binaries wheel npm test-host test-vm test-own-nodes fuzz
+.PHONY: gramine-suites wallet-io wallet-provided binaries wheel npm test-host test-vm test-own-nodes fuzz
 ifdef SIDE_BY_SIDE
 # cargo would look for make's job slots, which are not passed on to it.
 unexport MAKEFLAGS MFLAGS
@@ -55,15 +55,15 @@ $(FREESTANDING) wallet-sim:
 	cargo build $(RELEASE) -p $@
 	@install -CD $(WALLET_TARGET)/release/$@ $(OUT)/$@
 
-# Static, so that its zygote needs no other file.
-wallet-io:
+# Static, so that they need no other file of their zygotes.
+wallet-io wallet-provided:
 	cargo rustc $(RELEASE) -p $@ --bin $@ -- -C target-feature=+crt-static -C strip=symbols
 	@install -CD $(WALLET_TARGET)/release/$@ $(OUT)/$@
 
 firmware: system $(BIN)/wallet binaries
 
 # This sets nothing up, so that building a wheel needs no root.
-binaries: $(FREESTANDING) wallet-sim wallet-io
+binaries: $(FREESTANDING) wallet-sim wallet-io wallet-provided
 	ovmf=$$(PYTHONPATH=pylib $(PYTHON) -c \
 		'from wallet._build.guest_kernel import stock; print(stock())')/OVMF.fd \
 	&& pack="cargo run $(RELEASE) -p wallet-igvm -- pack --gate $(OUT)/wallet-gate" \

@@ -29,10 +29,10 @@ def test_a_build_in_another_folder_has_the_same_launch_digest_and_libos(tmp_path
     for package in ("wallet-monitor", "wallet-gate", "wallet-libos"):
         command = ["cargo", "build", "--quiet", "--release", "--offline", "-p", package]
         subprocess.run(command, cwd=copy, env={**os.environ, "CARGO_HOME": cargo_home}, check=True)
-    subprocess.run(
-        ["make", "wallet-io"], cwd=copy, env={**os.environ, "CARGO_HOME": cargo_home}, check=True
-    )
-    assert (copy / "build/firmware/wallet-io").read_bytes() == locate().io.read_bytes()
+    for program in (locate().io, locate().provided):
+        command = ["make", program.name]
+        subprocess.run(command, cwd=copy, env={**os.environ, "CARGO_HOME": cargo_home}, check=True)
+        assert (copy / "build/firmware" / program.name).read_bytes() == program.read_bytes()
 
     built, igvm = copy / "target/release", tmp_path / "wallet.igvm"
     packer(

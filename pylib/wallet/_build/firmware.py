@@ -36,6 +36,11 @@ class Firmware:
         return self._file("wallet-io")
 
     @property
+    def provided(self) -> Path:
+        """The program that serves Lambda's Runtime API to a function's `bootstrap`."""
+        return self._file("wallet-provided")
+
+    @property
     def monitor(self) -> Path:
         """The monitor as an ELF file, with its symbols."""
         return self._file("wallet-monitor")

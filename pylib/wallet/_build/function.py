@@ -68,6 +68,8 @@ class Selection:
     files: dict[str, Path] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     size: int = 0
+    # The files that are to be executable, whatever their mode.
+    executable: set[str] = field(default_factory=set)
 
 
 def select(
@@ -211,18 +213,19 @@ def pack_function(
             folder = Path(scratch, "function")
             folder.mkdir()
             for path, file in selection.files.items():
-                executable = bool(file.stat().st_mode & stat.S_IXUSR)
+                has_bit = bool(file.stat().st_mode & stat.S_IXUSR)
                 if path.endswith(".py"):
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
                     # Pack this copy, so that an edit meanwhile cannot part source and bytecode.
                     file = shutil.copyfile(file, folder / path)
-                tree.setdefault(path, File(file, executable))
+                tree.setdefault(path, File(file, has_bit or path in selection.executable))
             errors = compile_root(Path(scratch))
             source = f"{handler_names.module(handler)}.py"
             if error := errors.get(f"/function/{source}"):
                 raise WalletError(f"{source} has a syntax error:\n{error}")
             archive = io.BytesIO()
-            pack(tree | {p: m for p, m in scan(folder).items() if p.endswith(".pyc")}, archive)
+            made = (it for it in scan(folder).items() if isinstance(it[1], File))
+            pack(tree | {p: m for p, m in made if not p.endswith(".py")}, archive)
     except OSError as error:
         raise WalletError(f"cannot pack {error.filename}: {error.strerror}") from error
     if archive.tell() > MAX_ARCHIVE:

@@ -18,6 +18,9 @@ from wallet._build import (
     lock,
     nodejs,
     npm,
+    provided,
+    provided_program,
+    provided_source,
     runtimes,
     zygote,
 )
@@ -51,7 +54,7 @@ class Source:
     handler: str
     selection: Selection
     runtime: runtimes.Runtime
-    recipe: zygote.Recipe | nodejs.Recipe
+    recipe: zygote.Recipe | nodejs.Recipe | provided.Recipe
     settings: config.Function
     blame: Blame
     # The names of the secrets whose values it gets.
@@ -206,6 +209,10 @@ def _source(
     blame: Blame,
     secret_files: Collection[Path] = (),
 ) -> Source:
+    if provided_source.is_meant(path, settings, _has_module(path, settings.handler), blame):
+        files, base = provided_source.load(path, settings, blame, secret_files)
+        handler = settings.handler or provided_program.NAME
+        return Source(name, handler, files, runtimes.PROVIDED, base, settings, blame)
     main = _main(path, settings.handler, blame)
     is_node = main.endswith(nodejs.SUFFIXES)
     if requirements is None and path.is_dir():
@@ -249,6 +256,13 @@ def _source(
         )
     handler = settings.handler or f"{Path(main).stem}.handler"
     return Source(name, handler, selection, runtime, recipe, settings, blame)
+
+
+def _has_module(folder: Path, handler: str | None) -> bool:
+    try:
+        return bool(handler_names.find(folder, handler) if handler else main_file(folder))
+    except WalletError:
+        return False
 
 
 def _main(path: Path, handler: str | None, blame: Blame) -> str:

@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use super::body::{Decoder, Framing};
-use super::head::{Request, Response};
+use wallet_http::{Decoder, Framing, Request, Response};
+
 use super::{End, MAX_WHOLE, Output};
 use crate::echo::Scrubber;
 use crate::refusal::{Refusal, Result};

@@ -2,21 +2,19 @@
 //!
 //! A connection that does not start with an HTTP/1 request passes as it is, and gets no secret.
 
-mod body;
-mod head;
 mod incoming;
 mod outgoing;
 
 use std::mem::take;
 
-pub use head::Request;
+pub use wallet_http::Request;
+use wallet_http::{Headers, Response, Unreadable};
 
 use crate::echo::Scrubber;
 use crate::handle::Watch;
 use crate::refusal::{Refusal, Result};
 use crate::secret::Destination;
 use crate::vault::Vault;
-use head::{Headers, Response, Unreadable};
 use incoming::{Incoming, Progress};
 use outgoing::{Outgoing, malformed};
 

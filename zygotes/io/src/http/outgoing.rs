@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use super::body::{Decoder, Framing};
-use super::head::Request;
+use wallet_http::{Decoder, Framing, Request};
+
 use super::incoming::Incoming;
 use super::{MAX_WHOLE, Output};
 use crate::handle::Watch;

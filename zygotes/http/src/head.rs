@@ -3,16 +3,28 @@
 
 use httparse::Status;
 
-use super::body::Framing;
+use crate::body::Framing;
 
 const MAX_HEAD: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
-const TOO_LONG: &str = "its head is over 64 KiB";
+
+fn too_long(most: usize) -> String {
+    format!("its head is over {} KiB", most >> 10)
+}
 
 #[derive(Default)]
 pub struct Headers(pub Vec<(String, Vec<u8>)>);
 
 impl Headers {
+    /// The fields in `lines`, which end with an empty one.
+    pub fn parse(lines: &[u8]) -> Option<Self> {
+        let mut room = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        match httparse::parse_headers(lines, &mut room) {
+            Ok(Status::Complete((_, parsed))) => Some(Self::from_parsed(parsed)),
+            _ => None,
+        }
+    }
+
     fn from_parsed(parsed: &[httparse::Header]) -> Self {
         Self(
             parsed
@@ -99,12 +111,17 @@ pub enum Unreadable {
 impl Request {
     /// Takes the head that `input` starts with, once all of it is there.
     pub fn take(input: &mut Vec<u8>) -> Result<Option<Self>, Unreadable> {
+        Self::take_within(input, MAX_HEAD)
+    }
+
+    /// As [`Self::take`], for a head of up to `most` bytes.
+    pub fn take_within(input: &mut Vec<u8>, most: usize) -> Result<Option<Self>, Unreadable> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
-        let length = match parsed.parse(&input[..input.len().min(MAX_HEAD)]) {
+        let length = match parsed.parse(&input[..input.len().min(most)]) {
             Ok(Status::Complete(length)) => length,
-            Ok(Status::Partial) if input.len() < MAX_HEAD => return Ok(None),
-            Ok(Status::Partial) => return Err(Unreadable::Malformed(TOO_LONG.into())),
+            Ok(Status::Partial) if input.len() < most => return Ok(None),
+            Ok(Status::Partial) => return Err(Unreadable::Malformed(too_long(most))),
             Err(_) if parsed.version.is_none() => return Err(Unreadable::NotHttp),
             Err(error) => return Err(Unreadable::Malformed(error.to_string())),
         };
@@ -139,7 +156,7 @@ impl Response {
         let length = match parsed.parse(&input[..input.len().min(MAX_HEAD)]) {
             Ok(Status::Complete(length)) => length,
             Ok(Status::Partial) if input.len() < MAX_HEAD => return Ok(None),
-            Ok(Status::Partial) => return Err(TOO_LONG.into()),
+            Ok(Status::Partial) => return Err(too_long(MAX_HEAD)),
             Err(error) => return Err(error.to_string()),
         };
         let response = Self {

@@ -33,6 +33,9 @@ impl Framing {
 pub struct Decoder {
     pub framing: Framing,
     state: State,
+    max_line: usize,
+    /// Their lines so far, if they are kept.
+    pub trailers: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +54,21 @@ impl Decoder {
             Framing::UntilClose => State::Data { left: u64::MAX },
             Framing::Chunked => State::ChunkSize,
         };
-        Self { framing, state }
+        Self {
+            framing,
+            state,
+            max_line: MAX_LINE,
+            trailers: None,
+        }
+    }
+
+    /// One that keeps up to `most` bytes of trailers.
+    pub fn with_trailers(framing: Framing, most: usize) -> Self {
+        Self {
+            max_line: most,
+            trailers: Some(Vec::new()),
+            ..Self::new(framing)
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -77,12 +94,20 @@ impl Decoder {
                 };
                 continue;
             }
-            let Some(end) = memchr(b'\n', &rest[..rest.len().min(MAX_LINE)]) else {
-                (rest.len() < MAX_LINE).then_some(()).ok_or(MALFORMED)?;
+            let Some(end) = memchr(b'\n', &rest[..rest.len().min(self.max_line)]) else {
+                (rest.len() < self.max_line)
+                    .then_some(())
+                    .ok_or(MALFORMED)?;
                 break;
             };
             let line;
             (line, rest) = rest.split_at(end + 1);
+            if let (State::Trailers, Some(kept)) = (self.state, &mut self.trailers) {
+                kept.extend(line);
+                if kept.len() > self.max_line {
+                    return Err("its trailers are too long");
+                }
+            }
             self.state = match (self.state, line) {
                 (State::ChunkEnd, b"\r\n") => State::ChunkSize,
                 (State::Trailers, b"\r\n") => State::Done,
