@@ -46,6 +46,7 @@ async function main() {
   process.on('exit', () => unsent && exchange.end(unsent));
   watch.start();
   entropy.prime();
+  entropy.excuseResolvers();
   if (preloaded.length > 0 && !plan.hasVariables) environment.noteLookups();
   await preload(preloaded);
   // V8 compiles a function when it is first called, which would otherwise be in every request.

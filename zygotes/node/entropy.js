@@ -8,16 +8,18 @@ const vm = require('node:vm');
 
 const watch = require('./watch');
 
-// How many values Node 18 draws ahead for `randomUUID` and for `randomInt`.
+// How many values Node draws ahead for `randomUUID` and for `randomInt`.
 const CACHED_UUIDS = 128;
 const CACHED_INTS = 1024;
 const DRAWERS = [
   ...['randomBytes', 'pseudoRandomBytes', 'prng', 'rng', 'randomInt', 'randomUUID'],
+  ...['randomUUIDv7', 'encapsulate'],
   ...['randomFill', 'generateKey', 'generateKeyPair', 'generatePrime'].flatMap((name) => [
     name,
     `${name}Sync`,
   ]),
 ];
+const SUBTLE_DRAWERS = ['generateKey', 'encapsulateBits', 'encapsulateKey'];
 // The functions, by file, that fill a buffer to hand its bytes out later. They do so only in a call
 // that takes the first of them, so that call is blamed like any other draw.
 const POOLS = [
@@ -39,10 +41,13 @@ function install() {
 
   const { randomInt, randomUUID } = crypto;
   const web = Object.getPrototypeOf(crypto.webcrypto);
-  const uuid = drainedOnReseed(randomUUID, CACHED_UUIDS, () => randomUUID());
-  crypto.randomUUID = uuid;
-  web.randomUUID = () => uuid();
-  crypto.randomInt = drainedOnReseed(randomInt, CACHED_INTS, () => randomInt(2));
+  const takingUuids = drainedOnReseed(CACHED_UUIDS, () => randomUUID());
+  for (const name of among(crypto, ['randomUUID', 'randomUUIDv7'])) {
+    crypto[name] = takingUuids(crypto[name]);
+  }
+  web.randomUUID = takingUuids(() => randomUUID());
+  URL.createObjectURL = takingUuids(URL.createObjectURL);
+  crypto.randomInt = drainedOnReseed(CACHED_INTS, () => randomInt(2))(randomInt);
 
   const note = (call, site, [buffer]) => {
     const [{ file, name } = {}] = site.stack;
@@ -55,11 +60,35 @@ function install() {
     watch.blame(site);
     return call();
   };
-  watch.intercept(crypto, DRAWERS, note);
+  watch.intercept(crypto, among(crypto, DRAWERS), note);
   watch.intercept(web, ['getRandomValues', 'randomUUID'], note);
-  watch.intercept(Object.getPrototypeOf(crypto.subtle), ['generateKey'], note);
+  const subtle = Object.getPrototypeOf(crypto.subtle);
+  watch.intercept(subtle, among(subtle, SUBTLE_DRAWERS), note);
   for (const kind of [crypto.DiffieHellman, crypto.DiffieHellmanGroup, crypto.ECDH]) {
     watch.intercept(kind.prototype, ['generateKeys'], note);
+  }
+}
+
+/** Those of the methods `names` that `owner` has in this version of Node.js. */
+function among(owner, names) {
+  return names.filter((name) => name in owner);
+}
+
+/**
+ * Lets each resolver of `dns` draw its queries' ids ahead, which the first does as `dns` is loaded.
+ * Copies may share these: the node, which is not trusted, sees and can answer each query anyway.
+ */
+function excuseResolvers() {
+  const excused = (call) => {
+    let result;
+    watch.excuse(() => (result = call()));
+    return result;
+  };
+  const dns = excused(() => require('node:dns'));
+  const construct = (...parts) => excused(() => Reflect.construct(...parts));
+  for (const owner of [dns, dns.promises]) {
+    owner.Resolver = new Proxy(owner.Resolver, { construct });
+    watch.intercept(owner, ['setServers'], excused);
   }
 }
 
@@ -87,34 +116,43 @@ function random() {
 function replaceInContexts() {
   const { runInContext } = vm.Script.prototype;
   // Made in the context, whose code must get no function from outside.
-  const script = new vm.Script('(draw) => { Math.random = () => draw(); }');
+  // A sandbox may bring a `Math` of its own choice, which has another context's prototype.
+  const script = new vm.Script(
+    '(draw) => { if (({}).__proto__.isPrototypeOf(Math)) Math.random = () => draw(); }',
+  );
   const replaced = new WeakSet();
   const replace = (context) => {
     if (!vm.isContext(context) || replaced.has(context)) return;
     replaced.add(context);
-    // A sandbox may bring a `Math` of its own choice.
-    if (!('Math' in context)) runInContext.call(script, context)(random);
+    runInContext.call(script, context)(random);
   };
   vm.Script.prototype.runInContext = function (context, options) {
     replace(context);
     return runInContext.call(this, context, options);
   };
-  const { compileFunction } = vm;
+  const { compileFunction, createContext } = vm;
+  // With `DONT_CONTEXTIFY` this gives the context's own global, whose `Math` is at hand at once.
+  vm.createContext = (...parameters) => {
+    const context = createContext(...parameters);
+    replace(context);
+    return context;
+  };
   vm.compileFunction = (code, parameters, options) => {
     if (options?.parsingContext) replace(options.parsingContext);
     return compileFunction(code, parameters, options);
   };
 }
 
-/** Wraps `generate`, whose private cache of `size` values can be emptied only by `draw`ing them. */
-function drainedOnReseed(generate, size, draw) {
+/** Gives a wrapper for what takes from a private cache, which only `size` calls of `draw` empty. */
+function drainedOnReseed(size, draw) {
   const cache = { used: false, stale: false };
   caches.push(cache);
-  return (...parameters) => {
-    for (let left = cache.stale ? size : 0; left > 0; left--) draw();
-    Object.assign(cache, { used: true, stale: false });
-    return generate(...parameters);
-  };
+  return (take) =>
+    (...parameters) => {
+      for (let left = cache.stale ? size : 0; left > 0; left--) draw();
+      Object.assign(cache, { used: true, stale: false });
+      return take(...parameters);
+    };
 }
 
-module.exports = { install, prime, reseed };
+module.exports = { excuseResolvers, install, prime, reseed };

@@ -58,7 +58,7 @@ OFFERED = {
 }
 BY_KEY = {runtime.key: runtime for runtime in (*OFFERED.values(), NODEJS_18)}
 DEFAULT_PYTHON = OFFERED["python3.13"]
-DEFAULT_NODEJS = NODEJS_18
+DEFAULT_NODEJS = OFFERED["nodejs24"]
 DEFAULTS = {"python": DEFAULT_PYTHON, "nodejs": DEFAULT_NODEJS, "provided": PROVIDED}
 
 
