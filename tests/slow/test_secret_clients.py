@@ -44,6 +44,16 @@ FETCH = """
       return (await fetch(url, { method: 'POST', headers, body: JSON.stringify({ card }) })).json();
     };
 """
+HTTPS = """
+    const { json } = require('node:stream/consumers');
+    exports.handler = ({ url, card }, context, callback) => {
+      const headers = { Authorization: `Bearer ${process.env.KEY}` };
+      headers['Content-Type'] = 'application/json';
+      const done = async (response) => callback(null, await json(response));
+      require('node:https').request(url, { method: 'POST', headers }, done)
+        .end(JSON.stringify({ card }));
+    };
+"""
 ASYNCIO = """
     import asyncio, os
     from urllib.parse import urlsplit
@@ -142,8 +152,10 @@ def test_requests(post):
     assert echoes[1]["headers"]["authorization"] != form["headers"]["authorization"]
 
 
-def test_fetch(post):
-    echo, (request,) = post({"function.js": FETCH})
+@pytest.mark.parametrize("version", ["22", "24"])
+@pytest.mark.parametrize("source", [FETCH, HTTPS], ids=["fetch", "https"])
+def test_node_js(post, source, version):
+    echo, (request,) = post({"function.js": source, ".nvmrc": version})
     assert request["headers"]["authorization"] == f"Bearer {KEY}"
     assert json.loads(request["body"]) == {"card": CARD}
     assert json.loads(echo["body"])["card"].startswith("wallet-input-")
