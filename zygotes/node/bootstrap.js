@@ -94,6 +94,7 @@ async function main() {
 
 /** Makes a copy of a snapshot a process of its own. */
 function renew() {
+  context.startClock();
   noted.forget();
   entropy.reseed();
 }

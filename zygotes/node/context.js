@@ -6,10 +6,16 @@ const exchange = require('./exchange');
 const logging = require('./logging');
 
 const { uptime } = process;
+let began = 0;
+
+/** Notes that a request's time is running, which a repeated import and the hooks use too. */
+function startClock() {
+  began = uptime();
+}
 
 /** Makes the request that has begun the current one, and gives its context. */
 function enter({ name, memory, timeout, arn, env = {} }) {
-  const deadline = uptime() + timeout;
+  const deadline = began + timeout;
   const { id, caller } = exchange.context();
   // X-Ray's SDK complains of each call that has no trace. It sends nothing of an unsampled one.
   const trace = `Root=1-${id.slice(0, 8)}-${id.slice(8)};Parent=${id.slice(16)};Sampled=0`;
@@ -41,4 +47,4 @@ function leave() {
   awslambda.enter(undefined);
 }
 
-module.exports = { enter, leave };
+module.exports = { enter, leave, startClock };

@@ -15,12 +15,10 @@ const NEEDS_IMPORT = /^ERR_(REQUIRE_ESM|REQUIRE_ASYNC_MODULE|PACKAGE_PATH_NOT_EX
 // Not from the function's folder: Node would remember that it has no package.json yet.
 const requireFromRoot = Module.createRequire('/');
 
-/** Applies the variables that Node reads only as it starts, which was before it had them. */
+/** Lets `require('lib/util')` find the function's own file, as on Lambda. */
 function configure(env) {
-  // On Lambda too, `require('lib/util')` finds the function's own file.
   env.NODE_PATH ??= FOLDER;
   Module._initPaths();
-  if (/(^|\s)--enable-source-maps(\s|$)/.test(env.NODE_OPTIONS)) process.setSourceMapsEnabled(true);
 }
 
 /** The `{ exports }` of a package of the zygote, or of the file at an absolute path. */

@@ -18,16 +18,15 @@ SUFFIXES = (".js", ".mjs", ".cjs")
 _CBOR = "node-cbor"  # for the bootstrap
 _BOOTSTRAP = rootfs.SOURCES / "node"
 _PACKAGE = "node_modules/wallet"  # a function's interface, unless a dependency has that name
-_PROGRAM = "usr/bin/node"
+_PROGRAM, _DEBIANS_PROGRAM = f"{conda.PREFIX}/bin/node", "usr/bin/node"
 _ARGUMENTS = (
-    f"/{_PROGRAM}",
     "--v8-pool-size=1",  # with one vCPU, V8's helper threads could only take turns with a function
     "--use-openssl-ca",  # Debian's roots, or those of SSL_CERT_FILE, in place of Node's own
     "/usr/lib/wallet/bootstrap.js",
 )
 # Debian's own Node.js has its path and the folder of Debian's modules built in.
 _LINKS: Tree = {
-    _PROGRAM: Link(f"/{conda.PREFIX}/bin/node"),
+    _DEBIANS_PROGRAM: Link(f"/{_PROGRAM}"),
     "usr/share/node_modules": Link("nodejs"),
 }
 
@@ -90,7 +89,8 @@ def with_bootstrap(root: Tree, preload: Sequence[str]) -> Tree:
     own: Tree = {f"usr/lib/wallet/{file.name}": File(file) for file in _BOOTSTRAP.glob("*.js")}
     if not any(path.startswith(f"{_PACKAGE}/") for path in root):
         own[f"{_PACKAGE}/index.js"] = File(_BOOTSTRAP / "wallet.js")
-    return root | own | rootfs.startup(_ARGUMENTS, (), preload)
+    program = _PROGRAM if _PROGRAM in root else _DEBIANS_PROGRAM
+    return root | own | rootfs.startup((f"/{program}", *_ARGUMENTS), (), preload)
 
 
 def _system(pins: Pins) -> Tree:
@@ -108,6 +108,6 @@ def _system(pins: Pins) -> Tree:
     node = {
         path: member
         for path, member in scan(npm.install_node(pins.conda)).items()
-        if not path.startswith(managers) or path == f"{conda.PREFIX}/bin/node"
+        if not path.startswith(managers) or path == _PROGRAM
     }
     return conda.for_zygote(root | node) | _LINKS

@@ -28,11 +28,23 @@ def test_the_context_and_the_store_describe_each_request(built):
         assert context["callbackWaitsForEmptyEventLoop"] is True
         assert (context["functionName"], context["functionVersion"]) == ("f", "$LATEST")
         assert context["memoryLimitInMB"] == "512"
+        assert context["invokedFunctionArn"].endswith(":function:f")
+        assert context["logGroupName"] == "/aws/lambda/f" and context["logStreamName"]
         assert isinstance(left, int) and 50_000 < left <= 100_000
         assert re.fullmatch(r"Root=1-[0-9a-f]{8}-[0-9a-f]{24};Parent=[0-9a-f]{16};Sampled=0", trace)
         assert seen == [context["awsRequestId"], trace, None]
         assert at_import == ["-", None]
     assert results[0][4] != results[1][4]
+
+
+def test_a_repeated_import_counts_towards_the_time_of_a_request(built):
+    source = """
+        require('node:crypto').randomBytes(1);
+        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+        exports.handler = (event, context) => context.getRemainingTimeInMillis();
+    """
+    [left], _ = serve(built(source, "timeout = 100"), 0)
+    assert 50_000 < left <= 99_800
 
 
 def test_a_line_of_the_console_has_its_time_request_and_level(built):
@@ -48,6 +60,28 @@ def test_a_line_of_the_console_has_its_time_request_and_level(built):
     levels = [name.replace("log", "info").upper() for name in names]
     expected = [f"{request}\t{b}\t{a} of {{ a: 1 }}" for a, b in zip(names, levels, strict=True)]
     assert re.findall(rf"^{TIME}\t(.*)", log, re.MULTILINE) == ["-\tINFO\timported", *expected]
+
+
+def test_variables_choose_the_format_and_the_level_of_the_console(built):
+    source = """
+        exports.handler = async (event, { awsRequestId }) => {
+          console.info('dropped');
+          console.warn({ order: 7 });
+          console.warn({ order: 7n });
+          console.error('failed %d times', 2, new RangeError('far'));
+          console.error(Object.assign(new Error('alone'), { code: 7 }));
+          return awsRequestId;
+        };
+    """
+    env = 'env = { AWS_LAMBDA_LOG_FORMAT = "JSON", AWS_LAMBDA_LOG_LEVEL = "warn" }'
+    [request], log = serve(built(source, env), 0)
+    lone, big, several, error = map(json.loads, log.splitlines())
+    assert re.fullmatch(TIME, lone.pop("timestamp"))
+    assert lone == {"level": "WARN", "requestId": request, "message": {"order": 7}}
+    assert big["message"] == "{ order: 7n }"
+    assert several["message"].startswith("failed 2 times RangeError: far")
+    assert (several["errorType"], several["stackTrace"][0]) == ("RangeError", "RangeError: far")
+    assert (error["message"]["errorMessage"], error["message"]["code"]) == ("alone", 7)
 
 
 @pytest.mark.parametrize(
