@@ -30,7 +30,7 @@ NO_PANIC := $(addprefix -D clippy::,expect_used indexing_slicing panic string_sl
 	unwrap_used allow_attributes allow_attributes_without_reason)
 
 .PHONY: all system firmware guest lint minio test test-slow conformance boots soak tcb run bench prove clean $(FREESTANDING) wallet-sim
-.PHONY: gramine-suites wallet-io wallet-provided binaries wheel npm test-host test-vm test-own-nodes fuzz
+.PHONY: gramine-suites wallet-io wallet-provided binaries wheel test-host test-vm test-own-nodes fuzz
 ifdef SIDE_BY_SIDE
 # cargo would look for make's job slots, which are not passed on to it.
 unexport MAKEFLAGS MFLAGS
@@ -40,9 +40,7 @@ endif
 
 all: firmware guest
 
-# Only Node.js functions with dependencies need npm, and it takes long to install.
-npm: SYSTEM = npm:/usr/bin/npm
-system npm:
+system:
 	@missing="$(strip $(MISSING))"; [ -z "$$missing" ] || { echo "installing $$missing"; \
 		$(APT) update && $(APT) install -y --no-install-recommends $$missing; }
 
@@ -106,7 +104,7 @@ OWN_NODES := $(patsubst %,tests/vm/test_%.py,emulator_abi gate_events launch mon
 # Most steps of the set-up use one core or wait for downloads, so they overlap. A VM keeps about
 # one core busy, so two parts of the tests run at once, and the third follows the first to end.
 test: system
-	$(MAKE) --jobs $(AT_ONCE) binaries guest npm minio
+	$(MAKE) --jobs $(AT_ONCE) binaries guest minio
 	@# Under PYTHONDONTWRITEBYTECODE each `wallet` command would compile its modules again.
 	$(BIN)/python -m compileall -q pylib
 	$(MAKE) --jobs=2 $(AT_ONCE) test-host test-vm test-own-nodes
@@ -122,7 +120,7 @@ test-vm:
 test-own-nodes:
 	$(BIN)/pytest $(OWN_NODES)
 
-test-slow: all npm minio
+test-slow: all minio
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cluster]'
 	$(BIN)/pytest tests/slow
 

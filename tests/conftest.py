@@ -18,6 +18,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # For tests/slow/test_pythons.py. It does not reach the `wallet` commands that tests run.
 if _python := os.environ.get("WALLET_TEST_PYTHON"):
     runtimes.DEFAULTS["python"] = runtimes.named(_python)
+# Likewise for tests/slow/test_nodejs_versions.py.
+if _nodejs := os.environ.get("WALLET_TEST_NODEJS"):
+    runtimes.DEFAULTS["nodejs"] = runtimes.BY_KEY[_nodejs]
 
 # The shared node, from its boot until it is seen to have stopped.
 _watched = []

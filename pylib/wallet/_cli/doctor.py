@@ -50,7 +50,7 @@ def _hardware(program: str) -> str:
 def _packages() -> str:
     if missing := [name for need, name in _NEEDS.items() if not shutil.which(need, os.F_OK)]:
         raise WalletError(f"some are missing: run `{_INSTALL} {' '.join(missing)}`")
-    return "all found" if shutil.which("npm") else "all but npm, for Node.js dependencies"
+    return "all found"
 
 
 def _debian() -> str:
