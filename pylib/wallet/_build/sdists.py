@@ -30,7 +30,7 @@ from wallet._system.text import read_text
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx")
 _TOOLCHAIN = ("g++", "gcc", "libc6-dev", "make", "pkgconf")
-_PROGRAMS = ("bash", "diffutils", "findutils", "grep", "mawk", "sed")
+_PROGRAMS = ("bash", "diffutils", "findutils", "grep", "mawk", "perl-base", "sed")
 # Debian's maintainer scripts would have made these links.
 _ALTERNATIVES = {"awk": "mawk", "c++": "g++", "cc": "gcc"}
 _ENVIRONMENT = {

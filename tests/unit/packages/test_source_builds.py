@@ -23,7 +23,6 @@ from testkit.packages import (
     write_sdist,
 )
 from wallet._build import lock, sdists, wheels
-from wallet._build.cache import content_key
 from wallet._errors import WalletError
 from wallet._system.home import home
 
@@ -94,8 +93,7 @@ def test_a_pinned_build_is_repeated_only_on_request_and_must_give_the_same(tmp_p
         sdists.Builder(pins().debian, pins().conda, requirements).rebuild(wheel, wheel.source)
 
     rebuild(wheel)
-    key = content_key(wheel.file, wheel.sha256, python().version)
-    shutil.rmtree(cached := home("cache", "unpacked-wheels") / key)
+    shutil.rmtree(cached := wheels.unpacked(python(), wheel, pytest.fail, None))
     with pytest.raises(WalletError, match=r"pins plain 1\.0 as built .* --build-from-source"):
         rebuild(wheel)
     rebuild(wheel, **BUILD)
