@@ -44,6 +44,7 @@ def trace(source: Source, lock: Lock, events: Sequence[Any], timeout: float) -> 
     python = cpython.install(pins.debian, pins.conda)
     installed = [wheels.install(python, wheel, recipe.requirements) for wheel in pins.wheels]
     libraries = [root / python.site_packages for root in installed]
+    libraries += [own for folder in libraries if (own := folder / wheels.PRIVATE).exists()]
     libraries += [python.root / "usr/lib/python3/dist-packages"] * python.is_debians
     libraries.append(cpython.SOURCES)
 
