@@ -72,7 +72,8 @@ class UnprotectedWallet:
         path = Path(file).resolve()
         if path.suffix != ".py" or not path.is_file():
             raise WalletError(f"{path} is not a .py file")
-        with self._active().running(None), requests.none():
+        described = lambda_setup.described(path.stem, f"{path.stem}.handler", str(path.parent))
+        with self._active().running(None), requests.none(), described:
             self._loaded.close()
             runtime.api.hooks._forget()
             runtime.logs.configure()

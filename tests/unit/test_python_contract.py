@@ -55,6 +55,30 @@ def test_the_context_has_all_of_lambdas_members(tmp_path, call):
     )
 
 
+def test_the_context_and_the_variables_agree(tmp_path, call, monkeypatch):
+    source = """
+        import os
+        DATA = open(os.environ["LAMBDA_TASK_ROOT"] + "/data").read()
+        def handler(event, context):
+            fields = ["function_name", "function_version", "log_group_name", "log_stream_name"]
+            same = [getattr(context, f) == os.environ[f"AWS_LAMBDA_{f.upper()}"] for f in fields]
+            return [DATA, same, context.invoked_function_arn.rpartition(":")[0]]
+    """
+    expected = ["here", [True] * 4, "arn:aws:lambda:eu-west-1:000000000000:function"]
+    settings = "env.AWS_REGION = 'eu-west-1'"
+    assert serve(tmp_path, source, None, settings=settings, files={"data": "here"})[0] == [expected]
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    assert call(source) == expected
+
+
+def test_the_log_follows_lambdas_variables(tmp_path):
+    settings = "".join(
+        f"env.{name} = '{value}'\n" for name, value in contract.JSON_VARIABLES.items()
+    )
+    [(_, request)], log = serve(tmp_path, contract.LOGGING, None, settings=settings)
+    assert [*map(json.loads, contract.records(log, request))] == contract.JSON_LINES
+
+
 def test_the_remaining_time_counts_an_import_that_the_request_repeats(tmp_path):
     source = """
         import os, time

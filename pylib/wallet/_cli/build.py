@@ -10,7 +10,7 @@ from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared
 from wallet._artifacts.secrets import with_values
 from wallet._attestation import floor
-from wallet._build import config, migration
+from wallet._build import config, lambda_projects, migration, requirements
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
 from wallet._errors import WalletError
@@ -100,12 +100,22 @@ handler = "{module}.handler"    # MODULE.FUNCTION
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
 @click.option("--function", "name", default="hello", show_default=True, help="Its name.")
-def init(folder: Path, name: str) -> None:
-    """Write a commented wallet.toml into FOLDER, and a first function if it has none."""
+@click.option("--plain", is_flag=True, help="Pay no heed to a template or a Dockerfile.")
+def init(folder: Path, name: str, plain: bool) -> None:
+    """Write a commented wallet.toml into FOLDER, and a first function if it has none.
+
+    In a SAM or Serverless Framework project, write it from the template, and list what could not
+    be carried over.
+    """
     if not re.fullmatch(config.NAME, name):
         raise click.BadParameter("use 1 to 64 of A-Z a-z 0-9 . _ -", param_hint="--function")
-    if (folder / config.FILE).exists():
+    if os.path.lexists(folder / config.FILE):
         raise WalletError(f"{folder / config.FILE} exists already")
+    if not plain and (template := lambda_projects.template(folder)):
+        _init_from(template)
+        return
+    if not plain and lambda_projects.is_container(folder) and not main_file(folder):
+        raise WalletError(f"{lambda_projects.NO_CONTAINERS}. `wallet init --plain` starts one")
     main = main_file(folder) or "function.py"
     key = f'"{name}"' if "." in name else name
     contents = {
@@ -119,13 +129,25 @@ def init(folder: Path, name: str) -> None:
             snp=max(each.snp.get("Genoa", 0) for each in floor.BREAKS),
         ),
     }
-    if not main.endswith(".py"):
+    # An empty one would hide the packages of a pyproject.toml.
+    if not main.endswith(".py") or any((folder / file).exists() for file in requirements.FILES):
         del contents["requirements.txt"]
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in contents.items():
         if not os.path.lexists(folder / file):
             files.write(folder / file, text.encode(), "file")
             note(f"wrote {folder / file}")
+
+
+def _init_from(template: Path) -> None:
+    from wallet._build.templates import conversion  # only this command needs YAML
+
+    converted, file = conversion.convert(template), template.with_name(config.FILE)
+    files.write(file, converted.text.encode(), "file")
+    note(f"wrote {file} from {template.name}, with {', '.join(converted.functions)}")
+    note("not carried over, as the top of that file lists too:")
+    for text in converted.notes:
+        note(f"  {text}")
 
 
 @click.command()

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from wallet._errors import FunctionError
 from wallet._formats import values
 from wallet._formats.secrets import Secret
+from wallet._local import lambda_setup
 from wallet._local.runtime import exchange, failures, handlers
 
-# The defaults of wallet.toml, which a handler's context reports.
-_MEMORY, _TIMEOUT = 1 << 30, 300
 # Where `exchange` keeps its request.
 _NO_REQUEST: dict[str, Any] = {"_description": None, "_inputs": [], "_objects": None, "_lone": None}
 
@@ -68,11 +67,12 @@ def serve(
     handler: Callable[..., Any], inputs: list[Value], name: str, max_object: int, call: Call
 ) -> Value:
     """The handler's own exception is raised as it is, so that a test shows its traceback."""
-    description = {"name": name, "memory": _MEMORY, "timeout": _TIMEOUT, "max_object": max_object}
+    described = lambda_setup.described(name, f"{handler.__module__}.{name}", os.getcwd())
     listing = b"".join(exchange._ENTRY.pack(kind, len(data)) for kind, data in inputs)
     device = _Device(inputs)
     try:
-        with _request(device, context=lambda: (call.id, call.caller)):
+        with _request(device, context=lambda: (call.id, call.caller)), described as description:
+            description["max_object"] = max_object
             arguments = [exchange.begin(listing, description)]
             if handlers._takes_context(handler, name):
                 arguments.append(handlers.Context(description, call.id, call.caller))

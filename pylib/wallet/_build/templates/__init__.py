@@ -1,0 +1,1 @@
+"""Turns the template of a SAM or Serverless Framework project into a wallet.toml."""
