@@ -306,6 +306,14 @@ def test_a_container_is_refused_by_name_and_a_template_points_to_init(tmp_path):
     assert project.load(tmp_path).functions[0].name == "hello"
 
 
+def test_init_hides_neither_a_bootstrap_nor_a_list_of_packages(tmp_path):
+    for folder, file in ((tmp_path / "a", "bootstrap"), (tmp_path / "b", "pyproject.toml")):
+        wallet("init", write(folder, {file: "#!/bin/sh\n"}))
+        assert not (folder / "requirements.txt").exists()
+    assert not (tmp_path / "a/function.py").exists()
+    assert project.load(tmp_path / "a").functions[0].runtime.name == "provided"
+
+
 def test_another_file_named_template_is_no_template(tmp_path):
     wallet("init", write(tmp_path, {"template.json": "{}"}))
     assert project.load(tmp_path).functions[0].name == "hello"

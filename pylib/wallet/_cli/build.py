@@ -10,7 +10,7 @@ from wallet._artifacts import prebuilt
 from wallet._artifacts.built import BuiltApp, BuiltFunction, Declared
 from wallet._artifacts.secrets import with_values
 from wallet._attestation import floor
-from wallet._build import config, lambda_projects, migration, requirements
+from wallet._build import config, lambda_projects, migration, provided_program, requirements
 from wallet._build.function import UNSURPRISING
 from wallet._build.project import main_file
 from wallet._errors import WalletError
@@ -114,7 +114,8 @@ def init(folder: Path, name: str, plain: bool) -> None:
     if not plain and (template := lambda_projects.template(folder)):
         _init_from(template)
         return
-    if not plain and lambda_projects.is_container(folder) and not main_file(folder):
+    is_provided = not main_file(folder) and provided_program.is_in(folder)
+    if not (plain or is_provided or main_file(folder)) and lambda_projects.is_container(folder):
         raise WalletError(f"{lambda_projects.NO_CONTAINERS}. `wallet init --plain` starts one")
     main = main_file(folder) or "function.py"
     key = f'"{name}"' if "." in name else name
@@ -132,6 +133,12 @@ def init(folder: Path, name: str, plain: bool) -> None:
     # An empty one would hide the packages of a pyproject.toml.
     if not main.endswith(".py") or any((folder / file).exists() for file in requirements.FILES):
         del contents["requirements.txt"]
+    if is_provided:
+        # A function.py would hide its `bootstrap`.
+        text = re.sub(
+            r"(?m)^handler = .*\n# runtime = .*", 'runtime = "provided"', contents[config.FILE]
+        )
+        contents = {config.FILE: text}
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in contents.items():
         if not os.path.lexists(folder / file):
