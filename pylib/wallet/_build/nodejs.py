@@ -69,10 +69,10 @@ class Recipe:
         guessed = [] if self.brings_modules else [f"{name}?" for name in self.dependencies.names]
         preload = guessed if self.preload is None else self.preload
         if not self.brings_modules:
-            npm_scripts.note_skipped(self.dependencies, pins)
+            npm_scripts.note_skipped(self.dependencies, pins.npm)
 
         def root(_scratch: Path) -> Tree:
-            packages = npm.tree(pins.npm, pins.conda) | npm_scripts.for_zygote(pins)
+            packages = npm.tree(pins.npm) | npm_scripts.for_zygote(pins.npm)
             return with_bootstrap(_system(pins) | packages, preload)
 
         builders = (__file__, npm.__file__, npm_scripts.__file__, *conda.UNPACKERS, _BOOTSTRAP)

@@ -1,7 +1,7 @@
 """Resolves, downloads and unpacks the npm packages of a Node.js zygote. No package's code runs.
 
-The npm of the zygote's own Node.js chooses and fetches them, with this machine's npm configuration.
-It does not lay them out, so its version does not reach the measurement.
+The npm of conda-forge's Node.js chooses and fetches them, with this machine's npm configuration. It
+does not lay them out, so its version does not reach the measurement.
 """
 
 import base64
@@ -46,11 +46,11 @@ _MACHINES_FILES = {
     "NPM_CONFIG_GLOBALCONFIG": "/etc/npmrc",
     "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt",
 }
-# npm prefers releases whose `engines` allow the Node.js that it runs on. Debian's cannot run here.
-_AS_DEBIANS = 'data:text/javascript,Object.defineProperty(process,"version",{value:"v18.20.4"})'
-
-# conda-forge's packages for a zygote's Node.js. Debian's has none.
-Node = Sequence[conda.Package]
+# Earlier ones miss the zygote's native packages if package-lock.json is from another platform.
+_WITH_NPM = runtimes.OFFERED["nodejs24"]
+# npm prefers the releases whose `engines` allow the Node.js that it takes itself to run on.
+_AS_VERSION = 'data:text/javascript,Object.defineProperty(process,"version",{value:"v%s"})'
+_DEBIANS_VERSION = "18.20.4"
 
 
 @dataclass(frozen=True, order=True)
@@ -99,8 +99,11 @@ def has_script(description: Any) -> bool:
     return isinstance(scripts, dict) and any(map(scripts.get, _INSTALL_SCRIPTS))
 
 
-def resolve(dependencies: Dependencies, node: Node) -> tuple[Package, ...]:
-    """Today's packages for `dependencies` on x86-64 Linux, or those of its package-lock.json."""
+def resolve(dependencies: Dependencies, node: Sequence[conda.Package]) -> tuple[Package, ...]:
+    """Today's packages for `dependencies`, or those of its package-lock.json.
+
+    They are for x86-64 Linux and the Node.js among the packages `node`, or else Debian's.
+    """
     if not dependencies.names:
         return ()
     with step(f"resolving {', '.join(dependencies.names)}"), tempfile.TemporaryDirectory() as tmp:
@@ -110,7 +113,8 @@ def resolve(dependencies: Dependencies, node: Node) -> tuple[Package, ...]:
             lock.write_text(dependencies.lock, "utf-8")
         arguments = ("install", "--package-lock-only", "--package-lock", "--lockfile-version=3")
         platform = (f"--{key}={ours}" for key, ours in _PLATFORM.items())
-        _npm(node, *arguments, *platform, folder=Path(tmp), subject=str(dependencies.file))
+        version = next((p.version for p in node if p.name == "nodejs"), _DEBIANS_VERSION)
+        _npm(*arguments, *platform, folder=Path(tmp), subject=str(dependencies.file), on=version)
         entries = json.loads(lock.read_bytes())["packages"]
     return tuple(sorted(_package(f, entry) for f, entry in entries.items() if f and _runs(entry)))
 
@@ -135,10 +139,10 @@ def _package(folder: str, entry: dict[str, Any]) -> Package:
     return package
 
 
-def tree(packages: Sequence[Package], node: Node) -> Tree:
+def tree(packages: Sequence[Package]) -> Tree:
     """The packages' files, laid out as in a zygote."""
     files: Tree = {}
-    for package, tarball in zip(packages, download(packages, node), strict=True):
+    for package, tarball in zip(packages, download(packages), strict=True):
         with tarfile.open(tarball) as archive:
             for path, member in members(archive):
                 if content := archive.extractfile(member):
@@ -155,27 +159,27 @@ def members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
             yield "/".join(path), member
 
 
-def download(packages: Sequence[Package], node: Node) -> list[Path]:
+def download(packages: Sequence[Package]) -> list[Path]:
     """The packages' tarballs, fetched once and checked against their hashes."""
-    _prefetch(packages, node)
-    return [_download(package, node) for package in packages]
+    _prefetch(packages)
+    return [_download(package) for package in packages]
 
 
-def _prefetch(packages: Sequence[Package], node: Node) -> None:
+def _prefetch(packages: Sequence[Package]) -> None:
     """Fill the cache with one npm, which takes far longer to start than to fetch a package."""
     stored = home("cache", "npm")
     missing = {p.release for p in packages if not (stored / content_key(p.integrity)).is_dir()}
     if len(missing) > 1:
         with step(f"downloading {len(missing)} npm packages"), tempfile.TemporaryDirectory() as tmp:
-            _npm(node, "pack", *sorted(missing), folder=Path(tmp), subject=FILE)
+            _npm("pack", *sorted(missing), folder=Path(tmp), subject=FILE)
             for file in Path(tmp).iterdir():
                 cached("npm", content_key(_integrity(file)), partial(_keep, file))
 
 
-def _download(package: Package, node: Node) -> Path:
+def _download(package: Package) -> Path:
     def fetch(folder: Path) -> None:
         with step(f"downloading {package.release}"):
-            _npm(node, "pack", package.release, folder=folder, subject=package.release)
+            _npm("pack", package.release, folder=folder, subject=package.release)
         (file,) = folder.iterdir()
         if _integrity(file) != package.integrity:
             raise WalletError(f"the download of {package.release} does not have the pinned hash")
@@ -192,9 +196,9 @@ def _keep(file: Path, folder: Path) -> None:
     shutil.move(file, folder / _TARBALL)
 
 
-def install_node(node: Node) -> Path:
-    """The cached root that has just this Node.js, which runs from there. Debian's would not."""
-    node = node or runtimes.OFFERED["nodejs24"].resolve()
+def install_node(node: Sequence[conda.Package] = ()) -> Path:
+    """The cached root that has just this Node.js, or else npm's. It runs from there."""
+    node = node or _WITH_NPM.resolve()
 
     def build(root: Path) -> None:
         with step(f"unpacking Node.js ({len(node)} packages)"):
@@ -203,9 +207,9 @@ def install_node(node: Node) -> Path:
     return cached("nodejs", content_key(*conda.UNPACKERS, *(p.sha256 for p in node)), build)
 
 
-def _npm(node: Node, *arguments: str, folder: Path, subject: str) -> None:
-    prefix = install_node(node) / conda.PREFIX
-    options = [] if node else ["--import", _AS_DEBIANS]
+def _npm(*arguments: str, folder: Path, subject: str, on: str | None = None) -> None:
+    prefix = install_node() / conda.PREFIX
+    options = ["--import", _AS_VERSION % on] if on else []
     npm = (prefix / "bin/node", *options, prefix / "lib/node_modules/npm/bin/npm-cli.js")
     given = {name.upper() for name in os.environ}
     env = {k: file for k, file in _MACHINES_FILES.items() if k not in given and Path(file).exists()}

@@ -2,12 +2,12 @@
 
 import json
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from wallet._artifacts.archive import File, Tree
 from wallet._build import npm
 from wallet._build.cache import cached, content_key
-from wallet._build.pins import Pins
 from wallet._system.progress import note
 
 _ADVICE = "etc/wallet/unbuilt.json"  # zygotes/node/remedies.js adds it to a failure's cause
@@ -17,33 +17,33 @@ _REMEDY = (
 )
 
 
-def note_skipped(dependencies: npm.Dependencies, pins: Pins) -> None:
+def note_skipped(dependencies: npm.Dependencies, packages: Sequence[npm.Package]) -> None:
     """Say which scripts do not run. Many only check or advertise, so this is no error."""
-    names = sorted({package.release for package in _scripted(pins)})
+    names = sorted({package.release for package in _scripted(packages)})
     names += [str(dependencies.file)] * dependencies.has_script
     if names:
         note(f"no install script runs, and so not that of {', '.join(names)}")
         note(f"if the function needs what such a script makes, {_REMEDY}")
 
 
-def for_zygote(pins: Pins) -> Tree:
+def for_zygote(packages: Sequence[npm.Package]) -> Tree:
     """The file that has the advice for a failure in each such package."""
     advice = {
         package.folder: f"The install script of {package.release} has not run. If that is the "
         f"cause, {_REMEDY}"
-        for package in _scripted(pins)
+        for package in _scripted(packages)
     }
     return {_ADVICE: File(json.dumps(advice).encode())}
 
 
-def _scripted(pins: Pins) -> list[npm.Package]:
+def _scripted(packages: Sequence[npm.Package]) -> list[npm.Package]:
     def find(folder: Path) -> None:
-        found = [_has_script(file) for file in npm.download(pins.npm, pins.conda)]
+        found = [_has_script(file) for file in npm.download(packages)]
         (folder / "found").write_text(json.dumps(found))
 
-    key = content_key(Path(__file__), repr(pins.npm))
+    key = content_key(Path(__file__), repr(packages))
     found = json.loads((cached("npm-scripts", key, find) / "found").read_bytes())
-    return [package for package, has in zip(pins.npm, found, strict=True) if has]
+    return [package for package, has in zip(packages, found, strict=True) if has]
 
 
 def _has_script(tarball: Path) -> bool:

@@ -4,7 +4,7 @@ import json
 import random
 import subprocess
 
-from wallet._build import conda, npm, runtimes
+from wallet._build import conda, npm
 from wallet._build.rootfs import SOURCES
 from wallet._sealed_store.sealing import CHUNK, Sealer
 
@@ -33,7 +33,7 @@ def test_each_opens_what_the_other_sealed_and_nothing_else():
     bad = [good[-1][:length] for length in (0, 8, 20, 64, 68, 80, 64 + CHUNK + 16, -1)]
     bad += [good[0][:at] + bytes([good[0][at] ^ 3]) + good[0][at + 1 :] for at in range(64)]
     bad += [good[-1] + b"\0", b"".join(sealer.seal((*NAME[:-1], "other"), [], VERSION))]
-    node = npm.install_node(runtimes.DEFAULT_NODEJS.resolve()) / conda.PREFIX / "bin/node"
+    node = npm.install_node() / conda.PREFIX / "bin/node"
     command = [node, "-e", RESEAL, SOURCES / "node/sealing.js", KEY.hex(), path]
     given = json.dumps([each.hex() for each in (*good, *bad)])
     found = json.loads(subprocess.check_output(command, input=given, text=True))

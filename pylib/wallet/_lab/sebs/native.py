@@ -129,7 +129,7 @@ class Native:
 
     def _node(self, source: str) -> None:
         pins = _pins(_recipe(self._benchmark))
-        for path, file in npm.tree(pins.npm, pins.conda).items():
+        for path, file in npm.tree(pins.npm).items():
             assert isinstance(file, File) and isinstance(file.content, bytes)
             (self.scratch / path).parent.mkdir(parents=True, exist_ok=True)
             (self.scratch / path).write_bytes(file.content)
