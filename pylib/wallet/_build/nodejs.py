@@ -75,8 +75,8 @@ class Recipe:
             packages = npm.tree(pins.npm) | npm_scripts.for_zygote(pins.npm)
             return with_bootstrap(_system(pins) | packages, preload)
 
-        builders = (__file__, npm.__file__, npm_scripts.__file__, *conda.UNPACKERS, _BOOTSTRAP)
-        key = content_key(*map(Path, builders), repr((pins, preload)))
+        builders = map(Path, (__file__, npm.__file__, npm_scripts.__file__))
+        key = content_key(*builders, *conda.UNPACKERS, _BOOTSTRAP, repr((pins, preload)))
         return rootfs.cached_image(key, libos, root)
 
     def compile(self, pins: Pins, folder: Path) -> dict[str, str]:

@@ -210,7 +210,7 @@ def install_node(node: Sequence[conda.Package] = ()) -> Path:
 def _npm(*arguments: str, folder: Path, subject: str, on: str | None = None) -> None:
     prefix = install_node() / conda.PREFIX
     options = ["--import", _AS_VERSION % on] if on else []
-    npm = (prefix / "bin/node", *options, prefix / "lib/node_modules/npm/bin/npm-cli.js")
+    npm = (f"{prefix}/bin/node", *options, f"{prefix}/lib/node_modules/npm/bin/npm-cli.js")
     given = {name.upper() for name in os.environ}
     env = {k: file for k, file in _MACHINES_FILES.items() if k not in given and Path(file).exists()}
     # npm would run the build scripts of a dependency that it clones, so it gets no git.
