@@ -161,7 +161,14 @@ def test_a_serverless_project_is_carried_over_without_this_machines_variables(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("WALLET_TEST_MODE", "this machine's")
-    packed = ["custom.yml", "data/keep.csv", "src/a.json", "src/api.js", "src/tests/t.js"]
+    packed = [
+        "custom.yml",
+        "data/keep.csv",
+        "src/a.json",
+        "src/api.js",
+        "src/serverless.yml",
+        "src/tests/t.js",
+    ]
     others = ["a.json", "data/big.csv", "tests/deep/t.js", ".serverless/shop.zip"]
     files = dict.fromkeys(packed + others, "") | {"custom.yml": "limits: {dev: 90}"}
     write(tmp_path, files | {"serverless.yml": SERVERLESS})
@@ -236,6 +243,17 @@ def test_a_template_runs_no_code_and_reads_nothing_outside(tmp_path):
     call = f"!!python/object/apply:os.mkdir ['{tmp_path}/made']"
     convert(tmp_path / "app", "serverless.yml", _with(call))
     assert not (tmp_path / "made").exists()
+
+
+def test_a_credential_is_known_by_the_name_under_which_it_is_kept(tmp_path):
+    text = _with("ada/${self:custom.dbPassword}", "custom: {dbPassword: hunter2}")
+    sam = SAM.replace("Memory: 2048", "Memory: 2048, Token: hunter2")
+    sam = sam.replace("CODE: 007", "A: !FindInMap [Sizes, prod, Token]")
+    for written in (
+        convert(tmp_path, "serverless.yml", text),
+        convert(tmp_path, "template.yml", sam),
+    ):
+        assert ("A" in written[0]["secrets"], "hunter2" in str(written)) == (True, False)
 
 
 def test_two_credentials_of_one_name_are_not_taken_for_the_same(tmp_path):

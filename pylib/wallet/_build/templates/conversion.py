@@ -23,7 +23,7 @@ from wallet._system.text import inside, read_text
 # A request here may include the runtime's start, /tmp counts as memory, and emulation is slow.
 MIN_MEMORY, MIN_TIMEOUT = 256, 60
 _MAX_MEMORY = 10_240
-_BUILT = (".aws-sam", ".serverless", "samconfig.toml")
+_BUILT = (".aws-sam/**", ".serverless/**", "samconfig.toml")
 _NETWORK = (
     "the network: Wallet grants none, so list each function's hosts under `network`, AWS's too"
 )
@@ -155,7 +155,7 @@ class _Table:
             values["snapshot_safe"] = ["bootstrap"]
         if folder == project.resolve():
             # The template may hold credentials, and the tools' folders hold copies of all the code.
-            values["exclude"] = [self._template.name, *_BUILT]
+            draft.patterns += [f"!{name}" for name in (self._template.name, *_BUILT)]
         if draft.patterns:
             values["patterns"] = draft.patterns
 

@@ -96,4 +96,6 @@ class Intrinsics:
         found = self._template.get("Mappings")
         for key in arguments[:3]:
             found = table(found).get(self._part(key))
+        if credentials.is_in(name := self._part(arguments[2]), found):
+            raise Unresolved(f"the mapping's {name}", is_secret=True)
         return self.value(arguments[3]["DefaultValue"]) if found is None else found

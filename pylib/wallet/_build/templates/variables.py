@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wallet._build.templates import documents
+from wallet._build.templates import credentials, documents
 from wallet._build.templates.drafts import Budget, Unresolved, as_text, joined, table
 from wallet._errors import WalletError
 from wallet._system.text import inside
@@ -116,6 +116,8 @@ class Variables:
             value = self._stage() if kind == "sls" else self.region()
         elif kind not in ("env", "opt"):
             raise Unresolved(shown, is_secret=kind == "ssm" and "secret" in address.lower())
+        if path and credentials.is_in(path[-1], value):
+            raise Unresolved(shown, is_secret=True)
         if value is None:
             raise _Absent(shown, variable=address if kind == "env" else None)
         return value
