@@ -192,7 +192,8 @@ def test_a_chain_ends_in_a_script_that_uses_its_secrets_as_it_starts(client, api
 
 
 def test_a_deploy_says_where_each_snapshot_is_taken(node, folder, tmp_path, capfd):
-    provider = Provider(folder, test_root=node.test_root, keys=tmp_path / "app.key")
+    copy = shutil.copytree(folder, tmp_path / "app", ignore=shutil.ignore_patterns("wallet.app"))
+    provider = Provider(copy, test_root=node.test_root, keys=tmp_path / "app.key")
     with node.remote() as remote:
         provider.deploy(remote)
         provider.withdraw(remote)
