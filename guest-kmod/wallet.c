@@ -196,7 +196,9 @@ static bool donate_block(void)
 
 	if (si_mem_available() * PAGE_SIZE < (u64)reserve_mib * SZ_1M + BLOCK_BYTES)
 		return false;
-	block = alloc_pages(GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, get_order(BLOCK_BYTES));
+	/* Most memory is in the movable zone. Linux only passes over a block that it cannot move. */
+	block = alloc_pages(GFP_HIGHUSER_MOVABLE | __GFP_RETRY_MAYFAIL | __GFP_NOWARN,
+			    get_order(BLOCK_BYTES));
 	if (!block)
 		return false;
 	if (unmap_block(block)) {

@@ -20,6 +20,12 @@ mount -t tmpfs -o size=50% store /store
 mkdir /dev/shm
 mount -t tmpfs shm /dev/shm
 
+# Every peer is QEMU, so larger buffers would gain nothing, and all fit in the kernel's own memory.
+echo 4096 16384 262144 >/proc/sys/net/ipv4/tcp_wmem
+echo 4096 131072 262144 >/proc/sys/net/ipv4/tcp_rmem
+echo 16384 20480 24576 >/proc/sys/net/ipv4/tcp_mem
+ulimit -n 16384
+
 # QEMU's fixed address for its user network. Only the operator gives it a route out.
 ip link set lo up
 ip address add 10.0.2.15/24 dev eth0

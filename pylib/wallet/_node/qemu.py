@@ -18,7 +18,6 @@ _COMMON_ARGUMENTS = (
     "console=ttyS0",
     "quiet",
     "panic=-1",  # with -no-reboot, a panic ends QEMU
-    "swiotlb=16384",  # 32 MiB of bounce buffers; each page of them is converted at boot
     # These only cost time: the guest holds no secret, and all in it runs as root.
     "cryptomgr.notests",
     "init_on_alloc=0",
@@ -55,6 +54,7 @@ def guest_arguments(
     features = {"public": node.public_url, "registry": node.registry, "tenants": closed}
     kernel_arguments = " ".join(_KERNEL_ARGUMENTS if node.emulated else _COMMON_ARGUMENTS)
     kernel_arguments += _clock_arguments() if node.emulated else ""
+    kernel_arguments += _memory_arguments(node.memory, node.cpus)
     kernel_arguments += f" nr_cpus={node.cpus}"  # ACPI also lists the CPU that the emulator parks
     kernel_arguments += f" {api.TOKEN_ARGUMENT}={token_digest}"
     kernel_arguments += f" {api.FEATURES_ARGUMENT}={','.join(filter(features.get, features))}"
@@ -96,6 +96,17 @@ def _service(address: tuple[str, int], module: str, *arguments: str) -> str:
     """Has QEMU start a module of Wallet's for each connection that the guest makes to `address`."""
     command = shlex.join([sys.executable, "-Pm", f"wallet.{module}", *arguments])
     return "guestfwd=tcp:{}:{}-cmd:{}".format(*address, escaped(command))
+
+
+def _memory_arguments(memory: int, cpus: int) -> str:
+    """Most of a boot goes on validating pages, so these have Linux ask for few.
+
+    Until it has set its watermarks, Linux 6.12 accepts 4 MiB more for each page that it takes from
+    a zone. Its own pages never come from the movable zone, which `kernelcore` leaves the rest to.
+    Each page of the bounce buffers is converted too. They come in slabs of 2 KiB.
+    """
+    kernel_mib, slabs = max(256, memory >> 24), 2048 * min(max(cpus, 2), 8)
+    return f" kernelcore={kernel_mib}M swiotlb={slabs}"
 
 
 def _clock_arguments() -> str:

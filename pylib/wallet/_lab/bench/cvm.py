@@ -22,9 +22,9 @@ from wallet._lab.bench import baseline, roots
 from wallet._node import qemu
 from wallet._system.tools import run
 
-# Little memory, one vCPU and few bounce buffers make the quickest boot.
+# Little memory, one vCPU, few bounce buffers and `kernelcore` make the quickest boot.
 MEMORY = 512 << 20
-_KERNEL_ARGUMENTS = "swiotlb=1024 nr_cpus=1"
+_KERNEL_ARGUMENTS = "kernelcore=256M swiotlb=1024 nr_cpus=1"
 _UNUSED_DRIVERS = ("*failover*", "*virtio_net*")
 _BOOT_SECONDS = 600
 
