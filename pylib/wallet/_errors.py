@@ -57,6 +57,10 @@ class OutcomeUnknown(WalletError):
     """The request may or may not have run."""
 
 
+class Unanswered(OutcomeUnknown):
+    """The connection failed, or something other than the node answered."""
+
+
 def summarise(what: str, refusals: Sequence[WalletError]) -> WalletError:
     """One error for the `refusals` of several nodes, of the kind that leaves the most to try."""
     kinds = (CallerRefused, Busy, StaleApp, Unavailable, VerificationError)

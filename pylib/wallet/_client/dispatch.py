@@ -6,7 +6,14 @@ from wallet._client.courier import Courier
 from wallet._client.node import Node
 from wallet._client.request import Draft, Result
 from wallet._client.sessions import Sessions
-from wallet._errors import Unavailable, Unreachable, VerificationError, WalletError, summarise
+from wallet._errors import (
+    Unanswered,
+    Unavailable,
+    Unreachable,
+    VerificationError,
+    WalletError,
+    summarise,
+)
 
 _REFUSALS = (Unavailable, VerificationError)
 # How often a gateway is asked, as the node that it names may fill up or leave before the call.
@@ -91,6 +98,9 @@ class Dispatcher:
             session.mark(answered=False)
             if isinstance(error, Unreachable):
                 raise NotRun(error) from error
+            # A connection can be lost before the node has read a byte of it.
+            if isinstance(error, Unanswered) and channel.cancel(sequence):
+                raise NotRun(Unavailable(f"{error}. The request did not run")) from error
             if isinstance(error, _REFUSALS) and self._certain and channel.cancel(sequence):
                 raise NotRun(error) from error
             self._places.pop(draft.plan.name, None)

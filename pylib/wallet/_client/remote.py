@@ -17,7 +17,8 @@ from typing import IO, Any, Literal, Self
 
 import httpx
 
-from wallet._errors import OutcomeUnknown, Unavailable, Unreachable, WalletError
+from wallet._client.connections import Connections
+from wallet._errors import OutcomeUnknown, Unanswered, Unavailable, Unreachable, WalletError
 from wallet._formats import api
 from wallet._formats.messages import PLACE, PLACED, RECORDS
 from wallet._formats.records import Record, Refused
@@ -29,7 +30,7 @@ _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 120
 # The monitor enforces each request's own deadline. This only ends the wait for a dead node.
 _INVOKE_SECONDS = 3600
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _PROGRESS_SECONDS = 3
 _NODE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
 _PIECE = 1 << 20
@@ -142,7 +143,7 @@ class RemoteNode:
         """The sealed reply. The request is sent once, whatever happens."""
         self._thread.start = None
         path, body = f"{self._prefix}/invoke", _within_limit(request, "request", api.MAX_SEALED)
-        with self._exchange("POST", path, body, _INVOKE_SECONDS, OutcomeUnknown) as response:
+        with self._exchange("POST", path, body, _INVOKE_SECONDS, Unanswered) as response:
             start = response.headers.get(api.START_HEADER)
             self._thread.start = start if start in ("cold", "lukewarm", "warm") else None
             return _read(response, api.MAX_SEALED)
@@ -279,12 +280,15 @@ def is_unanswered(error: WalletError) -> bool:
 
 
 def _client(base: httpx.URL) -> httpx.Client:
-    return httpx.Client(
+    client = httpx.Client(
         base_url=base,
+        transport=Connections(base),
         trust_env=False,  # a proxy would see the token, and could not reach loopback
-        verify=base.scheme == "https",  # loading the roots is slow, and HTTP has no use for it
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=api.IDLE_SECONDS / 2),
     )
+    # Each header costs the node time, and a node has no use for these.
+    for name in ("Accept", "Accept-Encoding", "Connection"):
+        del client.headers[name]
+    return client
 
 
 def _within_limit(message: bytes, what: str, limit: int) -> bytes:

@@ -4,11 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from wallet._client.app import App
 from wallet._client.client import Client
 from wallet._errors import WalletError
 from wallet._lab.bench import web
@@ -37,7 +38,7 @@ def run(
                     case "served":
                         samples = _served(node, client, quick, port)
                     case "loaded":
-                        samples = _loaded(client, quick)
+                        samples = _loaded(node, client.app, quick)
                     case _:
                         samples = _fair(node, client, quick)
             yield name, samples
@@ -75,14 +76,19 @@ def _served(node: RunningNode, client: Client, quick: bool, port: int | None) ->
     return {"seconds": seconds}
 
 
-def _loaded(client: Client, quick: bool) -> dict[str, Any]:
+def _loaded(node: RunningNode, app: App, quick: bool) -> dict[str, Any]:
     rates: dict[str, list[float]] = {str(FEW): [], str(MANY): []}
     for _ in range(1 if quick else 4):
         for callers in (FEW, MANY):
-            began = time.perf_counter()
-            with _calling([partial(client.invoke, "empty", None)] * callers) as served:
+            # A client of their own, or the few would pay for the idle connections of the many.
+            with (
+                Client(node.url, app, node.test_root) as client,
+                _calling([partial(client.invoke, "empty", None)] * callers, settle=True) as counts,
+            ):
+                began, before = time.perf_counter(), sum(counts)
                 time.sleep(1 if quick else 3)
-            rates[str(callers)].append(len(served) / (time.perf_counter() - began))
+                rate = (sum(counts) - before) / (time.perf_counter() - began)
+            rates[str(callers)].append(rate)
     return {"rates": rates}
 
 
@@ -112,22 +118,25 @@ def _times(call: Call, count: int) -> list[float]:
 
 
 @contextmanager
-def _calling(calls: Sequence[Call]) -> Iterator[list[object]]:
-    """A thread repeats each call during the block. Gives the results, and raises any failure."""
-    served: list[object] = []
-    start, stop = threading.Barrier(len(calls) + 1), threading.Event()
+def _calling(calls: Sequence[Call], settle: bool = False) -> Iterator[list[int]]:
+    """A thread repeats each call during the block, and any failure is raised after it.
 
-    def repeat(call: Call) -> None:
-        start.wait()
+    Gives how often each has been answered. With `settle`, it first waits until all have been.
+    """
+    counts, stop = [0] * len(calls), threading.Event()
+
+    def repeat(number: int) -> None:
         while not stop.is_set():
-            served.append(call())
+            calls[number]()
+            counts[number] += 1
 
-    with ExitStack() as stack:
-        threads = stack.enter_context(ThreadPoolExecutor(len(calls)))
-        stack.callback(start.abort)
-        stack.callback(stop.set)
-        callers = [threads.submit(repeat, call) for call in calls]
-        start.wait()
-        yield served
+    with ThreadPoolExecutor(len(calls)) as threads:
+        try:
+            callers = [threads.submit(repeat, number) for number in range(len(calls))]
+            while settle and not (all(counts) or any(caller.done() for caller in callers)):
+                time.sleep(0.1)
+            yield counts
+        finally:
+            stop.set()
     for caller in callers:
         caller.result()
