@@ -35,9 +35,9 @@ class Monitor:
     def __init__(self) -> None:
         self._device = Device()
         self._calls: Calls = Calls(self._device, lambda app: self.scheduler.reclaim(app))
-        self.scheduler: Scheduler = Scheduler(self._calls)
         # So that the catalog follows a provider's messages in the order that the monitor did.
         self._ordering = threading.Lock()
+        self.scheduler: Scheduler = Scheduler(self._calls, self._ordering)
 
     def __enter__(self) -> Self:
         return self

@@ -21,6 +21,7 @@ from ipaddress import IPv4Address
 from wallet import _network
 from wallet._network import Network
 from wallet.guest import _storage
+from wallet.guest._slots import current
 
 MAX_DATA = 1 << 20
 MAX_SOCKETS = 256
@@ -188,6 +189,7 @@ class Relay:
         if len(self._storage) >= MAX_STORAGE_STREAMS:
             raise _failure(errno.EMFILE)
         self._check_free(number)
+        current.turn.note_storage()
         self._sockets[number] = _storage.connect(self._app, seconds)
         self._storage[number] = False
 

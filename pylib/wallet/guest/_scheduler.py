@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from wallet._errors import Unavailable, WalletError
+from wallet._errors import Unavailable, VerificationError, WalletError
 from wallet._formats.routing import Route, route
 from wallet.guest._calls import Calls, Deleted, Reserve
 from wallet.guest._catalog import Catalog
@@ -33,7 +33,9 @@ class Scheduler:
     A warm request takes constant time here, however many functions there are.
     """
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, ordering: threading.Lock) -> None:
+        """`ordering` is held from when the monitor gets a policy until the catalog has it too."""
+        self._ordering = ordering
         self.pull: Pull | None = None  # asked on a cold start for an image that is not here
         self._calls = calls
         self._lock = threading.RLock()
@@ -111,21 +113,22 @@ class Scheduler:
         trustlet = answer = None
         try:
             with self._slots.turn(head.app):
-                entered, release, start = self._enter(head)
-                first = entered[0][0]
-                for function, runtime in entered:
-                    snapshot = function.snapshot or function.load(
-                        runtime.load(self._calls, self.pull), release
-                    )
-                    snapshots.append(snapshot)
-                links = tuple(snapshots[1:])
-                with self._lock:
-                    trustlet = first.idle.take(links, head.channel)
-                trustlet = trustlet or snapshots[0].create_trustlet(links)
-                answer = trustlet.invoke(request, _reserve=reserve)
+                for is_last in (False, True):
+                    entered, release, start = self._enter(head)
+                    try:
+                        trustlet = self._trustlet(entered, release, head, snapshots)
+                        answer = trustlet.invoke(request, _reserve=reserve)
+                        break
+                    except (VerificationError, Deleted):  # and so the request was not taken
+                        with self._ordering:  # the catalog may be behind the monitor
+                            if is_last or not any(function.replaced for function, _ in entered):
+                                raise
+                    self._leave(entered, tuple(snapshots[1:]), trustlet, roll_back=True)
+                    entered, snapshots, trustlet = [], [], None
+            assert trustlet and answer is not None
             if trustlet._keeps_state and head.channel:
                 with self._lock:  # before the caller can send its next call
-                    first.idle.keep(head.channel, trustlet)
+                    entered[0][0].idle.keep(head.channel, trustlet)
                 trustlet = None
             yield answer, start
         except Deleted as error:
@@ -242,6 +245,19 @@ class Scheduler:
                 function.starts[start] += 1
             self._starts[slowest] += 1
             return entered, release, slowest
+
+    def _trustlet(
+        self, entered: _Entered, release: int, head: Route, snapshots: list[Snapshot]
+    ) -> Trustlet:
+        """One for the request. Adds each stage's snapshot to `snapshots`, loading it if need be."""
+        for function, runtime in entered:
+            snapshots.append(
+                function.snapshot or function.load(runtime.load(self._calls, self.pull), release)
+            )
+        links = tuple(snapshots[1:])
+        with self._lock:
+            trustlet = entered[0][0].idle.take(links, head.channel)
+        return trustlet or snapshots[0].create_trustlet(links)
 
     def _leave(
         self, entered: _Entered, links: Links, trustlet: Trustlet | None, roll_back: bool

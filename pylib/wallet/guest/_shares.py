@@ -4,15 +4,16 @@ A request computes only while it holds a *slot*. Linux shares time equally betwe
 an app's share of the slots is its share of the time.
 """
 
-from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 # For an app that has the node to itself. More would only take each other's caches and locks.
 SLOTS_PER_CPU = 2
 # Of all apps together, unless the node has more vCPUs than that.
 MAX_SLOTS = 32
-# An app begins no request while this many of its own compute or are ready to go on.
+# An app begins no request while this many of its own compute or are ready to go on, or while this
+# many use storage. While memory is short, those that wait count too.
 MAX_BEGUN = 32
 # An app keeps a vCPU for this long after a request, as its caller's next is often on its way.
 RESERVED_SECONDS = 0.2
@@ -37,8 +38,11 @@ class _App(Generic[Ticket]):
 class Shares(Generic[Ticket]):
     """The slots of a node with `cpus` vCPUs. Its owner calls `grants` after each change."""
 
-    def __init__(self, cpus: int) -> None:
-        self._cpus = cpus
+    def __init__(self, cpus: int, is_short: Callable[[], bool]) -> None:
+        self._cpus, self._is_short = cpus, is_short
+        # By app: the requests that sleep or wait for I/O, and those that have used storage.
+        self.away: Counter[bytes] = Counter()
+        self.storing: Counter[bytes] = Counter()
         self._free = max(MAX_SLOTS, SLOTS_PER_CPU * cpus)
         # Those that hold a slot or want one. The last has had one most recently.
         self._apps: OrderedDict[bytes, _App[Ticket]] = OrderedDict()
@@ -53,10 +57,12 @@ class Shares(Generic[Ticket]):
         """Whether an app that holds a slot should expect another to want its vCPU."""
         return len(self._apps) > 1 or self._reserved(id, now - COMPANY_SECONDS, 1) > 0
 
-    def take(self, id: bytes, now: float) -> bool:
+    def take(self, id: bytes, queue: int, now: float) -> bool:
         """Take a slot if that passes nobody over. Otherwise `ask`."""
         app = self._app(id)
-        if app.queued or app.held >= MAX_BEGUN or not self._has_room(id, app, now):
+        if app.queued or not self._has_room(id, app, now):
+            return False
+        if queue == NEW and not self._may_begin(id, app):
             return False
         app.held += 1
         self._free -= 1
@@ -91,7 +97,7 @@ class Shares(Generic[Ticket]):
         """The waiting tickets that now get a slot: one for each app in turn."""
         while self._free:
             for id, app in self._apps.items():
-                if app.queued and self._has_room(id, app, now) and (queue := _next_queue(app)):
+                if app.queued and self._has_room(id, app, now) and (queue := self._next(id, app)):
                     break
             else:
                 return
@@ -130,12 +136,16 @@ class Shares(Generic[Ticket]):
             count += other != id and other not in self._apps
         return count
 
+    def _next(self, id: bytes, app: _App[Ticket]) -> deque[Ticket] | None:
+        for step in (1, 2, 3):
+            number = (app.last_queue + step) % 3
+            if app.queues[number] and (number != NEW or self._may_begin(id, app)):
+                app.last_queue = number
+                return app.queues[number]
+        return None
 
-def _next_queue(app: _App[Ticket]) -> deque[Ticket] | None:
-    begun = app.held + app.queued - len(app.queues[NEW])
-    for step in (1, 2, 3):
-        number = (app.last_queue + step) % 3
-        if app.queues[number] and (number != NEW or begun < MAX_BEGUN):
-            app.last_queue = number
-            return app.queues[number]
-    return None
+    def _may_begin(self, id: bytes, app: _App[Ticket]) -> bool:
+        ready = app.held + app.queued - len(app.queues[NEW])
+        if ready >= MAX_BEGUN or self.storing.get(id, 0) >= MAX_BEGUN:
+            return False
+        return ready + self.away.get(id, 0) < MAX_BEGUN or not self._is_short()

@@ -1,7 +1,9 @@
 """Has each request's thread wait for its slot, as `Shares` decides."""
 
+import re
 import threading
 from _thread import LockType
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
@@ -28,6 +30,9 @@ class Turn:
     def make_way(self) -> None:
         """Let those who wait for a slot go first."""
 
+    def note_storage(self) -> None:
+        """The request has the host run a process for it, and so costs something while it waits."""
+
 
 _NO_TURN = Turn()
 
@@ -44,7 +49,7 @@ class Slots:
 
     def __init__(self, cpus: int) -> None:
         self.lock = threading.Lock()
-        self.shares: Shares[LockType] = Shares(cpus)
+        self.shares: Shares[LockType] = Shares(cpus, _is_short_of_memory)
 
     @property
     def waiting(self) -> int:
@@ -63,7 +68,7 @@ class Slots:
 class _Holder(Turn):
     def __init__(self, slots: Slots, app: bytes) -> None:
         self._slots, self._app = slots, app
-        self._holds = False
+        self._holds = self._stores = False
 
     def __enter__(self) -> None:
         self._take(NEW, WAIT_SECONDS)
@@ -71,8 +76,12 @@ class _Holder(Turn):
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         current.turn = _NO_TURN
-        # Anyone can make up an app, and that must reserve nothing.
-        self._give_back(served=failure is None)
+        with self._slots.lock:
+            if self._stores:
+                _take_one(self._slots.shares.storing, self._app)
+            if failure is None:  # anyone can make up an app, and that must reserve nothing
+                self._slots.shares.note_end(self._app, monotonic())
+            self._give_back()
 
     def slice_us(self) -> int:
         with self._slots.lock:
@@ -80,28 +89,37 @@ class _Holder(Turn):
 
     @contextmanager
     def away(self, begun: bool = True) -> Iterator[None]:
-        self._give_back()
-        yield
+        lock, away = self._slots.lock, self._slots.shares.away if begun else Counter[bytes]()
+        with lock:
+            away[self._app] += 1
+            self._give_back()
+        try:
+            yield
+        finally:
+            with lock:
+                _take_one(away, self._app)
         self._take(WOKEN if begun else NEW)
 
     def make_way(self) -> None:
-        self._give_back()
+        with self._slots.lock:
+            self._give_back()
         self._take(PAUSED)
 
-    def _give_back(self, served: bool = False) -> None:
-        slots = self._slots
+    def note_storage(self) -> None:
+        with self._slots.lock:
+            self._slots.shares.storing[self._app] += not self._stores
+            self._stores = True
+
+    def _give_back(self) -> None:
         if self._holds:
-            with slots.lock:
-                self._holds = False
-                slots.shares.give_back(self._app)
-                if served:
-                    slots.shares.note_end(self._app, monotonic())
-                slots.wake()
+            self._holds = False
+            self._slots.shares.give_back(self._app)
+        self._slots.wake()
 
     def _take(self, queue: int, seconds: float = -1) -> None:
         slots = self._slots
         with slots.lock:
-            self._holds = slots.shares.take(self._app, monotonic())
+            self._holds = slots.shares.take(self._app, queue, monotonic())
             if self._holds:
                 return
             (ticket := threading.Lock()).acquire()
@@ -117,3 +135,14 @@ class _Holder(Turn):
                         slots.shares.withdraw(self._app, ticket, queue)
         if not self._holds:
             raise Busy(f"the node is busy: the request had no turn in {WAIT_SECONDS} s")
+
+
+def _take_one(counts: Counter[bytes], app: bytes) -> None:
+    if left := counts.pop(app) - 1:
+        counts[app] = left
+
+
+def _is_short_of_memory() -> bool:
+    with open("/proc/meminfo", "rb") as file:
+        total, available = map(int, re.findall(rb"Mem(?:Total|Available): *([0-9]+)", file.read()))
+    return available < total / 2

@@ -8,6 +8,7 @@ nothing in it. To know that, the guest sends a random probe once the trustlet ha
 The service echoes a probe only between two exchanges, and the echo must be all that there is.
 """
 
+import errno
 import os
 import select
 import socket
@@ -15,11 +16,13 @@ import threading
 import time
 from contextlib import suppress
 from typing import NamedTuple
+from weakref import WeakSet
 
 from wallet import _network
 from wallet._sealed_store import wire
 
-MAX_USED = 8  # each is a process on the host
+# Each is a process on the host: those of all requests together, and those that are kept.
+MAX_OPEN, MAX_USED = 512, 8
 # Starting one costs the host a tenth of a second, which no limit of the app's covers.
 BURST, NEW_PER_SECOND = 32, 10
 
@@ -35,6 +38,7 @@ class _Used(NamedTuple):
 # By process, as a forked child must not take its parent's.
 _spares: dict[tuple[int, tuple[str, int]], socket.socket] = {}
 _used: list[_Used] = []  # oldest first
+_opened: WeakSet[socket.socket] = WeakSet()
 _paid_until: dict[bytes, float] = {}  # by app: when its new streams so far would have been due
 _lock = threading.Lock()
 
@@ -47,7 +51,12 @@ def connect(app: bytes, seconds: float) -> socket.socket:
                 return used.stream
         used.stream.close()
     _pace(app, seconds)
+    with _lock:
+        if sum(each.fileno() >= 0 for each in _opened) >= MAX_OPEN:
+            raise OSError(errno.ENFILE, os.strerror(errno.ENFILE))
     stream = _unused(seconds)
+    with _lock:
+        _opened.add(stream)
     try:
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         stream.settimeout(seconds)

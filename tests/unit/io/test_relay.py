@@ -189,6 +189,13 @@ def test_an_app_waits_for_new_storage_streams_and_no_other_does(server, ask, mon
     assert ask(Kind.CONNECT_STORAGE, left=10**8)[0] == 0
 
 
+def test_a_node_has_only_so_many_storage_streams(server, ask, monkeypatch):
+    monkeypatch.setattr(_storage, "MAX_OPEN", 2)
+    monkeypatch.setattr(_storage, "_opened", set())
+    assert [ask(Kind.CONNECT_STORAGE, n)[0] for n in range(3)] == [0, 0, -errno.ENFILE]
+    assert [ask(kind)[0] for kind in (Kind.CLOSE, Kind.CONNECT_STORAGE)] == [0, 0]
+
+
 def test_a_receive_waits_as_long_as_it_is_asked_to_and_has_time(server, ask):
     forever = (2**63).to_bytes(8, "little")
     assert ask(Kind.CONNECT_TCP, 0, ask.port, HOST) == (0, b"")

@@ -4,12 +4,13 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 from testkit.stand_ins.agent import wait_until
 from testkit.stand_ins.fake_device import answer, bundle, request
 from wallet import Unavailable
-from wallet.guest import _calls, _processes, _shares, _slots
+from wallet.guest import _calls, _processes, _relay, _shares, _slots
 from wallet.guest._device import Op, Status
 from wallet.guest._shares import NEW, PAUSED, WOKEN, Shares
 
@@ -32,7 +33,7 @@ class Caller:
 
 def simulate(cpus, callers, milliseconds=10_000):
     """Each app's CPU time. Holders of slots share the vCPUs equally, as under Linux."""
-    shares, holding, used = Shares(cpus), [], Counter()
+    shares, holding, used = Shares(cpus, lambda: False), [], Counter()
     due = {caller: (0, NEW) for caller in callers}
     for now in range(milliseconds):
         for caller, (when, queue) in list(due.items()):
@@ -42,7 +43,7 @@ def simulate(cpus, callers, milliseconds=10_000):
                     caller.left = caller.work
                 if queue == NEW:
                     caller.has_slept = not caller.sleeps
-                if shares.take(caller.app, now / 1000):
+                if shares.take(caller.app, queue, now / 1000):
                     caller.since = now
                     holding.append(caller)
                 else:
@@ -107,11 +108,16 @@ def test_an_app_begins_only_so_many_requests():
 
 
 @pytest.fixture
-def one_slot(monkeypatch, request):
+def request_fixture(request):
+    return request.getfixturevalue
+
+
+@pytest.fixture
+def one_slot(monkeypatch, request_fixture, image):
     monkeypatch.setattr(_shares, "MAX_SLOTS", 1)
     monkeypatch.setattr(_shares, "SLOTS_PER_CPU", 0)
     monkeypatch.setattr(_slots, "WAIT_SECONDS", 5)
-    monitor, image = map(request.getfixturevalue, ("monitor", "image"))
+    monitor = request_fixture("monitor")  # which reads those
     monitor.add_zygote(*image)
     monitor.add_function(bundle("f", image[1]))
     monitor.add_function(bundle("f", image[1], app=OTHER))
@@ -171,3 +177,31 @@ def test_an_app_that_is_not_here_reserves_nothing(one_slot, device):
         one_slot.invoke(request("f", app=b"c" * 48))
     one_slot.invoke(request("f"))
     assert [slice_us for _, _, slice_us, _ in device.made(Op.INVOKE)] == [0]
+
+
+@pytest.mark.parametrize(("why", "begun"), [("", 5), ("memory", 2), ("storage", 2)])
+def test_waiting_requests_count_only_if_they_are_costly(
+    monkeypatch, request_fixture, device, why, begun
+):
+    def wait(*_):
+        waits.append(None)
+        assert end.wait(20)
+        return mock.Mock()
+
+    waits, end = [], threading.Event()
+    monkeypatch.setattr(_shares, "MAX_BEGUN", 2)
+    monkeypatch.setattr(_slots, "_is_short_of_memory", lambda: why == "memory")
+    monkeypatch.setattr(_relay._storage, "connect", wait)
+    monkeypatch.setattr(_relay.Relay, "_poll", lambda *_: wait() and (0, b""))
+    kind = _relay.Kind.CONNECT_STORAGE if why == "storage" else _relay.Kind.POLL
+    asked = answer(Status.IO, 10**9, resume=True, output=_relay.HEADER.pack(kind, 0, 0))
+    device.script[Op.INVOKE] = [asked] * 5
+    monitor = request_fixture("one_slot")
+    with ThreadPoolExecutor(5) as pool:
+        calls = []
+        for _ in range(5):
+            calls.append(pool.submit(monitor.invoke, request("f", b"x")))
+            wait_until(lambda: len(waits) + monitor.scheduler.waiting == len(calls), 10)
+        assert len(waits) == begun
+        end.set()
+    assert [call.result() for call in calls] == [b"x"] * 5

@@ -12,7 +12,7 @@ from wallet import OutcomeUnknown, Unavailable, VerificationError, WalletError
 from wallet._errors import Busy, CallerRefused, Replayed, StaleApp
 from wallet._formats.manifest import CHUNK_SIZE
 from wallet._formats.routing import Route
-from wallet.guest import Monitor, _calls, _catalog, _processes
+from wallet.guest import Monitor, _calls, _catalog, _processes, _shares
 from wallet.guest._device import Cause, Op, Status
 from wallet.guest._idle import Idle
 from wallet.guest._image import Image
@@ -188,6 +188,11 @@ def test_a_new_bundle_replaces_the_warm_function_and_the_same_one_does_not(deplo
     assert deployed.info().functions == 1
 
 
+@pytest.fixture(autouse=True)
+def _slots_for_four_whatever_the_machine(monkeypatch):
+    monkeypatch.setattr(_shares, "SLOTS_PER_CPU", 4)
+
+
 def test_requests_at_once_share_one_start_and_get_a_trustlet_each(deployed, device):
     together = threading.Barrier(4, timeout=30)
     device.script[Op.INVOKE] = [lambda: together.wait() and None] * 4
@@ -252,6 +257,35 @@ def test_trustlets_follow_the_load(deployed):
         return deployed.info().trustlets
 
     assert [trustlets_after(at_once) for at_once in (1, 5, 3, 0, 0)] == [1, 5, 3, 1, 1]
+
+
+@pytest.mark.parametrize("replacements", [0, 1, 2])
+def test_a_request_that_is_refused_for_a_replaced_function_enters_once_more(
+    deployed, device, image, replacements
+):
+    def replace():
+        with deployed._ordering:  # as when the monitor has a roster before the catalog does
+            refused.set()
+            time.sleep(0.1)
+            deployed.add_function(bundle("f", image[1], b"%d" % len(device.calls)))
+
+    def refuse():
+        if replacements:
+            refused.clear()
+            threading.Thread(target=replace).start()
+            assert refused.wait(10)
+        return answer(Status.REFUSED, message="another version")
+
+    refused = threading.Event()
+    device.script[Op.INVOKE] = [refuse] * max(1, replacements)
+    if replacements == 1:
+        assert deployed.invoke(request("f", b"x")) == b"x"
+    else:
+        with pytest.raises(VerificationError, match="another version"):
+            deployed.invoke(request("f"))
+    assert len(device.made(Op.INVOKE)) == min(2, replacements + 1)
+    deployed.scheduler.trim()
+    assert deployed.info().functions == (replacements < 2)
 
 
 def test_a_function_replaced_while_it_runs_goes_at_the_next_trim(deployed, image):
