@@ -26,7 +26,8 @@ _BESIDE_CONDA = ("libexpat1", "media-types", "zlib1g")
 # Each start would run these: Debian's hook for a crash reporter, and conda-forge's for its tools.
 _START_HOOKS = ("sitecustomize.py", "site-packages/conda-site.pth")
 _START_MODULES = "_compat_pickle|contextlib|copyreg|datetime|enum|functools|keyword|operator"
-_START_MODULES += "|linecache|reprlib|struct|types|typing|warnings"
+_START_MODULES += "|reprlib|struct|types|typing|warnings"
+_LATER_START_MODULES = "_py_warnings|annotationlib|ast|linecache"
 # Debian has these in packages of their own. They need a display, or install what cannot be kept.
 _UNUSABLE = r"(ensurepip|idlelib|tkinter|turtledemo)(/.*)?|.*/_tkinter\..*\.so"
 _NOT_LIBRARIES = ("benchmarks", "doc", "docs", "examples", "test", "tests")
@@ -100,13 +101,14 @@ class Recipe:
 def start_files(python: Interpreter) -> tuple[str, ...]:
     """Patterns for the files that each start of `python` and the bootstrap reads."""
     library, own = python.library, "_wallet|_wallet/api|_wallet/rehearsal|(_wallet/private/)?cbor2"
+    modules = _START_MODULES if python.is_debians else f"{_START_MODULES}|{_LATER_START_MODULES}"
     return (
         python.program,
         r"lib/x86_64-linux-gnu/lib(dl|expat|util)\.so.*",
         rf"{python.prefix}/lib/libgcc_s\.so\.1",
         r"usr/lib/(locale/C\.utf8/LC_CTYPE|x86_64-linux-gnu/gconv/gconv-modules\.cache)",
         rf"{library}/lib-dynload/(_datetime|_json|_pickle|_struct|_typing|math|mmap)\..*",
-        rf"{library}/__pycache__/({_START_MODULES})\..*",
+        rf"{library}/__pycache__/({modules})\..*",
         rf"{library}/(encodings|importlib)/__pycache__/(__init__|aliases|utf_8)\..*",
         rf"{library}/(collections|json|re)/__pycache__/.*",
         rf"{python.site_packages}/({own})/(__pycache__/.*|[^/]*\.so)",

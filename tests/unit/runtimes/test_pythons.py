@@ -14,11 +14,20 @@ warnings.simplefilter("always")
 os.register_at_fork(after_in_child=lambda: None)
 threading.Thread(target=threading.Event().wait, daemon=True).start()
 CONTEXT = None if sys.version_info >= (3, 14) else multiprocessing.get_context("forkserver")
+TLS = ssl.create_default_context()
 NATIVE = "bz2 ctypes curses decimal hashlib lzma pyexpat readline sqlite3 uuid zlib".split()
 
 
 def draw(_):
     return random.random()
+
+
+def hello():
+    sent = ssl.MemoryBIO()
+    try:
+        TLS.wrap_bio(ssl.MemoryBIO(), sent, server_hostname="example.org").do_handshake()
+    except ssl.SSLWantReadError:
+        return sent.read()[11:43]
 
 
 def overflows():
@@ -42,15 +51,14 @@ def handler(event):
     return {
         "versions": [subprocess.check_output([p, "-c", version], text=True) for p in programs],
         "summer": str(datetime.datetime(2026, 7, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Paris"))),
-        "has roots": len(ssl.create_default_context().get_ca_certs()) > 100,
+        "has roots": len(TLS.get_ca_certs()) > 100,
         "type": mimetypes.guess_type("a.odt")[0],
         "overflows": overflows(),
         "is young": 0 <= age < 600_000,
-        "draws": [random.random(), drawn, ssl.RAND_bytes(8)],
+        "draws": [random.random(), drawn, ssl.RAND_bytes(8), hello()],
     }
 """
-# Each other one takes a zygote of its own to build.
-RUNTIMES = os.environ.get("WALLET_TEST_PYTHON", "python3.13 python3.14").split()
+RUNTIMES = os.environ.get("WALLET_TEST_PYTHON", "python3.12 python3.13 python3.14").split()
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -58,7 +66,7 @@ def test_a_python_has_its_libraries_certificates_zones_and_children(tmp_path, ru
     settings = f'runtime = "{runtime}"\nnetwork = ["example.org:443"]\npreload = ["logging"]'
     (first, second), log = serve(built(tmp_path, SOURCE, settings), None, None)
     assert log == ""
-    assert len({*first.pop("draws"), *second.pop("draws")}) == 6
+    assert len({*first.pop("draws"), *second.pop("draws")}) == 8
     assert first == second
     assert first == {
         "versions": [runtime.removeprefix("python")] * 3,
