@@ -47,6 +47,7 @@ def serve(interpreter, tmp_path_factory):
             "dev/wallet/context": bytes(4096),
             "dev/wallet/snapshot": "",
             "dev/wallet/restarted": "",
+            "dev/wallet/reached": "",
         }
         root = write(tmp_path_factory.mktemp("root"), base | (files or {}))
         python, site = interpreter

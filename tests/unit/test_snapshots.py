@@ -327,7 +327,7 @@ def test_a_place_that_can_match_nothing_is_refused(tmp_path, place):
 def test_a_child_that_has_ended_or_that_a_hook_ends_is_no_fault(tmp_path, libos):
     source = f"""
         import multiprocessing, subprocess, sys, wallet
-        lock = {libos == "wallet"} and multiprocessing.Lock()
+        lock = {libos == "wallet"} and multiprocessing.get_context("fork").Lock()
         subprocess.run([sys.executable, "-c", "import random"], check=True)
         child = subprocess.Popen(["sleep", "99"])
         wallet.hooks.before_snapshot(lambda: child.kill() or child.wait())
