@@ -82,3 +82,13 @@ def test_another_file_is_refused_and_left_alone(tmp_path, text):
     done = bench("--results", file)
     assert (done.exit_code, file.read_text()) == (1, text)
     assert "is not a result of `wallet bench`" in done.stderr
+
+
+def test_the_hosts_ratios_pair_their_rounds_and_count_a_call_that_is_held_up():
+    results = Results()
+    seconds = {"wallet": [10, 20, 10], "no_receipt": [8, 16, 9], "uvicorn": [5, 10, 20]}
+    results.add("served", {"seconds": seconds}, quick=False)
+    results.add("loaded", {"rates": {"200": [90, 45], "8": [100, 50]}}, quick=False)
+    results.add("fair", {"seconds": {"alone": [1, 1, 1], "beside": [1, 1, 10]}}, quick=False)
+    assert results.ratios() == pytest.approx({"served": 0.5, "loaded": 0.9, "fair": 0.25})
+    assert results.document()["from_host"] == {"seconds": 10, "receipt_adds": 0.25}
