@@ -21,7 +21,8 @@ from _wallet import exchange
 exchange._MAPPING_SIZE = 0  # all of it
 receive = exchange.receive
 exchange.receive = lambda: receive() or os._exit(0)
-os.writev = lambda _, parts: pathlib.Path(sys.argv[1], "answer").write_bytes(b"".join(parts))
+answer = pathlib.Path(sys.argv[1], "answer")
+exchange._send = os.writev = lambda _, parts: answer.write_bytes(b"".join(parts))
 _wallet.bootstrap.main(sys.argv[1])
 """
 
