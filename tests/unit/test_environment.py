@@ -7,11 +7,14 @@ from contextlib import suppress
 
 import pytest
 from testkit.apps import write
+from testkit.functions.gramine import on_both, only_on
 from testkit.functions.host_harness import serve
 from testkit.functions.snapshots import REQUESTS, built, quick, run
 from wallet import WalletError
 from wallet._build.config import Config
 from wallet._provider.builder import build
+
+pytestmark = on_both
 
 SHOW = {
     "python": """
@@ -54,6 +57,7 @@ def test_an_import_sees_lambdas_variables_its_own_and_its_readable_secrets(tmp_p
     assert (function.readable, function.secrets) == (("DB",), None)
 
 
+@only_on("wallet")
 def test_variables_are_measured_with_the_function_and_stay_out_of_the_zygote(tmp_path):
     one, other = (
         built(tmp_path / value, SHOW["python"], f'env = {{ KEY = "{value}-8c1f" }}')
@@ -67,7 +71,7 @@ def test_python_starts_under_the_variables_that_it_reads_itself(tmp_path):
     source = """
         import os, time, extra
         def handler(event):
-            return [extra.NAME, time.tzname[0], os.listdir("/var/task/lib")[-1]]
+            return [extra.NAME, time.tzname[0], max(os.listdir("/var/task/lib"))]
         """
     settings = 'env = { PYTHONPATH = "/var/task/lib", TZ = "Asia/Tokyo" }'
     function = built(tmp_path, source, settings, {"lib/extra.py": "NAME = 'found'"})
@@ -194,11 +198,13 @@ READ = f'{F}secrets = ["{{0}}"]\n[secrets.{{0}}]\nreadable = true\n'
     ],
     ids=lambda value: value[-40:],
 )
+@only_on("wallet")
 def test_a_bad_variable_is_named(tmp_path, text, problem):
     with pytest.raises(WalletError, match=problem):
         configured(tmp_path, text)
 
 
+@only_on("wallet")
 def test_the_name_of_a_readable_secret_is_measured_and_its_hosts_are_reached(tmp_path):
     def function(name):
         text = "version = 1\n" + READ.format(name) + 'hosts = ["db.test:5432"]'

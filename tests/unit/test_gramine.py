@@ -144,3 +144,9 @@ def test_multiprocessing_works_without_its_locks(tmp_path):
     """
     results, log = serve(built(tmp_path, source), "fork", "fork", "spawn")
     assert len(set(filter(None, results))) == 3, log
+
+
+@only_on("gramine")
+def test_node_is_refused_a_child_at_once(tmp_path):
+    source = "exports.handler = () => require('child_process').spawnSync('true').error.code;"
+    assert serve(built(tmp_path, source), 0)[0] == ["EAGAIN"]

@@ -117,6 +117,13 @@ def test_a_setting_that_would_break_a_guarantee_is_refused(made_up, tmp_path, se
     assert "private" not in str(raised.value)
 
 
+def test_a_bootstrap_is_refused_with_the_reason(made_up, tmp_path):
+    folder = write(app(tmp_path, 'runtime = "provided"'), {"bootstrap": "#!/bin/sh\n"})
+    (folder / "bootstrap").chmod(0o755)
+    with pytest.raises(WalletError, match=r"line 3: .* the same id in every request"):
+        build(folder)
+
+
 def test_settings_are_added_to_wallets_own():
     scratch = {"type": "tmpfs", "path": "/scratch"}
     added = gramine_manifest.check({"sys": {"stack": {"size": "2M"}}, "fs": {"mounts": [scratch]}})

@@ -291,8 +291,8 @@ REPEATERS = {
 
 @pytest.mark.parametrize("kind", REPEATERS)
 def test_an_import_that_cannot_be_renewed_is_done_in_each_request(tmp_path, kind, libos):
-    if (kind, libos) == ("pool", "gramine"):
-        pytest.skip("Gramine has no multiprocessing.Lock")
+    if libos == "gramine" and kind in ("pool", "node child", "node ended child"):
+        pytest.skip("on Gramine, multiprocessing has no locks and Node.js no children")
     place = "index.js:3" if kind.startswith("node") else "function.py:3"
     results, [notice] = run(built(tmp_path, REPEATERS[kind]))
     assert sorted_out(results)[0] == {"value"}

@@ -57,10 +57,15 @@ class Layer:
         return with_files(root, self.installed) | own
 
 
-def check(runtime: Runtime) -> None:
-    """Refuse a runtime whose requests Wallet cannot keep apart on Gramine."""
+def defaults(runtime: Runtime) -> Settings:
+    """The settings that `runtime` needs. One that cannot run on Gramine is refused."""
     if runtime.language == "provided":
-        raise WalletError(f"{runtime.name} cannot run on Gramine")
+        raise WalletError(
+            "a `bootstrap` cannot run on Gramine: it is a child process, to which Gramine gives "
+            "the same id in every request, and its runtime may take a seed from that"
+        )
+    # Gramine's `fork` copies even memory that is only reserved, as V8's hundreds of megabytes are.
+    return {"sys.disallow_subprocesses": runtime.language == "nodejs"}
 
 
 def command(application: str) -> list[str]:

@@ -54,7 +54,7 @@ def _libos(source: Source, lock: lock_file.Lock) -> rootfs.LibOs:
     if source.settings.libos == "wallet":
         return own
     try:
-        gramine.check(source.runtime)
+        added = gramine.defaults(source.runtime) | added
         installed = gramine_install.find()
     except WalletError as error:
         raise source.blame("libos", str(error)) from error

@@ -38,15 +38,16 @@ def write(source: Source, root: Path) -> None:
         tree |= recipe._root(pins, Path(scratch, "own"))
         if source.settings.libos == "gramine":
             python = cpython.install(pins.debian, pins.conda).program
-            tree = _with_gramine(tree, python, Path(scratch, "gramine"))
+            added = gramine_manifest.check(source.settings.gramine)
+            tree = _with_gramine(tree, python, added, Path(scratch, "gramine"))
         _link(tree, root)
 
 
-def _with_gramine(tree: Tree, python: str, scratch: Path) -> Tree:
+def _with_gramine(tree: Tree, python: str, added: gramine_manifest.Settings, scratch: Path) -> Tree:
     """With a Gramine zygote's files and settings, and a manifest for `GRAMINE_DIRECT`."""
     installed = gramine_install.find()
     server = [f"/{python}", "-Xutf8", "-c", "import baseline; baseline.gramine()"]
-    manifest = gramine_manifest.write(server, (), {"fs.start_dir": "/"})
+    manifest = gramine_manifest.write(server, (), added | {"fs.start_dir": "/"})
     tree = gramine.with_files(tree, installed) | {f"{_APPLICATION}.manifest": File(manifest)}
     # They may lie on another file system, to which there can be no link.
     for name, member in tree.items():

@@ -94,6 +94,8 @@ def benchmark(name: str, language: str = "python") -> Benchmark:
         if language == "python":  # SeBS pins wheels that later versions lack
             table["runtime"] = "python3.11"
         lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+        if name == "311.compression":  # a zip file needs dates, which only Gramine's tmpfs keeps
+            lines += 'gramine.fs.mounts = [{ type = "tmpfs", path = "/tmp" }]\n'
         (app / "wallet.toml").write_text(f'version = 1\n[functions."{name}"]\n{lines}')
 
     folder = cached("sebs", content_key(Path(__file__), name, language), lay_out)
