@@ -6,6 +6,9 @@ const { notice } = require('./logging');
 
 // Taken now, since a function may replace the global with a fake timer.
 const { setImmediate } = require('node:timers');
+const { setTimeout: sleep } = require('node:timers/promises');
+
+const MAX_TURNS = 2000;
 
 /** One run of a function's code. */
 class Attempt {
@@ -49,4 +52,10 @@ function nextTurn() {
   return new Promise(setImmediate);
 }
 
-module.exports = { attempt, nextTurn, reportLate };
+/** Gives the threads that look up names their turns, until they are done or have had many. */
+async function finishLookups() {
+  const isLookingUp = () => process.getActiveResourcesInfo().includes('GetAddrInfoReqWrap');
+  for (let left = MAX_TURNS; left > 0 && isLookingUp(); left--) await sleep(1);
+}
+
+module.exports = { attempt, finishLookups, nextTurn, reportLate };

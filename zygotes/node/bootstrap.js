@@ -6,7 +6,7 @@
 
 const fs = require('node:fs');
 
-const { attempt, nextTurn } = require('./attempts');
+const { attempt, finishLookups, nextTurn } = require('./attempts');
 const awslambda = require('./awslambda');
 const context = require('./context');
 const entropy = require('./entropy');
@@ -185,6 +185,8 @@ async function load({ description }) {
   const handler = await modules.loadHandler(description.handler);
   // A promise that the import has left rejected fails the import, and not some request.
   await nextTurn();
+  // In the warm-up they would be refused, and the snapshot would keep that failure.
+  if (description.warmup?.length > 0) await finishLookups();
   return { handler: new Handler(handler, description.keep_state), description };
 }
 

@@ -7,14 +7,14 @@ DRAWS = """
     import { randomInt, randomUUID, webcrypto } from 'node:crypto';
     import * as crypto from 'node:crypto';
     import vm from 'node:vm';
-    const bare = vm.createContext(vm.constants?.DONT_CONTEXTIFY);
+    const [bare, other] = [0, 1].map(() => vm.createContext(vm.constants?.DONT_CONTEXTIFY));
     const draw = () => ({
       int: randomInt(2 ** 47),
       uuid: randomUUID(),
       web: (globalThis.crypto ?? webcrypto).randomUUID(),
       values: crypto.getRandomValues(Buffer.alloc(9)),
       bare: bare.Math?.random() ?? Math.random(),
-      inBare: vm.runInContext('Math.random()', bare),
+      inBare: vm.runInContext('Math.random()', other),
       inNew: vm.runInNewContext('Math.random()', vm.constants?.DONT_CONTEXTIFY),
       chosen: vm.runInNewContext('Math.random()', { Math: { random: () => 4 } }),
     });

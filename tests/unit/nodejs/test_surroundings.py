@@ -122,3 +122,14 @@ def test_a_missing_package_is_named_with_its_remedy(built):
     names = re.findall(r"`npm install --save-prod (.*?)`", log)
     assert names == ["@aws-sdk/client-s3", "aws-sdk", "ms"]
     assert log.count("this runtime has no AWS SDK") == 2
+
+
+def test_a_slow_lookup_of_the_import_does_not_fail_in_the_warm_up(built):
+    source = """
+        require('node:crypto').pbkdf2('a', 'b', 200_000, 32, 'sha256', () => {});
+        const found = require('node:dns/promises').lookup('harness.test').then(Boolean, String);
+        exports.handler = () => found;
+    """
+    function = built(source, 'warmup = 1\nenv.UV_THREADPOOL_SIZE = "1"')
+    results, log = serve(function, 0, options=["--port", "9"])
+    assert results == [True] and "the import connects to harness.test" in log
