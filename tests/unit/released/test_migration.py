@@ -80,10 +80,13 @@ def test_a_migrated_app_deploys(old, tmp_path, monkeypatch):
 def test_python_and_node_zygotes_become_what_their_sources_build_today(tmp_path, monkeypatch):
     settings = """
         version = 1
-        functions.py = { path = "py.py", runtime = "python3.11", preload = ["decimal"] }
+        functions.py = { path = "py.py", preload = ["decimal"] }
         functions.js = { path = "js.js", preload = ["zlib"] }
     """
     app = write(tmp_path / "app", {"wallet.toml": settings, "py.py": ECHO, "js.js": ""})
+    # Version 1 had only these.
+    lock = '{"version": 1, "runtimes": {"py": "python3.11", "js": "node18"}, "zygotes": {}}'
+    write(app, {"wallet.lock": lock})
     earlier = ("_wallet/bootstrap.py", "_wallet/gone/gone.py", "node/gone.js", "node/wallet.js")
     write(tmp_path, dict.fromkeys(earlier, "'earlier'"))
     with monkeypatch.context() as patch:
