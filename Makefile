@@ -120,6 +120,7 @@ test-vm:
 test-own-nodes:
 	$(BIN)/pytest $(OWN_NODES)
 
+test-slow: SYSTEM += postgresql:/usr/lib/postgresql
 test-slow: all minio
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[cluster]'
 	$(BIN)/pytest tests/slow

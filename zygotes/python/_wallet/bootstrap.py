@@ -134,6 +134,7 @@ def _rehearse(parent: int) -> None:
     """
     event = values.encode({"": [0, 0.5, b"", None, True, "text" * 60]})
     for _ in range(_REHEARSALS):
+        environment.rehearse()
         function = handlers.load_rehearsal()
         watch.faults()
         exchange.rehearse()

@@ -26,19 +26,28 @@ def note_lookups() -> None:
     _environ._data = _environb._data = _Noting(_environ._data)
 
 
+def rehearse() -> None:
+    """Stop noting, and run the code of `install` ahead of the seal."""
+    _environ._data = _environb._data = dict(_environ._data)
+    install({"env": {"_WALLET_REHEARSAL": ""}})
+    del os.environ["_WALLET_REHEARSAL"]
+
+
 def install(description: dict[str, Any]) -> list[str]:
     """Set the variables. If it is too late for that, give them, each as NAME=value."""
-    if type(_environ._data) is _Noting:
-        _environ._data = _environb._data = dict(_environ._data)
-    variables: dict[str, str] = dict(description.get("env", ()))
+    variables: dict[str, str] = description.get("env", {})
     if names := description.get("readable"):
-        entries = (
-            each.partition("=") for each in importer.read_made(_READABLE).decode().split("\0")
-        )
-        values = {name: value for name, _, value in entries}
-        variables |= {name: values[name] for name in names}
-    new = {name: value for name, value in variables.items() if os.environ.get(name) != value}
-    if description.get("restart") or not _missed.isdisjoint(map(str.encode, new)):
-        return [f"{name}={value}" for name, value in new.items()]
-    os.environ.update(new)
+        entries = importer.read_made(_READABLE).decode().split("\0")
+        values = {name: value for name, _, value in (each.partition("=") for each in entries)}
+        variables = variables | {name: values[name] for name in names}
+    # As bytes: the methods of os.environ would write to twice as many of the zygote's pages.
+    known, new = _environ._data, {}
+    for name, value in variables.items():
+        if known.get(key := name.encode()) != (data := value.encode()):
+            new[key] = data
+    if description.get("restart") or not _missed.isdisjoint(new):
+        return [b"=".join(each).decode() for each in new.items()]
+    for key, data in new.items():
+        os.putenv(key, data)
+    known.update(new)
     return []
