@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -74,9 +75,7 @@ def test_it_runs_unchanged_and_outlasts_a_new_password(node, postgres, tmp_path)
     sql("create role shop login password 'first'; create table orders (id serial, item text)")
     sql("grant all on orders, orders_id_seq to shop")
     folder = shutil.copytree(APP, tmp_path / "app")
-    subprocess.run(
-        [uv.find_uv_bin(), "lock", "--python-preference=only-system"], cwd=folder, check=True
-    )
+    subprocess.run([uv.find_uv_bin(), "lock", "--python", sys.executable], cwd=folder, check=True)
     settings = SETTINGS.format(database=f"{HOST_NAME}:{port}")
     write(folder, {"wallet.toml": settings, "root.crt": root})
     on_node = [folder, "--node", node.url, "--keys", tmp_path / "app.key"]

@@ -11,6 +11,7 @@ from testkit.functions.gramine import on_both, only_on
 from testkit.functions.host_harness import serve
 from testkit.functions.snapshots import REQUESTS, built, quick, run
 from wallet import WalletError
+from wallet._artifacts.secrets import with_values
 from wallet._build.config import Config
 from wallet._provider.builder import build
 
@@ -92,6 +93,15 @@ def test_a_preloaded_module_sees_the_functions_own_variables(tmp_path):
         """
     settings = 'preload = ["sysconfig"]\nenv = { _PYTHON_PROJECT_BASE = "/tmp" }'
     assert quick(built(tmp_path, source, settings))[0] == "/tmp"
+
+
+def test_a_preload_leaves_each_request_its_trace_id(tmp_path):
+    source = """
+        import os
+        def handler(event, context):
+            return os.environ["_X_AMZN_TRACE_ID"]
+        """
+    assert len(set(quick(built(tmp_path, source, 'preload = ["sysconfig"]')))) == REQUESTS
 
 
 @pytest.fixture
@@ -205,6 +215,16 @@ def test_a_bad_variable_is_named(tmp_path, text, problem):
 
 
 @only_on("wallet")
+@pytest.mark.parametrize(
+    ("saved", "value"),
+    [(b"\xef\xbb\xbf5\r\n", "5"), (b"{\r\n\t1\r\n\r\n}\r\n", "{\n\t1\n\n}\n")],
+)
+def test_a_readable_value_may_be_short_or_have_several_lines(tmp_path, saved, value):
+    settings = "version = 1\n" + READ.format("KEY") + 'file = "key"'
+    app = build(write(tmp_path, {"wallet.toml": settings, "function.py": "", "key": saved}))
+    assert with_values(app).secrets.values == {"KEY": value}
+
+
 def test_the_name_of_a_readable_secret_is_measured_and_its_hosts_are_reached(tmp_path):
     def function(name):
         text = "version = 1\n" + READ.format(name) + 'hosts = ["db.test:5432"]'

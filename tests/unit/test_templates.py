@@ -281,6 +281,19 @@ def test_a_go_program_is_found_by_its_name_and_a_missing_boto3_is_named(tmp_path
     assert (written["functions"]["go"], "py: boto3" in notes) == (expected, True)
 
 
+def test_snapstart_does_not_vouch_for_a_bootstrap(tmp_path):
+    text = """
+        Transform: AWS::Serverless-2016-10-31
+        Resources:
+          Go:
+            Type: AWS::Serverless::Function
+            Properties:
+              {Runtime: provided.al2023, CodeUri: ., SnapStart: {ApplyOn: PublishedVersions}}
+    """
+    written, notes = convert(tmp_path, "template.yml", text, {"main.go": ""})
+    assert "snapshot_safe" not in written["functions"]["Go"] and "Go: SnapStart" in notes
+
+
 def test_a_templates_text_cannot_add_a_setting(tmp_path):
     text = _with("x", '    "x\\npublic = true\\n#": 1\n')
     assert convert(tmp_path, "serverless.yml", text)[0].keys() == {"version", "functions"}
@@ -296,6 +309,9 @@ def test_a_templates_text_cannot_add_a_setting(tmp_path):
         ("ID", "AKIA" + "A" * 16, True),
         ("CONNECTION", "Server=db;Password=abc", True),
         ("MAPS_KEY", "0a" * 16, True),
+        *((name, "abc", True) for name in ("DB_PASSWORD_PROD", "DBPASS", "SECRET_KEY_BASE")),
+        ("REPOSITORY", f"https://{'0a' * 10}@git.example.com/", True),
+        ("MAX_TOKEN", "4096", False),
         ("PRIMARY_KEY", "id", False),
         ("BYPASS", "abc", False),
         ("SECRET_NAME", "abc", False),

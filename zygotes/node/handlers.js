@@ -19,6 +19,7 @@ class Handler {
   #handler;
   #seesOnlyEvent;
   #mayAwaitIdle;
+  #mayAnswerLater;
 
   /** Made once the module is loaded. With `keepsState`, pending work goes on in the next call. */
   constructor(handler, keepsState = false) {
@@ -26,7 +27,9 @@ class Handler {
     // A function's `length` leaves out defaults, `...rest` and `arguments`; its source does not.
     const source = Function.prototype.toString.call(handler);
     this.#seesOnlyEvent = EVENT_ONLY.test(source) && !/\barguments\b|\[native code\]/.test(source);
-    // Such a handler can give no later answer, and a loop that the import keeps busy is never idle.
+    this.#mayAnswerLater =
+      !this.#seesOnlyEvent && (handler.length !== 2 || /\b(succeed|done|fail)\b/.test(source));
+    // The event alone allows no later answer, and a loop that the import keeps busy is never idle.
     this.#mayAwaitIdle = !this.#seesOnlyEvent || !(keepsState || pending().length > 0);
   }
 
@@ -53,7 +56,7 @@ class Handler {
   #follow(returned, answer) {
     if (typeof returned?.then === 'function') {
       // Lambda has no result by then either, but its users expect one.
-      const isEarly = (result) => result === undefined && this.#handler.length > 2;
+      const isEarly = (result) => result === undefined && this.#mayAnswerLater;
       const succeed = (result) => answer.succeed(result, isEarly(result) && UNANSWERED);
       returned.then(succeed, (error) => answer.fail(error));
     } else if (this.#handler.length < 3 && !isNoAnswer(returned)) answer.succeed(returned);

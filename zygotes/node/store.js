@@ -152,8 +152,7 @@ function sealer() {
   } catch (error) {
     if (error.code !== 'EACCES') throw error;
     throw new Error(
-      'storage needs `storage = true` in wallet.toml, and works only during a request, ' +
-        'not while the function is loaded',
+      'storage needs `storage = true` in wallet.toml, and does not work in a warm-up',
     );
   }
 }

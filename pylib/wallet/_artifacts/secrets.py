@@ -76,12 +76,13 @@ def _clean(text: str, secret: Declared) -> str:
     elif len(lines) > 1 and not secret.readable:
         raise WalletError(f"{secret.source} has several lines, and is not a key in PEM")
     value = "\n".join(lines)
-    if secret.readable and len(lines) > 1:  # such as a service account's JSON
-        value = text.replace("\r\n", "\n").strip()
+    # Such as a service account's JSON, or an OpenSSH key, which needs its last line end.
+    if is_file := secret.readable and len(lines) > 1:
+        value = text.replace("\r\n", "\n")
         lines = [line.expandtabs() for line in lines]
     if not (least := 1 if secret.readable else MIN_VALUE) <= len(value.encode()) <= MAX_VALUE:
         raise WalletError(f"{secret.source} does not have {least} to {MAX_VALUE} bytes")
-    if value != value.strip():
+    if value != value.strip() and not is_file:
         raise WalletError(f"{secret.source} starts or ends with a space")
     if not all(map(str.isprintable, lines)):
         raise WalletError(f"{secret.source} has a tab or another invisible character")

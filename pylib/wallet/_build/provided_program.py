@@ -53,7 +53,8 @@ def build_go(folder: Path, program: Path) -> None:
             f"`{_GO_COMMAND}` in that folder on another machine"
         )
     with step(f"building the {NAME} with Go"):
-        run(*_GO, "-o", program, ".", cwd=folder, env=_GO_TARGET)
+        # Or a line of go.mod could have it download and run another compiler.
+        run(*_GO, "-o", program, ".", cwd=folder, env=_GO_TARGET | {"GOTOOLCHAIN": "local"})
     if not is_program(program):
         raise WalletError(f"{folder} is not Go's package `main`: set `path` to the folder that is")
 

@@ -98,14 +98,17 @@ def note_passed_over(
     """
     if requirements.kind in ("uv.lock", "pylock") or not requirements.file:
         return
-    oldest = min(runtime.series for runtime in _PYTHONS)
-    with suppress(WalletError):
-        flags = ["--universal", "--python-version={}.{}".format(*oldest)]
-        for release in _listed(python, requirements, flags=flags):
-            is_unfit = not release.source and not release.wheel(uv.target(python).tags)
-            if is_unfit and str(release) not in map(str, taken):
-                problem = _lack(python, release, None, [release])
-                note(f"{requirements.file} gets older releases, because {problem}")
+    # A pin may rule out the older Pythons.
+    for series in sorted(runtime.series for runtime in _PYTHONS):
+        with suppress(WalletError):
+            flags = ["--universal", "--python-version={}.{}".format(*series)]
+            for release in _listed(python, requirements, flags=flags):
+                is_unfit = not release.source and not release.wheel(uv.target(python).tags)
+                if is_unfit and str(release) not in map(str, taken):
+                    problem = _lack(python, release, None, [release])
+                    note(f"{requirements.file} gets older releases, because {problem}")
+            return
+    note(f"{requirements.file} may get older releases, where the newest have no wheel that fits")
 
 
 def look_up(python: Interpreter, requirements: Requirements, name: str, version: str) -> Release:

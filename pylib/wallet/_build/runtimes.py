@@ -87,7 +87,7 @@ def choose(
 ) -> Runtime:
     """The runtime for a function in `language`, whose `runtime` in wallet.toml is `name`.
 
-    Without one, it is one that fits the files in `folders`: a `pinned` one, or else the default.
+    Without one, it is a `pinned` one, or else the default if that fits the files in `folders`.
     Python modules among its `debian` packages need Debian's own Python.
     """
     modules = [each for each in debian if language == "python" and each.startswith("python3-")]
@@ -98,7 +98,7 @@ def choose(
             note(f"{name} cannot import Debian's {modules[0]}, which is for {PYTHON_3_11.name}")
         return runtime
     kept = sorted((each for each in pinned if each.language == language), key=lambda r: r.series)
-    preferred = [*kept[::-1], DEFAULTS[language], *_offered(language)[::-1]]
+    preferred = kept[::-1] or [DEFAULTS[language], *_offered(language)[::-1]]
     fitting, unmet = [PYTHON_3_11] if modules else preferred, []
     for wish in version_files.read(language, folders):
         if allowed := [runtime for runtime in fitting if wish.allows(runtime.series)]:
@@ -110,8 +110,9 @@ def choose(
         chosen = _nearest([each for each in _offered(language) if each in fitting], series)
     for wish in unmet:
         note(
-            f"{wish.file} asks for {wish.text[:64]!r}, but the function gets {chosen.name}. To "
-            "choose, set `runtime` in wallet.toml to one of "
+            f"{wish.file} asks for {wish.text[:64]!r}, but the function gets {chosen.name}"
+            + (", which the lock file pins" if chosen in kept else "")
+            + ". To choose, set `runtime` in wallet.toml to one of "
             + ", ".join(runtime.name for runtime in _offered(language))
         )
     if kept and chosen not in kept:

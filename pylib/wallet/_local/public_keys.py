@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from cryptography.hazmat.primitives.serialization import load_der_public_key, load_pem_public_key
 
 _HASHES = {"256": hashes.SHA256(), "384": hashes.SHA384(), "512": hashes.SHA512()}
 _CURVES = {"256": ec.SECP256R1(), "384": ec.SECP384R1()}
@@ -24,7 +24,9 @@ def parse(text: str) -> list[Any] | None:
                 return keys
             case {"kty": str()} as key:
                 return [key]
-    if "PRIVATE KEY-----" not in text:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        return [load_der_public_key(base64.b64decode(text, validate=True))]
+    if "PRIVATE KEY-----" not in text and "RSA PUBLIC KEY-----" not in text:
         with suppress(ValueError, UnsupportedAlgorithm):
             return [load_pem_public_key(text.encode())]
         with suppress(ValueError, UnsupportedAlgorithm):

@@ -13,13 +13,14 @@ BODIES = """
     const say = (text) => () => process.stdout.write(`${text}\\n`);
     exports.three = (event, context, callback) => eval(event);
     exports.two = (event, context) => eval(event);
+    exports.early = async (event, context) => void later(() => context.succeed(1));
     exports.one = (event) => eval(event);
 """
 
 
 @pytest.fixture(scope="module")
 def handlers(built):
-    names = "one", "two", "three"
+    names = "one", "two", "three", "early"
     return {name: built(BODIES, f'handler = "index.{name}"\ntimeout = 2') for name in names}
 
 
@@ -91,6 +92,7 @@ def test_a_null_that_the_handler_did_not_give_is_not_silent(handlers):
     cases = dict.fromkeys(["later(say('worked')); undefined", "1", "Promise.resolve()"])
     assert outcomes(handlers["three"], cases) == ["worked", *[UNANSWERED] * 3]
     assert outcomes(handlers["two"], {"undefined": None}) == [UNANSWERED]
+    assert outcomes(handlers["early"], {"": None}) == [UNANSWERED]
     assert outcomes(handlers["one"], {"later(say('worked')); undefined": None}) == ["worked"]
 
 

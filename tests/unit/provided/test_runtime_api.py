@@ -78,6 +78,7 @@ def test_a_response_is_a_value_a_text_or_bytes(build):
     }
     refused = ["-d [1e999]", f"-d {'[' * 201}{']' * 201}", f"-d {'1' * 4301}"]
     refused += ["-d 1 -H 'Lambda-Runtime-Function-Response-Mode: streaming'"]
+    refused += [r"""-d '["\ud83d"]'"""]
     results, log = serve(build(OBEYS), *(f"answer {it}".encode() for it in (*cases, *refused)))
     assert results == list(cases.values())
     assert log.count("the response is not JSON") == 1
@@ -86,6 +87,7 @@ def test_a_response_is_a_value_a_text_or_bytes(build):
         "it is nested over 200 deep",
         "it has an integer of over 4300 digits",
         "Wallet has no streamed replies",
+        "a text in it has half a surrogate pair",
     ]
 
 

@@ -149,14 +149,14 @@ def test_the_nearest_file_in_the_apps_folder_counts(tmp_path):
     assert chosen(tmp_path / "app", files) == ["python3.12", "python3.14"]
 
 
-def test_a_lock_file_keeps_a_runtime_while_the_project_allows_it(tmp_path, capsys):
+def test_a_lock_file_keeps_a_runtime_whatever_the_project_asks_for(tmp_path, capsys):
     assert lock(tmp_path, requires("<3.13")) == ["python3.12"]
     assert lock(tmp_path, requires(">=3.9") | {"requirements.txt": "six"}) == ["python3.12"]
     assert lock(tmp_path, {}, update=True) == ["python3.12"]
     assert lock(tmp_path, toml(renamed="")) == ["python3.12"]
     assert lock(tmp_path, requires("<3.11")) == ["python3.12"]
-    assert lock(tmp_path, requires(">=3.13")) == ["python3.13"]
-    assert "pins python3.12, but the project now asks for python3.13" in capsys.readouterr().err
+    assert lock(tmp_path, {".python-version": "3.13"}) == ["python3.12"]
+    assert "gets python3.12, which the lock file pins" in capsys.readouterr().err
 
 
 def test_each_function_keeps_its_own_runtime(tmp_path):

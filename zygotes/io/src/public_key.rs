@@ -1,6 +1,6 @@
 //! The public keys of an identity provider: in PEM, as a JWK, or as a JWK set (RFC 7517).
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use ring::signature::{self, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey};
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer, pem::PemObject};
 use rustls::server::ParsedCertificate;
@@ -60,7 +60,9 @@ impl PublicKeys {
                         .ok()?
                         .subject_public_key_info(),
                 )
-            })?;
+            })
+            // Keycloak shows its keys so. Taken for an HMAC key, one would let anyone sign.
+            .or_else(|| Some(BASE64_STANDARD.decode(text).ok()?.into()))?;
         let info = SubjectPublicKeyInfoRef::try_from(info.as_ref()).ok()?;
         Some(Self::Pem(info.subject_public_key.as_bytes()?.into()))
     }

@@ -29,6 +29,10 @@ impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Self {
         match error.error_type {
             JiterErrorType::JsonError(JsonErrorType::NumberOutOfRange) => too_many_digits(),
+            JiterErrorType::JsonError(
+                JsonErrorType::LoneLeadingSurrogateInHexEscape
+                | JsonErrorType::UnexpectedEndOfHexEscape,
+            ) => Self::Unfit("a text in it has half a surrogate pair".into()),
             _ => Self::NotJson(error.to_string()),
         }
     }

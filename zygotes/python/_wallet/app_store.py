@@ -20,8 +20,7 @@ def _sealer() -> Sealer:
             return Sealer.of(file.readall())
     except PermissionError:
         raise PermissionError(
-            "storage needs `storage = true` in wallet.toml, and works only during a request, "
-            "not while the function is imported"
+            "storage needs `storage = true` in wallet.toml, and does not work in a warm-up"
         ) from None
 
 

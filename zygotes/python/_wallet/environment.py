@@ -8,6 +8,7 @@ from _wallet import importer
 _READABLE = "/dev/wallet/readable"
 _environ: Any = os.environ
 _environb: Any = os.environb
+_plain: dict[bytes, bytes] = _environ._data
 
 
 class _Noting(dict[bytes, bytes]):
@@ -28,7 +29,11 @@ def note_lookups() -> None:
 
 def rehearse() -> None:
     """Stop noting, and run the code of `install` ahead of the seal."""
-    _environ._data = _environb._data = dict(_environ._data)
+    if (noted := _environ._data) is not _plain:
+        # The very same dict, to which `handlers` writes.
+        _plain.clear()
+        _plain.update(noted)
+        _environ._data = _environb._data = _plain
     install({"env": {"_WALLET_REHEARSAL": ""}})
     del os.environ["_WALLET_REHEARSAL"]
 
@@ -41,13 +46,13 @@ def install(description: dict[str, Any]) -> list[str]:
         values = {name: value for name, _, value in (each.partition("=") for each in entries)}
         variables = variables | {name: values[name] for name in names}
     # As bytes: the methods of os.environ would write to twice as many of the zygote's pages.
-    known, new = _environ._data, {}
+    new = {}
     for name, value in variables.items():
-        if known.get(key := name.encode()) != (data := value.encode()):
+        if _plain.get(key := name.encode()) != (data := value.encode()):
             new[key] = data
     if description.get("restart") or not _missed.isdisjoint(new):
         return [b"=".join(each).decode() for each in new.items()]
     for key, data in new.items():
         os.putenv(key, data)
-    known.update(new)
+    _plain.update(new)
     return []

@@ -152,7 +152,10 @@ class _Table:
         if draft.is_arm:
             draft.notes.append("arm64: it runs on x86-64, so build its native code for that")
         if draft.has_snap_start and runtime == runtimes.PROVIDED:
-            values["snapshot_safe"] = ["bootstrap"]
+            draft.notes.append(
+                "SnapStart: all requests would share the bootstrap's seeds. If it renews them, "
+                'set snapshot_safe = ["bootstrap"]'
+            )
         if folder == project.resolve():
             # The template may hold credentials, and the tools' folders hold copies of all the code.
             draft.patterns += [f"!{name}" for name in (self._template.name, *_BUILT)]

@@ -109,8 +109,10 @@ fn a_public_key_verifies_in_each_form_and_only_its_own_tokens() {
         let (signed, signature) = token.as_str().unwrap().rsplit_once('.').unwrap();
         let altered = BASE64.encode(claims.to_string().replace("ada", "eve"));
         let altered = [signed.split_once('.').unwrap().0, &altered, signature].join(".");
-        for form in ["pem", "certificate", "jwk", "set"] {
-            let key = case[form].as_str().unwrap();
+        let pem = case["pem"].as_str().unwrap().lines();
+        let bare: String = pem.filter(|line| !line.starts_with('-')).collect();
+        for form in ["pem", "certificate", "jwk", "set", "bare"] {
+            let key = case[form].as_str().unwrap_or(&bare);
             assert_eq!(
                 given(key, token).as_ref(),
                 Ok(&claims),
@@ -124,7 +126,9 @@ fn a_public_key_verifies_in_each_form_and_only_its_own_tokens() {
             );
             let declared = &mut vault(&[secret(key, TOKENS)]);
             assert_eq!(verify(declared, token).as_ref(), Ok(&claims));
-            assert_fails(sign(declared, &claims, "HS256"), "the key is not");
+            if form != "bare" {
+                assert_fails(sign(declared, &claims, "HS256"), "the key is not");
+            }
         }
         let jwk = case["jwk"].as_str().unwrap();
         for (right, wrong) in [("\"new", "\"old"), ("\"sig", "\"enc"), (algorithm, "other")] {
