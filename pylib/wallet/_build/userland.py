@@ -19,7 +19,12 @@ LIBRARY_INDEX = "etc/ld.so.cache"
 # Lambda's `sh` is bash. Debian's maintainer scripts would have made the other links.
 _COMMANDS = {"sh": "bash", "awk": "gawk", "which": "which.debianutils"}
 # In the order in which the loader is to prefer them.
-_LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", f"{conda.PREFIX}/lib")
+_LIBRARY_FOLDERS = (
+    "lib/x86_64-linux-gnu",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib",
+    f"{conda.PREFIX}/lib",
+)
 _LIBRARY = re.compile(rf"({'|'.join(_LIBRARY_FOLDERS)})(/blas|/lapack)?/[^/]+\.so[.\d]*")
 # conda-forge's find_library would give these names, which only a linker is meant to use.
 _FOR_LINKING = re.compile(rf"{conda.PREFIX}/lib/(?!libpython)[^/]+\.so")
