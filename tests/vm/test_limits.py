@@ -103,9 +103,10 @@ def test_an_idle_function_makes_room_within_its_apps_memory(client):
     assert client.invoke("work", {"hold": 56}).value == b""
 
 
-def test_one_request_more_than_the_app_allows_is_busy(client):
-    *served, refused = outcomes(client, [{"sleep": 6}] * 3)
-    assert served == [b"", b""] and "as many requests in progress" in refused
+def test_one_request_more_than_the_app_allows_waits(client):
+    began = time.monotonic()
+    assert outcomes(client, [{"sleep": 3}] * 3) == [b""] * 3
+    assert time.monotonic() - began > 5
 
 
 @only_on("wallet")
@@ -115,6 +116,12 @@ def test_memory_goes_back_to_the_guest_which_can_use_it(node, built):
     grown, returned, gained = call(node, library.grow_and_trim, ".", copy=built)
     # Pages that were in use before can keep a few blocks from being wholly free.
     assert returned >= grown - 8 and gained >= returned / 2 and returned >= 32
+
+
+@only_on("wallet")
+def test_the_monitor_refuses_one_request_more_than_the_app_allows(node, built):
+    *served, refused = call(node, library.ignore_the_limit_on_requests, ".", copy=built)
+    assert served == ["", ""] and "as many requests in progress" in refused
 
 
 @only_on("wallet")

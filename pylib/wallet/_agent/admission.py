@@ -2,11 +2,15 @@
 
 import threading
 
+from wallet._agent.server import MAX_CONNECTIONS
 from wallet._errors import Busy, Unavailable
 from wallet._formats.api import DRAINING, Tenant
 
-# Fewer than a port has connections, so that one app's requests cannot hold them all.
-MAX_PER_APP = 224
+# Fewer than a port has connections, so that the node can still refuse, and serve its other routes.
+MAX_ADMITTED = MAX_CONNECTIONS - 8
+# The last of those places are for apps that have only a few requests under way.
+RESERVED, FEW = 24, 8
+MAX_PER_APP = MAX_ADMITTED - RESERVED
 
 
 class Admission:
@@ -36,10 +40,12 @@ class Admission:
             return self.unfinished
 
     def refuse_if_full(self, app: bytes, tenant: Tenant | None) -> None:
-        if self._counts.get(app, 0) >= MAX_PER_APP:
+        if (own := self._counts.get(app, 0)) >= MAX_PER_APP:
             raise Busy(f"the app is busy: {MAX_PER_APP} of its requests are under way")
         if tenant and self._counts.get(tenant.name, 0) >= tenant.requests:
             raise Busy(f"the app is busy: its quota is {tenant.requests} requests at once")
+        if self.unfinished >= MAX_ADMITTED - (RESERVED if own >= FEW else 0):
+            raise Busy(f"the node is busy: {self.unfinished} requests are under way")
 
     def refuse_if_draining(self) -> None:
         if self.draining:

@@ -8,6 +8,7 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -31,6 +32,8 @@ PARAMETERS = {
 }
 _PIECE = 1 << 20
 _LINGER_SECONDS = 10
+# A connection that has been idle for less keeps its place, as its request is likely on its way.
+_GRACE_SECONDS = 1
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
 _STATUS_LINES = {int(status): f"HTTP/1.1 {status} {status.phrase}\r\n" for status in HTTPStatus}
 _TIMEVAL = struct.Struct("ll")
@@ -87,13 +90,14 @@ class Exchange(socketserver.BaseRequestHandler):
             yield self.read(min(self.unread, _PIECE))
 
     def read(self, length: int) -> bytes:
-        parts = []
-        while length:
-            if not (part := self._piece(length)):
+        body = io.BytesIO()
+        while left := length - body.tell():
+            if not (piece := self._piece(left)):
                 raise HttpError(400, "the body ends early")
-            parts.append(part)
-            length -= len(part)
-        return b"".join(parts)
+            if len(piece) == length:
+                return piece
+            body.write(piece)
+        return body.getvalue()
 
     def json_object(self) -> dict[str, Any]:
         body = self.body()
@@ -151,8 +155,7 @@ class Exchange(socketserver.BaseRequestHandler):
         self.route, self.unread = None, 0
         self._chunked = self._answered = self._expects_continue = False
         try:
-            if (request := self._inflow.request()) is None:
-                raise ConnectionAbortedError
+            request = self._next_request()
             self._request, self.close_connection = request, not request.keep_alive
             route, parameters = self._admit(request)
             route.serve(self, *parameters)
@@ -166,6 +169,24 @@ class Exchange(socketserver.BaseRequestHandler):
         finally:
             if self._buffered:
                 self._hold(-self._buffered)
+
+    def _next_request(self) -> Request:
+        """Until its head is here the connection is idle, and may lose its place."""
+        server = self.server
+        with server.counting:
+            server.idle[self.connection] = time.monotonic()
+        try:
+            request = self._inflow.request()
+        finally:
+            with server.counting:
+                has_place = server.idle.pop(self.connection, None) is not None
+        if not has_place:
+            # So that a caller whose request crosses the close knows that it did not run.
+            self.close_connection = True
+            self._answer_error(Busy("the node is busy: it closed this idle connection"))
+        if not (request and has_place):
+            raise ConnectionAbortedError
+        return request
 
     def _admit(self, request: Request) -> tuple[Endpoint, Sequence[str]]:
         server, headers = self.server, request.headers
@@ -235,10 +256,9 @@ class Exchange(socketserver.BaseRequestHandler):
         self._buffered += size
 
     def _fail(self, error: WalletError) -> None:
-        name, _, status = next(entry for entry in api.ERRORS if isinstance(error, entry[1]))
-        status = error.status if isinstance(error, HttpError) else status
         with self.server.counting:
-            self.server.errors[status] += 1
+            self.server.errors[_classify(error)[1]] += 1
+        self.close_connection = True  # some of the body may be unread, or its place is needed
         # Shedding load must be cheap, and its answer must not be lost to a reset.
         busy = isinstance(error, Busy) and not (self._chunked or self._expects_continue)
         if busy and not self._answered:
@@ -247,9 +267,11 @@ class Exchange(socketserver.BaseRequestHandler):
         else:
             route = self.route
             logging.info("%s: %r", f"{route.method} {route.path}" if route else "no route", error)
-            self.close_connection = True  # some of the body may be unread
-        if self._answered:
-            return
+        if not self._answered:
+            self._answer_error(error)
+
+    def _answer_error(self, error: WalletError) -> None:
+        name, status = _classify(error)
         text, headers = str(error), {"Content-Type": "text/plain; charset=utf-8"}
         if self.route and self.route.json_errors:
             text, headers = json.dumps({"error": text}), {"Content-Type": JSON}
@@ -261,7 +283,7 @@ class Exchange(socketserver.BaseRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """A thread for each connection. Those past MAX_CONNECTIONS wait to be accepted.
+    """A thread for each connection. One past MAX_CONNECTIONS displaces an idle one, or waits.
 
     `authorise` gives the tenant of a token or refuses it. A `public` server is for other machines:
     it answers to any host name, and lacks the operator's routes.
@@ -285,6 +307,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.counting = threading.Lock()
         self.buffered = 0
         self.crowded = False  # whether a connection waits for a place
+        self.idle: dict[socket.socket, float] = {}  # since when, the longest first
         self.errors: Counter[int] = Counter()  # by HTTP status
         self._plain = {(r.method, r.path): r for r in self.routes if "{" not in r.path}
         self._places = threading.Semaphore(MAX_CONNECTIONS)
@@ -309,6 +332,7 @@ class Server(socketserver.ThreadingTCPServer):
             if self._stopping:
                 self.close_request(request)
                 return
+            self._displace()
             self.crowded = not self._places.acquire(timeout=0.25)
         super().process_request(request, client_address)
 
@@ -321,6 +345,21 @@ class Server(socketserver.ThreadingTCPServer):
         _linger(request, 1)
         self.close_request(request)
         self._places.release()
+
+    def _displace(self) -> None:
+        """Wake the thread of the connection that has been idle longest, which then closes it."""
+        with self.counting:
+            connection = next(iter(self.idle), None)
+            if connection and time.monotonic() - self.idle[connection] >= _GRACE_SECONDS:
+                del self.idle[connection]
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RD)
+
+
+def _classify(error: WalletError) -> tuple[str, int]:
+    """Its name in the API, and its HTTP status."""
+    name, _, status = next(entry for entry in api.ERRORS if isinstance(error, entry[1]))
+    return name, error.status if isinstance(error, HttpError) else status
 
 
 def _linger(connection: socket.socket, seconds: float) -> None:

@@ -42,6 +42,8 @@ class Release:
     # The version of the roster that it was staged for.
     staged_for: int
     share_zygote: bool
+    # How many of the app's requests may be in progress at once.
+    requests: int
     functions: dict[str, Listed]
     # The function of each stage of each chain.
     chains: dict[str, list[str]]
@@ -84,6 +86,7 @@ def outline(message: bytes) -> Release | Roster:
         policy["version"],
         provision["version"],
         policy["share_zygote"],
+        policy["requests"],
         {
             rule["name"]: _listed(rule, policy, provision["readable"])
             for rule in policy["functions"]

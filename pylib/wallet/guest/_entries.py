@@ -31,7 +31,7 @@ class _Starts:
     def turn(self) -> Iterator[None]:
         earlier = self._failure
         while not self._lock.acquire(blocking=False):
-            with current.turn.away(begun=False), self._lock:
+            with current.turn.away(), self._lock:
                 pass  # the thread that is starting it may need this one's slot
         try:
             if self._failure and self._failure is not earlier:

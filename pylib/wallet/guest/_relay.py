@@ -13,18 +13,20 @@ import select
 import socket
 import struct
 import threading
+from collections import Counter
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from ipaddress import IPv4Address
 
 from wallet import _network
 from wallet._network import Network
 from wallet.guest import _storage
-from wallet.guest._slots import current
 
 MAX_DATA = 1 << 20
 MAX_SOCKETS = 256
+# To the network, of all requests together. The agent has 16,384 descriptors, and needs some itself.
+MAX_APP_SOCKETS, MAX_NODE_SOCKETS = 2048, 12288
 MAX_STORAGE_STREAMS = 16  # each is a process on the host
 HEADER = struct.Struct("<IIQ")
 RESULT = struct.Struct("<q")
@@ -37,6 +39,8 @@ _MAX_REFUSALS_LOGGED = 4
 # A longer wait ends early, so that a withdrawn or deleted trustlet does not keep its sockets.
 _LONGEST_WAIT_SECONDS = 60
 _log = logging.getLogger(__name__)
+_open: Counter[bytes] = Counter()  # sockets to the network, by app
+_counting = threading.Lock()
 
 
 class Kind(enum.IntEnum):
@@ -74,6 +78,8 @@ class Relay:
     def close(self) -> None:
         while self._sockets:
             number, stream = self._sockets.popitem()
+            if number not in self._storage:
+                _count(self._app, -1)
             if self._storage.pop(number, False) and number not in self._shut:
                 _storage.release(self._app, stream)
             else:
@@ -117,7 +123,8 @@ class Relay:
             case Kind.CLOSE:
                 self._socket(number).close()
                 del self._sockets[number]
-                self._storage.pop(number, None)
+                if self._storage.pop(number, None) is None:
+                    _count(self._app, -1)
                 self._shut.discard(number)
             case Kind.ERROR:
                 return self._socket(number).getsockopt(socket.SOL_SOCKET, socket.SO_ERROR), b""
@@ -174,22 +181,21 @@ class Relay:
         # To the address that was checked, never to the name, which could resolve otherwise now.
         address = str(self._resolve(name, seconds))
         self._check_free(number)
-        stream = socket.socket(socket.AF_INET, style | socket.SOCK_NONBLOCK)
-        try:
+        with ExitStack() as undo:
+            _count(self._app, 1)
+            undo.callback(_count, self._app, -1)
+            stream = undo.enter_context(socket.socket(socket.AF_INET, style | socket.SOCK_NONBLOCK))
             if style == socket.SOCK_STREAM:
                 stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with suppress(BlockingIOError):
                 stream.connect((address, port))
-        except BaseException:
-            stream.close()
-            raise
+            undo.pop_all()
         self._sockets[number] = stream
 
     def _connect_storage(self, number: int, seconds: float) -> None:
         if len(self._storage) >= MAX_STORAGE_STREAMS:
             raise _failure(errno.EMFILE)
         self._check_free(number)
-        current.turn.note_storage()
         self._sockets[number] = _storage.connect(self._app, seconds)
         self._storage[number] = False
 
@@ -225,6 +231,14 @@ class Relay:
         if self._refusals <= _MAX_REFUSALS_LOGGED:
             _log.info("this node does not let functions reach %s: see `wallet up`", destination)
         return _failure(errno.ENETUNREACH)
+
+
+def _count(app: bytes, step: int) -> None:
+    with _counting:
+        if step > 0 and (_open[app] >= MAX_APP_SOCKETS or _open.total() >= MAX_NODE_SOCKETS):
+            raise _failure(errno.ENFILE)
+        if count := _open.pop(app, 0) + step:
+            _open[app] = count
 
 
 def _failure(number: int) -> OSError:

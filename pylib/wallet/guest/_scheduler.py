@@ -111,8 +111,11 @@ class Scheduler:
         entered: _Entered = []
         snapshots: list[Snapshot] = []
         trustlet = answer = None
+        with self._lock:
+            limit = min((each.requests for each in self._catalog.serving(head.app)), default=None)
+        turn = self._slots.turn(head.app, limit)
         try:
-            with self._slots.turn(head.app):
+            with turn:
                 for is_last in (False, True):
                     entered, release, start = self._enter(head)
                     try:
@@ -141,7 +144,10 @@ class Scheduler:
                 f"{head.name} is no longer deployed here: its release was retired"
             ) from error
         finally:
-            self._leave(entered, tuple(snapshots[1:]), trustlet, roll_back or answer is None)
+            try:
+                self._leave(entered, tuple(snapshots[1:]), trustlet, roll_back or answer is None)
+            finally:
+                turn.leave()
 
     def forget_channel(self, channel: bytes) -> None:
         """Drop the state that functions keep for a channel that has been closed."""

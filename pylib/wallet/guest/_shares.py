@@ -5,16 +5,17 @@ an app's share of the slots is its share of the time.
 """
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 # For an app that has the node to itself. More would only take each other's caches and locks.
 SLOTS_PER_CPU = 2
 # Of all apps together, unless the node has more vCPUs than that.
 MAX_SLOTS = 32
-# An app begins no request while this many of its own compute or are ready to go on, or while this
-# many use storage. While memory is short, those that wait count too.
+# Of one app. A request holds memory from when it begins until it has left, with or without a slot.
 MAX_BEGUN = 32
+# Once all apps together have begun this many for each slot, none goes past its equal part of them.
+BEGUN_PER_SLOT = 2
 # An app keeps a vCPU for this long after a request, as its caller's next is often on its way.
 RESERVED_SECONDS = 0.2
 # For this long after it, other apps get short time slices.
@@ -31,6 +32,7 @@ class _App(Generic[Ticket]):
     def __init__(self) -> None:
         self.held = 0
         self.queued = 0
+        self.most_begun = MAX_BEGUN
         self.queues: tuple[deque[Ticket], ...] = (deque(), deque(), deque())
         self.last_queue = PAUSED
 
@@ -38,12 +40,12 @@ class _App(Generic[Ticket]):
 class Shares(Generic[Ticket]):
     """The slots of a node with `cpus` vCPUs. Its owner calls `grants` after each change."""
 
-    def __init__(self, cpus: int, is_short: Callable[[], bool]) -> None:
-        self._cpus, self._is_short = cpus, is_short
-        # By app: the requests that sleep or wait for I/O, and those that have used storage.
-        self.away: Counter[bytes] = Counter()
-        self.storing: Counter[bytes] = Counter()
+    def __init__(self, cpus: int) -> None:
+        self._cpus = cpus
         self._free = max(MAX_SLOTS, SLOTS_PER_CPU * cpus)
+        # By app: the requests that have had a first slot, and have not left.
+        self._begun: Counter[bytes] = Counter()
+        self._plenty = BEGUN_PER_SLOT * self._free
         # Those that hold a slot or want one. The last has had one most recently.
         self._apps: OrderedDict[bytes, _App[Ticket]] = OrderedDict()
         # When each app's last request ended, the latest last.
@@ -57,15 +59,20 @@ class Shares(Generic[Ticket]):
         """Whether an app that holds a slot should expect another to want its vCPU."""
         return len(self._apps) > 1 or self._reserved(id, now - COMPANY_SECONDS, 1) > 0
 
-    def take(self, id: bytes, queue: int, now: float) -> bool:
-        """Take a slot if that passes nobody over. Otherwise `ask`."""
+    def take(self, id: bytes, queue: int, now: float, limit: int | None = None) -> bool:
+        """Take a slot if that passes nobody over. Otherwise `ask`.
+
+        `limit` is the app's own on its requests in progress. One that gets a slot as NEW has begun,
+        and must `leave`.
+        """
         app = self._app(id)
+        if queue == NEW:
+            app.most_begun = min(limit or MAX_BEGUN, MAX_BEGUN)
         if app.queued or not self._has_room(id, app, now):
             return False
         if queue == NEW and not self._may_begin(id, app):
             return False
-        app.held += 1
-        self._free -= 1
+        self._give(id, app, queue)
         return True
 
     def ask(self, id: bytes, ticket: Ticket, queue: int) -> None:
@@ -85,6 +92,10 @@ class Shares(Generic[Ticket]):
         self._free += 1
         self._forget_if_idle(id, app)
 
+    def leave(self, id: bytes) -> None:
+        if left := self._begun.pop(id) - 1:
+            self._begun[id] = left
+
     def note_end(self, id: bytes, now: float) -> None:
         """One of the app's requests has been served."""
         ended = self._ended
@@ -103,9 +114,14 @@ class Shares(Generic[Ticket]):
                 return
             self._apps.move_to_end(id)
             app.queued -= 1
-            app.held += 1
-            self._free -= 1
+            self._give(id, app, app.last_queue)
             yield queue.popleft()
+
+    def _give(self, id: bytes, app: _App[Ticket], queue: int) -> None:
+        app.held += 1
+        self._free -= 1
+        if queue == NEW:
+            self._begun[id] += 1
 
     def _app(self, id: bytes) -> _App[Ticket]:
         return self._apps.get(id) or self._apps.setdefault(id, _App())
@@ -120,12 +136,15 @@ class Shares(Generic[Ticket]):
         cpus = self._cpus
         if not self.has_company(id, now):
             return app.held < SLOTS_PER_CPU * cpus
-        if len(self._apps) >= cpus:
-            return False
         # An equal part of the vCPUs, and whatever the others do not want of theirs.
-        wants = [other.held + other.queued for other in self._apps.values() if other is not app]
-        wants += [1] * self._reserved(id, now - RESERVED_SECONDS, cpus)
-        return app.held + 1 + sum(min(want, app.held + 1) for want in wants) <= cpus
+        left = cpus - app.held - 1 - self._reserved(id, now - RESERVED_SECONDS, cpus)
+        for other_id, other in self._apps.items():
+            if left < 0:
+                break
+            if other is not app:
+                stuck = 0 if self._may_begin(other_id, other) else len(other.queues[NEW])
+                left -= min(other.held + other.queued - stuck, app.held + 1)
+        return left >= 0
 
     def _reserved(self, id: bytes, since: float, most: int) -> int:
         """How many other apps, up to `most`, want no slot but have been served `since` then."""
@@ -145,7 +164,6 @@ class Shares(Generic[Ticket]):
         return None
 
     def _may_begin(self, id: bytes, app: _App[Ticket]) -> bool:
-        ready = app.held + app.queued - len(app.queues[NEW])
-        if ready >= MAX_BEGUN or self.storing.get(id, 0) >= MAX_BEGUN:
-            return False
-        return ready + self.away.get(id, 0) < MAX_BEGUN or not self._is_short()
+        begun, plenty = self._begun, self._plenty
+        own = begun.get(id, 0)
+        return own < app.most_begun and (own * len(begun) < plenty or begun.total() < plenty)

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from wallet import Client, Provider, Unavailable, WalletError
@@ -68,6 +69,18 @@ def grow_and_trim(built: str) -> tuple[int, int, int]:
     assert Client(monitor, app).invoke("work", {"hold": 16, "make": 1}).value == b"\0"
     provider.withdraw(monitor)
     return grown, returned, gained
+
+
+def ignore_the_limit_on_requests(built: str) -> list[str]:
+    """The errors of three calls of `work` that the scheduler begins at once. Empty ones first."""
+    monitor, provider = Monitor(), Provider(built, keys=LIMITS_KEY)
+    client, slots = Client(monitor, provider.deploy(monitor)), monitor.scheduler._slots
+    client.invoke("work", {})
+    slots.turn = lambda app, _limit, turn=slots.turn: turn(app, None)
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(client.invoke, "work", {"sleep": 6}) for _ in range(3)]
+    provider.withdraw(monitor)
+    return sorted(str(each.exception() or "") for each in calls)
 
 
 def kill_a_caller(built: str) -> tuple[tuple, tuple]:

@@ -61,7 +61,7 @@ def test_the_numbers_are_those_of_the_abi():
     source = (CHECKOUT / "abi/src/io.rs").read_text()
     kinds = {name.upper(): int(n) for name, n in re.findall(r"^    (\w+) = (\d+),", source, re.M)}
     never_relayed = {"STORAGEKEY": 0, "STATEKEY": 11, "HANDLES": 12, "SECRETS": 13, "SERVE": 14}
-    never_relayed |= {"STARTTLS": 15, "CITE": 16}
+    never_relayed |= {"STARTTLS": 15, "CITE": 16, "READABLE": 17}
     assert kinds == never_relayed | {kind.name.replace("_", ""): kind for kind in Kind}
     assert f"MAX_DATA: u64 = 1 << {MAX_DATA.bit_length() - 1};" in source
     assert f"MAX_SOCKETS: u32 = {MAX_SOCKETS};" in source

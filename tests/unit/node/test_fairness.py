@@ -1,5 +1,6 @@
 """Apps share a node's time equally, and a request that waits holds no slot."""
 
+import errno
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from unittest import mock
 import pytest
 from testkit.stand_ins.agent import wait_until
 from testkit.stand_ins.fake_device import answer, bundle, request
-from wallet import Unavailable
+from wallet import Unavailable, _network
 from wallet.guest import _calls, _processes, _relay, _shares, _slots
 from wallet.guest._device import Op, Status
 from wallet.guest._shares import NEW, PAUSED, WOKEN, Shares
@@ -33,7 +34,7 @@ class Caller:
 
 def simulate(cpus, callers, milliseconds=10_000):
     """Each app's CPU time. Holders of slots share the vCPUs equally, as under Linux."""
-    shares, holding, used = Shares(cpus, lambda: False), [], Counter()
+    shares, holding, used = Shares(cpus), [], Counter()
     due = {caller: (0, NEW) for caller in callers}
     for now in range(milliseconds):
         for caller, (when, queue) in list(due.items()):
@@ -65,6 +66,7 @@ def simulate(cpus, callers, milliseconds=10_000):
                 caller.has_slept, due[caller] = True, (now + caller.sleeps, WOKEN)
             else:
                 shares.note_end(caller.app, now / 1000)
+                shares.leave(caller.app)
                 caller.served += 1
                 due[caller] = (now + 1 + caller.thinks, NEW)
     return used
@@ -105,6 +107,17 @@ def test_a_busy_app_gets_what_the_others_do_not_want():
 def test_an_app_begins_only_so_many_requests():
     simulate(2, callers := crowd(100, b"a", 9999), 5000)
     assert sum(each.left < 9999 for each in callers) == _shares.MAX_BEGUN
+
+
+def test_many_apps_begin_only_so_many_together_and_a_newcomer_is_served():
+    callers = [each for n in range(7) for each in crowd(32, bytes([n]), 1, sleeps=9999)]
+    simulate(2, [*callers, quick := Caller(b"quick", 4)], 1000)
+    assert 56 <= sum(each.left < 1 for each in callers) < 80 and quick.served > 50
+
+
+def test_requests_that_may_not_begin_claim_no_vcpu():
+    used = simulate(2, crowd(40, b"asleep", 1, sleeps=9999) + crowd(4, b"busy", 900), 3000)
+    assert used[b"busy"] > 0.95 * 6000
 
 
 @pytest.fixture
@@ -179,29 +192,77 @@ def test_an_app_that_is_not_here_reserves_nothing(one_slot, device):
     assert [slice_us for _, _, slice_us, _ in device.made(Op.INVOKE)] == [0]
 
 
-@pytest.mark.parametrize(("why", "begun"), [("", 5), ("memory", 2), ("storage", 2)])
-def test_waiting_requests_count_only_if_they_are_costly(
-    monkeypatch, request_fixture, device, why, begun
+@pytest.mark.parametrize(("limit", "begun"), [(256, 32), (3, 3)])
+def test_of_200_sleepers_few_begin_none_fails_and_another_app_is_served(
+    monitor, device, app, image, monkeypatch, limit, begun
 ):
-    def wait(*_):
-        waits.append(None)
-        assert end.wait(20)
-        return mock.Mock()
+    def sleep(_):
+        asleep.append(None)
+        assert end.wait(30)
 
-    waits, end = [], threading.Event()
-    monkeypatch.setattr(_shares, "MAX_BEGUN", 2)
-    monkeypatch.setattr(_slots, "_is_short_of_memory", lambda: why == "memory")
-    monkeypatch.setattr(_relay._storage, "connect", wait)
-    monkeypatch.setattr(_relay.Relay, "_poll", lambda *_: wait() and (0, b""))
-    kind = _relay.Kind.CONNECT_STORAGE if why == "storage" else _relay.Kind.POLL
-    asked = answer(Status.IO, 10**9, resume=True, output=_relay.HEADER.pack(kind, 0, 0))
-    device.script[Op.INVOKE] = [asked] * 5
-    monitor = request_fixture("one_slot")
-    with ThreadPoolExecutor(5) as pool:
-        calls = []
-        for _ in range(5):
-            calls.append(pool.submit(monitor.invoke, request("f", b"x")))
-            wait_until(lambda: len(waits) + monitor.scheduler.waiting == len(calls), 10)
-        assert len(waits) == begun
-        end.set()
-    assert [call.result() for call in calls] == [b"x"] * 5
+    asleep, end = [], threading.Event()
+    monkeypatch.setattr(_calls, "time", mock.Mock(sleep=sleep, monotonic=lambda: 0))
+    monitor.add_zygote(*image)
+    monitor.add_function(bundle("f", image[1], app=OTHER))
+    message = app.deploy(monitor, "f", requests=limit).request("f", b"x")
+    monitor.invoke(message)
+    device.script[Op.INVOKE] = [answer(Status.SLEEP, 10**9, resume=True)] * 200
+    with ThreadPoolExecutor(200) as pool:
+        try:
+            calls = [pool.submit(monitor.invoke, message) for _ in range(200)]
+            wait_until(lambda: len(asleep) >= begun)
+            wait_until(lambda: len(asleep) + monitor.scheduler.waiting == 200)
+            assert len(asleep) == begun
+            device.script[Op.INVOKE] = []
+            assert monitor.invoke(request("f", b"other", OTHER)) == b"other"
+        finally:
+            end.set()
+    assert [call.result() for call in calls] == [b"x"] * 200
+
+
+def test_a_request_counts_until_its_reply_has_been_read(one_slot, monkeypatch):
+    monkeypatch.setattr(_shares, "MAX_BEGUN", 1)
+    monkeypatch.setattr(_slots, "WAIT_SECONDS", 0.01)
+    with one_slot.scheduler.serve(request("f")), pytest.raises(Unavailable, match="had no turn"):
+        one_slot.invoke(request("f"))
+    with pytest.raises(ConnectionError), one_slot.scheduler.serve(request("f")):
+        raise ConnectionError
+    for _ in range(2):
+        with pytest.raises(Unavailable, match="not deployed"):
+            one_slot.invoke(request("missing"))
+    assert one_slot.invoke(request("f", b"x")) == b"x"
+
+
+def test_taking_turns_needs_no_descriptor(one_slot, device, monkeypatch):
+    def sleep(_):
+        with mock.patch("builtins.open", side_effect=OSError(errno.EMFILE, "")):
+            with pytest.raises(Unavailable, match="had no turn"):
+                one_slot.invoke(request("f"))
+            assert one_slot.invoke(request("f", b"other", OTHER)) == b"other"
+
+    monkeypatch.setattr(_shares, "MAX_BEGUN", 1)
+    monkeypatch.setattr(_slots, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(_calls, "time", mock.Mock(sleep=sleep, monotonic=lambda: 0))
+    device.script[Op.INVOKE] = [answer(Status.SLEEP, 10**9, resume=True)]
+    assert one_slot.invoke(request("f", b"x")) == b"x"
+
+
+def test_the_sockets_of_an_app_and_of_all_apps_are_limited(monkeypatch):
+    def ask(relay, kind, number):
+        asked = _relay.HEADER.pack(kind, number, 9) + _network.HOST_NAME.encode()
+        return _relay.RESULT.unpack(relay.answer(asked, 10**9))[0]
+
+    monkeypatch.setattr(_relay, "MAX_APP_SOCKETS", 2)
+    monkeypatch.setattr(_relay, "MAX_NODE_SOCKETS", 3)
+    monkeypatch.setattr(_relay, "_open", Counter())
+    monkeypatch.setattr(_relay.socket, "socket", made := mock.MagicMock())
+    network, udp = _network.Network(host_ports=(9,)), _relay.Kind.CONNECT_UDP
+    first, second, other = (_relay.Relay(network, app) for app in (b"a", b"a", b"b"))
+    assert [ask(first, udp, 0), ask(second, udp, 0), ask(first, udp, 1)] == [0, 0, -errno.ENFILE]
+    assert [ask(other, udp, 0), ask(other, udp, 1)] == [0, -errno.ENFILE]
+    assert [ask(first, _relay.Kind.CLOSE, 0), ask(other, udp, 1)] == [0, 0]
+    second.close()
+    made.side_effect = OSError(errno.EMFILE, "")
+    assert ask(first, udp, 0) == -errno.EMFILE
+    other.close()
+    assert not _relay._open

@@ -12,7 +12,9 @@ import pytest
 from testkit.stand_ins.agent import raw, serving, wait_until
 from testkit.stand_ins.fake_device import request
 from wallet._agent import server
+from wallet._agent.admission import Admission
 from wallet._agent.orchestrators import STRUCTURED
+from wallet._errors import Busy
 from wallet._formats import api
 
 MIB = 1 << 20
@@ -98,9 +100,7 @@ def test_of_three_bodies_that_arrive_together_the_two_that_fit_are_served(counte
             other.sendall(bytes(MIB))
         assert [reply(other)[0] for other in others] == [200, 200]
         first.sendall(bytes(MIB - 1))
-        assert reply(first)[0] == 429
-        first.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        assert reply(first) == (200, b"0")
+        assert (reply(first)[0], first.recv(1)) == (429, b"")
 
 
 def test_a_large_body_is_in_memory_once(counter):
@@ -110,6 +110,17 @@ def test_a_large_body_is_in_memory_once(counter):
         with begun(counter[1], "/", f"Content-Length: {len(body)}", body) as connection:
             assert reply(connection)[0] == 200
         assert tracemalloc.get_traced_memory()[1] < 18 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_body_that_comes_two_bytes_at_a_time_takes_no_more_memory():
+    exchange, size = object.__new__(server.Exchange), 1 << 16
+    exchange._piece = lambda _: bytes(2)
+    tracemalloc.start()
+    try:
+        assert len(exchange.read(size)) == size
+        assert tracemalloc.get_traced_memory()[1] < 4 * size
     finally:
         tracemalloc.stop()
 
@@ -152,6 +163,52 @@ def test_a_served_caller_makes_way_for_one_that_waits_for_a_place(counter):
         assert (reply(first), first.recv(1)) == ((200, b"1"), b"")
         first.close()
         assert reply(second) == (200, b"0")
+
+
+@pytest.mark.parametrize("start", [b"", b"POST / HT"])
+def test_the_connection_that_has_been_idle_longest_makes_way(counter, monkeypatch, start):
+    made, url = counter
+    made._places = threading.Semaphore(3)
+    monkeypatch.setattr(server, "_GRACE_SECONDS", 0)
+    with ExitStack() as stack:
+        busy = stack.enter_context(begun(url, "/", "Content-Length: 1\r\nExpect: 100-continue"))
+        assert b" 100 " in busy.recv(100)
+        idle = []
+        for _ in range(2):
+            idle.append(stack.enter_context(socket.create_connection(made.server_address, 10)))
+            idle[-1].sendall(start)
+            wait_until(lambda: len(made.idle) == len(idle))
+        assert reply(stack.enter_context(begun(url, "/", "X: y"))) == (200, b"0")
+        assert (reply(idle[0])[0], idle[0].recv(1)) == (429, b"")
+        busy.sendall(b"x")
+        idle[1].sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n".removeprefix(start))
+        assert [reply(busy), reply(idle[1])] == [(200, b"1"), (200, b"0")]
+    assert not made.errors
+
+
+def test_a_new_connection_has_time_to_send_its_request(counter, monkeypatch):
+    made = counter[0]
+    monkeypatch.setattr(server, "_GRACE_SECONDS", 60)
+    with socket.create_connection(made.server_address, 10) as first:
+        wait_until(lambda: made.idle)
+        made._displace()
+        first.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert reply(first) == (200, b"0")
+
+
+def test_admitted_requests_leave_places_for_other_apps_and_other_routes():
+    def fill(app):
+        for count in range(server.MAX_CONNECTIONS):
+            try:
+                admission.enter(app, None)
+            except Busy:
+                return count
+
+    admission = Admission()
+    for _ in range(128):
+        admission.enter(b"a", None)
+    assert [fill(bytes([app])) for app in range(5)] == [96, 8, 8, 8, 0]
+    assert admission.unfinished < server.MAX_CONNECTIONS
 
 
 @pytest.mark.parametrize(
