@@ -146,7 +146,20 @@ def test_multiprocessing_works_without_its_locks(tmp_path):
     assert len(set(filter(None, results))) == 3, log
 
 
-@only_on("gramine")
-def test_node_is_refused_a_child_at_once(tmp_path):
-    source = "exports.handler = () => require('child_process').spawnSync('true').error.code;"
-    assert serve(built(tmp_path, source), 0)[0] == ["EAGAIN"]
+@only_on("wallet")  # so that the function has Gramine's defaults, and not those of these tests
+@pytest.mark.parametrize(
+    "source",
+    [
+        "exports.handler = () => require('child_process').spawnSync('true').error.code;",
+        """
+        import errno, multiprocessing
+        def handler(event):
+            try: multiprocessing.get_context("fork").Process().start()
+            except OSError as error: return errno.errorcode[error.errno]
+        """,
+    ],
+    ids=["node", "python"],
+)
+def test_on_gramine_a_child_is_refused_unless_it_is_asked_for(tmp_path, source):
+    installed()
+    assert serve(built(tmp_path, source, 'libos = "gramine"'), 0)[0] == ["EAGAIN"]

@@ -134,6 +134,12 @@ def test_settings_are_added_to_wallets_own():
     assert manifest["loader"]["argv"] == ["/a", 'b "c"']
 
 
+def test_its_glibc_is_refused_a_zygote_without_an_index_of_libraries(tmp_path):
+    installed = gramine_install.Installed(tmp_path, {"runtime/glibc/libc.so.6": ""})
+    with pytest.raises(WalletError, match="--update-debian"):
+        gramine.with_files({}, installed)
+
+
 def test_a_glibc_whose_folder_a_mount_would_hide_is_refused():
     root = {"lib64": Link("lib"), "opt/a": File(b"")}
     for path in ("/tmp/gramine/libz.so", "/lib64/gramine/libz.so", "/opt/a/libz.so"):

@@ -32,6 +32,7 @@ def test_each_request_is_a_new_process_that_still_answers_to_its_old_id(tmp_path
     """
     results = quick(built(tmp_path, source))
     if libos == "gramine":
+        # This is why a function on Gramine must ask for children.
         assert sorted_out(results)[0] == {"own"} and results[0]["listed"] == 1
     else:
         assert sorted_out(results)[0] == {"own", "child", "listed"}

@@ -43,7 +43,8 @@ class Layer:
     @property
     def key(self) -> str:
         code = (Path(__file__), Path(gramine_manifest.__file__))
-        return content_key(*code, repr((self.installed, self.settings)))
+        manifest = gramine_manifest.write(["/"], (), self.settings)
+        return content_key(*code, repr(self.installed), manifest)
 
     def put_under(self, root: Tree) -> Tree:
         """The zygote `root`, whose first program now starts on Gramine."""
@@ -57,15 +58,13 @@ class Layer:
         return with_files(root, self.installed) | own
 
 
-def defaults(runtime: Runtime) -> Settings:
-    """The settings that `runtime` needs. One that cannot run on Gramine is refused."""
+def check(runtime: Runtime) -> None:
+    """Refuse a runtime that cannot run on Gramine."""
     if runtime.language == "provided":
         raise WalletError(
             "a `bootstrap` cannot run on Gramine: it is a child process, to which Gramine gives "
             "the same id in every request, and its runtime may take a seed from that"
         )
-    # Gramine's `fork` copies even memory that is only reserved, as V8's hundreds of megabytes are.
-    return {"sys.disallow_subprocesses": runtime.language == "nodejs"}
 
 
 def command(application: str) -> list[str]:
@@ -79,8 +78,12 @@ def with_files(root: Tree, installed: Installed) -> Tree:
         f"{FOLDER}/{Path(name).name}": File(installed.folder / name, executable=True)
         for name in (PAL, LIBOS)
     }
-    # Its loader finds Debian's libraries only by the index, which an old lock file may not bring.
-    if installed.glibc and LIBRARY_INDEX in root:
+    if installed.glibc:
+        if LIBRARY_INDEX not in root:
+            raise WalletError(
+                "Gramine's glibc finds libraries only by an index, for which the lock file pins no "
+                "libc-bin: `wallet build --update-debian` adds it"
+            )
         for name in installed.glibc:
             root[f"{_GLIBC}/{name}"] = File(installed.folder / GLIBC / name, executable=True)
         for path, target in _expected(installed.folder / GLIBC):

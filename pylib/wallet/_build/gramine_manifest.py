@@ -31,6 +31,8 @@ _DEFAULTS: Settings = {
     # The monitor checks each chunk of the image.
     "sgx.allowed_files": ["file:/"],
     "sys.brk.max_size": "1G",
+    # A child has the same id in every request, and may take a seed from that.
+    "sys.disallow_subprocesses": True,
     "sys.stack.size": "8M",
     "sys.experimental__enable_flock": True,
     "sys.insecure__allow_eventfd": True,

@@ -54,7 +54,7 @@ def _libos(source: Source, lock: lock_file.Lock) -> rootfs.LibOs:
     if source.settings.libos == "wallet":
         return own
     try:
-        added = gramine.defaults(source.runtime) | added
+        gramine.check(source.runtime)
         installed = gramine_install.find()
     except WalletError as error:
         raise source.blame("libos", str(error)) from error

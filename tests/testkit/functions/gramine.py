@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
-from wallet._build import gramine_install, project
+from wallet._build import gramine_install, gramine_manifest, project
 
 # For a module. Its own fixtures that build must ask for `libos`, so that they are made for each.
 on_both = pytest.mark.usefixtures("libos")
@@ -30,5 +30,7 @@ def building_on(libos):
             installed()
             load = project.load
             patch.setattr(project, "load", lambda *path, **more: load(*path, **more).on(libos))
+            # Many of the shared tests have a child.
+            patch.setitem(gramine_manifest._DEFAULTS, "sys.disallow_subprocesses", False)
             patch.setitem(globals(), "current", libos)
         yield

@@ -1,7 +1,10 @@
 """The generators that only newer versions of Node.js have, or that one reaches by a side door."""
 
 import pytest
+from testkit.functions.gramine import on_both
 from testkit.functions.snapshots import quick, run, sorted_out
+
+pytestmark = on_both
 
 DRAWS = """
     import { randomInt, randomUUID, webcrypto } from 'node:crypto';

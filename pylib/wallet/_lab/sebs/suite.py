@@ -32,7 +32,8 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "120.uploader": _NETWORK | _STORAGE,
     "130.crud-api": _STORAGE,
     "210.thumbnailer": _STORAGE,
-    "220.video-processing": _STORAGE | {"debian": ["ffmpeg"]},
+    "220.video-processing": _STORAGE
+    | {"debian": ["ffmpeg"], "gramine.sys.disallow_subprocesses": False},
     "311.compression": _STORAGE,
     # SeBS names a wheel on PyTorch's own server, and PyPI's bring gigabytes of GPU libraries.
     "411.image-recognition": _STORAGE
