@@ -22,8 +22,8 @@ SETTINGS = """
     env = {{ STAGE = "prod" }}
     secrets.DATABASE_URL = {{ readable = true, hosts = ["{database}"] }}
     [functions]
-    api = {{ handler = "shop/api.handler", secrets = ["DATABASE_URL"] }}
-    report = {{ handler = "shop.report.handler", secrets = ["DATABASE_URL"] }}
+    api = {{ handler = "orders_api/api.handler", secrets = ["DATABASE_URL"] }}
+    report = {{ handler = "orders_api.report.handler", secrets = ["DATABASE_URL"] }}
 """
 pytestmark = pytest.mark.timeout(1800)
 

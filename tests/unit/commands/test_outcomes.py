@@ -46,7 +46,7 @@ def test_run_says_so_too_when_its_node_dies(site, wallet, monkeypatch):
     function = BuiltFunction("f", Zygote(Path("image"), ZYGOTE), b"code", True, 1 << 20, 1, 99, 99)
     node = mock.Mock(test_root=Path("root"), remote=lambda: RemoteNode(site.url))
     monkeypatch.setattr(
-        builder, "build", lambda _: BuiltApp({"f": function}, (MONITOR,), Tcb(), None)
+        builder, "build", lambda _, **__: BuiltApp({"f": function}, (MONITOR,), Tcb(), None)
     )
     monkeypatch.setattr(_node, "session", lambda *_: nullcontext(node))
     site.host.invoke = die

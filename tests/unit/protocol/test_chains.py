@@ -227,7 +227,7 @@ def test_a_guest_can_read_the_chains_of_a_provision(host, tenant):
     outline = outlines.outline(tenant.provision(host))
     app, chains = outline.app, outline.chains
     assert (app, chains["split"], len(chains)) == (tenant.policy.app, ["b", "a", "c"], 4)
-    assert outlines.outline(tenant.withdrawal(1)) == outlines.Roster(app, 1, ())
+    assert outlines.outline(tenant.withdrawal(1)) == outlines.Roster(app, 1, (), crypto.digest(b""))
 
     policy = cbor2.loads(tenant.policy.record)
     del policy["functions"][1:]

@@ -22,7 +22,7 @@ from wallet._provider.keys import Keys
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch, zygote):
-    def build(path, lock=False):
+    def build(path, **_):
         code = (path / "function.py").read_bytes()
         function = BuiltFunction("score", zygote, code, True, 1 << 20, 1.5, 100, 200)
         return BuiltApp({"score": function}, (MONITOR,), Tcb(snp=8), "Genoa")

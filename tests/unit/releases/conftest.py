@@ -46,7 +46,7 @@ def service(tmp_path, monkeypatch, nodes):
     (image := tmp_path / "image").write_text("a zygote")
     zygote = Zygote(image, ZYGOTE)
 
-    def build(path, lock=False):
+    def build(path, **_):
         settings = tomllib.loads((path / "wallet.toml").read_text())
         tcb, secret = Tcb(snp=settings.pop("snp", 0)), settings.pop("secret", None)
         reads = settings.pop("readable", False)

@@ -33,7 +33,7 @@ _ID_SIZE, _CONTEXT_SIZE = 16, 80
 
 _device = _context = -1
 _mapping = memoryview(b"")
-_send: Callable[[int, Answer], object] = os.writev
+_send: Callable[[int, Answer], object]
 _ids = itertools.count(1)
 # Of the current request: its function's description, its inputs, and its objects once it has any.
 _description: dict[str, Any] | None = None
@@ -162,6 +162,7 @@ def connect(folder: str) -> None:
     if gramine.is_on:  # which would fill the mapping by reading the device
         _send = gramine.write
     else:
+        _send = os.writev
         _mapping = memoryview(mmap.mmap(_device, _MAPPING_SIZE, prot=mmap.PROT_READ))
 
 
