@@ -80,6 +80,7 @@ def outcomes(client, events):
         return sorted(pool.map(outcome, events), key=lambda it: isinstance(it, str))
 
 
+@only_on("wallet")  # on Gramine two children, as copies, would first meet the memory limit
 def test_a_function_has_as_many_processes_as_its_policy_allows(client):
     assert client.invoke("work", {"forks": 0}).value == 2
 
