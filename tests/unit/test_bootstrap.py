@@ -22,7 +22,7 @@ exchange._MAPPING_SIZE = 0  # all of it
 receive = exchange.receive
 exchange.receive = lambda: receive() or os._exit(0)
 answer = pathlib.Path(sys.argv[1], "answer")
-exchange._send = os.writev = lambda _, parts: answer.write_bytes(b"".join(parts))
+os.writev = lambda _, parts: answer.write_bytes(b"".join(parts))
 _wallet.bootstrap.main(sys.argv[1])
 """
 
