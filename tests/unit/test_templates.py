@@ -310,6 +310,7 @@ def test_a_templates_text_cannot_add_a_setting(tmp_path):
         ("CONNECTION", "Server=db;Password=abc", True),
         ("MAPS_KEY", "0a" * 16, True),
         *((name, "abc", True) for name in ("DB_PASSWORD_PROD", "DBPASS", "SECRET_KEY_BASE")),
+        *((name, "abc", True) for name in ("ADMIN_PW", "BASIC_AUTH", "HASH_SALT")),
         ("REPOSITORY", f"https://{'0a' * 10}@git.example.com/", True),
         ("MAX_TOKEN", "4096", False),
         ("PRIMARY_KEY", "id", False),

@@ -26,6 +26,11 @@ class ResponseStream extends Writable {
   /** A result has no content type. */
   setContentType() {}
 
+  /** AWS's tutorial ends with this call. */
+  finished() {
+    return finished(this);
+  }
+
   write(chunk, ...rest) {
     const isData = typeof chunk === 'string' || chunk instanceof Uint8Array;
     return super.write(isData ? chunk : JSON.stringify(chunk), ...rest);

@@ -211,7 +211,9 @@ def _source(
 ) -> Source:
     if provided_source.is_meant(path, settings, _has_module(path, settings.handler), blame):
         files, base = provided_source.load(path, settings, blame, secret_files)
-        handler = settings.handler or provided_program.NAME
+        # As in the tutorial that most shell bootstraps come from.
+        usual = "function.handler" if "function.sh" in files.files else provided_program.NAME
+        handler = settings.handler or usual
         return Source(name, handler, files, runtimes.PROVIDED, base, settings, blame)
     main = _main(path, settings.handler, blame)
     is_node = main.endswith(nodejs.SUFFIXES)
@@ -272,7 +274,10 @@ def _main(path: Path, handler: str | None, blame: Blame) -> str:
         if usual := lone or main_file(path) or main_file(local_modules.src(path)):
             return usual
         raise blame(
-            "path", f"{path} has no function.py or function.js; {lambda_projects.advice(path)}"
+            "path",
+            f"{path} has no function.py or function.js, nor a lambda_function.py, index.js or "
+            "bootstrap. Name another file, or set `handler` in wallet.toml; "
+            f"{lambda_projects.advice(path)}",
         )
     try:
         if lone and lone not in handler_names.files(handler):

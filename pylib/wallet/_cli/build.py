@@ -253,7 +253,7 @@ def read_secrets(built: BuiltApp) -> BuiltApp:
 
 def _uses(secret: Declared) -> str:
     if secret.readable:
-        return "its functions to READ"
+        return "functions that read its value"
     return ", ".join(secret.operations) + "".join(f"; {host}" for host in secret.hosts)
 
 

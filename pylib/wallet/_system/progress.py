@@ -13,15 +13,12 @@ from wallet._system.terminal import continued, one_line, quoted
 
 # A wait is first mentioned after this many seconds without output, and then as often again.
 _SILENCE = 4.5
-# A log gets that many lines in a row, two minutes' worth, and from then on one a minute.
-_FREQUENT_LINES, _LONG_SILENCE = 27, 60
 _POLL_SECONDS = 0.2
 
 
 @dataclass(eq=False)
 class _Wait:
     text: str | None
-    lines: int = 0
 
 
 # Only the last one speaks.
@@ -105,10 +102,8 @@ def _remind(wait: _Wait, finished: threading.Event) -> None:
     # The reader of standard error may have gone, which is for the command itself to find.
     with suppress(OSError):
         while not finished.wait(_POLL_SECONDS):
-            silence = _SILENCE if wait.lines < _FREQUENT_LINES else _LONG_SILENCE
-            if _waits[-1:] != [wait] or terminal.silence() < silence or terminal.is_held_up():
+            if _waits[-1:] != [wait] or terminal.silence() < _SILENCE or terminal.is_held_up():
                 continue
             text = f"still {wait.text} ({time.monotonic() - started:.0f} s)"
             if not terminal.show_status(f"wallet: {text}"):
-                wait.lines += 1
                 note(text)

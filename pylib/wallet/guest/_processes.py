@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import SupportsBytes
 
-from wallet._errors import VerificationError
+from wallet._errors import VerificationError, WalletError
 from wallet._formats.routing import route
 from wallet.guest._calls import INVOKE, Calls, Deleted, Reserve
 from wallet.guest._device import Answer, Op
@@ -194,7 +194,15 @@ class Zygote(Process):
         handle = self._calls.make(Op.CREATE_FUNCTION, self._handle, bundle, argument=release).value
         snapshot = Snapshot(self._calls, handle, self)
         snapshot._app = app or route(bundle).app  # which the monitor has found authentic
-        snapshot._run_to_ready_point()
+        try:
+            snapshot._run_to_ready_point()
+        except WalletError as error:
+            if type(error) is not WalletError:
+                raise
+            raise WalletError(
+                f"the import of {route(bundle).name} was stopped, and the handler has not run: "
+                f"{error}. Its `timeout` and `memory` hold for the import too"
+            ) from error
         return snapshot
 
     def _load_start(self) -> None:

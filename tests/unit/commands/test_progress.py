@@ -16,7 +16,7 @@ from wallet import _cli
 from wallet._system import progress
 from wallet._system.progress import idle, step, waiting
 
-progress._SILENCE, progress._POLL_SECONDS, progress._FREQUENT_LINES = 0.18, 0.008, 3
+progress._SILENCE, progress._POLL_SECONDS = 0.18, 0.008
 _cli._Commands.get_command = lambda *_: click.Command("x", callback=lambda: exec(sys.argv[1]))
 _cli.main(["x"])
 """
@@ -29,8 +29,9 @@ def said(code, **streams):
     return re.sub(r" \(\d+ s\)", "", done.stderr or "").splitlines()
 
 
-def test_any_command_speaks_up_and_then_slows_down():
-    assert said("time.sleep(2)") == ["wallet: still working"] * 3
+def test_any_command_speaks_up_for_as_long_as_it_waits():
+    lines = said("time.sleep(2)")
+    assert set(lines) == {"wallet: still working"} and 4 <= len(lines) <= 12
 
 
 def test_only_the_innermost_wait_speaks():

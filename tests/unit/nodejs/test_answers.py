@@ -195,6 +195,7 @@ def test_a_streamed_body_is_the_result(built):
     """
     response = {"statusCode": 201, "headers": {"a": "b"}}
     cases = {
+        "out.write('a'); out.end(); out.finished()": "a",
         "out.setContentType('text/plain'); out.write('one '); out.end(context.functionName)": (
             "one f"
         ),

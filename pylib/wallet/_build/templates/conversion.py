@@ -242,7 +242,8 @@ def _is_secret(name: str, value: str | Unresolved) -> bool:
     if isinstance(value, str):
         return credentials.is_in(name, value)
     # What names a resource is no credential, as in `DB_SECRET: !Ref DbSecret`.
-    return value.is_secret or (credentials.is_named_so(name) and not str(value).startswith("!Ref"))
+    is_named_so = credentials.is_named_so(name) or name.upper().endswith("_KEY")
+    return value.is_secret or (is_named_so and not str(value).startswith("!Ref"))
 
 
 def _problem(values: dict[str, Any]) -> str | None:

@@ -3,7 +3,7 @@
 import re
 
 _NAME = re.compile(
-    r"(pass(word|wd|phrase)?|pwd|secret|token|credentials?|dsn"
+    r"(pass(word|wd|phrase)?|pwd|_pw|_auth|salt|secret|token|credentials?|dsn"
     r"|(api|access|private|secret|signing|encryption|license|auth|app|client|master|jwt)_?key)"
     r"(_?(value|string|base|base64|b64|\d+))?(_(prod|production|staging|dev|test|live|old|new))?$"
 )
