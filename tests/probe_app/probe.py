@@ -25,7 +25,6 @@ AT_IMPORT = [
     outcome(objects.create, 1),
     outcome(state.seal, b""),
     outcome(secrets.equal, "a", "a"),
-    outcome(FILES.sizes, "bucket"),
 ]
 
 

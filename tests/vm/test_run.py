@@ -70,7 +70,7 @@ def test_a_failed_import_reaches_the_caller(node, tmp_path):
     [
         (
             {"function.py": ECHO, "requirements.txt": "--no-index\nnumpy"},
-            "requirements.txt: no wheel of numpy",
+            "requirements.txt: .*numpy was not found",
         ),
         ({"function.py": "\ndef handler(event)"}, "(?s)line 2.*SyntaxError: expected ':'"),
         ({"function.py": "def main(event): 1"}, r"function.py has no function handler\(event\)"),

@@ -26,6 +26,7 @@ async function load(name) {
   try {
     return { exports: requireFromRoot(name) };
   } catch (error) {
+    if (/compileSourceTextModule/.test(error?.stack)) throwWithPlace(error);
     // The same codes come from a CommonJS module that requires an ES module: `import` repeats them.
     if (!NEEDS_IMPORT.test(error?.code)) throw error;
     const url = path.isAbsolute(name) ? pathToFileURL(name) : name;

@@ -56,19 +56,23 @@ def watching(paths: Sequence[Path], receipt: Path | None) -> Iterator[Callable[[
                 ignore_permission_denied=True,
             ):
                 ready.set()
-                if changes:
-                    saved.put(min(name for _, name in changes))
+                for name in sorted({name for _, name in changes}, reverse=True):
+                    saved.put(name)
         except Exception as error:
             saved.put(error)
         ready.set()
 
+    states: dict[str, tuple[int, ...]] = {}
+
     def next_save() -> str:
-        news = [saved.get()]
-        news += [saved.get() for _ in range(saved.qsize())]
-        for each in news:
-            if isinstance(each, Exception):
-                raise WalletError(f"cannot watch {paths[0]}: {each}") from each
-        return os.path.relpath(str(news[-1]))
+        changed = None
+        while changed is None or not saved.empty():
+            if isinstance(name := saved.get(), Exception):
+                raise WalletError(f"cannot watch {paths[0]}: {name}") from name
+            # One save can be reported in two parts.
+            if states.get(name) != (state := _state(name)):
+                changed, states[name] = name, state
+        return os.path.relpath(changed)
 
     with ExitStack() as cleanup:
         # An editor may save by replacing a file, which only its folder shows.
@@ -82,6 +86,13 @@ def watching(paths: Sequence[Path], receipt: Path | None) -> Iterator[Callable[[
                 cleanup.callback(stop.set)
                 ready.wait()
         yield next_save
+
+
+def _state(name: str) -> tuple[int, ...]:
+    with suppress(OSError):
+        found = os.stat(name)
+        return found.st_ino, found.st_ctime_ns, found.st_size
+    return ()
 
 
 def _is_output(path: Path) -> bool:

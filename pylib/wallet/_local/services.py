@@ -95,11 +95,7 @@ def state_stamp(bind: str) -> Stamp:
 
 def stored() -> dict[str, bytes]:
     """The stored objects of whichever test is running."""
-    try:
-        return _in_request(
-            "storage needs `storage = true` in wallet.toml, and works only during a request, "
-            "not while the function is imported"
-        ).stored
-    except PermissionError as error:
-        explain(error)
-        raise
+    if current is None:
+        explain(error := PermissionError("storage works only during a request or an import"))
+        raise error
+    return current.stored
