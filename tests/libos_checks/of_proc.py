@@ -66,6 +66,14 @@ def check_only_one_of_the_random_ids_changes():
     assert read("uuid").version == 4
 
 
+def check_an_open_file_is_fresh_whenever_it_is_read_from_the_start():
+    with open("/proc/self/comm", "rb", buffering=0) as file:
+        for name in (b"first", b"second"):
+            libc.prctl(15, name)
+            file.seek(0)
+            assert file.read(2) + file.read() == name + b"\n"
+
+
 def check_a_child_is_described_until_it_is_reaped():
     command = ["cat", "-", "/dev/null"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, env={"A": "1", "B": "2 3"})

@@ -58,6 +58,15 @@ def check_a_unix_socket_carries_descriptors():
             client.send(b"to a closed socket")
 
 
+def check_a_unix_stream_never_splits_a_short_write():
+    for size in (7, 1001, 30_000):
+        sender, _receiver = socket.socketpair()
+        sender.setblocking(False)
+        with fails("EAGAIN"):
+            while True:
+                assert sender.send(bytes(size)) == size
+
+
 def check_select_poll_and_epoll_agree():
     counter = os.eventfd(0)
     poll, level, edge = select.poll(), select.epoll(), select.epoll()

@@ -28,7 +28,7 @@ impl Cursor {
 
     fn peek(&self, count: u64) -> Result<Vec<u8>> {
         let left = self.file.metadata().size.saturating_sub(self.offset);
-        let limit = if matches!(self.file.body, Body::Text(_)) {
+        let limit = if matches!(self.file.body, Body::Text(_) | Body::Report(..)) {
             MAX_COPY
         } else {
             left.min(MAX_COPY)

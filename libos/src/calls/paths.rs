@@ -80,6 +80,7 @@ fn find_or_create(t: &Thread, path: &Path, flags: u32, permissions: u32) -> Resu
 }
 
 async fn open_file(t: &Thread, node: &Node, flags: u32) -> Result<Body> {
+    let (kernel, report) = (t.kernel, |make| Ok(Body::Report(RefCell::default(), make)));
     match node {
         Node::Archive(entry) => Ok(Body::Constant(entry.bytes())),
         Node::Tmp(inode) => match &inode.kind {
@@ -92,12 +93,15 @@ async fn open_file(t: &Thread, node: &Node, flags: u32) -> Result<Body> {
             Kind::Fifo(pipe) => open_fifo(t, pipe, flags).await,
             _ => Err(ENXIO),
         },
-        Node::System(entry) => match entry.kind() {
+        &Node::System(entry @ system::Entry { numbers, .. }) => match entry.kind() {
             system::Kind::Device(device) => device.open(t.kernel),
             system::Kind::Terminal(open) => open(t, entry.numbers[0], flags).map(Body::Stream),
             system::Kind::Fixed(text) => Ok(Body::Text(text.into())),
-            system::Kind::Text(make) => make(t.kernel, entry.numbers[0]).map(Body::Text),
-            system::Kind::Detail(make) => make(t.kernel, entry.numbers).map(Body::Text),
+            system::Kind::Text(make) if entry.is_in_proc() => {
+                report(Box::new(move || make(kernel, numbers[0])))
+            }
+            system::Kind::Text(make) => make(kernel, numbers[0]).map(Body::Text),
+            system::Kind::Detail(make) => report(Box::new(move || make(kernel, numbers))),
             _ => Err(ENXIO),
         },
         Node::Anonymous(_) => Err(ENXIO),

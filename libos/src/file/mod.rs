@@ -70,6 +70,8 @@ pub trait Stream: Any {
 pub enum Body {
     Constant(&'static [u8]),
     Text(Vec<u8>),
+    /// A file of /proc: its text, which is made anew whenever it is read from the start.
+    Report(RefCell<Vec<u8>>, Box<dyn Fn() -> Result<Vec<u8>>>),
     Tmp(Rc<Inode>),
     /// A folder, with what it held when it was last read from the start.
     Folder(RefCell<Vec<(Vec<u8>, Node)>>),
@@ -160,6 +162,12 @@ impl OpenFile {
         let count = match &self.body {
             Body::Constant(bytes) => copy(bytes),
             Body::Text(bytes) => copy(bytes),
+            Body::Report(text, make) => {
+                if start == 0 || text.borrow().is_empty() {
+                    text.replace(make()?);
+                }
+                copy(&text.borrow())
+            }
             Body::Tmp(inode) => inode.content()?.borrow_mut().with(|bytes| copy(bytes)),
             Body::Stream(stream) => return stream.read(to),
             Body::Folder(_) | Body::Path => Err(EISDIR),

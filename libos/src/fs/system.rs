@@ -19,7 +19,7 @@ pub enum Kind {
     /// A device that is opened with the number in its path and the flags.
     Terminal(fn(&Thread, u32, u32) -> Result<Rc<dyn Stream>>),
     Fixed(&'static str),
-    /// A file made when it is opened, from the first number in its path.
+    /// A file made when it is opened, or in /proc when it is read, from the first number in its path.
     Text(fn(&Kernel, u32) -> Result<Vec<u8>>),
     /// The same, from both numbers.
     Detail(fn(&Kernel, Numbers) -> Result<Vec<u8>>),
@@ -169,8 +169,12 @@ impl Entry {
 
     /// Whether it belongs to a process, and so to the user.
     pub fn is_owned(self) -> bool {
+        self.count != 0 && self.is_in_proc()
+    }
+
+    pub fn is_in_proc(self) -> bool {
         let top = core::iter::successors(Some(self), |entry| entry.parent()).last();
-        self.count != 0 && top.is_some_and(|top| top.item.0 == "proc")
+        top.is_some_and(|top| top.item.0 == "proc")
     }
 
     /// Linux's number for the device that it is, or 0.

@@ -25,9 +25,10 @@ impl Memory {
     pub fn read_into(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
             self.check(address, bytes.len(), false)?;
-            self.pieces(address, bytes.len(), |at, part| {
-                self.space.read(at, &mut bytes[part])
-            });
+            match self.may_have_placed.get() {
+                true => self.read_pieces(address, bytes),
+                false => self.space.read(address, bytes),
+            }
         }
         Ok(())
     }
@@ -35,9 +36,10 @@ impl Memory {
     pub fn write_bytes(&self, address: u64, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
             self.check(address, bytes.len(), true)?;
-            self.pieces(address, bytes.len(), |at, part| {
-                self.space.write(at, &bytes[part])
-            });
+            match self.may_have_placed.get() {
+                true => self.write_pieces(address, bytes),
+                false => self.space.write(address, bytes),
+            }
         }
         Ok(())
     }

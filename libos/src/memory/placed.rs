@@ -46,13 +46,16 @@ impl Home {
     }
 }
 
+/// A placed mapping's addresses, protection and home.
+type Placed = (Range<u64>, u64, Home);
+
 fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
 impl Memory {
-    /// The placed mappings, cut to `range`, with their protections.
-    fn placed(&self, range: Range<u64>) -> Vec<(Range<u64>, u64, Home)> {
+    /// The placed mappings, cut to `range`.
+    fn placed(&self, range: Range<u64>) -> Vec<Placed> {
         if !self.may_have_placed.get() {
             return Vec::new();
         }
@@ -119,9 +122,16 @@ impl Memory {
     #[inline]
     pub fn host<T>(&self, program: impl FnOnce() -> T) -> T {
         self.space.activate();
-        if !self.may_have_placed.get() {
-            return program();
+        let borrowed = self.may_have_placed.get().then(|| self.borrow_placed());
+        let result = program();
+        if let Some(placed) = borrowed {
+            self.return_placed(placed);
         }
+        result
+    }
+
+    #[cold]
+    fn borrow_placed(&self) -> Vec<Placed> {
         let placed = self.placed(0..SPACE_END);
         self.may_have_placed.set(!placed.is_empty());
         for (part, protection, home) in &placed {
@@ -131,7 +141,11 @@ impl Memory {
                 self.space.protect(part.clone(), *protection);
             }
         }
-        let result = program();
+        placed
+    }
+
+    #[cold]
+    fn return_placed(&self, placed: Vec<Placed>) {
         for (part, protection, home) in placed {
             if protection != READ_WRITE {
                 self.space.protect(part.clone(), READ_WRITE);
@@ -139,28 +153,34 @@ impl Memory {
             let offset = home.offset(part.start);
             self.space.surrender(part, &home.extent, offset);
         }
-        result
     }
 
-    /// Calls `visit` for each piece of the `length` bytes at `address`, with the address at which
-    /// the LibOS finds it and its place among the bytes.
-    #[inline]
-    pub(super) fn pieces(
-        &self,
-        address: u64,
-        length: usize,
-        mut visit: impl FnMut(u64, Range<usize>),
-    ) {
-        let mut done = 0;
-        if self.may_have_placed.get() {
-            for (part, _, home) in self.placed(address..address + length as u64) {
-                let [start, end] = [part.start, part.end].map(|at| (at - address) as usize);
-                visit(address + done as u64, done..start);
-                visit(home.of(&part).start, start..end);
-                done = end;
-            }
+    /// The pieces of the `length` bytes at `address`: where the LibOS finds each, and its place
+    /// among those bytes.
+    fn pieces(&self, address: u64, length: usize) -> Vec<(u64, Range<usize>)> {
+        let (mut pieces, mut done) = (Vec::new(), 0);
+        for (part, _, home) in self.placed(address..address + length as u64) {
+            let [start, end] = [part.start, part.end].map(|at| (at - address) as usize);
+            pieces.push((address + done as u64, done..start));
+            pieces.push((home.of(&part).start, start..end));
+            done = end;
         }
-        visit(address + done as u64, done..length);
+        pieces.push((address + done as u64, done..length));
+        pieces
+    }
+
+    #[cold]
+    pub(super) fn read_pieces(&self, address: u64, bytes: &mut [u8]) {
+        for (at, part) in self.pieces(address, bytes.len()) {
+            self.space.read(at, &mut bytes[part]);
+        }
+    }
+
+    #[cold]
+    pub(super) fn write_pieces(&self, address: u64, bytes: &[u8]) {
+        for (at, part) in self.pieces(address, bytes.len()) {
+            self.space.write(at, &bytes[part]);
+        }
     }
 
     /// Where the LibOS finds the byte at `address`. A shared byte is there for every process.

@@ -84,11 +84,12 @@ impl Socket {
             self.done_sending.set(true);
             return Ok(from.take_up_to(CAPACITY)?.len());
         }
-        let (room, _) = self.window(&outbox);
-        let limit = if self.kind == SOCK_STREAM {
-            room
-        } else {
-            length
+        let (room, whole) = self.window(&outbox);
+        let limit = match (self.kind, self.family) {
+            // Linux never splits a short write here, and programs that frame messages count on it.
+            (SOCK_STREAM, AF_UNIX) => room.max(whole / 4),
+            (SOCK_STREAM, _) => room,
+            _ => length,
         };
         if self.kind == SOCK_STREAM && length == 0 {
             return Ok(0);
