@@ -72,8 +72,9 @@ def report(units, native, tested, percent):
         reference = {name: each for unit in some for name, each in native.get(unit).items()}
         results = {name: each for unit in some for name, each in tested.get(unit).items()}
         wanted = passed(reference)
-        if not wanted:
-            raise WalletError(f"no test of {module} passes natively: see {native.folder}")
+        # Or a suite that cannot run at all would pass in full.
+        if 2 * len(wanted) <= sum(outcome != "skip" for outcome, *_ in reference.values()):
+            raise WalletError(f"too few tests of {module} pass natively: see {native.folder}")
         lost = [name for name in wanted if results[name][0] != "pass"]
         for name in lost:
             outcome, detail, _ = results[name]

@@ -18,7 +18,8 @@ from conformance.suite import FUNCTION
 # The only network interface is loopback, and the user is a trustlet's.
 _SANDBOX = (
     "--unshare-all --unshare-user --uid 1000 --gid 1000 --cap-drop ALL --hostname localhost "
-    "--dev /dev --proc /proc --tmpfs /tmp --clearenv --new-session --die-with-parent"
+    "--dev /dev --proc /proc --tmpfs /tmp --clearenv --new-session --die-with-parent "
+    "--ro-bind /sys/devices/system /sys/devices/system"
 )
 
 
@@ -33,8 +34,8 @@ def _output(command, **options):
 def native(suite):
     """This machine's Linux, with the files of the zygote and the function as the root."""
     with tempfile.TemporaryDirectory() as root:
-        for name in ("dev", "proc", "tmp"):
-            Path(root, name).mkdir()
+        for name in ("dev", "proc", "sys/devices/system", "tmp"):
+            Path(root, name).mkdir(parents=True)
         for name, (mode, content) in suite.files.items():
             path = Path(root, name)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from conformance.__main__ import REQUIRED_PERCENT
 from conformance.comparison import report
 from conformance.function import function
 from conformance.results import Store, run_cases
-from wallet import FunctionError
+from wallet import FunctionError, WalletError
 
 CASES = """
 import os, time, unittest
@@ -53,3 +53,10 @@ def test_a_new_skip_counts_against_the_threshold(tmp_path, skips, enough):
     native.add("unit", {n: ["pass" if n < 100 else "fail", "", 0] for n in range(120)})
     tested.add("unit", {n: ["skip" if n < skips else "pass", "", 0] for n in range(120)})
     assert report({"module": ["unit"]}, native, tested, REQUIRED_PERCENT) is enough
+
+
+def test_a_suite_that_mostly_fails_on_linux_proves_nothing(tmp_path):
+    store = Store(tmp_path)
+    store.add("unit", {n: ["fail" if n else "pass", "", 0] for n in range(9)})
+    with pytest.raises(WalletError, match="too few"):
+        report({"module": ["unit"]}, store, store, REQUIRED_PERCENT)

@@ -37,8 +37,8 @@ def assemble(source):
 
 def _installed(source):
     """The folder of Gramine's libraries and test programs, as the manifests name it."""
-    manifests = [source / path / "HelloWorld.manifest" for path in MODULES.values()]
-    manifests[1] = manifests[1].with_name("helloworld.manifest")
+    names = zip(MODULES.values(), ("HelloWorld", "helloworld"), strict=True)
+    manifests = [source / path / f"{name}.manifest" for path, name in names]
     if missing := [manifest for manifest in manifests if not manifest.exists()]:
         raise WalletError(f"Gramine's tests are not built: {missing[0]} is missing")
     return Path(re.search(r'"file:(/[^"]*)/tests/pal/HelloWorld"', manifests[0].read_text())[1])

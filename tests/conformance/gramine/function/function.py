@@ -1,5 +1,6 @@
 """Runs cases of one of Gramine's suites, each of which starts Gramine and judges it."""
 
+import hashlib
 import inspect
 import io
 import ipaddress
@@ -12,10 +13,13 @@ import time
 import tomllib
 import unittest
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 HERE = Path(__file__).parent
+SYSTEM_FILE = re.compile(r'\[\[sgx.trusted_files]]\nuri = "file:(/(?!function).*)"\nsha256 = .*\n')
+TERMINAL_LIBRARY = "/lib/x86_64-linux-gnu/libtinfo.so.6"
 
 
 def handler(event):
@@ -28,12 +32,14 @@ def handler(event):
 
 
 def load(unit, patience):
-    """The cases by name. They work in their own folder, so that is copied to /tmp."""
-    folder = shutil.copytree(HERE / f"{unit}.d", f"/tmp/{unit}")
+    """The cases by name. They work in their own folder, and know its name."""
+    folder = shutil.copytree(HERE / f"{unit}.d", "/tmp/regression")
     for path in (Path(folder), *Path(folder).rglob("*")):
         path.chmod(path.stat().st_mode | 0o200)
     for empty in ("tmp", "tmp_enc"):  # a function has no empty folders
         Path(folder, empty).mkdir(exist_ok=True)
+    for manifest in Path(folder).glob("*.manifest"):
+        manifest.write_text(for_this_image(manifest.read_text()))
     os.chdir(folder)
     os.environ.clear()
     os.environ["PATH"] = f"{HERE}/gramine:/usr/bin"
@@ -42,6 +48,23 @@ def load(unit, patience):
     import_module("graminelibos.regression").RegressionTestCase.DEFAULT_TIMEOUT = patience
     classes = unittest.defaultTestLoader.loadTestsFromModule(import_module(unit))
     return {case.id(): case for each in classes for case in each if not is_left_out(case)}
+
+
+def for_this_image(manifest):
+    """`manifest`, which trusts the system files of the machine that wrote it, with the image's."""
+
+    def trusted(found):
+        # The image's shell is bash, which needs one more library than Debian's.
+        paths = [found[1], *[TERMINAL_LIBRARY] * (found[1] == "/bin/sh")]
+        return "".join(map(trusted_file, paths))
+
+    return SYSTEM_FILE.sub(trusted, manifest)
+
+
+@cache
+def trusted_file(path):
+    digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    return f'[[sgx.trusted_files]]\nuri = "file:{path}"\nsha256 = "{digest}"\n'
 
 
 def is_left_out(case):
