@@ -26,12 +26,14 @@ FUNCTION = """
             return stream.makefile("rb").read()
 
     def use_devices():
-        with socket.socket(socket.AF_UNIX) as stream:
+        from _wallet import gramine
+        service = gramine.STORAGE if gramine.is_on else "/dev/wallet/storage"
+        with socket.socket(socket.AF_INET if gramine.is_on else socket.AF_UNIX) as stream:
             try:
                 key = len(open("/dev/wallet/storage-key", "rb").read())
             except PermissionError:
                 key = None
-            return [key, stream.connect_ex("/dev/wallet/storage")]
+            return [key, stream.connect_ex(service)]
 
     def files():
         from . import storage
