@@ -212,8 +212,8 @@ def _source(
     if provided_source.is_meant(path, settings, _has_module(path, settings.handler), blame):
         files, base = provided_source.load(path, settings, blame, secret_files)
         # As in the tutorial that most shell bootstraps come from.
-        usual = "function.handler" if "function.sh" in files.files else provided_program.NAME
-        handler = settings.handler or usual
+        default = "function.handler" if "function.sh" in files.files else provided_program.NAME
+        handler = settings.handler or default
         return Source(name, handler, files, runtimes.PROVIDED, base, settings, blame)
     main = _main(path, settings.handler, blame)
     is_node = main.endswith(nodejs.SUFFIXES)
