@@ -25,14 +25,17 @@ class _Starts:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        # Waiters that took the lock itself, only to pass it on, would keep each other from it.
+        self._released = threading.Condition()
         self._failure: WalletError | None = None
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         earlier = self._failure
         while not self._lock.acquire(blocking=False):
-            with current.turn.away(), self._lock:
-                pass  # the thread that is starting it may need this one's slot
+            # The thread that is starting it may need this one's slot.
+            with current.turn.away(), self._released:
+                self._released.wait_for(lambda: not self._lock.locked())
         try:
             if self._failure and self._failure is not earlier:
                 raise copy(self._failure)
@@ -43,7 +46,9 @@ class _Starts:
                 self._failure = copy(error)  # without its frames, which hold a request
                 raise
         finally:
-            self._lock.release()
+            with self._released:
+                self._lock.release()
+                self._released.notify_all()
 
 
 class Stock:
