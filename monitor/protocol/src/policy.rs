@@ -9,7 +9,7 @@ use crate::{
     record::Reader,
     secrets,
 };
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::fmt;
 
 /// A function's, chain's or caller's name: 1 to 64 of `A-Z a-z 0-9 . _ -`.
@@ -134,7 +134,7 @@ pub(crate) struct Rule {
     pub secrets: bool,
     pub readable: Arc<str>,
     /// Zygotes and measurements that the function once had, whose sealed state it may open.
-    pub earlier: Vec<[u8; 96]>,
+    pub earlier: Box<[[u8; 96]]>,
 }
 
 /// Who may read what functions print, and why they failed.

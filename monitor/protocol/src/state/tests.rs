@@ -45,7 +45,7 @@ fn release(number: usize, version: u64) -> Arc<Release> {
         secrets: false,
         readable: "".into(),
         entry: true,
-        earlier: Vec::new(),
+        earlier: Box::default(),
     };
     let chain = || Chain {
         name: Name::new("c").unwrap(),
