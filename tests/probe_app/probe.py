@@ -35,7 +35,10 @@ def interface():
             member = getattr(module, name)
             is_error = isinstance(member, type)
             found[name] = str(member.__bases__ if is_error else inspect.signature(member))
-    return found | {"storage": dir(FILES), "nosql": dir(TABLES)}
+    # Each version of Python gives a class other special names.
+    for name, service in {"storage": FILES, "nosql": TABLES}.items():
+        found[name] = [member for member in dir(service) if not member.startswith("__")]
+    return found
 
 
 def of_objects():
