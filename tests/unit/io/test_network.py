@@ -29,7 +29,8 @@ NEVER = [
 @pytest.fixture
 def sockets(monkeypatch):
     """The relay's whole socket layer. Names resolve as `sockets.names` says."""
-    layer = mock.Mock(names={})
+    layer, stream = mock.Mock(names={}), mock.MagicMock()
+    layer.socket.return_value = stream.__enter__.return_value = stream
     for constant in filter(str.isupper, dir(socket)):
         setattr(layer, constant, getattr(socket, constant))
 
