@@ -10,14 +10,15 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, Self
 
 import httpx
 
-from wallet._client.connections import Connections
+from wallet._client.connections import Connections, NotSent
+from wallet._client.response import Lost, Response
 from wallet._errors import OutcomeUnknown, Unanswered, Unavailable, Unreachable, WalletError
 from wallet._formats import api
 from wallet._formats.messages import PLACE, PLACED, RECORDS
@@ -26,11 +27,9 @@ from wallet._formats.routing import route
 from wallet._system.progress import note
 from wallet._system.terminal import printable
 
-_CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 120
 # The monitor enforces each request's own deadline. This only ends the wait for a dead node.
 _INVOKE_SECONDS = 3600
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 _PROGRESS_SECONDS = 3
 _NODE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,63}")
 _PIECE = 1 << 20
@@ -61,7 +60,7 @@ class RemoteNode:
         self.url = url
         self._token = token or exported_token()
         self._thread = threading.local()
-        self._http, self._process = _client(base), os.getpid()
+        self._connections = Connections(base)
         # A gateway's nodes, which are reached through it under these prefixes.
         self._prefix = ""
         self._members: dict[str, RemoteNode] = {}
@@ -73,17 +72,17 @@ class RemoteNode:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._connections.close()
 
     def attest_monitor(self, nonce: bytes) -> bytes:
         return self._ask("POST", f"{self._prefix}/attest", nonce)
 
     def certificates(self) -> list[bytes]:
         with self._exchange("GET", "/certificates", b"", _ANSWER_SECONDS, Unavailable) as response:
-            if response.headers.get("Content-Type") != api.TABLES:
-                table = _read(response, api.MAX_MESSAGE)
+            if response.header("Content-Type") != api.TABLES:
+                table = response.read(api.MAX_MESSAGE)
                 return [table] if table else []
-            return list(TABLES.decode(_read(response, _MAX_LISTING), "certificates")["tables"])
+            return list(TABLES.decode(response.read(_MAX_LISTING), "certificates")["tables"])
 
     def load_policy(self, message: bytes) -> bytes:
         return self._ask("POST", "/policy", message, token=True)
@@ -144,9 +143,9 @@ class RemoteNode:
         self._thread.start = None
         path, body = f"{self._prefix}/invoke", _within_limit(request, "request", api.MAX_SEALED)
         with self._exchange("POST", path, body, _INVOKE_SECONDS, Unanswered) as response:
-            start = response.headers.get(api.START_HEADER)
+            start = response.header(api.START_HEADER)
             self._thread.start = start if start in ("cold", "lukewarm", "warm") else None
-            return _read(response, api.MAX_SEALED)
+            return response.read(api.MAX_SEALED)
 
     @property
     def last_start(self) -> str | None:
@@ -207,7 +206,7 @@ class RemoteNode:
 
     def _operate(self, method: str, path: str, seconds: float) -> dict[str, Any]:
         with self._exchange(method, path, b"", seconds, Unavailable, token=True) as response:
-            return dict(json.loads(_read(response, _MAX_LISTING)))
+            return dict(json.loads(response.read(_MAX_LISTING)))
 
     def _ask(
         self,
@@ -222,7 +221,7 @@ class RemoteNode:
         with self._exchange(
             method, path, body, _ANSWER_SECONDS, Unavailable, token, what
         ) as response:
-            return _read(response, limit)
+            return response.read(limit)
 
     @contextmanager
     def _exchange(
@@ -234,76 +233,53 @@ class RemoteNode:
         lost: type[WalletError],
         token: bool = False,
         what: str = "",
-    ) -> Iterator[httpx.Response]:
+    ) -> Iterator[Response]:
         """A successful response. `lost` is raised if the request may have arrived but none came.
 
         The user is told of the upload of a large `body` that has a name, `what`.
         """
-        headers = {}
-        if token and self._token:
-            if not (self._token.isascii() and self._token.isprintable()):
-                raise WalletError("WALLET_TOKEN is not a token from `wallet tenant add`")
-            headers["Authorization"] = f"Bearer {self._token}"
-        content: bytes | Iterator[bytes]
+        bearer = self._token if token else ""
+        if not (bearer.isascii() and bearer.isprintable()):
+            raise WalletError("WALLET_TOKEN is not a token from `wallet tenant add`")
+        pieces: Iterable[bytes]
         if isinstance(body, bytes):
-            content = body
+            pieces, size = [body], len(body)
         else:
-            headers["Content-Length"] = str(size := body.seek(0, io.SEEK_END))
+            size = body.seek(0, io.SEEK_END)
             body.seek(0)
-            content = _pieces(body, size, what if size >= _PIECE else "")
-        if self._process != os.getpid():  # on its parent's connections it would get their replies
-            self._http, self._process = _client(self._http.base_url), os.getpid()
-        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+            pieces = _pieces(body, size, what if size >= _PIECE else "")
         try:
-            with self._http.stream(
-                method, path, content=content, headers=headers, timeout=timeout
-            ) as response:
-                if response.status_code != httpx.codes.OK:
+            with self._connections.send(method, path, pieces, size, bearer, seconds) as response:
+                if response.status != 200:
                     raise self._error(response, lost)
                 yield response
-        except _NEVER_SENT as error:
+        except NotSent as error:
             raise Unreachable(f"cannot reach the node at {self.url}: {error}") from error
-        except httpx.TransportError as error:
-            cause = printable(str(error) or type(error).__name__)
+        except Lost as error:
+            cause = printable(str(error))
             raise lost(f"no answer from the node at {self.url}: {cause}") from error
 
-    def _error(self, response: httpx.Response, lost: type[WalletError]) -> WalletError:
+    def _error(self, response: Response, lost: type[WalletError]) -> WalletError:
         for name, kind, _ in api.ERRORS:
-            if response.headers.get(api.ERROR_HEADER) == name:
-                return kind(printable(_read(response, api.MAX_MESSAGE).decode(errors="replace")))
-        return lost(f"{self.url} answered with HTTP {response.status_code}: is it a Wallet node?")
+            if response.header(api.ERROR_HEADER) == name:
+                return kind(printable(response.read(api.MAX_MESSAGE).decode(errors="replace")))
+        return lost(f"{self.url} answered with HTTP {response.status}: is it a Wallet node?")
 
 
 def is_unanswered(error: WalletError) -> bool:
     """Whether `error` is for want of an answer, and so says nothing of what the node has."""
-    return isinstance(error.__cause__, httpx.TransportError)
+    return isinstance(error.__cause__, Lost)
 
 
-def _client(base: httpx.URL) -> httpx.Client:
-    client = httpx.Client(
-        base_url=base,
-        transport=Connections(base),
-        trust_env=False,  # a proxy would see the token, and could not reach loopback
-    )
-    # Each header costs the node time, and a node has no use for these.
-    for name in ("Accept", "Accept-Encoding", "Connection"):
-        del client.headers[name]
-    return client
+def is_late(error: WalletError) -> bool:
+    """Whether `error` is for want of an answer in time."""
+    return isinstance(error.__cause__, Lost) and error.__cause__.is_late
 
 
 def _within_limit(message: bytes, what: str, limit: int) -> bytes:
     if len(message) > limit:
         raise WalletError(f"the {what} has {len(message)} bytes; a node takes {limit}")
     return message
-
-
-def _read(response: httpx.Response, limit: int) -> bytes:
-    body = io.BytesIO()
-    for piece in response.iter_raw():  # raw, so that a node cannot have us inflate anything
-        body.write(piece)
-        if body.tell() > limit:
-            raise httpx.ProtocolError(f"its answer is longer than {limit} bytes")
-    return body.getvalue()
 
 
 def _pieces(body: IO[bytes], size: int, what: str) -> Iterator[bytes]:
@@ -323,9 +299,9 @@ def _archive(folder: Path, file: IO[bytes]) -> None:
         raise WalletError(f"cannot copy {folder}: {error}") from error
 
 
-def _frames(response: httpx.Response) -> Iterator[tuple[int, bytes]]:
+def _frames(response: Response) -> Iterator[tuple[int, bytes]]:
     pending = bytearray()
-    for piece in response.iter_raw():
+    for piece in response.pieces():
         pending += piece
         while len(pending) >= api.FRAME.size:
             kind, length = api.FRAME.unpack_from(pending)

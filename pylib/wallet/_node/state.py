@@ -18,12 +18,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Self
 
-import httpx
-
 from wallet._build.cache import content_key
 from wallet._build.firmware import locate
 from wallet._client.evidence import EMULATED
-from wallet._client.remote import RemoteNode
+from wallet._client.remote import RemoteNode, is_late
 from wallet._errors import Unavailable, WalletError
 from wallet._node import shelf
 from wallet._system import files
@@ -111,7 +109,7 @@ class RunningNode:
                 except WalletError as error:
                     trouble = f"node {self.name} could not be drained: {error}"
                     # A node that is only slow to answer has the most requests to lose.
-                    if not isinstance(error.__cause__, httpx.TimeoutException):
+                    if not is_late(error):
                         break
                 if time.monotonic() >= deadline:
                     break

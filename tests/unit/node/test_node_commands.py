@@ -5,11 +5,11 @@ import subprocess
 from contextlib import nullcontext
 from unittest import mock
 
-import httpx
 import pytest
 from click.testing import CliRunner
 from wallet import Unavailable
 from wallet._cli import main
+from wallet._client.response import Lost
 from wallet._node import launch, state
 
 
@@ -88,9 +88,10 @@ def test_a_home_that_is_a_file_is_named(monkeypatch):
     assert (result.exit_code, "WALLET_HOME moves it" in result.output) == (1, True)
 
 
-@pytest.mark.parametrize(("cause", "polls"), [(httpx.ReadTimeout, 3), (httpx.ConnectError, 1)])
+@pytest.mark.parametrize(("cause", "polls"), [(TimeoutError, 3), (ConnectionRefusedError, 1)])
 def test_a_drain_outlasts_a_late_answer_but_not_the_node(cause, polls, monkeypatch):
-    (failure := Unavailable("no answer")).__cause__ = cause("")
+    (failure := Unavailable("no answer")).__cause__ = Lost()
+    failure.__cause__.__cause__ = cause()
     remote = mock.Mock(**{"drain.side_effect": [failure, 1, 0]})
     node = mock.Mock(remote=lambda: nullcontext(remote))
     state.RunningNode.drain(node, 60)

@@ -3,7 +3,7 @@
 import socket
 import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
@@ -15,16 +15,17 @@ from wallet._lab.bench.backend import Authority
 from wallet._network import free_ports
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 @contextmanager
-def scripted(*connections):
+def scripted(*connections, login=""):
     """A node that sends these answers on each connection, and then closes it."""
     received, closed = [], threading.Semaphore(0)
 
     def serve():
         for answers in connections:
-            with listener.accept()[0] as connection:
+            with listener.accept()[0] as connection, suppress(ConnectionError):
                 for answer in answers:
                     received.append(connection.recv(1 << 16))
                     connection.sendall(answer)
@@ -32,7 +33,7 @@ def scripted(*connections):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
-        with RemoteNode(f"http://127.0.0.1:{listener.getsockname()[1]}") as node:
+        with RemoteNode(f"http://{login}127.0.0.1:{listener.getsockname()[1]}") as node:
             yield node, received, closed
 
 
@@ -48,6 +49,44 @@ def test_a_refusal_that_comes_before_the_whole_body_has_gone_is_read():
     busy = b"HTTP/1.1 429 Busy\r\nWallet-Error: busy\r\nContent-Length: 4\r\n\r\nfull"
     with scripted([busy]) as (node, _, _), pytest.raises(Unavailable, match="full"):
         node.invoke(bytes(64 << 20))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"HTTP/1.1 103 Early\r\nContent-Length: 0\r\nWallet-Start: cold\r\n\r\n" + OK,
+        CHUNKED + b"1\r\no\r\n1\r\nk\r\n0\r\nWallet-Start: cold\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\n\r\nok",
+    ],
+)
+def test_a_proxy_may_frame_an_answer_in_any_way(answer):
+    with scripted([answer]) as (node, _, _):
+        assert (node.invoke(b""), node.last_start) == (b"ok", None)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b"", "closed the connection"),
+        (OK[:-1], "ends early"),
+        (CHUNKED + b"2\r\nok\r\n", "ends early"),
+        (OK + OK, "answered twice"),
+        (b"SSH-2.0\r\n", "Expected HTTP"),
+        (b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n", "no answer"),
+        (b"HTTP/1.1 200 OK\r\n" + b"A: b\r\n" * 30_000, "head of its answer is longer"),
+        (b"HTTP/1.1 100 Go\r\n\r\n" * 10_000, "head of its answer is longer"),
+    ],
+    ids=lambda value: str(value[:24]),
+)
+def test_an_answer_that_is_cut_endless_or_not_http_leaves_the_outcome_unknown(answer, cause):
+    with scripted([answer]) as (node, _, _), pytest.raises(OutcomeUnknown, match=cause):
+        node.invoke(b"")
+
+
+def test_a_login_in_the_url_goes_to_the_proxy_in_front():
+    with scripted([OK], login="me:a%40b@") as (node, received, _):
+        node.invoke(b"")
+    assert b"\r\nAuthorization: Basic bWU6YUBi\r\n" in received[0]
 
 
 @pytest.mark.parametrize("ran", [False, True])
