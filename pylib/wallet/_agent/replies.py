@@ -2,8 +2,6 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from wallet._errors import Busy
 from wallet._formats.api import MAX_SEALED
@@ -21,30 +19,37 @@ class Replies:
         self._held: Counter[object] = Counter()
         self._freed = threading.Condition()
 
-    @contextmanager
-    def share(self, owner: object) -> Iterator[Callable[[int], None]]:
-        """Gives what waits for room for one reply of so many bytes, and keeps it for the block."""
-        own = 0
+    def take(self, owner: object, size: int) -> None:
+        """Wait for room for so many bytes more."""
+        with self._freed:
+            if not self._freed.wait_for(lambda: self._fits(owner, size), WAIT_SECONDS):
+                raise Busy(f"the node had no room for its reply in {WAIT_SECONDS} s")
+            self._held[owner] += size
 
-        def reserve(size: int) -> None:
-            nonlocal own
-            if size <= max(own, _SMALL):
-                return
-            with self._freed:
-                if not self._freed.wait_for(lambda: self._fits(owner, size - own), WAIT_SECONDS):
-                    raise Busy(f"the node had no room for its reply in {WAIT_SECONDS} s")
-                self._held[owner] += size - own
-                own = size
-
-        try:
-            yield reserve
-        finally:
-            if own:
-                with self._freed:
-                    self._held -= Counter({owner: own})  # which forgets it at zero
-                    self._freed.notify_all()
+    def give_back(self, owner: object, size: int) -> None:
+        with self._freed:
+            self._held -= Counter({owner: size})  # which forgets it at zero
+            self._freed.notify_all()
 
     def _fits(self, owner: object, more: int) -> bool:
         return (
             self._held[owner] + more <= MAX_PER_OWNER and self._held.total() + more <= MAX_REPLIES
         )
+
+
+class Room:
+    """That of one reply, which counts against `owner` until it is released."""
+
+    _size = 0
+
+    def __init__(self, replies: Replies, owner: object) -> None:
+        self._replies, self._owner = replies, owner
+
+    def reserve(self, size: int) -> None:
+        if size > max(self._size, _SMALL):
+            self._replies.take(self._owner, size - self._size)
+            self._size = size
+
+    def release(self) -> None:
+        if self._size:
+            self._replies.give_back(self._owner, self._size)

@@ -10,7 +10,7 @@ from wallet._agent.admission import Admission
 from wallet._agent.deployments import Deployments, check_quota
 from wallet._agent.images import Images
 from wallet._agent.metrics import family, labelled
-from wallet._agent.replies import Replies
+from wallet._agent.replies import Replies, Room
 from wallet._agent.server import BYTES, JSON, Endpoint, Exchange, Server
 from wallet._errors import Unavailable
 from wallet._formats import api
@@ -104,12 +104,10 @@ class Routes:
         began = time.monotonic()
         head = route(request)
         tenant = self._deployments.owner(head.app)
+        room = Room(self._replies, tenant.name if tenant else head.app)
         self._admission.enter(head.app, tenant)
         try:
-            with (
-                self._replies.share(tenant.name if tenant else head.app) as reserve,
-                self._scheduler.serve(request, head, reserve=reserve) as (answer, start),
-            ):
+            with self._scheduler.serve(request, head, reserve=room.reserve) as (answer, start):
                 seconds = time.monotonic() - began
                 if self._admission.draining:
                     exchange.close_connection = True
@@ -119,6 +117,7 @@ class Routes:
                 exchange.close_connection = True
                 exchange.linger()  # the VM ends as soon as no request is left
         finally:
+            room.release()
             self._admission.leave(head.app, tenant)
 
     def _open_channel(self, exchange: Exchange) -> None:

@@ -42,6 +42,7 @@ _ONE_SEND = 64 << 10  # a body up to this size is copied, to leave together with
 
 Access = Literal["anyone", "deployer", "operator"]
 BYTES, JSON = "application/octet-stream", "application/json"
+_OF_BYTES = f"Content-Type: {BYTES}\r\n"
 
 
 class Endpoint(NamedTuple):
@@ -114,7 +115,7 @@ class Exchange(socketserver.BaseRequestHandler):
     def answer(
         self, body: bytes = b"", headers: Mapping[str, str] | None = None, status: int = 200
     ) -> None:
-        head = self._head({"Content-Length": str(len(body)), **(headers or {})}, status)
+        head = self._head(headers or {}, status, f"Content-Length: {len(body)}\r\n")
         if len(body) <= _ONE_SEND:
             self.connection.sendall(head + body)
         else:
@@ -235,13 +236,13 @@ class Exchange(socketserver.BaseRequestHandler):
             body.write(piece)
         return body.getvalue()
 
-    def _head(self, headers: Mapping[str, str], status: int) -> bytes:
+    def _head(self, headers: Mapping[str, str], status: int, length: str = "") -> bytes:
         self._answered = True
         # A caller that has been served makes way for one that waits to be accepted.
         if self.server.crowded or self.unread or self._chunked:
             self.close_connection = True
-        head = _STATUS_LINES[status]
-        for name, value in {"Content-Type": BYTES, **headers}.items():
+        head = _STATUS_LINES[status] + length + ("" if "Content-Type" in headers else _OF_BYTES)
+        for name, value in headers.items():
             head += f"{name}: {value}\r\n"
         return (head + ("Connection: close\r\n\r\n" if self.close_connection else "\r\n")).encode()
 

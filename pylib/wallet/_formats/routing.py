@@ -3,8 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 
+import cbor2
+
 from wallet._formats.messages import BUNDLE, CALL, INTERMEDIATE, REQUEST
-from wallet._formats.records import unframe
+from wallet._formats.records import MAX_HEAD, unframe
+
+# In a call's head, this key follows all that makes its route. A caller's next call starts the same.
+_SEQUENCE = cbor2.dumps("sequence")
+_MOST_KNOWN = 1024
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,26 @@ class Route:
     channel: bytes | None = None
 
 
+# The routes of recent calls, by their bytes up to that key.
+_known: dict[bytes, Route] = {}
+
+
 def route(message: bytes, what: str = "request") -> Route:
     """The route of `message`, of which the first 514 bytes are enough. A refusal names `what`."""
-    head, _ = unframe(message, what)
+    start = bytes(message[: 2 + min(int.from_bytes(message[:2]), MAX_HEAD)]).rpartition(_SEQUENCE)[
+        0
+    ]
+    if known := _known.get(start):
+        return known
+    found = _read(unframe(message, what)[0], what)
+    if found.channel:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        _known[start] = found
+    return found
+
+
+def _read(head: bytes, what: str) -> Route:
     if BUNDLE.describes(head):
         keys = BUNDLE.decode(head, "function bundle")
         stage = keys["name"], keys["zygote"], keys["function"]

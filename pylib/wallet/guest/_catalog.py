@@ -15,6 +15,8 @@ MAX_BUNDLES = 8192
 # All of them together. They are kept in memory.
 MAX_BUNDLE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
+Stages = tuple[list[Function], int, str | None]
+
 
 @dataclass
 class _App:
@@ -27,6 +29,11 @@ class _App:
     bundles: dict[bytes, tuple[bytes, Route]] = field(default_factory=dict)
     # By their identities. Where another process loaded the policy, by their names.
     functions: dict[bytes | str, Function] = field(default_factory=dict)
+
+    # What `Catalog.stages` has found since those last changed, by its release, name and position.
+    found: dict[tuple[bytes | None, str, int], Stages] = field(default_factory=dict)
+    # The fewest requests in progress that a serving release allows.
+    requests: int | None = None
 
     def releases(self) -> list[Release]:
         return [*self.serving.values(), *self.staged.values()]
@@ -89,6 +96,7 @@ class Catalog:
             made[head.name] = Function(bundle, head, share_zygote=False)
         replaced = [app.functions[key] for key in made if key in app.functions]
         app.functions |= made
+        app.found.clear()
         return replaced
 
     def add_app_file(self, id: bytes, data: bytes) -> None:
@@ -143,12 +151,26 @@ class Catalog:
     def functions(self) -> Iterator[Function]:
         return (function for app in self._apps.values() for function in app.functions.values())
 
-    def stages(self, head: Route) -> tuple[list[Function], int, str | None]:
+    def most_requests(self, id: bytes) -> int | None:
+        """How many of the app's requests may be in progress at once, if its policies are known."""
+        return self._app(id).requests
+
+    def stages(self, head: Route) -> Stages:
         """What can run here of a request: each function once, up to the first that is missing.
 
         Also gives the release's version, and the name of that missing function.
         """
-        app = self._app(head.app)
+        app, key = self._app(head.app), (head.policy, head.name, head.position)
+        if found := app.found.get(key):
+            return found
+        found = self._find_stages(app, head)
+        # Anyone can make up a head, and that must take no memory.
+        if app.serving and found[0] and not head.position:
+            app.found[key] = found
+        return found
+
+    @staticmethod
+    def _find_stages(app: _App, head: Route) -> Stages:
         release = app.serving.get(head.policy or b"") or app.staged.get(head.policy or b"")
         if release is None and app.serving:
             raise StaleApp(
@@ -178,6 +200,8 @@ class Catalog:
     def _settle(self, id: bytes) -> list[Function]:
         """Keeps only what the app's releases list, with a function for each bundle."""
         app = self._app(id)
+        app.found.clear()
+        app.requests = min((each.requests for each in app.serving.values()), default=None)
         listed = {e.identity: (e, r) for r in app.releases() for e in r.functions.values()}
         for unused in app.bundles.keys() - {each.bundle for each, _ in listed.values()}:
             self._bundles -= 1

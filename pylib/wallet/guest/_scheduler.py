@@ -112,7 +112,7 @@ class Scheduler:
         snapshots: list[Snapshot] = []
         trustlet = answer = None
         with self._lock:
-            limit = min((each.requests for each in self._catalog.serving(head.app)), default=None)
+            limit = self._catalog.most_requests(head.app)
         turn = self._slots.turn(head.app, limit)
         try:
             with turn:
