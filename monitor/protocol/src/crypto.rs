@@ -37,23 +37,33 @@ pub(crate) fn random_bytes<const N: usize>(random: &mut impl Random) -> [u8; N] 
 pub(crate) struct Schedule {
     pub secret: Secret,
     pub head: Digest,
+    /// HKDF's first step, which is the same for every label. The hash wipes its state on drop.
+    extracted: Hkdf<Sha384>,
 }
 
 impl Schedule {
     pub fn new(secret: Secret, head: Digest) -> Self {
-        Self { secret, head }
+        Self {
+            extracted: Hkdf::new(Some(&head), secret.as_slice()),
+            secret,
+            head,
+        }
     }
 
     /// The secret whose label is `parts`, joined.
     pub fn derive(&self, parts: &[&[u8]]) -> Result<Secret, Error> {
-        derive(self.secret.as_slice(), &self.head, parts)
+        expand(&self.extracted, parts)
     }
 }
 
 /// The secret whose label is `parts`, joined, for the message whose head has the hash `head`.
 pub(crate) fn derive(secret: &[u8], head: &Digest, parts: &[&[u8]]) -> Result<Secret, Error> {
+    expand(&Hkdf::new(Some(head), secret), parts)
+}
+
+fn expand(extracted: &Hkdf<Sha384>, parts: &[&[u8]]) -> Result<Secret, Error> {
     let mut derived = Secret::default();
-    Hkdf::<Sha384>::new(Some(head), secret)
+    extracted
         .expand_multi_info(parts, derived.as_mut_slice())
         .map_err(|_| Error::Internal)?;
     Ok(derived)

@@ -80,7 +80,8 @@ pub(crate) struct Writer(Encoder<Vec<u8>>);
 impl Writer {
     /// Starts a record of type `kind` that will have `keys` further keys.
     pub fn new(kind: &str, keys: u64) -> Self {
-        Self(Encoder::new(Vec::new()))
+        // Room for most, as the heap copies and wipes a block each time that it grows.
+        Self(Encoder::new(Vec::with_capacity(64 * keys.min(16) as usize)))
             .map(keys.saturating_add(1))
             .text("type", kind)
     }

@@ -1,6 +1,6 @@
 """Checks that the receipts of one request, one from each monitor on its way, fit together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,9 +32,10 @@ class Hop:
     claims: dict[str, Any]
 
     @classmethod
-    def of(cls, proof: bytes, monitor: Attested) -> Self:
-        """`monitor` is the one that the proof's evidence was verified to be of."""
+    def of(cls, proof: bytes, appraise: Callable[[bytes], Attested]) -> Self:
+        """`appraise` verifies the proof's evidence, and gives the monitor that it is of."""
         keys = PROOF.decode(proof, _WHAT)
+        monitor = appraise(keys["evidence"])
         record = crypto.Signed(keys["signed"], _WHAT).verify(monitor.signing_key)
         claims = _UNSAID | (RECEIPT_1 if RECEIPT_1.describes(record) else RECEIPT).decode(
             record, _WHAT

@@ -8,12 +8,12 @@ from typing import Any, Self
 from wallet._attestation import Verified
 from wallet._attestation.platform import Platform, listed
 from wallet._client.app import App
-from wallet._client.evidence import TestRoot, load_test_root, verify_evidence
+from wallet._client.evidence import Attested, TestRoot, load_test_root, verify_evidence
 from wallet._client.hops import Hop, follow
 from wallet._errors import VerificationError
 from wallet._formats import crypto, values
 from wallet._formats.chain import MAX_STAGES
-from wallet._formats.messages import ID, PROOF, RECEIPT_FILE, RETURNED
+from wallet._formats.messages import ID, RECEIPT_FILE, RETURNED
 from wallet._formats.policy import Policy, Rule
 from wallet._formats.records import DIGEST, Refused, split
 from wallet._system import files
@@ -66,7 +66,21 @@ class Receipt:
 
     def __init__(self, data: bytes) -> None:
         self._file = RECEIPT_FILE.decode(data, _WHAT)
-        self._data = data
+
+    @classmethod
+    def _of(cls, policy: Policy, hops: list[Hop], input_salt: bytes, output_salt: bytes) -> Self:
+        """That of a call. Most are never saved, so it is encoded only then."""
+        receipt = cls.__new__(cls)
+        receipt._file = {
+            "policy": policy.record,
+            "proofs": [
+                {"proof": hop.proof, "certificates": list(hop.monitor.verified.chain)}
+                for hop in hops
+            ],
+            "input_salt": input_salt,
+            "output_salt": output_salt,
+        }
+        return receipt
 
     @classmethod
     def load(cls, path: files.StrPath) -> Self:
@@ -74,10 +88,10 @@ class Receipt:
         return cls(files.read(path, _WHAT))
 
     def save(self, path: files.StrPath) -> None:
-        files.write(path, self._data, _WHAT)
+        files.write(path, bytes(self), _WHAT)
 
     def __bytes__(self) -> bytes:
-        return self._data
+        return RECEIPT_FILE.encode(**self._file)
 
     def verify(
         self,
@@ -153,17 +167,20 @@ class Receipt:
 
 
 def _authenticate(part: dict[str, Any], app: App, test_root: bytes | None, at: datetime) -> Hop:
-    evidence = PROOF.decode(part["proof"], _WHAT)["evidence"]
     chain = tuple(part["certificates"])
-    try:
-        # The verifier's own app file says which monitors count. Were the receipt to say it, the
-        # provider could name a monitor of its own making.
-        monitor = verify_evidence(evidence, chain, app._platform, test_root=test_root, at=at)
-    except VerificationError as error:
-        raise Refused(_WHAT, str(error)) from error
-    if chain != monitor.verified.chain:
-        raise Refused(_WHAT, "it holds other certificates than its report's chain")
-    return Hop.of(part["proof"], monitor)
+
+    def appraise(evidence: bytes) -> Attested:
+        try:
+            # The verifier's own app file says which monitors count. Were the receipt to say it, the
+            # provider could name a monitor of its own making.
+            monitor = verify_evidence(evidence, chain, app._platform, test_root=test_root, at=at)
+        except VerificationError as error:
+            raise Refused(_WHAT, str(error)) from error
+        if chain != monitor.verified.chain:
+            raise Refused(_WHAT, "it holds other certificates than its report's chain")
+        return monitor
+
+    return Hop.of(part["proof"], appraise)
 
 
 def _check_floor(monitors: tuple[Verified, ...], platform: Platform, least: Platform) -> None:

@@ -20,8 +20,6 @@ from wallet._formats.messages import (
     FAILED,
     ID,
     OUTCOME,
-    PROOF,
-    RECEIPT_FILE,
     REPLY,
     REQUEST,
     RETURNED,
@@ -119,7 +117,8 @@ class Request:
         self._head = crypto.digest(schedule.head)
         lead, rest = draft.input(schedule)
         # Its digest, if there is to be a receipt.
-        self._input = self._salted(b"input", lead, rest) if receipt else None
+        self._input_salt = schedule.derive(b"input salt") if receipt else b""
+        self._input = crypto.digest(self._input_salt, lead, rest) if receipt else None
         prefix = frame(schedule.head)
         if monitor is None:
             assert self._input is not None
@@ -183,8 +182,7 @@ class Request:
         hops = self._hops(proofs)
         if self._monitor is not None and [hop.monitor.id for hop in hops] != [self._monitor.id]:
             raise Refused("receipt", "it is not from the channel's monitor")
-        input_salt = self._schedule.derive(b"input salt")
-        output_salt = self._schedule.derive(b"output salt")
+        input_salt, output_salt = self._input_salt, self._schedule.derive(b"output salt")
         start = {
             "policy": self._policy.digest,
             "request": self._head,
@@ -196,8 +194,8 @@ class Request:
         }
         end = {
             "status": status,
-            "output": self._salted(b"output", output),
-            "logs": self._salted(b"logs", logs),
+            "output": crypto.digest(output_salt, output),
+            "logs": crypto.digest(self._schedule.derive(b"logs salt"), logs),
         }
         for hop, expected in ((hops[0], start), (hops[-1], end)):
             for key, value in expected.items():
@@ -205,37 +203,26 @@ class Request:
                     raise Refused("receipt", f"the monitor signed for a different value of {key!r}")
         if len(follow(hops, self._policy)) != ran:
             raise Refused("receipt", "the monitor signed for a different number of stages")
-        file = RECEIPT_FILE.encode(
-            policy=self._policy.record,
-            proofs=[
-                {"proof": hop.proof, "certificates": list(hop.monitor.verified.chain)}
-                for hop in hops
-            ],
-            input_salt=input_salt,
-            output_salt=output_salt,
-        )
-        return Receipt(file)
+        return Receipt._of(self._policy, hops, input_salt, output_salt)
 
     def _hops(self, proofs: memoryview) -> list[Hop]:
         """One for each framed proof: at least one, and at most one a stage."""
         hops = []
         for _ in self._plan.rules:
             proof, proofs = unframe(proofs, "receipt", _MAX_PROOF)
-            evidence = PROOF.decode(proof, "receipt")["evidence"]
-            try:
-                monitor = self._appraiser.appraise(evidence)
-            except Unavailable as error:
-                # The request may well have run, so this must not read as "safe to retry".
-                raise Refused("receipt", f"its certificates are out of reach: {error}") from error
-            except VerificationError as error:
-                raise Refused("receipt", str(error)) from error
-            hops.append(Hop.of(proof, monitor))
+            hops.append(Hop.of(proof, self._appraise))
             if not proofs:
                 return hops
         raise Refused("receipt", "it has more parts than the request has stages")
 
-    def _salted(self, name: bytes, *data: bytes | memoryview) -> bytes:
-        return crypto.digest(self._schedule.derive(name + b" salt"), *data)
+    def _appraise(self, evidence: bytes) -> Attested:
+        try:
+            return self._appraiser.appraise(evidence)
+        except Unavailable as error:
+            # The request may well have run, so this must not read as "safe to retry".
+            raise Refused("receipt", f"its certificates are out of reach: {error}") from error
+        except VerificationError as error:
+            raise Refused("receipt", str(error)) from error
 
 
 def _text(data: memoryview) -> str:
