@@ -21,9 +21,7 @@ trampoline:
     xor %ax, %ax
     mov %ax, %ds
     lgdtl low_gdtr
-    # PSE, PAE, PGE, OSFXSR, OSXMMEXCPT, OSXSAVE, SMEP and SMAP. QEMU empties its TLB once more
-    # for each switch in which the paging bits differ from the guest's.
-    mov $0x3406B0, %eax
+    mov $0x40620, %eax              # PAE, OSFXSR, OSXMMEXCPT and OSXSAVE
     mov %eax, %cr4
     mov $low_pml4, %eax
     mov %eax, %cr3

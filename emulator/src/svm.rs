@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 use wallet_abi::snp::ghcb::exit;
 use wallet_emulator_core::MAX_CPUS;
 use wallet_emulator_core::vmcb::{Context, X87, XCR0_ALL};
+use x86_64::registers::control::{Cr4, Cr4Flags};
 use x86_64::registers::model_specific::Msr;
 
 use crate::signals;
@@ -29,6 +30,7 @@ pub fn enable() {
 }
 
 pub fn enter(cpu: usize, vmpl: usize, context: &mut Context) {
+    follow_paging_bits(context.state.cr4);
     PRESENCE[cpu].fetch_add(0x100 | 1 << vmpl, SeqCst);
     // SAFETY: the nested tables and intercepts in `context` confine the guest to its own memory,
     // and its XCR0 was checked when it was loaded.
@@ -36,6 +38,20 @@ pub fn enter(cpu: usize, vmpl: usize, context: &mut Context) {
     PRESENCE[cpu].fetch_and(!0xFF, SeqCst);
     if context.control.exit_code == exit::NMI {
         signals::consume_kick();
+    }
+}
+
+/// QEMU empties its TLB once more for each entry and exit in which these bits of CR4 change.
+fn follow_paging_bits(guests: u64) {
+    const FOLLOWED: u64 = Cr4Flags::PAGE_SIZE_EXTENSION
+        .union(Cr4Flags::PAGE_GLOBAL)
+        .union(Cr4Flags::SUPERVISOR_MODE_EXECUTION_PROTECTION)
+        .union(Cr4Flags::SUPERVISOR_MODE_ACCESS_PREVENTION)
+        .bits();
+    let own = Cr4::read_raw();
+    if (own ^ guests) & FOLLOWED != 0 {
+        // SAFETY: the emulator is in long mode and has no global or user pages, so none applies.
+        unsafe { Cr4::write_raw(own & !FOLLOWED | guests & FOLLOWED) };
     }
 }
 

@@ -22,6 +22,10 @@ _COMMON_ARGUMENTS = (
     "cryptomgr.notests",
     "init_on_alloc=0",
     "mitigations=off",
+    # With huge pages Linux keeps some 130 MiB free, and validates all of that as it boots.
+    "transparent_hugepage=never",
+    # Self-tests of two generators that nothing here uses, and the files of the kernel's tracer.
+    "initcall_blacklist=jent_mod_init,crypto_kdf108_init,trace_eval_init,tracer_init_tracefs",
 )
 _KERNEL_ARGUMENTS = (
     *_COMMON_ARGUMENTS,

@@ -13,6 +13,7 @@ use crate::memory::{Access, Denial};
 use crate::options::Opt;
 
 const HLT: u8 = 0xF4;
+const TLBSYNC: &[u8] = &[0x0F, 0x01, 0xFF];
 const CARRY: u64 = 1 << 0;
 const ZERO: u64 = 1 << 6;
 /// PF, AF, ZF, SF and OF.
@@ -35,7 +36,7 @@ const ENCODINGS: [(&[u8], Instruction); 7] = [
     (&[0xF2, 0x0F, 0x01, 0xFF], Instruction::Pvalidate),
     (&[0xF3, 0x0F, 0x01, 0xFE], Instruction::Rmpadjust),
     (&[0x0F, 0x01, 0xFE], Instruction::Invlpgb),
-    (&[0x0F, 0x01, 0xFF], Instruction::Tlbsync),
+    (TLBSYNC, Instruction::Tlbsync),
 ];
 
 impl<H: Host> Vcpu<'_, H> {
@@ -72,6 +73,12 @@ impl<H: Host> Vcpu<'_, H> {
             Instruction::Tlbsync => self.tlbsync(),
         }
         self.skip(encoding.len() as u64);
+        // The two nearly always come together, and each exit empties QEMU's TLB.
+        if instruction == Instruction::Invlpgb
+            && self.fetch(self.context.state.rip).starts_with(TLBSYNC)
+        {
+            return self.emulate_instruction();
+        }
         Ok(())
     }
 
