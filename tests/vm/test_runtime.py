@@ -50,9 +50,11 @@ def call(connect):
 
 
 @both
-def test_nothing_survives_a_request_unless_state_is_kept(call, runtime):
+def test_nothing_survives_a_request_unless_state_is_kept(call, runtime, libos):
+    # Gramine takes minutes to copy Node.js for a child.
+    event = ["litter", False] if (libos, runtime) == ("gramine", "node") else ["litter"]
     first, second, kept, still_kept = (
-        call(name, ["litter"]) for name in (runtime, runtime, f"{runtime}-kept", f"{runtime}-kept")
+        call(name, event) for name in (runtime, runtime, f"{runtime}-kept", f"{runtime}-kept")
     )
     assert first == second == kept
     assert all(still_kept[kind] != kept[kind] for kind in kept)

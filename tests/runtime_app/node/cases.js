@@ -72,19 +72,19 @@ const cases = {
     await tables.insert('table', ['a', 1], ['b', 2], { seen });
     return (await tables.get('table', ['a', 1], ['b', 2])).seen;
   },
-  async litter() {
+  async litter(withChild = true) {
     const probe = net.connect(5000, '127.0.0.1');
     const listening = await once(probe, 'connect').then(Boolean, () => false);
     const found = {
       memory: seen.length,
-      processes: fs.readdirSync('/proc').filter(Number).length,
+      ...(withChild && { processes: fs.readdirSync('/proc').filter(Number).length }),
       files: fs.readdirSync('/tmp'),
       descriptors: fs.readdirSync('/proc/self/fd').length,
       listening,
     };
     const server = net.createServer().listen(5000 + seen.length, '127.0.0.1');
     await once(server, 'listening');
-    seen.push(server, spawn('sleep', ['999']));
+    seen.push(server, withChild && spawn('sleep', ['999']));
     fs.mkdirSync(`/tmp/${seen.length}`);
     return found;
   },

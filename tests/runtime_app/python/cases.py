@@ -130,12 +130,20 @@ def store(value):
     return nosql().get("table", ("a", 1), ("b", 2))["seen"]
 
 
+def has_child():
+    try:
+        return os.waitpid(-1, os.WNOHANG) == (0, 0)
+    except ChildProcessError:
+        return False
+
+
 def litter():
     """Tells what there is, and leaves one more of each."""
     found = {
         "memory": len(seen),
         "threads": threading.active_count(),
-        "processes": sum(name.isdigit() for name in os.listdir("/proc")),
+        # Gramine's /proc lists no child.
+        "processes": [sum(name.isdigit() for name in os.listdir("/proc")), has_child()],
         "files": os.listdir("/tmp"),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "listening": socket.socket().connect_ex(("127.0.0.1", 5000)) == 0,
