@@ -67,6 +67,20 @@ def test_the_monotonic_clock_stands_still_and_its_deadlines_hold(tmp_path):
         assert max(began, computed) < 600 and 0.1 <= waited < 60 and now > 1.75e9
 
 
+def test_processor_time_is_counted_alike_by_each_call(tmp_path):
+    source = """
+        import os, resource, time
+        def handler(event):
+            began = time.process_time()
+            while time.process_time() < began + 0.1:
+                pass
+            used = resource.getrusage(resource.RUSAGE_SELF).ru_utime
+            return [time.process_time(), used, *os.times()[:4]]
+    """
+    [[clock, *others]], _ = serve(built(tmp_path, source), 0)
+    assert others == pytest.approx([clock, clock, 0, 0, 0], abs=0.05)
+
+
 def test_the_c_library_finds_its_libraries_encodings_and_time_zones(tmp_path):
     source = """
         import ctypes, locale, os, subprocess, sys, time

@@ -7,7 +7,13 @@ use super::Detour;
 use crate::calls::time::{NANO, decode, encode};
 use crate::prelude::*;
 
-pub const CALLS: &[Sysno] = &[Sysno::clock_gettime, Sysno::clock_nanosleep, Sysno::futex];
+pub const CALLS: &[Sysno] = &[
+    Sysno::clock_gettime,
+    Sysno::clock_nanosleep,
+    Sysno::futex,
+    Sysno::getrusage,
+    Sysno::times,
+];
 
 /// Whether the LibOS reads `clock`. A negative one holds an id that only Gramine knows.
 pub fn is_ours(clock: u64) -> bool {

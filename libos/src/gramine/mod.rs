@@ -86,6 +86,8 @@ pub fn take(t: &Thread) -> Option<Result> {
     let call = Sysno::new(r.rax as usize);
     let answer = match call {
         Some(Sysno::clock_gettime) if clocks::is_ours(r.rdi) => return None,
+        // Gramine lacks these, and glibc hides the failure of `times`, whose caller reads garbage.
+        Some(Sysno::getrusage | Sysno::times) => return None,
         Some(Sysno::clone | Sysno::fork) if is_fork_in_place(t) => Some(fork_in_place(t)),
         Some(Sysno::getrandom) => {
             t.kernel.snapshot.watch.draw(t, r.rsi, r.rdx as u32);

@@ -55,7 +55,9 @@ def _size(least: int, most: int) -> tuple[Callable[[Any], bool], str]:
         kib = int(found[1]) << 10 * "KMG".index(found[2]) if found else 0
         return least <= kib <= most << 20 and kib % 4 == 0
 
-    return fits, f'a size in whole pages from "{least}K" to "{most}G"'
+    return fits, (
+        f'a size from "{least}K" to "{most}G", in whole pages: digits and then K, M or G, in quotes'
+    )
 
 
 def _is_mount(mount: Any) -> bool:
@@ -69,7 +71,7 @@ def _is_mount(mount: Any) -> bool:
 def _are_mounts(mounts: Any) -> bool:
     if not (isinstance(mounts, list) and len(mounts) <= _MAX_MOUNTS):
         return False
-    return all(map(_is_mount, mounts))
+    return all(map(_is_mount, mounts)) and len({each["path"] for each in mounts}) == len(mounts)
 
 
 _SWITCH = (lambda value: type(value) is bool, "true or false")
@@ -78,7 +80,7 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     MOUNTS: (
         _are_mounts,
         f'a list of up to {_MAX_MOUNTS} of {{ type = "tmpfs", path = "/scratch" }}, '
-        f"outside /{', /'.join(_TAKEN)}",
+        f"whose paths differ, start but do not end with /, and are outside /{', /'.join(_TAKEN)}",
     ),
     "libos.check_invalid_pointers": _SWITCH,
     "loader.log_level": (lambda value: value in _LOG_LEVELS, f"one of {', '.join(_LOG_LEVELS)}"),
@@ -114,7 +116,11 @@ def check(table: Mapping[str, Any]) -> Settings:
 
 def _flatten(table: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        if isinstance(value, dict) and len(above) < _MAX_DEPTH:
+        if (
+            isinstance(value, dict)
+            and len(above) < _MAX_DEPTH
+            and (*above, key) != ("fs", "mounts")
+        ):
             yield from _flatten(value, (*above, key))
         else:
             # A quoted key with dots is one key to TOML, and none that Gramine knows.
