@@ -14,6 +14,7 @@ from types import CoroutineType
 from typing import Any
 
 from _wallet import (
+    ahead,
     api,
     entropy,
     environment,
@@ -35,8 +36,6 @@ from _wallet.start import Start
 
 # Most functions import some of these, and they add little to a zygote's start.
 _COMMON_MODULES = ("datetime", "math")
-# CPython specialises a function's bytecode after 8 calls.
-_REHEARSALS = 10
 _HEAP_ROOM = 8 << 20
 _STDOUT: Any = sys.stdout
 _STDERR = sys.stderr
@@ -133,7 +132,7 @@ def _rehearse(parent: int) -> None:
     A first run fills the interpreter's caches, and a copy of a snapshot would pay for those pages.
     """
     event = values.encode({"": [0, 0.5, b"", None, True, "text" * 60]})
-    for _ in range(_REHEARSALS):
+    for _ in range(ahead.REHEARSALS):
         environment.rehearse()
         function = handlers.load_rehearsal()
         watch.faults()

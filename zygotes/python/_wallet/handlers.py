@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from _wallet import importer, logs
+from _wallet import ahead, importer, logs
 from _wallet.failures import Failure
 
 # As in `inspect`, which is slow to import.
@@ -116,7 +116,7 @@ def load(folder: str, description: dict[str, Any]) -> Function:
     """Import the function in `folder`."""
     module_name, _, name = description["handler"].replace("/", ".").rpartition(".")
     logs.configure()
-    module = importer.import_handler_module(folder, module_name)
+    module, code = importer.import_handler_module(folder, module_name)
 
     if name == "handler" and not hasattr(module, name) and hasattr(module, "lambda_handler"):
         name = "lambda_handler"
@@ -133,6 +133,7 @@ def load(folder: str, description: dict[str, Any]) -> Function:
     # What each request would import is imported once, for the snapshot.
     if isinstance(handler, FunctionType) and handler.__code__.co_flags & _CO_COROUTINE:
         importer.standard("asyncio")
+    ahead.prepare(code)
     return Function(handler, takes_context, description)
 
 

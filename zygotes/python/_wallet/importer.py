@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _PACKAGE = "_function"
@@ -149,17 +149,32 @@ def add_function_folder(folder: str) -> None:
     sys.path.append(_PROVIDED)
 
 
-def import_handler_module(folder: str, name: str) -> ModuleType:
-    """The function's module `name`, even if Python has one of that name built in (time.py)."""
+def import_handler_module(folder: str, name: str) -> tuple[ModuleType, CodeType | None]:
+    """The function's module `name`, even if Python has one of that name built in (time.py).
+
+    Also gives its code, unless it is native.
+    """
     hide_namesakes(folder)
     top = name.partition(".")[0]
     if top in sys.modules or (top in _own and _is_part_of_interpreter(top)):
-        return _import(f"{_PACKAGE}_.{name}")
+        return _with_code(_import(f"{_PACKAGE}_.{name}"))
     try:
         bytecode = read(f"{folder}/__pycache__/{name}.{sys.implementation.cache_tag}.pyc")
     except FileNotFoundError:  # it is a package, or in one
-        bytecode = None
-    return _execute(name, f"{folder}/{name}.py", bytecode) if bytecode else _import(name)
+        return _with_code(_import(name))
+    code = marshal.loads(bytecode[_PYC_HEADER:])
+    return _execute(name, f"{folder}/{name}.py", code), code
+
+
+def _with_code(module: ModuleType) -> tuple[ModuleType, CodeType | None]:
+    if isinstance(loader := getattr(module, "__loader__", None), machinery.SourceFileLoader):
+        return module, loader.get_code(loader.name)
+    return module, None
+
+
+def has_namesakes() -> bool:
+    """Whether the function hides a module of the zygote's, or of Python's, with its own."""
+    return bool(_own)
 
 
 def standard(name: str) -> ModuleType:
@@ -211,14 +226,14 @@ def _is_part_of_interpreter(name: str) -> bool:
     return name in sys.builtin_module_names or bool(machinery.FrozenImporter.find_spec(name))
 
 
-def _execute(name: str, path: str, bytecode: bytes) -> ModuleType:
+def _execute(name: str, path: str, code: CodeType) -> ModuleType:
     """As `import` would, without its search for what is known here."""
     module = sys.modules[name] = ModuleType(name)
     module.__loader__ = machinery.SourceFileLoader(name, path)
     module.__spec__ = _SpecInPackage(name, module.__loader__, origin=path)
     module.__spec__.has_location = True
     module.__file__, module.__package__ = path, _PACKAGE
-    exec(marshal.loads(bytecode[_PYC_HEADER:]), vars(module))
+    exec(code, vars(module))
     return module
 
 
