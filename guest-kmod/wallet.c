@@ -28,8 +28,6 @@
 #include "wallet.h"
 
 #define BLOCK_BYTES SZ_2M
-/* A process that is one page short will soon want more. */
-#define SMALLEST_DONATION SZ_8M
 /* A process that has its CPU to itself gets longer slices, and so needs fewer VMPL switches. */
 #define FIRST_SLICE_US 10000
 #define LONGEST_SLICE_US 40000
@@ -252,7 +250,7 @@ static bool donate(u64 shortfall)
 	/* Make no donation that cannot be enough. */
 	if (shortfall / PAGE_SIZE + (u64)reserve_mib * SZ_1M / PAGE_SIZE > si_mem_available())
 		return false;
-	while (given < max_t(u64, shortfall, SMALLEST_DONATION) && donate_block()) {
+	while (given < shortfall && donate_block()) {
 		given += BLOCK_BYTES;
 		cond_resched();
 	}
