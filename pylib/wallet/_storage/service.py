@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from io import BufferedIOBase
+from typing import Any
 
 from wallet._sealed_store import versions, wire
 from wallet._sealed_store.wire import Backend, StorageError
@@ -23,6 +24,18 @@ MAX_OBJECT = 5 << 30
 
 class _BadRequest(StorageError):
     """The sender's own mistake, and no trouble of the storage's."""
+
+
+class _Prompt(socket.socket):
+    """A TCP socket that acknowledges at once.
+
+    QEMU's end holds back each packet of a request until the one before has been acknowledged, and
+    Linux would wait 40 ms for an answer to carry that.
+    """
+
+    def recv_into(self, *arguments: Any, **options: Any) -> int:
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return super().recv_into(*arguments, **options)
 
 
 def serve(connection: socket.socket, location: str) -> None:
@@ -100,6 +113,7 @@ def main(location: str, log: str) -> None:
             os.dup2(file.fileno(), descriptor)
     connection = socket.socket(fileno=sys.stdin.fileno())
     if connection.family == socket.AF_INET:
+        connection = _Prompt(fileno=connection.detach())
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # The guest opens a stream ahead of need, and a process's first S3 client is slow to make.
     with suppress(OSError):
