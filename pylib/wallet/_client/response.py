@@ -69,10 +69,10 @@ class Response:
         return body.getvalue()
 
     def _receive(self) -> bool:
-        if self._framing > MAX_HEAD:
+        if self._framing >= MAX_HEAD:
             raise Lost(f"the head of its answer is longer than {MAX_HEAD} bytes")
         try:
-            data = self._connection.recv(_PIECE if self.status else MAX_HEAD)
+            data = self._connection.recv(_PIECE if self.status else MAX_HEAD - self._framing)
             self._framing += len(data)
             self._parser.feed_data(data)
         except (OSError, HttpParserError, HttpParserUpgrade) as error:
