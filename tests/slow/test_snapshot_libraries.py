@@ -7,7 +7,6 @@ import pytest
 from testkit.apps import write_wheel
 from testkit.functions.host_harness import serve
 from testkit.functions.snapshots import REQUESTS, built, quick, run, sorted_out
-from wallet._lab.bench.stage import SEBS
 from wallet._lab.sebs import suite
 from wallet._provider.builder import build
 
@@ -248,9 +247,6 @@ def test_uuid_shares_no_node_id_though_another_line_has_filled_its_pool(tmp_path
 )
 def test_sebs_keeps_its_snapshots(tmp_path, language, name):
     folder = shutil.copytree(suite.benchmark(name, language).folder, tmp_path / "app")
-    if language == "python":
-        with (folder / "wallet.toml").open("a") as file:
-            file.write(SEBS.get(name, ""))
     results, log = serve(build(folder).functions[name], 0, options=["--trial"])
     assert results == [{"notices": []}], log
 

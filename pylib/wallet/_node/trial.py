@@ -16,6 +16,8 @@ from wallet._provider.provider import Provider
 from wallet._storage import location
 from wallet._system.progress import note
 
+_SHOWN = Access(logs="caller", share_zygote=True)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -32,17 +34,21 @@ class Trial:
 
 
 @contextmanager
-def deployed(built: BuiltApp, node: RunningNode, remote: RemoteNode) -> Iterator[Trial]:
+def deployed(
+    built: BuiltApp, node: RunningNode, remote: RemoteNode, access: Access = _SHOWN
+) -> Iterator[Trial]:
     """`built` on `node` as a new app, whose keys and stored data are gone after the block.
 
-    Its caller is its provider, and so sees all that it prints.
+    Its caller is its provider, and so by default sees all that it prints.
     """
-    with deployer(node, remote) as deploy:
+    with deployer(node, remote, access) as deploy:
         yield deploy(built)
 
 
 @contextmanager
-def deployer(node: RunningNode, remote: RemoteNode) -> Iterator[Callable[[BuiltApp], Trial]]:
+def deployer(
+    node: RunningNode, remote: RemoteNode, access: Access = _SHOWN
+) -> Iterator[Callable[[BuiltApp], Trial]]:
     """As `deployed`, with a function that makes each build the one release of the same app."""
     with tempfile.TemporaryDirectory() as folder:
         provider = Provider(
@@ -54,7 +60,7 @@ def deployer(node: RunningNode, remote: RemoteNode) -> Iterator[Callable[[BuiltA
         def deploy(built: BuiltApp) -> Trial:
             nonlocal storing
             # Each request shows how the import went, and the first is to show what a start costs.
-            shown = replace(built, access=Access(logs="caller", share_zygote=True))
+            shown = replace(built, access=access)
             app = provider.deploy(remote, build=shown, check_imports=False, retire_earlier=True)
             if any(function.storage for function in built.functions.values()):
                 storing = app

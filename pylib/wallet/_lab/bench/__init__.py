@@ -18,6 +18,6 @@ EXPERIMENTS = (
 )
 HOST_EXPERIMENTS = ("crypto",)
 # These call the node from its host.
-CALLER_EXPERIMENTS = ("served", "loaded", "fair")
+CALLER_EXPERIMENTS = ("apps", "served", "loaded", "fair")
 # Ends the name of a function's twin that runs on Gramine.
 ON_GRAMINE = ".gramine"

@@ -4,11 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from wallet._artifacts.archive import PAGE_SIZE
 from wallet._client.app import App
 from wallet._client.client import Client
 from wallet._errors import WalletError
@@ -33,14 +34,16 @@ def run(
     """Each experiment's samples, or why it failed. `port` is the node's `spare_port`."""
     for name in names:
         try:
-            with step(f"measuring {name}"), _client(node) as client:
+            with step(f"measuring {name}"):
                 match name:
+                    case "apps":
+                        samples = _apps(node, quick)
                     case "served":
-                        samples = _served(node, client, quick, port)
+                        samples = _served(node, quick, port)
                     case "loaded":
-                        samples = _loaded(node, client.app, quick)
+                        samples = _loaded(node, quick)
                     case _:
-                        samples = _fair(node, client, quick)
+                        samples = _fair(node, quick)
             yield name, samples
         except WalletError as error:
             yield name, error
@@ -49,19 +52,45 @@ def run(
 @contextmanager
 def _client(node: RunningNode) -> Iterator[Client]:
     """Of a new app, whose function `empty` is warm."""
-    with (
-        node.remote() as remote,
-        trial.deployed(builder.build(_FUNCTIONS), node, remote) as deployed,
-        Client(node.url, deployed.app, node.test_root) as client,
-    ):
+    with _new_app(node) as client:
         _times(partial(client.invoke, "empty", None), 20)
         yield client
 
 
-def _served(node: RunningNode, client: Client, quick: bool, port: int | None) -> dict[str, Any]:
+@contextmanager
+def _new_app(node: RunningNode) -> Iterator[Client]:
+    built = builder.build(_FUNCTIONS)
+    with (
+        node.remote() as remote,
+        trial.deployed(built, node, remote, built.access) as deployed,
+        Client(node.url, deployed.app, node.test_root) as client,
+    ):
+        yield client
+
+
+def _apps(node: RunningNode, quick: bool) -> dict[str, Any]:
+    """The first call of each of some apps on one runtime, and the memory that it leaves in use."""
+    samples: dict[str, list[float]] = {"seconds": [], "memory": []}
+    with node.remote() as remote, ExitStack() as stack:
+        remote.evict("zygotes")
+        for _ in range(2 if quick else 6):
+            client = stack.enter_context(_new_app(node))
+            client.connect()
+            unused = _used(remote.status())
+            samples["seconds"] += _times(partial(client.invoke, "empty", None), 1)
+            client.invoke("empty", None)  # so that the first has been rolled back
+            samples["memory"].append(_used(remote.status()) - unused)
+    return samples
+
+
+def _used(status: dict[str, int]) -> int:
+    return (status["pool_pages"] - status["free_pages"]) * PAGE_SIZE - status["heap_free_bytes"]
+
+
+def _served(node: RunningNode, quick: bool, port: int | None) -> dict[str, Any]:
     if port is None:
         raise WalletError("its baseline needs a port into the guest: leave out --name")
-    with web.serving(node, _FUNCTIONS / "empty.py", port) as baseline:
+    with _client(node) as client, web.serving(node, _FUNCTIONS / "empty.py", port) as baseline:
         calls: dict[str, Call] = {
             "wallet": partial(client.invoke, "empty", None),
             "no_receipt": partial(client.invoke, "empty", None, receipt=False),
@@ -76,29 +105,34 @@ def _served(node: RunningNode, client: Client, quick: bool, port: int | None) ->
     return {"seconds": seconds}
 
 
-def _loaded(node: RunningNode, app: App, quick: bool) -> dict[str, Any]:
+def _loaded(node: RunningNode, quick: bool) -> dict[str, Any]:
     rates: dict[str, list[float]] = {str(FEW): [], str(MANY): []}
-    for _ in range(1 if quick else 4):
-        for callers in (FEW, MANY):
-            # A client of their own, or the few would pay for the idle connections of the many.
-            with (
-                Client(node.url, app, node.test_root) as client,
-                _calling([partial(client.invoke, "empty", None)] * callers, settle=True) as counts,
-            ):
-                began, before = time.perf_counter(), sum(counts)
-                time.sleep(1 if quick else 3)
-                rate = (sum(counts) - before) / (time.perf_counter() - began)
-            rates[str(callers)].append(rate)
+    with _client(node) as first:
+        for _ in range(1 if quick else 6):
+            for callers in (FEW, MANY):
+                rates[str(callers)].append(_rate(node, first.app, callers, 1 if quick else 3))
     return {"rates": rates}
 
 
-def _fair(node: RunningNode, client: Client, quick: bool) -> dict[str, Any]:
-    call, count = partial(client.invoke, "empty", None), 20 if quick else 100
+def _rate(node: RunningNode, app: App, callers: int, seconds: float) -> float:
+    # A client of their own, or the few would pay for the idle connections of the many.
+    with (
+        Client(node.url, app, node.test_root) as client,
+        _calling([partial(client.invoke, "empty", None)] * callers, settle=True) as counts,
+    ):
+        began, before = time.perf_counter(), sum(counts)
+        time.sleep(seconds)
+        return (sum(counts) - before) / (time.perf_counter() - began)
+
+
+def _fair(node: RunningNode, quick: bool) -> dict[str, Any]:
     seconds: dict[str, list[float]] = {"alone": [], "beside": []}
-    with _client(node) as other:
-        spin, nap = partial(other.invoke, "spin", _SPIN), partial(other.invoke, "nap", _NAP_SECONDS)
-        other.invoke("spin", 0)
-        other.invoke("nap", 0)
+    # In one app, the sleepers would be all the requests that it may begin, and none would spin.
+    with _client(node) as client, _client(node) as busy, _client(node) as asleep:
+        call, count = partial(client.invoke, "empty", None), 20 if quick else 300
+        spin, nap = partial(busy.invoke, "spin", _SPIN), partial(asleep.invoke, "nap", _NAP_SECONDS)
+        busy.invoke("spin", 0)
+        asleep.invoke("nap", 0)
         for _ in range(1 if quick else 3):
             time.sleep(COMPANY_SECONDS)
             seconds["alone"] += _times(call, count)

@@ -10,8 +10,9 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wallet._lab.bench.markdown import size
 from wallet._lab.bench.results import CHAIN_SIZE, Results, totals
-from wallet._lab.bench.tables import PHASES, STARTS, size
+from wallet._lab.bench.tables import PHASES, STARTS
 
 # Text stays text, which keeps the files small, and equal results give equal files.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8, "legend.frameon": False}
@@ -68,8 +69,8 @@ def _sebs(figure: Figure, results: Results) -> None:
         return [value(each) for each in samples.values()]
 
     starts = {}
-    if cvm := results.samples("start").get("cvm"):
-        boot = median(each["firmware"] + each["kernel"] + each["attestation"] for each in cvm)
+    if results.samples("start"):
+        boot = results.cvm_boot()
         starts["cvm boot + new process"] = column(lambda each: boot + each["process_start"])
     starts["Cold"] = column(lambda each: median(totals(each["cold"])))
     starts["Lukewarm"] = column(lambda each: median(totals(each["lukewarm"])))

@@ -47,48 +47,76 @@ class Results:
 
     def ratios(self) -> dict[str, float]:
         """Above 1, Wallet is ahead."""
-        ratios = {}
-        if start := self.samples("start"):
-            for kind in ("cold", "lukewarm"):
-                ratios[kind] = median(totals(start["cvm"])) / median(totals(start[kind]))
-        if warm := self.samples("warm"):
-            seconds = {name: median(each) for name, each in warm["seconds"].items()}
-            fork = min(seconds["fork"], seconds["fork_all_cpus"])
-            ratios["warm_empty"] = fork / seconds["wallet"]
-        if sebs := self.samples("sebs"):
-            ratios["warm_sebs"] = geometric_mean(
-                paired(each["seconds"], "process", "wallet") for each in sebs.values()
-            )
-        if chain := self.samples("chain"):
-            tls, wallet = (median(per_stage(chain[side][CHAIN_SIZE])) for side in ("tls", "wallet"))
-            ratios["chain"] = tls / wallet
+        rounds = self.rounds()
+        ratios = {
+            key: geometric_mean(each) if key.endswith("_sebs") else median(each)
+            for key, each in rounds.items()
+            if key != "receipt_adds"
+        }
         if parallel := self.samples("parallel"):
             # A host's core may run at one of two speeds. A median would fall on one of them for a
             # single vCPU, and between them for two.
             ratios["parallel"] = fmean(parallel["two"]) / fmean(parallel["one"])
-        if secrets := self.samples("secrets"):
-            ratios["secrets"] = quotient(secrets["cases"][0]["seconds"], "plain", "handle")
         if crypto := self.samples("crypto"):
             ratios["crypto"] = min(
                 quotient(rates, "monitor", "openssl") for rates in crypto["rates"].values()
             )
-        if served := self.samples("served"):
-            ratios["served"] = paired(served["seconds"], "uvicorn", "wallet")
-        if loaded := self.samples("loaded"):
-            few, many = sorted(loaded["rates"], key=int)
-            ratios["loaded"] = paired(loaded["rates"], many, few)
         if fair := self.samples("fair"):
             # Means, so that the few calls that are held up for long count too.
             ratios["fair"] = fmean(fair["seconds"]["alone"]) / fmean(fair["seconds"]["beside"])
         return ratios
 
+    def rounds(self) -> dict[str, list[float]]:
+        """What each round, or each of SeBS's functions, alone would make of a ratio."""
+        rounds = {}
+        start, sebs = self.samples("start"), self.samples("sebs").values()
+        if start:
+            for kind in ("cold", "lukewarm"):
+                rounds[kind] = [median(totals(start["cvm"])) / one for one in totals(start[kind])]
+        if start and sebs:
+            rounds["cold_sebs"] = [
+                (self.cvm_boot() + each["process_start"]) / median(totals(each["cold"]))
+                for each in sebs
+            ]
+        if sebs:
+            rounds["warm_sebs"] = [paired(each["seconds"], "process", "wallet") for each in sebs]
+        if warm := self.samples("warm"):
+            rounds["warm_empty"] = quotients(warm["seconds"], _quicker_fork(warm), "wallet")
+        if chain := self.samples("chain"):
+            slopes = {side: per_stage(chain[side][CHAIN_SIZE]) for side in ("tls", "wallet")}
+            rounds["chain"] = quotients(slopes, "tls", "wallet")
+        if parallel := self.samples("parallel"):
+            rounds["parallel"] = quotients(parallel, "two", "one")
+        if secrets := self.samples("secrets"):
+            rounds["secrets"] = quotients(secrets["cases"][0]["seconds"], "plain", "handle")
+        if served := self.samples("served"):
+            rounds["served"] = quotients(served["seconds"], "uvicorn", "wallet")
+            added = quotients(served["seconds"], "wallet", "no_receipt")
+            rounds["receipt_adds"] = [each - 1 for each in added]
+        if loaded := self.samples("loaded"):
+            few, many = sorted(loaded["rates"], key=int)
+            rounds["loaded"] = quotients(loaded["rates"], many, few)
+        return rounds
+
+    def cvm_boot(self) -> float:
+        """The seconds of a cvm's start that are the same for any function."""
+        cvm = self.samples("start")["cvm"]
+        phases = ("firmware", "kernel", "attestation")
+        return float(median(sum(each[phase] for phase in phases) for each in cvm))
+
+    def apps(self) -> dict[str, float]:
+        """For a further app on a runtime that another uses: its first call, and its memory."""
+        if not (apps := self.samples("apps")):
+            return {}
+        seconds, memory = (median(apps[key][1:]) for key in ("seconds", "memory"))
+        return {"first_call_seconds": seconds, "app_mib": memory / (1 << 20)}
+
     def from_host(self) -> dict[str, float]:
         """An empty call's median seconds, and the part that its receipt adds to one without."""
         if not (served := self.samples("served")):
             return {}
-        seconds = served["seconds"]
-        added = paired(seconds, "wallet", "no_receipt") - 1
-        return {"seconds": median(seconds["wallet"]), "receipt_adds": added}
+        added = median(self.rounds()["receipt_adds"])
+        return {"seconds": median(served["seconds"]["wallet"]), "receipt_adds": added}
 
     def density(self) -> dict[str, float]:
         density = {}
@@ -108,7 +136,7 @@ class Results:
         starts = {kind: median(totals(each)) for kind, each in self.samples("start").items()}
         if warm := self.samples("warm"):
             starts["warm"] = median(warm["seconds"]["wallet"])
-            for kind in ("receipt", "one_shot"):
+            for kind in ("no_receipt", "one_shot"):
                 starts[f"warm_{kind}"] = median(warm["seconds"][kind])
         return starts
 
@@ -120,6 +148,7 @@ class Results:
             "density": self.density(),
             "starts": self.starts(),
             "from_host": self.from_host(),
+            "apps": self.apps(),
             "experiments": self.experiments,
         }
 
@@ -143,7 +172,15 @@ def quotient(samples: dict[str, list[float]], over: str, under: str) -> float:
 
 def paired(samples: dict[str, list[float]], over: str, under: str) -> float:
     """The median of each round's quotient, in which a drift of the machine's speed cancels."""
-    return median(a / b for a, b in zip(samples[over], samples[under], strict=True))
+    return median(quotients(samples, over, under))
+
+
+def quotients(samples: dict[str, list[float]], over: str, under: str) -> list[float]:
+    return [a / b for a, b in zip(samples[over], samples[under], strict=True)]
+
+
+def _quicker_fork(warm: dict[str, Any]) -> str:
+    return min(("fork", "fork_all_cpus"), key=lambda name: median(warm["seconds"][name]))
 
 
 def per_stage(by_length: dict[str, list[float]]) -> list[float]:

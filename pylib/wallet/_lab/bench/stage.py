@@ -29,20 +29,9 @@ from wallet._provider import builder
 from wallet._provider.keys import open_keys
 from wallet._storage.provider import open_store
 
-_SMALL_GRAPH = "warmup = { size = 10, seed = 42 }"
-# What a provider would add to wallet.toml, so that a rollback does not undo a first call's work.
-# A warm-up request can do no I/O, so the functions with storage preload what they import late.
-SEBS = {
-    "110.dynamic-html": 'warmup = { username = "testname", random_len = 10 }',
-    "210.thumbnailer": 'preload = ["PIL.BmpImagePlugin", "PIL.GifImagePlugin", '
-    '"PIL.JpegImagePlugin", "PIL.PngImagePlugin", "PIL.PpmImagePlugin"]',
-    "311.compression": 'preload = ["shutil", "uuid", "zipfile"]',
-    "501.graph-pagerank": _SMALL_GRAPH,
-    "502.graph-mst": _SMALL_GRAPH,
-    "503.graph-bfs": _SMALL_GRAPH,
-    "504.dna-visualisation": "",
-}
-_QUICK_SEBS = ("110.dynamic-html", "311.compression")
+# Those of the paper's Figure 7 but 411, which takes minutes to start.
+_SEBS = ("110", "210", "311", "501", "502", "503", "504")
+_QUICK_SEBS = ("110", "311")
 _FUNCTIONS = Path(__file__).with_name("functions")
 _NUMBERED_APPS = 4
 _MARKER = b"#NUMBER#"
@@ -84,8 +73,8 @@ class Stage:
             self._deploy("secrets", builder.build(app))
             self._plan["plain"]["event"] = event
         if {"sebs", "gramine"} & set(experiments):
-            for name in _QUICK_SEBS if quick else SEBS:
-                size = "test" if quick else "small"
+            numbers, size = (_QUICK_SEBS, "test") if quick else (_SEBS, "small")
+            for name in (name for name in suite.NAMES if name.startswith(numbers)):
                 self._sebs(suite.benchmark(name), size, data, "gramine" in experiments)
         (self._folder / "plan.json").write_text(json.dumps(self._plan))
 
@@ -93,7 +82,9 @@ class Stage:
         folder = self._folder / "apps" / app
         folder.mkdir(parents=True)
         keeper = self._cleanup.enter_context(_Keeper(self._node, folder))
-        deployed = self._cleanup.enter_context(trial.deployed(built, self._node, keeper))
+        deployed = self._cleanup.enter_context(
+            trial.deployed(built, self._node, keeper, built.access)
+        )
         deployed.hand_over(folder / "wallet.app")
         zygotes = {name: function.zygote for name, function in built.functions.items()}
         for name, zygote in (zygotes | ({IO_FUNCTION: built.io} if built.io else {})).items():
@@ -119,11 +110,10 @@ class Stage:
         name = benchmark.name
         (scratch := self._folder.with_name(name)).mkdir()
         case = inputs.prepare(benchmark, size, data, Native(benchmark, scratch))
-        self._with_baseline(benchmark, name, SEBS[name], case)
+        self._with_baseline(benchmark, name, "", case)
         self._plan[name] |= {"event": case.event, "input": case.origin}
         if twin:
-            settings = f'{SEBS[name]}\nlibos = "gramine"'
-            self._with_baseline(benchmark, name + ON_GRAMINE, settings, case)
+            self._with_baseline(benchmark, name + ON_GRAMINE, 'libos = "gramine"', case)
             self._plan[name + ON_GRAMINE]["command"] = roots.GRAMINE_DIRECT
 
     def _with_baseline(self, benchmark: suite.Benchmark, name: str, added: str, case: Case) -> None:

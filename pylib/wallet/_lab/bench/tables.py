@@ -1,25 +1,13 @@
 """The results as Markdown."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from statistics import fmean, geometric_mean, median, quantiles
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
+from wallet._lab.bench.markdown import number, size, spread, table
 from wallet._lab.bench.results import Results, paired, per_stage, quotient, totals
+from wallet._lab.bench.summary import summary
 
-# What each ratio divides, the paper's figure, and the least that Wallet aims for.
-_RATIOS = {
-    "cold": ("cvm start / cold start", "3.5", 6),
-    "lukewarm": ("cvm start / lukewarm start", "800, unprotected", 400),
-    "warm_empty": ("fork / warm empty request", "", 3),
-    "warm_sebs": ("process / warm SeBS request", "1.18, unprotected", 0.95),
-    "chain": ("one more stage with 1 MiB: TLS / data object", "17 to 30, between VMs", 30),
-    "parallel": ("throughput on 2 vCPUs / on 1", "", 1.8),
-    "secrets": ("HTTPS to a 50 ms backend: plain key / handle", "0.912, in LeakLess", 0.912),
-    "crypto": ("the monitor's speed / OpenSSL's, the lower of two", "no acceleration", 0.7),
-    "served": ("from the host: uvicorn and TLS / `Client.invoke`", "", 1),
-    "loaded": ("from the host: throughput with 200 callers / with 8", "", 0.9),
-    "fair": ("from the host: a quick app alone / beside a busy one", "", 0.4),
-}
 STARTS = {
     "cvm": "cvm",
     "cold": "Cold",
@@ -40,8 +28,8 @@ PHASES = {
 }
 _WARM = {
     "wallet": "Wallet",
-    "receipt": "Wallet, signed receipt",
-    "one_shot": "Wallet, one-shot request and receipt",
+    "no_receipt": "Wallet, `receipt=False`",
+    "one_shot": "Wallet, one-shot request",
     "process": "process",
     "fork": "fork",
     "fork_all_cpus": "fork, free to use both vCPUs",
@@ -51,41 +39,21 @@ _COUNTS = {
     "exits": "Exits",
     "faults": "Faults",
     "pages_copied": "Pages copied",
+    "rmpadjusts": "RMPADJUSTs",
     "bytes_hashed": "Bytes hashed",
 }
+_EMULATORS = ("vmpl_switches", "exits", "rmpadjusts")
 
 Section = Callable[[dict[str, Any]], Iterator[str]]
 
 
 def render(results: Results, figure: Callable[[str], str] = lambda _: "") -> str:
     """Every table. `figure` gives what follows an experiment's, by its name."""
-    blocks = [*_conditions(results), *_summary(results)]
+    blocks = [*_conditions(results), summary(results)]
     for name, (title, section) in _SECTIONS.items():
         if samples := results.samples(name):
             blocks += [f"### {title}", *section(samples), figure(name)]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def size(count: float) -> str:
-    unit, name = (1 << 20, "MiB") if count >= 1 << 20 else (1 << 10, "KiB")
-    return f"{number(count / unit)} {name}"
-
-
-def _spread(values: Sequence[float], scale: float = 1000) -> str:
-    """The median and the quartiles, by default of seconds in milliseconds."""
-    if len(values) == 1:
-        return number(values[0] * scale)
-    low, middle, high = (number(v * scale) for v in quantiles(values, method="inclusive"))
-    return f"{middle} ({low} to {high})"
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def _conditions(results: Results) -> Iterator[str]:
@@ -101,34 +69,6 @@ def _conditions(results: Results) -> Iterator[str]:
         yield f"**Too few samples to mean anything, as run with `--quick`: {', '.join(quick)}.**"
 
 
-def _summary(results: Results) -> Iterator[str]:
-    rows = []
-    for key, value in results.ratios().items():
-        meaning, paper, goal = _RATIOS[key]
-        rows.append(
-            (f"`{key}`", meaning, f"**{number(value)}**", f"≥ {goal}", value >= goal, paper)
-        )
-    if (added := results.from_host().get("receipt_adds")) is not None:
-        meaning = "from the host: the part that a receipt adds to an empty call"
-        rows.append(
-            ("`receipt_adds`", meaning, f"**{number(added)}**", "≤ 0.25", added <= 0.25, "")
-        )
-    density = results.density()
-    if (idle := density.get("idle_trustlet_kib")) is not None:
-        meaning = f"KiB for each of {number(density['trustlets'])} parked trustlets"
-        rows.append(
-            ("`idle_trustlet_kib`", meaning, f"**{number(idle)}**", "≤ 32", idle <= 32, "60")
-        )
-    if (ready := density.get("functions")) is not None:
-        meaning = "distinct functions ready at once"
-        rows.append(("`functions`", meaning, f"**{number(ready)}**", "≥ 1,000", ready >= 1000, ""))
-    if rows:
-        yield _table(
-            ("Key", "Meaning", "Measured", "Goal", "Met", "Paper"),
-            ((*row[:4], "yes" if row[4] else "**no**", row[5]) for row in rows),
-        )
-
-
 def _start(samples: dict[str, Any]) -> Iterator[str]:
     kinds = [kind for kind in STARTS if kind in samples]
 
@@ -138,9 +78,9 @@ def _start(samples: dict[str, Any]) -> Iterator[str]:
             yield number(1000 * median(seconds)) if seconds else ""
 
     rows = [(title, *cells(phase)) for phase, title in PHASES.items()]
-    rows.append(("**To the first result**", *(_spread(totals(samples[kind])) for kind in kinds)))
+    rows.append(("**To the first result**", *(spread(totals(samples[kind])) for kind in kinds)))
     rows.append(("Samples", *(str(len(samples[kind])) for kind in kinds)))
-    yield _table(("ms", *(STARTS[kind] for kind in kinds)), rows)
+    yield table(("ms", *(STARTS[kind] for kind in kinds)), rows)
 
 
 def _warm(samples: dict[str, Any]) -> Iterator[str]:
@@ -149,34 +89,34 @@ def _warm(samples: dict[str, Any]) -> Iterator[str]:
             return ""
         busy, idle = (median(c[counter] for c in samples["counts"][n]) for n in (name, "idle"))
         # The monitor counts nothing of what a baseline does.
-        mine = name not in ("process", "fork") or counter in ("vmpl_switches", "exits")
+        mine = name not in ("process", "fork") or counter in _EMULATORS
         return number(max(0, round(busy - idle, 1))) if mine else ""
 
-    yield _table(
+    yield table(
         ("Per request", "ms", *_COUNTS.values()),
         (
-            (title, _spread(samples["seconds"][name]), *(count(name, c) for c in _COUNTS))
+            (title, spread(samples["seconds"][name]), *(count(name, c) for c in _COUNTS))
             for name, title in _WARM.items()
         ),
     )
 
 
 def _sebs(samples: dict[str, Any]) -> Iterator[str]:
-    yield _table(
+    yield table(
         ("ms", "New process", "Cold", "Lukewarm", "Warm", "process", "process / warm", "Rounds"),
         (
             (
                 name,
-                _spread([each["process_start"]]),
-                *(_spread(totals(each[kind])) for kind in ("cold", "lukewarm")),
-                *(_spread(each["seconds"][side]) for side in ("wallet", "process")),
+                spread([each["process_start"]]),
+                *(spread(totals(each[kind])) for kind in ("cold", "lukewarm")),
+                *(spread(each["seconds"][side]) for side in ("wallet", "process")),
                 number(paired(each["seconds"], "process", "wallet")),
                 len(each["seconds"]["wallet"]),
             )
             for name, each in samples.items()
         ),
     )
-    yield _table(
+    yield table(
         ("Per warm request", *_COUNTS.values(), "Faults in a new trustlet", "Input"),
         (
             (
@@ -188,14 +128,14 @@ def _sebs(samples: dict[str, Any]) -> Iterator[str]:
             for name, each in samples.items()
         ),
     )
-    yield _table(
+    yield table(
         ("", "Image", "Shared", "Private", "Creating a trustlet, ms", "Copying instead, ms"),
         (
             (
                 name,
                 *(size(each[part]) for part in ("image", "shared", "private")),
-                _spread(each["creation"]),
-                _spread([each["copying"]]),
+                spread(each["creation"]),
+                spread([each["copying"]]),
             )
             for name, each in samples.items()
         ),
@@ -211,7 +151,7 @@ def _gramine(samples: dict[str, Any]) -> Iterator[str]:
     rows: list[Sequence[object]] = [
         (
             name,
-            *(_spread(each["seconds"][side]) for side in sides),
+            *(spread(each["seconds"][side]) for side in sides),
             *map(number, own),
             len(each["seconds"]["direct"]),
         )
@@ -220,8 +160,8 @@ def _gramine(samples: dict[str, Any]) -> Iterator[str]:
     means = (number(geometric_mean(column)) for column in zip(*ratios, strict=True))
     rows.append(("**Geometric mean**", "", "", "", *means, ""))
     quotients = ("gramine-direct / Wallet", "gramine-direct / Wallet on Gramine")
-    yield _table(("Warm, ms", *sides.values(), *quotients, "Rounds"), rows)
-    yield _table(
+    yield table(("Warm, ms", *sides.values(), *quotients, "Rounds"), rows)
+    yield table(
         ("Memory of a zygote, a snapshot and a trustlet", "Wallet", "Wallet on Gramine"),
         ((name, *map(size, each["memory"].values())) for name, each in samples.items()),
     )
@@ -231,20 +171,20 @@ def _chain(samples: dict[str, Any]) -> Iterator[str]:
     rows = []
     for message in samples["wallet"]:
         both = [samples[side][message] for side in ("wallet", "tls")]
-        two = (_spread(side["2"]) for side in both)
-        rows.append((size(int(message)), *two, *(_spread(per_stage(side)) for side in both)))
+        two = (spread(side["2"]) for side in both)
+        rows.append((size(int(message)), *two, *(spread(per_stage(side)) for side in both)))
     head = ("Two stages: Wallet", "TLS", "One more stage: Wallet", "TLS")
-    yield _table(("ms", *head), rows)
-    yield _table(
+    yield table(("ms", *head), rows)
+    yield table(
         ("Per stage, with 1 MiB", *_COUNTS.values()),
         [("Wallet", *(number(samples["counts"][counter]) for counter in _COUNTS))],
     )
 
 
 def _parallel(samples: dict[str, Any]) -> Iterator[str]:
-    rates = [_spread(samples[cpus], 1) for cpus in ("one", "two")]
+    rates = [spread(samples[cpus], 1) for cpus in ("one", "two")]
     means = [number(fmean(samples[cpus])) for cpus in ("one", "two")]
-    yield _table(("", "1 vCPU", "2 vCPUs"), [("Requests a second", *rates), ("Mean", *means)])
+    yield table(("", "1 vCPU", "2 vCPUs"), [("Requests a second", *rates), ("Mean", *means)])
 
 
 def _payload(samples: dict[str, Any]) -> Iterator[str]:
@@ -252,20 +192,20 @@ def _payload(samples: dict[str, Any]) -> Iterator[str]:
         per_mib = number(1000 * seconds / (length >> 20))
         return size(length), number(1000 * seconds), per_mib, size(memory), number(memory / length)
 
-    yield _table(
+    yield table(
         ("Each way", "ms", "ms per MiB", "Peak memory", "Times the payload"),
         (row(int(length), **each) for length, each in samples.items()),
     )
 
 
 def _density(samples: dict[str, Any]) -> Iterator[str]:
-    yield _table(
+    yield table(
         ("Trustlets", "Each, parked", "One, hot", "Create, ms", "Wake and serve, ms", "Warm, ms"),
         (
             (
                 number(int(level)),
                 *(size(each[state]) for state in ("parked", "hot")),
-                *(_spread(each[action]) for action in ("creation", "wake", "warm")),
+                *(spread(each[action]) for action in ("creation", "wake", "warm")),
             )
             for level, each in samples.items()
         ),
@@ -274,9 +214,9 @@ def _density(samples: dict[str, Any]) -> Iterator[str]:
 
 def _functions(samples: dict[str, Any]) -> Iterator[str]:
     counts = (number(samples[key]) for key in ("tried", "ready"))
-    yield _table(
+    yield table(
         ("Tried", "Ready", "Memory of each", "Wake and serve, ms"),
-        [(*counts, size(samples["each"]), _spread(samples["wake"]))],
+        [(*counts, size(samples["each"]), spread(samples["wake"]))],
     )
 
 
@@ -290,9 +230,9 @@ def _secrets(samples: dict[str, Any]) -> Iterator[str]:
         case = (
             f"{delay} ms, {requests} request{'s' * (requests > 1)}{', two handshakes' * handshake}"
         )
-        return case, *map(_spread, (plain, handle, added)), share, len(added)
+        return case, *map(spread, (plain, handle, added)), share, len(added)
 
-    yield _table(
+    yield table(
         (
             "Backend, and requests on a connection",
             "Plain key, ms",
@@ -303,7 +243,7 @@ def _secrets(samples: dict[str, Any]) -> Iterator[str]:
         ),
         (row(**case) for case in samples["cases"]),
     )
-    yield _table(
+    yield table(
         ("One request, no delay", *_COUNTS.values()),
         (
             (title, *(number(samples["counts"][side][counter]) for counter in _COUNTS))
@@ -313,12 +253,12 @@ def _secrets(samples: dict[str, Any]) -> Iterator[str]:
 
 
 def _crypto(samples: dict[str, Any]) -> Iterator[str]:
-    yield _table(
+    yield table(
         ("MB/s, not emulated", "The monitor's", f"OpenSSL {samples['openssl']}", "Ratio"),
         (
             (
                 algorithm,
-                *(_spread(rates[side], 1e-6) for side in ("monitor", "openssl")),
+                *(spread(rates[side], 1e-6) for side in ("monitor", "openssl")),
                 number(quotient(rates, "monitor", "openssl")),
             )
             for algorithm, rates in samples["rates"].items()
@@ -326,27 +266,38 @@ def _crypto(samples: dict[str, Any]) -> Iterator[str]:
     )
 
 
+def _apps(samples: dict[str, Any]) -> Iterator[str]:
+    parts = {"The first app": slice(1), "Each further app": slice(1, None)}
+    yield table(
+        ("One empty function", "First call, ms", "Memory"),
+        (
+            (title, spread(samples["seconds"][part]), size(median(samples["memory"][part])))
+            for title, part in parts.items()
+        ),
+    )
+
+
 def _served(samples: dict[str, Any]) -> Iterator[str]:
     titles = {
-        "wallet": "Wallet, signed receipt",
+        "wallet": "Wallet",
         "no_receipt": "Wallet, `receipt=False`",
         "uvicorn": "uvicorn",
     }
-    rows = ((title, _spread(samples["seconds"][name])) for name, title in titles.items())
-    yield _table(("Per call", "ms"), rows)
+    rows = ((title, spread(samples["seconds"][name])) for name, title in titles.items())
+    yield table(("Per call", "ms"), rows)
 
 
 def _loaded(samples: dict[str, Any]) -> Iterator[str]:
-    rows = ((callers, _spread(rates, 1)) for callers, rates in samples["rates"].items())
-    yield _table(("Callers", "Calls a second"), rows)
+    rows = ((callers, spread(rates, 1)) for callers, rates in samples["rates"].items())
+    yield table(("Callers", "Calls a second"), rows)
 
 
 def _fair(samples: dict[str, Any]) -> Iterator[str]:
-    titles = {"alone": "Alone", "beside": "Beside another app's 8 spinners and 32 sleepers"}
-    yield _table(
+    titles = {"alone": "Alone", "beside": "Beside 8 spinners and 32 sleepers"}
+    yield table(
         ("An empty call", "ms", "Mean", "Longest"),
         (
-            (titles[name], _spread(each), number(1000 * fmean(each)), number(1000 * max(each)))
+            (titles[name], spread(each), number(1000 * fmean(each)), number(1000 * max(each)))
             for name, each in samples["seconds"].items()
         ),
     )
@@ -363,6 +314,7 @@ _SECTIONS: dict[str, tuple[str, Section]] = {
     "density": ("Many trustlets", _density),
     "functions": ("Many functions", _functions),
     "secrets": ("Secrets by handle", _secrets),
+    "apps": ("Several apps", _apps),
     "served": ("An empty call from the host", _served),
     "loaded": ("Many callers", _loaded),
     "fair": ("Beside a busy app", _fair),

@@ -11,11 +11,15 @@ from wallet.guest import Trustlet
 
 def measure(lab: Lab) -> dict[str, Any]:
     names = [name for name in lab.plan if name.isdigit()]
-    zygote = lab.zygote
-    unused = lab.used()
     with ExitStack() as loaded:
+        zygotes = {}  # an app shares its own with no other
+        for app, name in {lab.plan[name]["app"]: name for name in names}.items():
+            zygotes[app] = lab.monitor.create_zygote(lab.image(name))
+            loaded.callback(zygotes[app].delete)
+        unused = lab.used()
 
         def load(name: str) -> Trustlet | None:
+            zygote = zygotes[lab.plan[name]["app"]]
             try:
                 return loaded.enter_context(lab.snapshot(name, zygote)).create_trustlet()
             except Unavailable:  # the node is full, and that is the result

@@ -51,7 +51,7 @@ class Caller:
         self._policy, self._sessions = self._client.app._policy, self._client._pinned[1]
         self._channel = self._sessions.of(monitor).channel()
 
-    def seal(self, name: str, event: Any = None, receipt: bool = False) -> Request:
+    def seal(self, name: str, event: Any = None, receipt: bool = True) -> Request:
         draft = Draft(self._policy, self._policy.plan(name), event, None)
         sequence = self._channel.next_sequence()
         return draft.call(self._sessions.appraiser, self._channel, sequence, receipt)
@@ -85,7 +85,7 @@ class Lab:
 
     @cached_property
     def zygote(self) -> Zygote:
-        """Plain Python, which all but SeBS's functions run on."""
+        """Plain Python, for the app of the function `empty`."""
         return self.monitor.create_zygote(self.image("empty"))
 
     @contextmanager

@@ -31,7 +31,9 @@ def measure(lab: Lab) -> dict[str, Any]:
     with pinned({0}):
         for case in _CASES:
             seconds: dict[str, list[float]] = {side: [] for side in trustlets}
-            for _ in range(lab.choose(41 if case["requests"] == 1 else 11, 2)):
+            for _ in range(
+                lab.choose(201 if case is _USUAL else 41 if case["requests"] == 1 else 11, 2)
+            ):
                 for side in trustlets:
                     seconds[side].append(call(side, case))
             # The first round only warms up.

@@ -32,17 +32,17 @@ def measure(lab: Lab) -> dict[str, Any]:
         wallet = partial(_wallet, snapshot.create_trustlet())
         contenders: dict[str, tuple[Callable[[int], _Batch], set[int]]] = {
             "wallet": (partial(wallet, lambda: caller.seal("empty")), {0}),
-            "receipt": (partial(wallet, lambda: caller.seal("empty", receipt=True)), {0}),
+            "no_receipt": (partial(wallet, lambda: caller.seal("empty", receipt=False)), {0}),
             "one_shot": (partial(wallet, lambda: caller.one_shot("empty")), {0}),
             "process": (partial(_baseline, process, {0}), {0}),
             "fork": (partial(_baseline, fork, {0}), {0}),
             "fork_all_cpus": (partial(_baseline, fork, cpus), cpus),
         }
         seconds: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(lab.choose(12, 2)):
+        for _ in range(lab.choose(21, 2)):
             for name, (prepare, allowed) in contenders.items():
-                # Public-key operations are slow, and vary little.
-                count = 2 if name in ("receipt", "one_shot") else size
+                # Its P-384 operations are slow, and vary little.
+                count = 2 if name == "one_shot" else size
                 with pinned(allowed):
                     batch = prepare(count)
                     time.sleep(_SETTLE_SECONDS)
@@ -54,7 +54,7 @@ def measure(lab: Lab) -> dict[str, Any]:
         with pinned({0}):
             # In a quick run one at a time, so that some request meets no end of a time slice.
             count = lab.choose(size, 1)
-            for name, rounds in {"wallet": 9, "receipt": 1, "process": 3, "fork": 3}.items():
+            for name, rounds in {"wallet": 9, "no_receipt": 3, "process": 3, "fork": 3}.items():
                 batches = (contenders[name][0](count) for _ in range(rounds))
                 counts[name] = [lab.counted(batch.send, count) for batch in batches]
             counts["idle"] = [lab.counted(lambda: None, count) for _ in range(3)]
