@@ -124,7 +124,7 @@ def test_logging_is_imported_only_on_demand_and_keeps_the_level_asked_for(tmp_pa
         import sys
         def handler(event):
             was_imported = "logging" in sys.modules
-            import logging
+            logging = __import__("logging")  # a plain `import` would be done for the snapshot
             logging.basicConfig(level="INFO", filename="read-only.log")
             logging.info("late")
             return was_imported

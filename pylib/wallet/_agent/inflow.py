@@ -3,7 +3,7 @@
 import socket
 from collections import deque
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from wallet._errors import WalletError
 
@@ -78,7 +78,7 @@ class Inflow:
             except HttpParserUpgrade as upgrade:
                 unparsed = self._decline_upgrade() + unparsed[upgrade.args[0] :]
             except HttpParserError as error:
-                cause = error.__context__ or error
+                cause = error.__context__ if isinstance(error, HttpParserCallbackError) else error
                 self._fault = HttpError(400, f"the request is malformed: {cause}")
                 break
         return bool(data)

@@ -7,8 +7,7 @@ trap 'echo "init: stopped with status $?"; /busybox poweroff -f' EXIT
 /busybox mount -t proc proc /proc
 /busybox mount -t sysfs sys /sys
 for module in /modules/*.ko; do
-    # Otherwise each packet sent ends in an interrupt, whose vCPU spins until the sender is done.
-    case "$module" in *virtio_net.ko) options=napi_tx=0 ;; *) options= ;; esac
+    case "$module" in *virtio_net.ko) options=$wallet_virtio_net ;; *) options= ;; esac
     /busybox insmod "$module" $options
 done
 /busybox mount -t ext4 -o ro /dev/vda /usr

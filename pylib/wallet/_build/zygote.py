@@ -26,7 +26,7 @@ _BESIDE_CONDA = ("libexpat1", "media-types", "zlib1g")
 # Each start would run these: Debian's hook for a crash reporter, and conda-forge's for its tools.
 _START_HOOKS = ("sitecustomize.py", "site-packages/conda-site.pth")
 _START_MODULES = "_compat_pickle|contextlib|copyreg|datetime|enum|functools|keyword|operator"
-_START_MODULES += "|reprlib|struct|types|typing|warnings"
+_START_MODULES += "|_opcode_metadata|opcode|reprlib|struct|types|typing|warnings"
 _LATER_START_MODULES = "_py_warnings|annotationlib|ast|linecache"
 # Debian has these in packages of their own. They need a display, or install what cannot be kept.
 _UNUSABLE = r"(ensurepip|idlelib|tkinter|turtledemo)(/.*)?|.*/_tkinter\..*\.so"
@@ -107,7 +107,7 @@ def start_files(python: Interpreter) -> tuple[str, ...]:
         r"lib/x86_64-linux-gnu/lib(dl|expat|util)\.so.*",
         rf"{python.prefix}/lib/libgcc_s\.so\.1",
         r"usr/lib/(locale/C\.utf8/LC_CTYPE|x86_64-linux-gnu/gconv/gconv-modules\.cache)",
-        rf"{library}/lib-dynload/(_datetime|_json|_pickle|_struct|_typing|math|mmap)\..*",
+        rf"{library}/lib-dynload/(_datetime|_json|_opcode|_pickle|_struct|_typing|math|mmap)\..*",
         rf"{library}/__pycache__/({modules})\..*",
         rf"{library}/(encodings|importlib)/__pycache__/(__init__|aliases|utf_8)\..*",
         rf"{library}/(collections|json|re)/__pycache__/.*",

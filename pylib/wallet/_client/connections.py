@@ -56,6 +56,7 @@ class Connections:
         """The response to a request, as far as its head. No wait takes over `seconds`."""
         # Each header costs the node time, so it gets only those that it needs.
         head = f"{method} {self._root}{quote(path)} HTTP/1.1\r\nHost: {self._host}\r\n"
+        head += "User-Agent: wallet\r\n"  # without which a firewall in front may refuse it
         if length or method != "GET":
             head += f"Content-Length: {length}\r\n"
         if authorization := f"Bearer {token}" if token else self._login:

@@ -6,7 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from httptools import (
+    HttpParserCallbackError,
+    HttpParserError,
+    HttpParserUpgrade,
+    HttpResponseParser,
+)
 
 # The most that may come before the body, or between two pieces of it.
 MAX_HEAD = 64 << 10
@@ -40,9 +45,9 @@ class Response:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         del self._parser  # which holds this, and so the body, until the next collection
-        if self._is_reusable:
+        if self._is_reusable and failure is None:
             self._keep(self._connection)
         else:
             self._connection.close()
@@ -75,9 +80,10 @@ class Response:
             data = self._connection.recv(_PIECE if self.status else MAX_HEAD - self._framing)
             self._framing += len(data)
             self._parser.feed_data(data)
+        except HttpParserCallbackError as error:
+            raise Lost(error.__context__) from error
         except (OSError, HttpParserError, HttpParserUpgrade) as error:
-            self._is_reusable = False
-            raise Lost(error.__context__ or error) from error
+            raise Lost(error) from error
         return bool(data)
 
     # The parser calls these.

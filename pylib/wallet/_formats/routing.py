@@ -39,9 +39,8 @@ _known: dict[bytes, Route] = {}
 
 def route(message: bytes, what: str = "request") -> Route:
     """The route of `message`, of which the first 514 bytes are enough. A refusal names `what`."""
-    start = bytes(message[: 2 + min(int.from_bytes(message[:2]), MAX_HEAD)]).rpartition(_SEQUENCE)[
-        0
-    ]
+    end = 2 + min(int.from_bytes(message[:2]), MAX_HEAD)
+    start, _, _ = bytes(message[:end]).rpartition(_SEQUENCE)
     if known := _known.get(start):
         return known
     found = _read(unframe(message, what)[0], what)

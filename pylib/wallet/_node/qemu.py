@@ -22,10 +22,6 @@ _COMMON_ARGUMENTS = (
     "cryptomgr.notests",
     "init_on_alloc=0",
     "mitigations=off",
-    # With huge pages Linux keeps some 130 MiB free, and validates all of that as it boots.
-    "transparent_hugepage=never",
-    # Self-tests of two generators that nothing here uses, and the files of the kernel's tracer.
-    "initcall_blacklist=jent_mod_init,crypto_kdf108_init,trace_eval_init,tracer_init_tracefs",
 )
 _KERNEL_ARGUMENTS = (
     *_COMMON_ARGUMENTS,
@@ -38,6 +34,12 @@ _KERNEL_ARGUMENTS = (
     # QEMU 7.2 can go on running code that another CPU has patched. Linux patches most as it boots,
     # so init starts the other vCPUs after that.
     "maxcpus=1",
+    # With huge pages Linux keeps some 130 MiB free, and validates all of that as it boots.
+    "transparent_hugepage=never",
+    # Self-tests of two generators that nothing here uses, and the files of the kernel's tracer.
+    "initcall_blacklist=jent_mod_init,crypto_kdf108_init,trace_eval_init,tracer_init_tracefs",
+    # Otherwise each packet sent ends in an interrupt, whose vCPU spins until the sender is done.
+    "wallet_virtio_net=napi_tx=0",
 )
 # Only a modern device that honours the platform's DMA rules works in an SEV-SNP guest.
 _VIRTIO = "disable-legacy=on,iommu_platform=on"

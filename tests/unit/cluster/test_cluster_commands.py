@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from unittest import mock
 
-import httpx
 import pytest
 from click.testing import CliRunner
 from testkit.stand_ins.host_monitor import FAILED, MONITOR, ZYGOTE, chip
@@ -13,6 +12,7 @@ from wallet._artifacts.built import BuiltApp, BuiltFunction, Zygote
 from wallet._attestation import Tcb
 from wallet._cli import main
 from wallet._client import remote
+from wallet._client.response import Lost, Response
 from wallet._cluster import plan, service, state
 from wallet._errors import Busy, CallerRefused, StaleApp
 from wallet._fleet import watch
@@ -194,12 +194,12 @@ def test_a_watch_mends_a_node_that_lacks_a_bundle_but_not_one_that_drains(
     assert rosters(cluster.a, cluster.b) == [provisions, 1]
 
 
-@pytest.mark.parametrize("error", [httpx.ReadTimeout("too slow"), Busy("no answer yet")])
+@pytest.mark.parametrize("error", [Lost("too slow"), Busy("no answer yet")])
 def test_a_watch_leaves_alone_a_node_that_was_slow_to_answer(
     cluster, on_cluster, monkeypatch, error
 ):
     def events():
-        with mock.patch.object(remote, "_read", side_effect=error):
+        with mock.patch.object(Response, "read", side_effect=error):
             yield
         yield
         yield

@@ -6,7 +6,7 @@ from testkit.stand_ins.unsigned import App
 from wallet import Unavailable
 from wallet._errors import StaleApp
 from wallet._formats.messages import HOLDINGS
-from wallet._formats.routing import route
+from wallet._formats.routing import Route, route
 from wallet.guest import _catalog
 from wallet.guest._device import Op
 
@@ -47,6 +47,14 @@ def test_staging_changes_nothing_that_serves(node, app):
     assert start(node, second) == "lukewarm"  # as a trial does
     assert (held(node, app), node.app_file(app.id)) == (before, first.file)
     assert start(node, first) == "warm"
+
+
+def test_nothing_is_remembered_of_a_made_up_head(node, app):
+    release = app.deploy(node, "f")
+    with node.scheduler.catalog() as catalog:
+        for name, position in [("f", 0), ("g", 0), ("f", 1), ("f", 2)]:
+            catalog.stages(Route(app.id, name, policy=release.digest, position=position))
+        assert list(catalog._apps[app.id].found) == [(release.digest, "f", 0)]
 
 
 def test_the_switch_keeps_the_trial_s_snapshot_and_the_earlier_release(node, app):

@@ -83,6 +83,15 @@ def test_an_answer_that_is_cut_endless_or_not_http_leaves_the_outcome_unknown(an
         node.invoke(b"")
 
 
+def test_a_loss_is_not_explained_by_what_the_caller_is_handling():
+    with scripted([b"SSH-2.0\r\n"]) as (node, _, _), pytest.raises(OutcomeUnknown) as raised:
+        try:
+            raise KeyError("private")
+        except KeyError:
+            node.invoke(b"")
+    assert "private" not in str(raised.value)
+
+
 def test_a_login_in_the_url_goes_to_the_proxy_in_front():
     with scripted([OK], login="me:a%40b@") as (node, received, _):
         node.invoke(b"")

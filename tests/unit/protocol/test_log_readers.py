@@ -5,7 +5,7 @@ from testkit.formats.intermediates import Opened
 from testkit.stand_ins.host_monitor import FAILED, RETURNED, STOPPED, Tenant, chain, rule
 from testkit.stand_ins.sender import Sender
 from wallet import AsyncClient, FunctionError, VerificationError
-from wallet._formats import messages
+from wallet._formats import crypto, messages
 from wallet._formats.outlines import unverified
 
 MARK = b"a line of the source"
@@ -47,8 +47,8 @@ def test_a_reply_and_its_digests_have_only_the_public_part(
         *_, output, printed, proofs = request._unseal(reply)
         assert (bytes(output), bytes(printed), MARK in bytes(proofs)) == (public, b"", False)
         signed = claims(proofs[2:])
-        assert signed["output"] == request._salted(b"output", public)
-        assert signed["logs"] == request._salted(b"logs", b"")
+        assert signed["output"] == crypto.digest(request._schedule.derive(b"output salt"), public)
+        assert signed["logs"] == crypto.digest(request._schedule.derive(b"logs salt"))
     assert len(lengths) == 1
 
 

@@ -7,6 +7,7 @@ None of it calls the handler, and a step that fails is left to the request.
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from opcode import opmap
 from types import CodeType
 from typing import Any
 
@@ -25,12 +26,14 @@ _IMPORTED_BY = {
     "to_thread": ("concurrent.futures.thread",),
     "unpack_archive": ("tarfile", "zipfile"),
 }
+_CONFIGURING = ({"environ"}, {"environb"}, {"putenv"}, {"sys", "path"})
 _TEMPLATE = "<p>{{ a.b | e }}{% for c in d if c %}\n{{ c }}{% endfor %}{# #}</p>"
 
 
 def _jinja(jinja2: Any) -> None:
+    # `Template` would keep an environment, without the filters that the function goes on to add.
     for _ in range(REHEARSALS):
-        jinja2.Template(_TEMPLATE).render(a={"b": ""}, d=[0, 1])
+        jinja2.Environment().from_string(_TEMPLATE).render(a={"b": ""}, d=[0, 1])
 
 
 def _storage(objects: Any) -> None:
@@ -59,13 +62,14 @@ _primers: dict[str, Callable[[Any], object]] = {
 }
 
 
-def prepare(code: CodeType | None) -> None:
-    """For the handler's module `code`, which has just run. It gains nothing in a request."""
-    # A standard module might import the function's namesake of another, and so run that early.
+def prepare(module: Any, code: CodeType | None) -> None:
+    """For the handler's module, which has just run, and its code if that is at hand."""
+    # It gains nothing in a request. And a standard module might import the function's namesake of
+    # another, and so run that early.
     if not watch.is_on or importer.has_namesakes():
         return
-    if code:
-        _import_late_modules(code)
+    with suppress(Exception):  # a native module has no code
+        _import_late_modules(code or module.__spec__.loader.get_code(module.__spec__.name))
     for name in [name for name in _primers if name in sys.modules]:
         with suppress(Exception):
             _primers.pop(name)(sys.modules[name])
@@ -74,13 +78,17 @@ def prepare(code: CodeType | None) -> None:
 def _import_late_modules(code: CodeType) -> None:
     """Those of the standard library that its functions import when they run.
 
-    Any other package may have to be configured first, which only the function knows.
+    Any other package may have to be configured first, which only the function knows. So may these,
+    if it can change the variables or the path.
     """
-    for function in _functions(code):
+    functions = list(_functions(code))
+    if any(each.issubset(function.co_names) for function in functions for each in _CONFIGURING):
+        return
+    for function in functions:
         for name in function.co_names:
             for module in _IMPORTED_BY.get(name, ()):
                 _import(module)
-        if any(map(_may_be_late, function.co_names)):
+        if opmap["IMPORT_NAME"] in function.co_code[::2]:
             for module, members in _imports(function):
                 _import(module, members)
 
@@ -92,18 +100,13 @@ def _functions(code: CodeType) -> Iterator[CodeType]:
             yield from _functions(constant)
 
 
-def _may_be_late(name: str) -> bool:
-    """Whether it is a standard module that is not loaded, or a package of which some may not be."""
-    is_standard = name.partition(".")[0] in sys.stdlib_module_names
-    return is_standard and (name not in sys.modules or hasattr(sys.modules[name], "__path__"))
-
-
 def _imports(function: CodeType) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each absolute import of a standard module, with the names that it takes from that."""
     instructions = __import__("dis").get_instructions(function)
     steps = [step for step in instructions if step.opname != "EXTENDED_ARG"]
     for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME" and level.argval == 0 and _may_be_late(step.argval):
+        is_absolute = step.opname == "IMPORT_NAME" and level.argval == 0
+        if is_absolute and step.argval.partition(".")[0] in sys.stdlib_module_names:
             yield step.argval, members.argval or ()
 
 

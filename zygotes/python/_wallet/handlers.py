@@ -133,7 +133,7 @@ def load(folder: str, description: dict[str, Any]) -> Function:
     # What each request would import is imported once, for the snapshot.
     if isinstance(handler, FunctionType) and handler.__code__.co_flags & _CO_COROUTINE:
         importer.standard("asyncio")
-    ahead.prepare(code)
+    ahead.prepare(module, code)
     return Function(handler, takes_context, description)
 
 

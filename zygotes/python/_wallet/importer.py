@@ -152,24 +152,20 @@ def add_function_folder(folder: str) -> None:
 def import_handler_module(folder: str, name: str) -> tuple[ModuleType, CodeType | None]:
     """The function's module `name`, even if Python has one of that name built in (time.py).
 
-    Also gives its code, unless it is native.
+    Also gives its code, if that was read here.
     """
     hide_namesakes(folder)
     top = name.partition(".")[0]
     if top in sys.modules or (top in _own and _is_part_of_interpreter(top)):
-        return _with_code(_import(f"{_PACKAGE}_.{name}"))
+        return _import(f"{_PACKAGE}_.{name}"), None
     try:
         bytecode = read(f"{folder}/__pycache__/{name}.{sys.implementation.cache_tag}.pyc")
     except FileNotFoundError:  # it is a package, or in one
-        return _with_code(_import(name))
+        bytecode = None
+    if not bytecode:
+        return _import(name), None
     code = marshal.loads(bytecode[_PYC_HEADER:])
     return _execute(name, f"{folder}/{name}.py", code), code
-
-
-def _with_code(module: ModuleType) -> tuple[ModuleType, CodeType | None]:
-    if isinstance(loader := getattr(module, "__loader__", None), machinery.SourceFileLoader):
-        return module, loader.get_code(loader.name)
-    return module, None
 
 
 def has_namesakes() -> bool:

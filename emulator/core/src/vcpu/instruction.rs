@@ -73,9 +73,12 @@ impl<H: Host> Vcpu<'_, H> {
             Instruction::Tlbsync => self.tlbsync(),
         }
         self.skip(encoding.len() as u64);
-        // The two nearly always come together, and each exit empties QEMU's TLB.
+        // The two nearly always come together, and each exit empties QEMU's TLB. Within one page,
+        // the second may be executed if the first was.
+        let next = self.context.state.rip;
         if instruction == Instruction::Invlpgb
-            && self.fetch(self.context.state.rip).starts_with(TLBSYNC)
+            && (1..=PAGE_SIZE - TLBSYNC.len() as u64).contains(&(next % PAGE_SIZE))
+            && self.fetch(next).starts_with(TLBSYNC)
         {
             return self.emulate_instruction();
         }

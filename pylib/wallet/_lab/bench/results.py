@@ -4,6 +4,7 @@ import json
 import os
 import re
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from statistics import fmean, geometric_mean, linear_regression, median
 from typing import Any
@@ -28,6 +29,8 @@ class Results:
                 if document["version"] != VERSION:
                     raise ValueError(f"it has version {document['version']!r}, not {VERSION}")
                 self.experiments = document["experiments"]
+                if "receipt" in self.samples("warm").get("seconds", ()):
+                    raise ValueError("an earlier version took it without receipts")
                 self.document()
             except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
                 raise WalletError(f"{file} is not a result of `wallet bench`: {error}") from error
@@ -72,7 +75,8 @@ class Results:
         start, sebs = self.samples("start"), self.samples("sebs").values()
         if start:
             for kind in ("cold", "lukewarm"):
-                rounds[kind] = [median(totals(start["cvm"])) / one for one in totals(start[kind])]
+                pairs = product(totals(start["cvm"]), totals(start[kind]))
+                rounds[kind] = [cvm / own for cvm, own in pairs]
         if start and sebs:
             rounds["cold_sebs"] = [
                 (self.cvm_boot() + each["process_start"]) / median(totals(each["cold"]))

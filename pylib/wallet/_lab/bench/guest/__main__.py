@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wallet._lab.bench.guest.lab import Lab
@@ -30,7 +31,7 @@ def main(port: str, token: str) -> None:
     disk = _mount(*order["disk"])
     # A collection in the middle of a measurement would count against whoever is being timed.
     gc.disable()
-    with Monitor() as monitor:
+    with _huge_pages(), Monitor() as monitor:
         lab = Lab(monitor, host, disk, order["quick"])
         for name in order["experiments"]:
             try:
@@ -39,6 +40,18 @@ def main(port: str, token: str) -> None:
             except Exception:
                 host.send(["failed", traceback.format_exc()])
             gc.collect()
+
+
+@contextmanager
+def _huge_pages() -> Iterator[None]:
+    """The baselines have them, as on a stock Linux, though an emulated node boots without."""
+    switch = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    before = switch.read_text().partition("[")[2].partition("]")[0]
+    switch.write_text("always")
+    try:
+        yield
+    finally:
+        switch.write_text(before)
 
 
 def _mount(offset: int, length: int) -> Path:
