@@ -68,20 +68,22 @@ def prepare(module: Any, code: CodeType | None) -> None:
     # another, and so run that early.
     if not watch.is_on or importer.has_namesakes():
         return
-    with suppress(Exception):  # a native module has no code
-        _import_late_modules(code or module.__spec__.loader.get_code(module.__spec__.name))
-    for name in [name for name in _primers if name in sys.modules]:
+    if not code:
+        with suppress(Exception):  # a native module has none
+            code = module.__spec__.loader.get_code(module.__spec__.name)
+    if code and (functions := _functions(code)):
+        _import_late_modules(functions)
+    for name in list(filter(sys.modules.__contains__, _primers)):
         with suppress(Exception):
             _primers.pop(name)(sys.modules[name])
 
 
-def _import_late_modules(code: CodeType) -> None:
-    """Those of the standard library that its functions import when they run.
+def _import_late_modules(functions: list[CodeType]) -> None:
+    """Those of the standard library that `functions` import when they run.
 
     Any other package may have to be configured first, which only the function knows. So may these,
-    if it can change the variables or the path.
+    if one of them can change the variables or the path.
     """
-    functions = list(_functions(code))
     if any(each.issubset(function.co_names) for function in functions for each in _CONFIGURING):
         return
     for function in functions:
@@ -93,11 +95,13 @@ def _import_late_modules(code: CodeType) -> None:
                 _import(module, members)
 
 
-def _functions(code: CodeType) -> Iterator[CodeType]:
+def _functions(code: CodeType) -> list[CodeType]:
+    """Those in `code`, at any depth, that name anything."""
+    found = []
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield constant
-            yield from _functions(constant)
+            found += [constant] * bool(constant.co_names) + _functions(constant)
+    return found
 
 
 def _imports(function: CodeType) -> Iterator[tuple[str, tuple[str, ...]]]:

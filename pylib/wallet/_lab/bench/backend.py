@@ -23,7 +23,10 @@ class Authority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _named(f"Test authority {x509.random_serial_number()}")
-        self.pem = self._issue(self._name, self._key, x509.BasicConstraints(True, 0)).decode()
+        signs = x509.KeyUsage(*[False] * 5, True, True, False, False)  # certificates and CRLs
+        self.pem = self._issue(
+            self._name, self._key, x509.BasicConstraints(True, 0), signs
+        ).decode()
 
     def credentials(self, host: str) -> bytes:
         """A new key and its certificate, in PEM, for a server that proves to be `host`."""
@@ -40,17 +43,17 @@ class Authority:
         return context
 
     def _issue(
-        self, name: x509.Name, key: ec.EllipticCurvePrivateKey, extension: x509.ExtensionType
+        self, name: x509.Name, key: ec.EllipticCurvePrivateKey, *critical: x509.ExtensionType
     ) -> bytes:
         now, day, serial = datetime.now(UTC), timedelta(days=1), x509.random_serial_number()
-        return (
-            x509.CertificateBuilder(
-                self._name, name, key.public_key(), serial, now - day, now + day
-            )
-            .add_extension(extension, critical=False)
-            .sign(self._key, SHA256())
-            .public_bytes(Encoding.PEM)
-        )
+        public = key.public_key()
+        draft = x509.CertificateBuilder(self._name, name, public, serial, now - day, now + day)
+        # Python demands these since 3.13.
+        own = x509.SubjectKeyIdentifier.from_public_key(public)
+        issuers = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        for extension in (own, issuers, *critical):
+            draft = draft.add_extension(extension, critical=extension in critical)
+        return draft.sign(self._key, SHA256()).public_bytes(Encoding.PEM)
 
 
 def _named(common_name: str) -> x509.Name:

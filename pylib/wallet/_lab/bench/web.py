@@ -38,7 +38,6 @@ def serving(node: RunningNode, function: Path, port: int) -> Iterator[Callable[[
         lambda folder: guest_image.install(_PACKAGES, folder),
     )
     trust = ssl.create_default_context(cadata=authority.pem)
-    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the authority's certificates are minimal
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as threads:
         folder = shutil.copytree(packages, Path(scratch, "web"))
         shutil.copy(function, folder / "function.py")

@@ -8,7 +8,6 @@ from typing import Any
 
 # With or without an I/O trustlet, it trusts one certificate, which the snapshot has parsed.
 _TLS = ssl.create_default_context(cafile=os.environ.get("REQUESTS_CA_BUNDLE", "root.pem"))
-"a".encode("idna")  # a codec that each request would import
 
 
 def handler(event: dict[str, Any]) -> int:
