@@ -81,9 +81,11 @@ impl Writer {
     /// Starts a record of type `kind` that will have `keys` further keys.
     pub fn new(kind: &str, keys: u64) -> Self {
         // Room for most, as the heap copies and wipes a block each time that it grows.
-        Self(Encoder::new(Vec::with_capacity(64 * keys.min(16) as usize)))
-            .map(keys.saturating_add(1))
-            .text("type", kind)
+        Self(Encoder::new(Vec::with_capacity(
+            keys.min(16).saturating_mul(64) as usize,
+        )))
+        .map(keys.saturating_add(1))
+        .text("type", kind)
     }
 
     pub fn map(mut self, keys: u64) -> Self {

@@ -58,6 +58,7 @@ def grow_and_trim(built: str) -> tuple[int, int, int]:
     """In MiB: what a request of `work` adds to the pool, a trim returns, and Linux gains."""
     monitor, provider = Monitor(), Provider(built, keys=LIMITS_KEY)
     app = provider.deploy(monitor)
+    monitor.trim()  # or the zygote's pages could be strewn over many blocks, and keep them all
     Client(monitor, app).invoke("work", {})
     monitor.trim()
     pool = monitor.info().pool_pages

@@ -23,10 +23,10 @@ class Authority:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _named(f"Test authority {x509.random_serial_number()}")
-        signs = x509.KeyUsage(*[False] * 5, True, True, False, False)  # certificates and CRLs
-        self.pem = self._issue(
-            self._name, self._key, x509.BasicConstraints(True, 0), signs
-        ).decode()
+        # It signs certificates and their revocations.
+        signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        root = self._issue(self._name, self._key, x509.BasicConstraints(True, 0), signs)
+        self.pem = root.decode()
 
     def credentials(self, host: str) -> bytes:
         """A new key and its certificate, in PEM, for a server that proves to be `host`."""
