@@ -14,6 +14,8 @@ pytestmark = pytest.mark.timeout(1800)
 
 
 def requiring(folder, source, requirements, settings=""):
+    if requirements == "numpy<2":  # which has no wheel for later versions
+        settings += '\nruntime = "python3.11"'
     return built(folder, source, settings, {"requirements.txt": "\n".join(requirements.split())})
 
 

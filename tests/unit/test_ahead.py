@@ -37,6 +37,11 @@ class Later:
     assert loaded(tmp_path, source, names, {"helper.py": "print('run')"}) == (wanted, "")
 
 
+def test_a_module_that_draws_is_left_to_the_request(tmp_path):
+    source, settings = "def later(): import crypt", 'runtime = "python3.11"'
+    assert loaded(tmp_path, source, ["crypt"], settings=settings) == ([], "")
+
+
 def test_no_module_of_the_function_runs_early_for_having_a_standard_name(tmp_path):
     source, files = "def later(): import shlex", {"shlex.py": "print('run')"}
     assert loaded(tmp_path, source, ["shlex"], files) == ([], "")

@@ -17,6 +17,8 @@ from _wallet import importer, watch
 REHEARSALS = 10
 # These print, open a browser or run a program when they are imported, or change how others behave.
 _NOT_AHEAD = {"antigravity", "idlelib", "pdb", "readline", "rlcompleter", "this", "__main__"}
+# And this draws randomness, which would keep the function's own import out of the snapshot.
+_NOT_AHEAD.add("crypt")
 # What the standard library imports inside the function of that name.
 _IMPORTED_BY = {
     "getaddrinfo": ("encodings.idna",),
